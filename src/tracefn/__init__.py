@@ -1,0 +1,1 @@
+"""Polymorphic JAX functions that say why they retrace and never go stale."""

@@ -1,0 +1,1 @@
+"""From events to causes, fixes and text."""

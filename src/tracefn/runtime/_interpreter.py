@@ -1,0 +1,55 @@
+"""The one walk over a jaxpr. State, sizes, padding and op-by-op replay supply its rules."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jax.extend import source_info_util
+from jax.extend.core import Literal
+
+Rule = Callable[[Any, list[Any]], Sequence[Any]]
+"""Takes an equation and the values of its operands, and gives the values of its results."""
+
+
+def bind(equation: Any, operands: Sequence[Any], params: Mapping[str, Any] | None = None) -> Any:
+    """Applies an equation's primitive, with other `params` if given. Always gives a list."""
+    primitive = equation.primitive
+    bind_params = primitive.get_bind_params(equation.params if params is None else params)
+    results = primitive.bind(*operands, **bind_params)
+    return list(results) if primitive.multiple_results else [results]
+
+
+def evaluate(jaxpr: Any, consts: Sequence[Any], args: Sequence[Any], rule: Rule = bind) -> Any:
+    """Runs `rule` on each equation in turn, and gives the list of the jaxpr's results.
+
+    Equations keep their source lines, and values are dropped after their last use.
+    """
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    last_use = {
+        atom: user
+        for user, atoms in [*((e, e.invars) for e in jaxpr.eqns), (None, jaxpr.outvars)]
+        for atom in atoms
+        if not isinstance(atom, Literal)
+    }
+    outer_names = source_info_util.current_name_stack()
+    for equation in jaxpr.eqns:
+        source = equation.source_info
+        names = outer_names + source.name_stack
+        with (
+            source_info_util.user_context(source.traceback, name_stack=names),
+            equation.ctx.manager,
+        ):
+            results = rule(equation, [read(atom) for atom in equation.invars])
+        values.update(zip(equation.outvars, results, strict=True))
+        for atom in equation.invars:
+            if not isinstance(atom, Literal) and last_use[atom] is equation:
+                values.pop(atom, None)
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def evaluate_closed(jaxpr: Any, args: Sequence[Any], rule: Rule = bind) -> Any:
+    """Like `evaluate`, for a jaxpr found in an equation's parameters, closed or not."""
+    return evaluate(getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()), args, rule)
