@@ -1,0 +1,97 @@
+"""Short, stable text for values: no addresses, no paths, and no failure."""
+
+import difflib
+import enum
+import functools
+import re
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+VALUE_WIDTH = 60
+_ADDRESS = re.compile(r"(?: object)? at 0x[0-9a-fA-F]+")
+_DTYPE_WORDS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
+
+
+def cut(text: str, width: int = VALUE_WIDTH) -> str:
+    """`text`, shortened in the middle if it is wider than `width`."""
+    if len(text) <= width:
+        return text
+    tail = width // 4
+    return text[: width - tail - 1] + "…" + text[-tail:]
+
+
+def count(number: int, noun: str) -> str:
+    """`1 trace`, `2 traces`."""
+    return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid spelling, or else all of them."""
+    known = list(choices)
+    nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean `{nearest[0]}`?"
+    return f"Choose from: {cut(', '.join(known), 200)}." if known else "There are none."
+
+
+def dtype_name(dtype: Any) -> str:
+    """`f32` for float32, as in a jaxpr."""
+    name = str(dtype)
+    for long, short in _DTYPE_WORDS:
+        if name.startswith(long):
+            return short + name.removeprefix(long)
+    return name
+
+
+def array_text(shape: Iterable[object] | None, dtype: Any) -> str:
+    """`f32[2,None]`, or `f32[*]` for an unknown rank."""
+    sizes = "*" if shape is None else ",".join(map(str, shape))
+    return f"{dtype_name(dtype)}[{sizes}]"
+
+
+def describe(value: object) -> str:
+    """One short line about any value, even one whose `repr` raises."""
+    try:
+        return cut(re.sub(r"\s*\n\s*", " ", _describe(value, depth=3)))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _describe(value: Any, depth: int) -> str:
+    kind = type(value)
+    if isinstance(value, enum.Enum):
+        return f"{kind.__name__}.{value.name}"
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, types.ModuleType):
+        return f"<module {value.__name__}>"
+    if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
+        return "<lambda>" if value.__name__ == "<lambda>" else f"<function {value.__name__}>"
+    if isinstance(value, functools.partial):
+        return f"partial({_describe(value.func, depth - 1)})"
+    if isinstance(value, np.generic):
+        return str(value)
+    if hasattr(kind, "shape") and hasattr(kind, "dtype") and not isinstance(value, np.dtype):
+        return array_text(value.shape, value.dtype)
+    if kind in (list, tuple, set, frozenset, dict):
+        return _describe_container(value, depth)
+    if kind.__repr__ is object.__repr__ or (isinstance(value, tuple) and any(map(callable, value))):
+        return f"<{kind.__name__}>"
+    return re.sub(r"[\w.]*<locals>\.", "", _ADDRESS.sub("", repr(value)))
+
+
+def _describe_container(value: Any, depth: int) -> str:
+    opening, closing = {list: "[]", tuple: "()"}.get(type(value), "{}")
+    if depth == 0 or len(value) > 20:
+        return f"{opening}… {count(len(value), 'item')}{closing}"
+    items = [_describe(item, depth - 1) for item in value]
+    if isinstance(value, dict):
+        values = (_describe(item, depth - 1) for item in value.values())
+        items = [f"{key}: {item}" for key, item in zip(items, values, strict=True)]
+    elif isinstance(value, set | frozenset):
+        items.sort()  # Their order follows the hash seed.
+    comma = "," if type(value) is tuple and len(items) == 1 else ""
+    return f"{opening}{', '.join(items)}{comma}{closing}"

@@ -1,0 +1,25 @@
+"""The warnings and errors that tracefn defines."""
+
+
+class RetracingWarning(UserWarning):
+    """Most of a Function's recent calls had to trace or compile."""
+
+
+class FrozenValueWarning(UserWarning):
+    """A trace read the clock or host randomness, and will repeat that one value on every call."""
+
+
+class BudgetError(RuntimeError):
+    """A trace or compile would exceed `max_traces` or an open `budget`."""
+
+
+class CheckError(AssertionError):
+    """A `check` failed, or `check_numerics` found a NaN or an infinity."""
+
+
+class CancelledError(RuntimeError):
+    """The call's `CancellationToken` was cancelled."""
+
+
+class NotWarm(Exception):
+    """Internal: a warm call met something that only the full call path can handle."""

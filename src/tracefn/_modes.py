@@ -1,0 +1,63 @@
+"""What the current thread is in the middle of, and whether warm calls may ignore that."""
+
+import contextlib
+import itertools
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+
+class _ThreadModes(threading.local):
+    frame: Any = None
+    """The innermost trace under way."""
+    eager = False
+    check_numerics = False
+    recorders: tuple[Any, ...] = ()
+    jit_compile: bool | None = None
+    """Overrides every Function's XLA switch, for `compare`."""
+    rehearsal: Any = None
+    """While a fix is being checked: the Variables' values to put back afterwards."""
+    token: Any = None
+    compiles: Any = None
+    """Who is told about the compiles that the running call causes."""
+
+
+modes = _ThreadModes()
+
+unusual: set[object] = set()
+"""One entry for each mode that is on in any thread. Warm calls run only while it is empty."""
+
+
+@contextlib.contextmanager
+def using(**changes: Any) -> Iterator[None]:
+    """Sets modes of this thread for the length of a block."""
+    earlier = {name: getattr(modes, name) for name in changes}
+    entry = object()
+    try:
+        unusual.add(entry)
+        vars(modes).update(changes)
+        yield
+    finally:
+        vars(modes).update(earlier)
+        unusual.discard(entry)
+
+
+class XlaSwitch:
+    """Whether one Function runs compiled. Its traces, and those that call it, share it."""
+
+    __slots__ = ("__weakref__", "number", "on")
+    live: "weakref.WeakValueDictionary[int, XlaSwitch]" = weakref.WeakValueDictionary()
+    _numbers = itertools.count()
+
+    def __init__(self, on: bool) -> None:
+        self.on = on
+        self.number = next(self._numbers)
+        self.live[self.number] = self
+
+    @property
+    def compiled(self) -> bool:
+        """The switch, after the modes that override it."""
+        if modes.check_numerics:
+            return False
+        return self.on if modes.jit_compile is None else modes.jit_compile
