@@ -16,16 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import export, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal  # type: ignore[attr-defined]
 
-from tracefn._user_code import equation_line
+from tracefn._user_code import SourceLine, equation_line
 from tracefn.runtime._interpreter import bind, evaluate_closed
 from tracefn.tracing._symbolic import SymbolicSizes, evaluate_size
 
 __all__ = ["CannotSpecialize", "evaluate_size", "specialize"]
 
 # Python does arithmetic on sizes in double precision, so a general trace must too.
-PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
+_PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -34,11 +34,13 @@ PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
     "integer_pow": operator.pow,
     "neg": operator.neg,
     "abs": abs,
-    "convert_element_type": float,
+    "convert_element_type": lambda size: size * 1.0,
 }
 _RULE_PARAMS = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}
 _JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
 _MOST_OBJECTS_SEARCHED = 20_000
+_TRANSPARENT = (Jaxpr, ClosedJaxpr, jax.core.ShapedArray, jax.sharding.Sharding, np.dtype, int, str)
+_tried_rules: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class CannotSpecialize(Exception):
@@ -47,6 +49,16 @@ class CannotSpecialize(Exception):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+class _EquationFailed(CannotSpecialize):
+    def __init__(self, primitive: str, line: SourceLine | None, problem: str) -> None:
+        super().__init__(f"`{primitive}`{f' at {line}' if line else ''} {problem}")
+        self.primitive, self.line, self.problem = primitive, line, problem
+
+
+class Unsupported(Exception):
+    """What a rule holds against its equation, worded to follow the primitive's name."""
 
 
 def specialize(jaxpr: Any, sizes: Mapping[str, Any], *, differentiable: bool = True) -> Any:
@@ -61,10 +73,22 @@ def specialize(jaxpr: Any, sizes: Mapping[str, Any], *, differentiable: bool = T
     return _Specializer(sizes, watched, try_rules=differentiable).closed(jaxpr)
 
 
-def describe(equation: Any) -> str:
-    """Names an equation's primitive and the user's line, for a reason."""
-    line = equation_line(equation)
-    return f"`{equation.primitive.name}`" + (f" at {line}" if line else "")
+@contextlib.contextmanager
+def blaming(equation: Any) -> Iterator[None]:
+    """Turns any failure into a `CannotSpecialize` that names the primitive and the user's line."""
+    try:
+        yield
+    except _EquationFailed as error:
+        # Equations inside the jitted helpers of `jax.numpy` have no line of their own.
+        line = error.line or equation_line(equation)
+        raise _EquationFailed(error.primitive, line, error.problem) from error.__cause__
+    except CannotSpecialize:
+        raise
+    except Exception as error:
+        problem = str(error).strip().partition("\n")[0]
+        if not isinstance(error, Unsupported):
+            problem = f"needs exact sizes: {problem}"
+        raise _EquationFailed(equation.primitive.name, equation_line(equation), problem) from error
 
 
 def substitute(value: Any, sizes: Mapping[str, Any], jaxprs: Callable[[Any], Any]) -> Any:
@@ -83,13 +107,14 @@ def substitute(value: Any, sizes: Mapping[str, Any], jaxprs: Callable[[Any], Any
     return value
 
 
-def hides_size(value: Any) -> bool:
+def _hides_size(value: Any) -> bool:
     """Whether a parameter holds a size where `substitute` cannot reach, as in a closure."""
     if isinstance(value, tuple | list):
-        return any(map(hides_size, value))
+        return any(map(_hides_size, value))
     if export.is_symbolic_dim(value) or isinstance(value, _TRANSPARENT):
         return False
-    pending, seen = [value], set()
+    pending = [value]
+    seen: set[int] = set()
     while pending and len(seen) < _MOST_OBJECTS_SEARCHED:
         item = pending.pop()
         if id(item) in seen or isinstance(item, type | types.ModuleType | str | int | float):
@@ -104,17 +129,10 @@ def hides_size(value: Any) -> bool:
     return bool(pending)
 
 
-_TRANSPARENT = (Jaxpr, ClosedJaxpr, jax.core.ShapedArray, jax.sharding.Sharding, np.dtype, int, str)
-_hiding: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
-
-
-def equation_hiding_size(jaxpr: Any) -> Any:
-    """The first of a jaxpr's own equations with a size out of reach, or None."""
-    if jaxpr not in _hiding:
-        equations = getattr(jaxpr, "jaxpr", jaxpr).eqns
-        ordinary = (e for e in equations if e.primitive.name not in _RULE_PARAMS)
-        _hiding[jaxpr] = next((e for e in ordinary if hides_size([*e.params.values()])), None)
-    return _hiding[jaxpr]
+def refuse_hidden_sizes(equation: Any) -> None:
+    """Raises if Python that runs later, such as a callback, would meet a symbolic size."""
+    if equation.primitive.name not in _RULE_PARAMS and _hides_size([*equation.params.values()]):
+        raise Unsupported("holds a size in a Python object")
 
 
 @dataclass(frozen=True)
@@ -128,12 +146,24 @@ def _plain(values: Sequence[Any]) -> list[Any]:
     return [value.value if isinstance(value, _Number) else value for value in values]
 
 
-def _number(atom: Any, value: Any) -> Any:
-    if isinstance(value, _Number):
-        return value.value
-    if isinstance(atom, Literal) and atom.aval.weak_type and not atom.aval.shape:
-        return {"i": int, "f": float}.get(atom.aval.dtype.kind, lambda _: None)(value)
-    return None
+def python_literal(atom: Any) -> int | float | None:
+    """The Python number that an equation's operand was written as, if any."""
+    aval = atom.aval
+    if not isinstance(atom, Literal) or not getattr(aval, "weak_type", False) or aval.shape:
+        return None
+    return {"i": int, "f": float}.get(aval.dtype.kind, lambda _: None)(atom.val)
+
+
+def python_arithmetic(equation: Any) -> Callable[..., Any] | None:
+    """The operator that an equation stands for when its operands are Python numbers."""
+    if (operation := _PYTHON_ARITHMETIC.get(equation.primitive.name)) is None:
+        return None
+    aval = equation.outvars[0].aval
+    if not aval.weak_type or aval.shape or aval.dtype != jnp.result_type(float):
+        return None
+    if equation.primitive.name == "integer_pow":
+        return lambda base: base ** equation.params["y"]
+    return operation
 
 
 def _is_inexact(aval: Any) -> bool:
@@ -154,8 +184,6 @@ class _Specializer:
         return jax.make_jaxpr(lambda *args: self._run(jaxpr, args))(*avals)
 
     def _run(self, jaxpr: Any, args: Sequence[Any]) -> list[Any]:
-        if equation := equation_hiding_size(jaxpr):
-            raise CannotSpecialize(f"{describe(equation)} holds a size in a Python object")
         return _plain(evaluate_closed(jaxpr, args, self._rule))
 
     def _substitute(self, value: Any) -> Any:
@@ -165,28 +193,26 @@ class _Specializer:
         if jaxpr not in self._done:
             closed = self.closed(jaxpr)
             if closed.consts and not getattr(jaxpr, "consts", ()):
-                raise ValueError("a nested program gained constants")
+                raise Unsupported("gains constants at these sizes")
             self._done[jaxpr] = closed if isinstance(jaxpr, ClosedJaxpr) else closed.jaxpr
         return self._done[jaxpr]
 
     def _rule(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
-        try:
+        with blaming(equation):
+            refuse_hidden_sizes(equation)
             return self._apply(equation, operands)
-        except CannotSpecialize:
-            raise
-        except Exception as error:
-            summary = str(error).strip().partition("\n")[0]
-            raise CannotSpecialize(f"{describe(equation)} needs exact sizes: {summary}") from error
 
     def _apply(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         name = equation.primitive.name
         if name in _RULE_PARAMS:
             return self._custom_call(equation, _plain(operands))
         if any(isinstance(operand, _Number) for operand in operands):
-            numbers = list(map(_number, equation.invars, operands))
-            if name in PYTHON_ARITHMETIC and None not in numbers and _is_python_float(equation):
-                exponent = [equation.params["y"]] if name == "integer_pow" else []
-                return [_Number(float(PYTHON_ARITHMETIC[name](*numbers, *exponent)))]
+            numbers = [
+                operand.value if isinstance(operand, _Number) else python_literal(atom)
+                for atom, operand in zip(equation.invars, operands, strict=True)
+            ]
+            if None not in numbers and (operation := python_arithmetic(equation)):
+                return [_Number(float(operation(*numbers)))]
             if name == "while" and (count := _trip_count(equation, numbers)) is not None:
                 return self._counted_loop(equation, _plain(operands), count)
         params = {key: self._substitute(value) for key, value in equation.params.items()}
@@ -198,10 +224,10 @@ class _Specializer:
             general = getattr(variable.aval, "shape", ())
             shape = self._substitute(general)
             if shape != getattr(jax.typeof(result), "shape", ()):
-                raise ValueError("its result has another shape")
+                raise Unsupported("has another shape at these sizes")
             # JAX assumed that no symbolic size is zero when it chose how to compute this.
             if shape is not general and shape.count(0) > general.count(0):
-                raise ValueError("its result is empty")
+                raise Unsupported("is empty at these sizes")
         return results
 
     def _counted_loop(self, equation: Any, operands: list[Any], count: int) -> list[Any]:
@@ -213,7 +239,7 @@ class _Specializer:
 
         return lax.scan(step, operands[split:], length=count)[0]
 
-    def _custom_call(self, equation: Any, operands: list[Any]) -> Any:
+    def _custom_call(self, equation: Any, operands: list[Any]) -> list[Any]:
         rule = _CustomRule(equation, self._sizes, self._watched)
         if self._try_rules and not rule.is_part_of_jax:
             rule.try_once()
@@ -222,12 +248,7 @@ class _Specializer:
             return self._run(equation.params["call_jaxpr"], args)
 
         call.__name__ = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
-        return rule.attach(call)(*operands)
-
-
-def _is_python_float(equation: Any) -> bool:
-    aval = equation.outvars[0].aval
-    return bool(aval.weak_type and not aval.shape and aval.dtype == jnp.result_type(float))
+        return list(rule.attach(call)(*operands))
 
 
 def _trip_count(equation: Any, numbers: list[Any]) -> int | None:
@@ -244,7 +265,7 @@ def _trip_count(equation: Any, numbers: list[Any]) -> int | None:
         e.primitive.name == "add"
         and e.outvars[0] is body.outvars[0]
         and e.invars[0] is counter
-        and _number(e.invars[1], getattr(e.invars[1], "val", None)) == 1
+        and python_literal(e.invars[1]) == 1
         for e in body.eqns
     )
     known = type(start) is int and type(stop) is int
@@ -253,8 +274,6 @@ def _trip_count(equation: Any, numbers: list[Any]) -> int | None:
 
 class _CustomRule:
     """A custom derivative rule: Python that JAX runs late, and only at the general shapes."""
-
-    _tried: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
     def __init__(
         self, equation: Any, sizes: Mapping[str, Any], watched: SymbolicSizes | None
@@ -275,11 +294,11 @@ class _CustomRule:
     def try_once(self) -> None:
         rule = self._equation.params[_RULE_PARAMS[self._equation.primitive.name]]
         with self._checked():
-            if rule.f not in self._tried:
+            if rule.f not in _tried_rules:
                 first = self._equation.params["num_consts"]
                 moving = [i for i, a in enumerate(self._avals) if i >= first and _is_inexact(a)]
                 (self._trace_jvp if self._is_forward else self._trace_vjp)(moving)
-                self._tried.add(rule.f)
+                _tried_rules.add(rule.f)
 
     def attach(self, call: Callable[..., Any]) -> Any:
         if self._is_forward:

@@ -143,8 +143,6 @@ _COMPANIONS = frozenset({"flax", "equinox", "optax"})
 _JAX_LIBRARIES = re.compile(
     r"jax\.(_src\.(numpy|scipy|nn|image|ops|third_party)|experimental|example_libraries)\b"
 )
-# These compare sizes only to skip work, or to raise: either answer gives the same values.
-_SHORTCUTS = frozenset({"_broadcast_to", "_where"})
 _GO_BETWEEN_MODULES = re.compile(r"(numpy|tracefn\.autograph|jax\._src\.tree(_util)?)\b")
 _GO_BETWEEN_METHODS = frozenset({"__eq__", "__ne__", "__hash__", "__str__", "__repr__"})
 
@@ -158,8 +156,7 @@ def _classify(module: str, function: str) -> _Asker | None:
     if package in ("jax", "jaxlib"):
         if function in _GO_BETWEEN_METHODS:
             return None
-        library = _JAX_LIBRARIES.match(module) and function not in _SHORTCUTS
-        return _Asker.JAX_LIBRARY if library else _Asker.AWARE
+        return _Asker.JAX_LIBRARY if _JAX_LIBRARIES.match(module) else _Asker.AWARE
     if package in ("tracefn", "tracefn_ipython"):
         return _Asker.AWARE
     return _Asker.COMPANION if package in _COMPANIONS else _Asker.OTHER
@@ -273,6 +270,19 @@ def _exponent(dim: Any, base: Any, *modulo: Any) -> Any:
     return _ORIGINALS["__rpow__"](dim, base, *modulo)
 
 
+def _noting_divisor(name: str) -> Callable[..., Any]:
+    """Python raises on a zero divisor, and a padded program would carry on."""
+
+    def wrapper(dim: Any, other: Any) -> Any:
+        dividend, divisor = (other, dim) if name.startswith("__r") else (dim, other)
+        is_python = export.is_symbolic_dim(dividend) or type(dividend) in (int, float)
+        if is_python and export.is_symbolic_dim(divisor) and _asker(divisor) is not _Asker.AWARE:
+            divisor.scope._assume_unequal(divisor, 0)
+        return _ORIGINALS[name](dim, other)
+
+    return wrapper
+
+
 _WRAPPERS: Mapping[str, Callable[..., Any]] = {
     "__eq__": _equals,
     "__ne__": _differs,
@@ -285,6 +295,11 @@ _WRAPPERS: Mapping[str, Callable[..., Any]] = {
     **{
         name: _noting_errors(_ORIGINALS[name])
         for name in ("__int__", "__pow__", "__lt__", "__le__", "__gt__", "__ge__")
+    },
+    **{
+        name: _noting_divisor(name)
+        for operation in ("truediv", "floordiv", "mod", "divmod")
+        for name in (f"__{operation}__", f"__r{operation}__")
     },
 }
 

@@ -1,0 +1,91 @@
+"""Rounds sizes up, and pads and cuts arrays through NumPy, since XLA would compile each size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+_SMALLEST_BUCKET = 16
+
+
+def bucket(size: int, buckets: tuple[int, ...] | None = None) -> int:
+    """The size that `size` is padded to: a power of two from 16, or the next of `buckets`.
+
+    Above the largest of `buckets`, that one doubles until it fits.
+    """
+    if buckets and (fitting := [candidate for candidate in buckets if candidate >= size]):
+        return min(fitting)
+    base = max(buckets) if buckets else _SMALLEST_BUCKET
+    return base << (max(size - 1, 0) // base).bit_length()
+
+
+def pad_array(x: Any, shape: Sequence[int]) -> Any:
+    """`x` in the leading corner of zeros of `shape`, as an argument for a jitted function.
+
+    The result is a NumPy array wherever `jax.jit` treats that as it would treat `x`.
+    """
+    if x.shape == tuple(shape):
+        return x
+    if isinstance(x, np.ndarray):
+        return _pad_on_host(x, shape)
+    if not isinstance(x.dtype, np.dtype):
+        data = jax.random.key_data(x)
+        return _keys_like(x, pad_array(data, (*shape, *data.shape[x.ndim :])))
+    if not x.is_fully_addressable:
+        widths = [(0, new - old, 0) for new, old in zip(shape, x.shape, strict=True)]
+        return lax.pad(x, lax.full_like(x, 0, shape=()), widths)
+    padded = _pad_on_host(np.asarray(x), shape)
+    return _placed_like(x, padded) if x.committed or x.weak_type else padded
+
+
+def cut_array(x: Any, shape: Sequence[int]) -> Any:
+    """The leading corner of `x`, with the same dtype, weak type, device and committedness."""
+    if x.shape == tuple(shape):
+        return x
+    corner = tuple(map(slice, shape))
+    if isinstance(x, np.ndarray):
+        return x[corner]
+    if not isinstance(x.dtype, np.dtype):
+        data = jax.random.key_data(x)
+        return _keys_like(x, cut_array(data, (*shape, *data.shape[x.ndim :])))
+    if not x.is_fully_addressable:
+        return x[corner]
+    # Without the copy the result could share memory with `x`, and neither could be donated.
+    return _placed_like(x, np.asarray(x)[corner].copy())
+
+
+def _pad_on_host(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    padded = np.zeros(shape, x.dtype)
+    padded[tuple(map(slice, x.shape))] = x
+    return padded
+
+
+def _keys_like(keys: Any, data: Any) -> Any:
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(keys))
+
+
+def _placed_like(x: Any, values: np.ndarray) -> Any:
+    sharding = x.sharding
+    if not x.committed:
+        placed = jax.device_put(values)
+    elif len(sharding.device_set) == 1:
+        placed = jax.make_array_from_callback(values.shape, sharding, lambda _: values)
+    else:
+        placed = jax.device_put(values, _fitted(sharding, values.shape))
+    if not x.weak_type:
+        return placed
+    # Every function that makes an array weakly typed compiles; the array's constructor does not.
+    aval = jax.typeof(placed).update(weak_type=True)
+    shards = [shard.data for shard in placed.addressable_shards]
+    return type(x)(aval, placed.sharding, shards, committed=x.committed)
+
+
+def _fitted(sharding: Any, shape: tuple[int, ...]) -> Any:
+    """`sharding`, or a copy on each of its devices if it does not divide `shape`."""
+    try:
+        sharding.shard_shape(shape)
+    except ValueError:
+        return sharding.update(spec=jax.P())
+    return sharding
