@@ -1,0 +1,231 @@
+"""Finds what a run-time loop carries from turn to turn, by tracing a turn until that is stable."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tracefn.autograph import _lowering
+from tracefn.autograph._aliases import watch_copies
+from tracefn.autograph._branches import finish
+from tracefn.autograph._context import Unroll, Unset, fail
+from tracefn.autograph._messages import mismatch_error
+from tracefn.autograph._places import MISSING, Place
+from tracefn.autograph._python_numbers import constant_outputs, may_overflow
+from tracefn.autograph._regions import (
+    DROPPED,
+    Block,
+    Exit,
+    Jump,
+    Outcome,
+    Region,
+    install,
+    reached,
+    really_changed,
+)
+from tracefn.autograph._sequences import Steps
+from tracefn.autograph._trees import (
+    ArrayType,
+    Mismatch,
+    Slot,
+    Tree,
+    build,
+    cast,
+    dissect,
+    export,
+    is_immutable_value,
+    is_tracer,
+    is_unset,
+    leaves,
+    slots,
+    type_of,
+    unify,
+)
+
+__tracebackhide__ = True
+
+
+class RunTimeLoop:
+    """A loop whose `turn` takes the number of turns so far, and a row of each scanned array."""
+
+    _outcome: Outcome  # of the last turn that was traced
+
+    def __init__(self, region: Region, turn: Block) -> None:
+        self._region = region
+        self._site = region.site
+        self._turn = turn
+        self._carried: dict[Place, Tree] = {}
+
+    def repeat(self) -> Jump | None:
+        """Emits a `while` that takes at least one turn."""
+        self._stabilise((), exact=False)
+        kinds = [kind for kind in self._outcome.ways if kind != Exit.NEXT]
+        if not kinds:
+            raise fail(ValueError(f"Nothing ends {self._site}. Give it a condition or a `break`."))
+        return self._emit(kinds, None)
+
+    def prepare_scan(self, steps: Steps, unroll_limit: int) -> None:
+        """Raises unless a scan would do just what unrolling does. Changes nothing."""
+        rows = [jax.eval_shape(lambda array: array[0], array) for array in steps.arrays]
+        self._stabilise(rows, exact=True)
+        outcome = self._outcome
+        jumps = list(outcome.ways) != [Exit.NEXT]
+        can_unroll = not jumps or not isinstance(steps.length, int) or steps.length <= unroll_limit
+        carries_ints = any(type(slot.sources[0]) is int for slot in self._slots())
+        if (
+            can_unroll
+            and (steps.indexed or (carries_ints and not jumps))
+            and may_overflow(outcome.jaxpr)
+        ):
+            raise Unroll("its Python ints might not fit in an array")
+        results = self._results(list(outcome.ways))
+        for tree in (tree for way in results.values() for tree in way.values()):
+            if not all(map(self._can_leave, leaves(tree))):
+                raise Unroll("it makes an object that is used afterwards")
+        if not jumps:
+            self._check_python_state(results[Exit.NEXT])
+
+    def scan(self, steps: Steps) -> Jump | None:
+        """Emits the scan that `prepare_scan` allowed."""
+        return self._emit(list(self._outcome.ways), steps)
+
+    def _slots(self) -> list[Slot]:
+        return [slot for tree in self._carried.values() for slot in slots(tree)]
+
+    def _stabilise(self, rows: Sequence[Any], exact: bool) -> None:
+        # Each round adds a carried value, widens a type or gives up on a name, so this ends.
+        while True:
+            before = self._signature()
+            self._outcome = self._trace_turn(rows)
+            changes = really_changed(self._outcome.changed)
+            changes |= {
+                p: self._outcome.changed[p] for p in self._carried if p in self._outcome.changed
+            }
+            for place, tree in changes.items():
+                self._region.check_change(place, tree)
+            changes |= {p: tree for p, tree in self._outcome.ways.get(Exit.NEXT, {}).items() if p}
+            for place, tree in changes.items():
+                self._widen(place, tree, exact)
+            if self._signature() == before:
+                return
+
+    def _signature(self) -> list[Any]:
+        return [
+            (place, is_unset(tree.value), [slot.type for slot in slots(tree)])
+            for place, tree in self._carried.items()
+        ]
+
+    def _widen(self, place: Place, after: Tree, exact: bool) -> None:
+        before = self._carried.get(place) or dissect(place.get())
+        if is_unset(before.value) if place in self._carried else after.value is DROPPED:
+            return
+        try:
+            merged = unify(before, after, str(place), keep_order=exact)
+        except Mismatch as mismatch:
+            error = mismatch_error(mismatch, self._site, place, in_loop=True)
+            if place not in self._region.own:
+                raise fail(error) from None
+            merged = Tree(Unset(str(place), error))  # an error only if the next turn reads it
+        if place in self._carried or merged is not before:
+            self._carried[place] = merged
+
+    def _trace_turn(self, rows: Sequence[Any]) -> Outcome:
+        carried = self._slots()
+
+        def run(running: Any, position: Any, *arrays: Any) -> Jump | None:
+            copies: list[Any] = []
+            values = dict(zip(carried, arrays, strict=False))
+            install({place: build(tree, values, copies) for place, tree in self._carried.items()})
+            watch_copies(copies, self._site)
+            return self._turn(position, *arrays[len(carried) :])
+
+        inputs = [True, 0, *(cast(slot.sources[0], slot.type) for slot in carried), *rows]
+        return self._region.trace(run, lambda running, *_: running, inputs, list(self._carried))
+
+    def _results(self, kinds: list[Exit]) -> dict[Exit, dict[Place | None, Tree]]:
+        """What the last turn leaves behind, for each way in which it can end the loop."""
+        outcome = self._outcome
+        return {
+            kind: {
+                place: export(tree, 1, lambda value: self._region.is_outer(value, outcome))
+                if place is None or str(place) in self._site.after
+                else Tree(DROPPED)
+                for place, tree in outcome.ways[kind].items()
+            }
+            for kind in kinds
+        }
+
+    def _can_leave(self, leaf: Any) -> bool:
+        """Whether `leaf` is sure not to hide one of the turn's tracers, or a delayed error."""
+        if type(leaf) is Unset:
+            return leaf is DROPPED or leaf.error is None or self._is_data_dependent()
+        known = is_immutable_value(leaf) or type_of(leaf) is not None or leaf is MISSING
+        return known or self._region.is_outer(leaf, self._outcome)
+
+    def _is_data_dependent(self) -> bool:
+        return list(self._outcome.ways) != [Exit.NEXT]
+
+    def _check_python_state(self, results: dict[Place | None, Tree]) -> None:
+        """Refuses to turn a number that Python would know, such as a count, into a traced one."""
+        carried, order = self._slots(), list(self._outcome.outputs)
+        feedback = {
+            index: order.index(id(slot.sources[1])) if is_tracer(slot.sources[1]) else None
+            for index, slot in enumerate(carried, 2)
+            if not isinstance(slot.sources[0], jax.Array)
+        }
+        constant = {order[index] for index in constant_outputs(self._outcome.jaxpr, 2, feedback)}
+
+        def is_known(slot: Slot) -> bool:
+            value = slot.sources[1]
+            return not is_tracer(value) or id(value) in constant
+
+        used_later = [slot for tree in results.values() for slot in slots(tree)]
+        for place, tree in self._carried.items():
+            # A Python int behaves like the index, but floats would lose their double precision.
+            used_later += [
+                slot
+                for slot in slots(tree)
+                if not isinstance(slot.sources[0], jax.Array)
+                and (
+                    place not in self._region.own
+                    or type(slot.sources[0]) is not int
+                    or slot.type.dtype.kind == "f"
+                )
+            ]
+        if any(map(is_known, used_later)):
+            raise Unroll("it computes a Python number")
+
+    def _emit(self, kinds: list[Exit], steps: Steps | None) -> Jump | None:
+        outcome, carried, results = self._outcome, self._slots(), self._results(kinds)
+        # A result that is also carried needs no array of its own.
+        by_output: dict[tuple[int, ArrayType], Slot] = {
+            (id(slot.sources[1]), slot.type): slot for slot in carried
+        }
+        wanted = [slot for way in results.values() for tree in way.values() for slot in slots(tree)]
+        extra = []
+        for slot in wanted:
+            if by_output.setdefault((id(slot.sources[1]), slot.type), slot) is slot:
+                extra.append(slot)
+        state = [*carried, *extra]
+        shared = {p: tree for p, tree in self._carried.items() if p in outcome.changed}
+
+        def step(inputs: Sequence[Any], running: Any, position: Any, values: Any, rows: Any) -> Any:
+            new = jax.core.eval_jaxpr(
+                outcome.jaxpr.jaxpr, inputs, running, position, *values[: len(carried)], *rows
+            )
+            by_id = dict(zip(outcome.outputs, new, strict=True))
+            code = by_id.get(id(outcome.code), outcome.code)
+            return jnp.asarray(code), [
+                cast(by_id.get(id(slot.sources[1]), slot.sources[1]), slot.type) for slot in state
+            ]
+
+        initial = [cast(slot.sources[0], slot.type) for slot in state]
+        loop = _lowering.Loop(step, outcome.jaxpr, initial, reached())
+        if steps is None:
+            code, final = _lowering.repeat(loop, self._site)
+        else:
+            code, final = _lowering.scan(loop, steps.length, steps.arrays, kinds != [Exit.NEXT])
+        arrays = dict(zip(state, final, strict=True))
+        arrays |= {slot: arrays[by_output[id(slot.sources[1]), slot.type]] for slot in wanted}
+        return finish(self._site, code, shared, results, arrays)

@@ -1,0 +1,185 @@
+"""What converted code calls. On Python values each operator does just what Python would.
+
+Those that pick a block return it for the caller to call, which keeps our frames out of
+tracebacks and off the recursion limit.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import BuiltinMethodType, FunctionType, TracebackType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tracefn._checks import check
+from tracefn._user_code import calling_line
+from tracefn.autograph import _callables
+from tracefn.autograph._aliases import check_aliases
+from tracefn.autograph._branches import branch, nothing, resume
+from tracefn.autograph._context import (
+    Site,
+    Unroll,
+    Unset,
+    context,
+    fail,
+    note_unconverted,
+    raise_swallowed_failure,
+)
+from tracefn.autograph._loops import for_, while_
+from tracefn.autograph._messages import side_effect_error
+from tracefn.autograph._regions import Block, Exit, Jump, truth
+from tracefn.autograph._sequences import sequence
+from tracefn.autograph._trees import is_tracer
+
+__all__ = ["for_", "nothing", "sequence", "truth", "while_"]
+__tracebackhide__ = True
+
+BREAK = Jump(int(Exit.BREAK), {Exit.BREAK: {}})
+CONTINUE = Jump(int(Exit.CONTINUE), {Exit.CONTINUE: {}})
+unset = Unset
+
+_Thunk = Callable[[], Any]
+# Builtins that answer differently for an int and a traced int, without raising.
+_INSPECTING = (isinstance, type, str, repr, format, hasattr)
+
+
+class scope:
+    """Surrounds the body of a converted function."""
+
+    def __enter__(self) -> None:
+        if not context.frames:
+            context.failure = None
+        context.frames.append(sys._getframe(1))
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is None:
+                raise_swallowed_failure()
+                check_aliases()
+            else:
+                note_unconverted(error)
+        finally:
+            context.frames.pop()
+            if not context.frames:
+                context.failure = None
+                context.aliases.clear()
+
+
+def caught() -> None:
+    """Starts each `except` clause."""
+    error = sys.exception()
+    if context.failure is not None:
+        raise context.failure
+    if context.indexed_scans:
+        raise fail(Unroll("it catches an exception, which a traced index may have caused"))
+    if context.regions and isinstance(error, jax.errors.JAXTypeError):
+        raise fail(error)
+
+
+def read(value: Any) -> Any:
+    if type(value) is not Unset:
+        return value
+    if value.error is None:
+        raise UnboundLocalError(
+            f"cannot access local variable {value.name!r} where it is not associated with a value"
+        )
+    raise fail(type(value.error)(f"{value.error} It is used at {calling_line()}."))
+
+
+def assign(variable: FunctionType, value: Any) -> Any:
+    """`name := value` from inside a lambda of our making. `variable` is `lambda: name`."""
+    if variable.__closure__:
+        variable.__closure__[0].cell_contents = value
+    else:
+        variable.__globals__[variable.__code__.co_names[0]] = value
+    return value
+
+
+def callee(function: Any) -> Any:
+    if context.regions:
+        if function is next:
+            return _next
+        formats = type(function) is BuiltinMethodType and function.__name__ == "format"
+        if context.indexed_scans and (formats or any(function is f for f in _INSPECTING)):
+            return lambda *args, **kwargs: function(
+                *map(inspected, args), **{key: inspected(item) for key, item in kwargs.items()}
+            )
+    return _callables.callee(function)
+
+
+def _next(iterator: Any, /, *default: Any) -> Any:
+    region = context.regions[-1]
+    label = region.snapshot.iterators.get(id(iterator))
+    if label is not None:
+        raise fail(side_effect_error(f"the iterator `{label}`", region.site))
+    return next(iterator, *default)
+
+
+def inspected(value: Any) -> Any:
+    """Passes on a value whose text or type is about to be used."""
+    if context.indexed_scans and is_tracer(value) and value.aval.weak_type and not value.shape:
+        raise fail(Unroll("it uses the text or the type of its index"))
+    return value
+
+
+def return_(value: Any) -> Jump:
+    return Jump(int(Exit.RETURN), {Exit.RETURN: {None: value}})
+
+
+def result(jump: Jump | None, site: Site) -> Any:
+    """The value that a function returns, given how its body ended."""
+    ended = resume(jump, Exit.NEXT, lambda: return_(None), site)
+    return ended and ended.ways[Exit.RETURN][None]
+
+
+def if_(test: Any, body: Block, orelse: Block, site: Site) -> Block:
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return body if condition else orelse
+    return functools.partial(branch, condition, body, orelse, site, (body, orelse))
+
+
+def after(jump: Jump | None, rest: Block, site: Site) -> Block:
+    """The statements that follow one that may have jumped."""
+    return rest if jump is None else functools.partial(resume, jump, Exit.NEXT, rest, site, [rest])
+
+
+def choose(test: Any, body: _Thunk, orelse: _Thunk, site: Site) -> _Thunk:
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return body if condition else orelse
+    return lambda: result(
+        branch(condition, lambda: return_(body()), lambda: return_(orelse()), site, (body, orelse)),
+        site,
+    )
+
+
+def and_(first: Any, rest: _Thunk, site: Site) -> Any:
+    return choose(first, rest, lambda: first, site)()
+
+
+def or_(first: Any, rest: _Thunk, site: Site) -> Any:
+    return choose(first, lambda: first, rest, site)()
+
+
+def not_(value: Any) -> Any:
+    condition = truth(value)
+    return not condition if isinstance(condition, bool) else jnp.logical_not(condition)
+
+
+def holds(test: Any, message: _Thunk, site: Site) -> bool:
+    """The test of an `assert`. A traced one becomes a check, and passes for now."""
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return condition
+    try:
+        text = message()
+    except (TypeError, jax.errors.JAXIndexError):
+        text = None  # It needs the values, as `f"{x:.2f}"` does.
+    shown = "" if text is None or "Tracer" in str(text) else f": {text}"
+    check(condition, f"Assertion failed at {site.line}{shown}")
+    return True

@@ -1,0 +1,208 @@
+"""Finds the syntax tree of a code object, and compiles trees in that code's place."""
+
+import __future__
+
+import ast
+import copy
+import functools
+import inspect
+import linecache
+import weakref
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import Any, Generic, TypeVar
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_T = TypeVar("_T")
+_FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0, "end_lineno": 1, "end_col_offset": 0}
+
+
+class CodeTable(Generic[_T]):
+    """A weak mapping by identity: code objects from different files can compare equal."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[CodeType], _T]] = {}
+
+    def get(self, code: CodeType) -> _T | None:
+        entry = self._entries.get(id(code))
+        return entry[1] if entry else None
+
+    def set(self, code: CodeType, value: _T) -> None:
+        entries, key = self._entries, id(code)
+        entries[key] = (weakref.ref(code, lambda _: entries.pop(key, None)), value)
+
+
+_registered: CodeTable[Definition] = CodeTable()
+
+
+def register_source(code: CodeType, node: ast.FunctionDef) -> None:
+    """Declares that `code` was compiled from `node`, for code whose cached text is not faithful."""
+    for nested in nested_codes(code):
+        _registered.set(nested, node)
+
+
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    """`code` and all the code defined in it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_codes(constant)
+
+
+def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
+    """The tree that compiles to `code`, if there is one. It is shared, so must not be changed."""
+    registered = _registered.get(code)
+    if registered is not None:
+        definitions, imports = _index(registered)
+        candidates = [node for node in definitions if _name(node) == code.co_name]
+        if len(candidates) == 1:
+            return candidates[0]
+        return _matching(code, definitions, imports)
+    found = _find_in_file(code, module_globals)
+    if found is None:
+        # The cached text may be older than the code, after a reload.
+        linecache.checkcache(code.co_filename)
+        found = _find_in_file(code, module_globals)
+    return found
+
+
+def _find_in_file(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
+    return _matching(code, *_parse("".join(linecache.getlines(code.co_filename, module_globals))))
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: str) -> tuple[list[Definition], list[str]]:
+    try:
+        return _index(ast.parse(text), lambdas="lambda" in text)
+    except (SyntaxError, ValueError):
+        return [], []
+
+
+def _index(tree: ast.AST, lambdas: bool = True) -> tuple[list[Definition], list[str]]:
+    """The functions in `tree`, and the names that it imports outside them."""
+    definitions: list[Definition] = []
+    imports: list[str] = []
+    pending = [(tree, True)]
+    while pending:
+        node, top_level = pending.pop()
+        if isinstance(node, Definition):
+            definitions.append(node)
+        elif isinstance(node, ast.alias) and top_level and node.name != "*":
+            imports.append(node.asname or node.name.partition(".")[0])
+        top_level = top_level and not isinstance(node, Definition | ast.ClassDef)
+        for child in ast.iter_child_nodes(node):
+            if lambdas or not isinstance(child, ast.expr):
+                pending.append((child, top_level))
+    return definitions, imports
+
+
+def _name(node: Definition) -> str:
+    return getattr(node, "name", "<lambda>")
+
+
+def _matching(
+    code: CodeType, definitions: list[Definition], imports: list[str]
+) -> Definition | None:
+    for node in definitions:
+        first = [*getattr(node, "decorator_list", ()), node][0]
+        if _name(node) != code.co_name or first.lineno != code.co_firstlineno:
+            continue
+        # Python compiles `name.f()` differently if the same unit imports `name`. A module is one
+        # unit, while IPython compiles a cell statement by statement.
+        for imported in (imports, []) if imports else ([],):
+            try:
+                candidate = compile_in_place_of(code, node, imported=imported)
+            except SyntaxError:
+                break
+            if _same_instructions(candidate, code):
+                return node
+    return None
+
+
+def _same_instructions(candidate: CodeType, code: CodeType) -> bool:
+    if (candidate.co_flags ^ code.co_flags) & ~inspect.CO_NESTED & ~inspect.CO_ITERABLE_COROUTINE:
+        return False
+    return candidate.replace(co_flags=code.co_flags, co_linetable=code.co_linetable) == code
+
+
+def parameters(names: Iterable[str], position: dict[str, Any]) -> ast.arguments:
+    """A list of plain positional parameters."""
+    arguments = [ast.arg(name, **position) for name in names]
+    return ast.arguments([], arguments, None, [], [], None, [])
+
+
+def define(
+    name: str, arguments: ast.arguments, body: list[ast.stmt], position: dict[str, Any]
+) -> ast.FunctionDef:
+    """An undecorated `def`."""
+    return ast.FunctionDef(name=name, args=arguments, body=body, decorator_list=[], **position)
+
+
+def compile_in_place_of(
+    code: CodeType, node: Definition, free: Iterable[str] = (), imported: Iterable[str] = ()
+) -> CodeType:
+    """Compiles `node` inside empty copies of the scopes that enclosed `code`.
+
+    That gives it the same closure variables (plus `free`), private names and qualified name.
+    """
+    bare = _without_header(node)
+    statement = ast.Expr(bare, **_FIRST_LINE) if isinstance(bare, ast.Lambda) else bare
+    *scopes, outermost = code.co_qualname.split(".")
+    depth = 2
+    while scopes:
+        outermost = scopes.pop()
+        if outermost == "<locals>":
+            outermost = scopes.pop()
+            statement = define(outermost, parameters((), _FIRST_LINE), [statement], _FIRST_LINE)
+        else:
+            statement = ast.ClassDef(
+                name=outermost,
+                bases=[],
+                keywords=[],
+                body=[statement],
+                decorator_list=[],
+                **_FIRST_LINE,
+            )
+        depth += 1
+    body: list[ast.stmt] = [statement]
+    if outermost not in code.co_freevars:
+        body.insert(0, ast.Global([outermost], **_FIRST_LINE))
+    module: list[ast.stmt] = [
+        ast.Import([ast.alias(name, **_FIRST_LINE)], **_FIRST_LINE) for name in imported
+    ]
+    closure = parameters([*code.co_freevars, *free], _FIRST_LINE)
+    module.append(define("<closure>", closure, body, _FIRST_LINE))
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    compiled: CodeType = compile(
+        ast.Module(module, []), code.co_filename, "exec", flags, dont_inherit=True
+    )
+    for _ in range(depth):
+        compiled = next(item for item in compiled.co_consts if isinstance(item, CodeType))
+    return compiled
+
+
+def _without_header(node: Definition) -> Definition:
+    """A copy without what the enclosing scope evaluates: defaults, annotations, decorators."""
+
+    def plain(argument: ast.arg) -> ast.arg:
+        return ast.arg(argument.arg, **_FIRST_LINE)
+
+    old, bare = node.args, copy.copy(node)
+    bare.args = ast.arguments(
+        [plain(argument) for argument in old.posonlyargs],
+        [plain(argument) for argument in old.args],
+        old.vararg and plain(old.vararg),
+        [plain(argument) for argument in old.kwonlyargs],
+        [None] * len(old.kwonlyargs),
+        old.kwarg and plain(old.kwarg),
+        [],
+    )
+    if not isinstance(bare, ast.Lambda):
+        # The first decorator decides the code's first line.
+        bare.decorator_list = [
+            ast.copy_location(ast.Name("decorator", ast.Load()), decorator)
+            for decorator in bare.decorator_list[:1]
+        ]
+        bare.returns = None
+        vars(bare)["type_params"] = []
+    return bare
