@@ -165,7 +165,7 @@ def _select(condition: Any, sides: Sequence[Outcome], needed: list[Slot]) -> dic
 
     def side(index: int) -> Callable[[], list[Any]]:
         def run() -> list[Any]:
-            replayed = sides[index].run()
+            replayed = sides[index].replay(sides[index].jaxpr.consts)
             return [cast(replayed(slot.sources[index]), slot.type) for slot in distinct.values()]
 
         return run

@@ -57,7 +57,7 @@ def convert(fn: _Callable) -> _Callable:
     if isinstance(fn, functools.partial) and kind in (functools.partial, jax.tree_util.Partial):
         function = callee(fn.func)
         return fn if function is fn.func else functools.partial(function, *fn.args, **fn.keywords)
-    if isinstance(fn, jax.stages.Wrapped) if package_of(kind) == "jaxlib" else False:
+    if package_of(kind) == "jaxlib" and isinstance(fn, jax.stages.Wrapped):
         return _inline_on_failure(fn)
     function = _method(kind, "__call__")
     if function is not None:
@@ -110,6 +110,11 @@ def _is_user_function(value: object) -> bool:
     return isinstance(value, FunctionType) and is_user_file(value.__code__.co_filename)
 
 
+def _home_package(function: FunctionType) -> str:
+    """Unlike `__module__`, this is not copied from a function to its wrapper."""
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
 def _method(cls: type, name: str) -> Any:
     """The Python function behind a special method of `cls`, if there is one."""
     found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
@@ -150,17 +155,18 @@ def _call_with_converted(
 
 def _rewrap(wrapper: FunctionType) -> FunctionType:
     """A copy of a wrapper such as `jax.vmap(f)` whose closure holds the converted `f`."""
-    target = inspect.unwrap(wrapper, stop=_is_user_function)
-    if not _is_user_function(target):
+    chain: list[Any] = []
+    innermost = inspect.unwrap(wrapper, stop=chain.append)
+    if isinstance(innermost, FunctionType) and not _is_user_function(innermost):
         return wrapper
+    chain.append(innermost)
 
     def rewrap(value: Any, path: tuple[Any, ...]) -> Any:
-        if value is target:
-            return convert(value)
-        if not isinstance(value, FunctionType) or value in path:
-            return value
-        package = value.__globals__.get("__name__", "").partition(".")[0]
-        if package not in _JAX_PACKAGES or "__wrapped__" not in vars(value):
+        package = isinstance(value, FunctionType) and _home_package(value)
+        if package not in _JAX_PACKAGES:
+            called = path and (package or _home_package(path[-1]) == "jax")
+            return convert(value) if called and any(value is link for link in chain) else value
+        if value in path:
             return value
         old = value.__closure__ or ()
         new = tuple(rewrap_cell(cell, (*path, value)) for cell in old)

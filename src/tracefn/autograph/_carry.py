@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from tracefn.autograph import _lowering
@@ -12,7 +11,7 @@ from tracefn.autograph._branches import finish
 from tracefn.autograph._context import Unroll, Unset, fail
 from tracefn.autograph._messages import mismatch_error
 from tracefn.autograph._places import MISSING, Place
-from tracefn.autograph._python_numbers import constant_outputs, may_overflow
+from tracefn.autograph._python_numbers import check_python_numbers, is_python_state, may_overflow
 from tracefn.autograph._regions import (
     DROPPED,
     Block,
@@ -35,7 +34,6 @@ from tracefn.autograph._trees import (
     dissect,
     export,
     is_immutable_value,
-    is_tracer,
     is_unset,
     leaves,
     slots,
@@ -60,31 +58,37 @@ class RunTimeLoop:
     def repeat(self) -> Jump | None:
         """Emits a `while` that takes at least one turn."""
         self._stabilise((), exact=False)
-        kinds = [kind for kind in self._outcome.ways if kind != Exit.NEXT]
+        kinds: list[Exit] = [kind for kind in self._outcome.ways if kind != Exit.NEXT]
         if not kinds:
             raise fail(ValueError(f"Nothing ends {self._site}. Give it a condition or a `break`."))
         return self._emit(kinds, None)
 
     def prepare_scan(self, steps: Steps, unroll_limit: int) -> None:
         """Raises unless a scan would do just what unrolling does. Changes nothing."""
-        rows = [jax.eval_shape(lambda array: array[0], array) for array in steps.arrays]
+        rows = [_lowering.row_type(array) for array in steps.arrays]
         self._stabilise(rows, exact=True)
-        outcome = self._outcome
-        jumps = list(outcome.ways) != [Exit.NEXT]
-        can_unroll = not jumps or not isinstance(steps.length, int) or steps.length <= unroll_limit
-        carries_ints = any(type(slot.sources[0]) is int for slot in self._slots())
-        if (
-            can_unroll
-            and (steps.indexed or (carries_ints and not jumps))
-            and may_overflow(outcome.jaxpr)
-        ):
+        ways = list(self._outcome.ways)
+        counts = not self._may_stop() and any(type(s.sources[0]) is int for s in self._slots())
+        too_long = (
+            self._may_stop() and isinstance(steps.length, int) and steps.length > unroll_limit
+        )
+        if (steps.indexed or counts) and not too_long and may_overflow(self._outcome.jaxpr):
             raise Unroll("its Python ints might not fit in an array")
-        results = self._results(list(outcome.ways))
-        for tree in (tree for way in results.values() for tree in way.values()):
-            if not all(map(self._can_leave, leaves(tree))):
-                raise Unroll("it makes an object that is used afterwards")
-        if not jumps:
-            self._check_python_state(results[Exit.NEXT])
+        results = [tree for way in self._results(ways).values() for tree in way.values()]
+        if not all(self._can_leave(leaf) for tree in results for leaf in leaves(tree)):
+            raise Unroll("it makes an object that is used afterwards")
+        if not self._may_stop():
+            # A local int is as good as the index. Anything else Python might look at later.
+            visible = [slot for tree in results for slot in slots(tree)] + [
+                slot
+                for place, tree in self._carried.items()
+                for slot in slots(tree)
+                if is_python_state(slot)
+                and not (
+                    place in self._region.own and slot.type.weak and slot.type.dtype.kind == "i"
+                )
+            ]
+            check_python_numbers(self._outcome, self._slots(), visible)
 
     def scan(self, steps: Steps) -> Jump | None:
         """Emits the scan that `prepare_scan` allowed."""
@@ -98,10 +102,8 @@ class RunTimeLoop:
         while True:
             before = self._signature()
             self._outcome = self._trace_turn(rows)
-            changes = really_changed(self._outcome.changed)
-            changes |= {
-                p: self._outcome.changed[p] for p in self._carried if p in self._outcome.changed
-            }
+            shared = self._outcome.changed
+            changes = really_changed(shared) | {p: shared[p] for p in self._carried if p in shared}
             for place, tree in changes.items():
                 self._region.check_change(place, tree)
             changes |= {p: tree for p, tree in self._outcome.ways.get(Exit.NEXT, {}).items() if p}
@@ -159,42 +161,12 @@ class RunTimeLoop:
     def _can_leave(self, leaf: Any) -> bool:
         """Whether `leaf` is sure not to hide one of the turn's tracers, or a delayed error."""
         if type(leaf) is Unset:
-            return leaf is DROPPED or leaf.error is None or self._is_data_dependent()
+            return leaf is DROPPED or leaf.error is None or self._may_stop()
         known = is_immutable_value(leaf) or type_of(leaf) is not None or leaf is MISSING
         return known or self._region.is_outer(leaf, self._outcome)
 
-    def _is_data_dependent(self) -> bool:
+    def _may_stop(self) -> bool:
         return list(self._outcome.ways) != [Exit.NEXT]
-
-    def _check_python_state(self, results: dict[Place | None, Tree]) -> None:
-        """Refuses to turn a number that Python would know, such as a count, into a traced one."""
-        carried, order = self._slots(), list(self._outcome.outputs)
-        feedback = {
-            index: order.index(id(slot.sources[1])) if is_tracer(slot.sources[1]) else None
-            for index, slot in enumerate(carried, 2)
-            if not isinstance(slot.sources[0], jax.Array)
-        }
-        constant = {order[index] for index in constant_outputs(self._outcome.jaxpr, 2, feedback)}
-
-        def is_known(slot: Slot) -> bool:
-            value = slot.sources[1]
-            return not is_tracer(value) or id(value) in constant
-
-        used_later = [slot for tree in results.values() for slot in slots(tree)]
-        for place, tree in self._carried.items():
-            # A Python int behaves like the index, but floats would lose their double precision.
-            used_later += [
-                slot
-                for slot in slots(tree)
-                if not isinstance(slot.sources[0], jax.Array)
-                and (
-                    place not in self._region.own
-                    or type(slot.sources[0]) is not int
-                    or slot.type.dtype.kind == "f"
-                )
-            ]
-        if any(map(is_known, used_later)):
-            raise Unroll("it computes a Python number")
 
     def _emit(self, kinds: list[Exit], steps: Steps | None) -> Jump | None:
         outcome, carried, results = self._outcome, self._slots(), self._results(kinds)
@@ -210,22 +182,18 @@ class RunTimeLoop:
         state = [*carried, *extra]
         shared = {p: tree for p, tree in self._carried.items() if p in outcome.changed}
 
-        def step(inputs: Sequence[Any], running: Any, position: Any, values: Any, rows: Any) -> Any:
-            new = jax.core.eval_jaxpr(
-                outcome.jaxpr.jaxpr, inputs, running, position, *values[: len(carried)], *rows
-            )
-            by_id = dict(zip(outcome.outputs, new, strict=True))
-            code = by_id.get(id(outcome.code), outcome.code)
-            return jnp.asarray(code), [
-                cast(by_id.get(id(slot.sources[1]), slot.sources[1]), slot.type) for slot in state
-            ]
+        def step(consts: Any, running: Any, position: Any, values: Any, rows: Any) -> Any:
+            replayed = outcome.replay(consts, running, position, *values[: len(carried)], *rows)
+            new = [cast(replayed(slot.sources[1]), slot.type) for slot in state]
+            return jnp.asarray(replayed(outcome.code)), new
 
         initial = [cast(slot.sources[0], slot.type) for slot in state]
-        loop = _lowering.Loop(step, outcome.jaxpr, initial, reached())
+        loop = _lowering.Loop(step, list(outcome.jaxpr.consts), initial, reached())
         if steps is None:
             code, final = _lowering.repeat(loop, self._site)
         else:
-            code, final = _lowering.scan(loop, steps.length, steps.arrays, kinds != [Exit.NEXT])
+            pure = not outcome.jaxpr.effects
+            code, final = _lowering.scan(loop, steps.length, steps.arrays, self._may_stop(), pure)
         arrays = dict(zip(state, final, strict=True))
         arrays |= {slot: arrays[by_output[id(slot.sources[1]), slot.type]] for slot in wanted}
         return finish(self._site, code, shared, results, arrays)

@@ -93,6 +93,10 @@ class ExpressionRewriter:
         index = ast.Constant(len(self.unit.sites) - 1, **at)
         return ast.Subscript(load(SITES, at), index, _LOAD, **at)
 
+    def _expression_site(self, node: ast.expr) -> ast.expr:
+        names = self.mangle(self.unit.analysis.of(node).walruses & self.scope.checked)
+        return self.site(position_of(node), "expression", sets=names, live=names, always=names)
+
     def mangle(self, names: set[str] | frozenset[str]) -> frozenset[str]:
         """The names as the compiler spells them in a class."""
         prefix = (self.scope.class_name or "").lstrip("_")
@@ -187,7 +191,7 @@ class ExpressionRewriter:
             if not rest:
                 return convert(first)
             later = self.defer(lambda: chain(*rest), at)
-            return self.operate(name, at, convert(first), later, self.site(at, "expression"))
+            return self.operate(name, at, convert(first), later, self._expression_site(node))
 
         return chain(*node.values)
 
@@ -202,7 +206,7 @@ class ExpressionRewriter:
         at = position_of(node)
         body = self.defer(lambda: self.rewrite(node.body), at)
         orelse = self.defer(lambda: self.rewrite(node.orelse), at)
-        site = self.site(at, "expression")
+        site = self._expression_site(node)
         return call(self.operate("choose", at, self.condition(node.test), body, orelse, site), at)
 
     def _comparison(self, node: ast.Compare) -> ast.expr:
@@ -217,7 +221,7 @@ class ExpressionRewriter:
             # Parameters hold the operands, so that the middle one is evaluated once.
             first = ast.Compare(load("left__", at), [op], [load("right__", at)], **at)
             later = self.defer(lambda: chain(load("right__", at), index + 1), at)
-            both = self.operate("and_", at, first, later, self.site(at, "expression"))
+            both = self.operate("and_", at, first, later, self._expression_site(node))
             function = ast.Lambda(parameters(("left__", "right__"), at), both, **at)
             return call(function, at, left, right)
 

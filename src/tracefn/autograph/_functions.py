@@ -1,6 +1,7 @@
 """Converts plain Python functions, once for each code object."""
 
 import ast
+import itertools
 import re
 from types import CellType, CodeType, FunctionType
 from typing import NamedTuple
@@ -85,7 +86,7 @@ def converted_tree(function: FunctionType) -> tuple[ast.FunctionDef | ast.AsyncF
             "Move that call into a helper"
         )
     scopes = code.co_qualname.split(".")
-    classes = [name for name, inner in zip(scopes, scopes[1:], strict=False) if inner != "<locals>"]
+    classes = [name for name, inner in itertools.pairwise(scopes) if inner != "<locals>"]
     class_name = next((name for name in reversed(classes) if name.isidentifier()), None)
     outer = Scope("function", frozenset(), class_name, None)
     return replaced(node, body=rewrite_function(node, unit, outer)), unit
@@ -95,13 +96,14 @@ def _convert_code(function: FunctionType) -> _Conversion:
     code = function.__code__
     try:
         node, unit = converted_tree(function)
-    except NotConvertible as reason:
+        if not unit.changed:
+            return _Conversion(None)
+        compiled = compile_in_place_of(code, node, free=(OPERATORS, SITES))
+    except (NotConvertible, SyntaxError) as reason:
+        # Valid code can only fail to compile by reaching Python's limit on nested blocks.
         for nested in nested_codes(code):
             skipped_codes.set(nested, str(reason))
         return _Conversion(None)
-    if not unit.changed:
-        return _Conversion(None)
-    compiled = compile_in_place_of(code, node, free=(OPERATORS, SITES))
     return _Conversion(_hide_blocks(compiled, code.co_name, unit.block_names), tuple(unit.sites))
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
@@ -24,14 +23,14 @@ _Result = tuple[Any, list[Any]]  # how the last turn ended, and the state that i
 class Loop(NamedTuple):
     # (constants, running, position, state, rows) -> (how the turn ended, new state)
     step: Callable[..., _Result]
-    jaxpr: Any
+    consts: list[Any]
     initial: list[Any]
     reached: Any  # False for the rows of a `vmap` that skip the loop
 
 
 def repeat(loop: Loop, site: Site) -> _Result:
     """Takes turns until one does not end with `Exit.NEXT`."""
-    code, state = _while(loop, loop.jaxpr.consts, None, ())
+    code, state = _while(loop, None, ())
     reason = (
         f"Reverse-mode differentiation cannot pass through {site}: its number of turns is known "
         "only at run time, so there is no room to store them. Write it as `for _ in range(limit)` "
@@ -43,29 +42,37 @@ def repeat(loop: Loop, site: Site) -> _Result:
     ]
 
 
-def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool) -> _Result:
+def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: bool) -> _Result:
     """Takes `length` turns, or fewer if it `may_stop`."""
-    operands = [*loop.jaxpr.consts, *loop.initial, *arrays]
-    if not may_stop or loop.jaxpr.effects or _has_symbolic_size(length, operands, loop.jaxpr):
-        return _scan(loop, loop.jaxpr.consts, length, arrays, may_stop)
+    operands = [*loop.consts, *loop.initial, *arrays]
+    sizes = [length, *(size for operand in operands for size in getattr(operand, "shape", ()))]
+    if not may_stop or not pure or any(map(jax.export.is_symbolic_dim, sizes)):
+        return _scan(loop, length, arrays, may_stop)
+
+    # The rule below lives as long as the trace, so it must not hold the user's variables.
+    rows = [row_type(array) for array in arrays]
+    turn = jax.make_jaxpr(loop.step)(loop.consts, True, 0, loop.initial, rows)
+
+    def step(*arguments: Any) -> _Result:
+        code, *state = jax.core.eval_jaxpr(turn.jaxpr, turn.consts, *jax.tree.leaves(arguments))
+        return code, state
+
+    def run(emit: Callable[..., _Result], consts: Any, state: Any, reached: Any, rows: Any) -> Any:
+        return emit(Loop(step, consts, state, reached), length, rows)
 
     # A `while` skips the remaining turns, but only a scan can be differentiated in reverse.
-    def run(emit: Callable[..., _Result], reached: Any, consts: Any, state: Any, rows: Any) -> Any:
-        return emit(loop._replace(initial=state, reached=reached), consts, length, rows)
-
     stopping = jax.custom_jvp(functools.partial(run, _while))
     scanning = functools.partial(run, functools.partial(_scan, may_stop=True))
     stopping.defjvp(functools.partial(_jvp, scanning), symbolic_zeros=True)
-    result: _Result = stopping(loop.reached, list(loop.jaxpr.consts), loop.initial, list(arrays))
+    result: _Result = stopping(loop.consts, loop.initial, loop.reached, list(arrays))
     return result
 
 
-def _has_symbolic_size(length: Any, operands: Sequence[Any], jaxpr: Any) -> bool:
-    sizes = [length, *(size for operand in operands for size in np.shape(operand))]
-    return any(map(jax.export.is_symbolic_dim, sizes))
+def row_type(array: Any) -> Any:
+    return jax.eval_shape(lambda rows: lax.index_in_dim(rows, 0, keepdims=False), array)
 
 
-def _while(loop: Loop, consts: Any, length: int | None, arrays: Sequence[Any]) -> _Result:
+def _while(loop: Loop, length: int | None, arrays: Sequence[Any]) -> _Result:
     def goes_on(carry: Any) -> Any:
         code, position, _ = carry
         return code == _NEXT if length is None else (code == _NEXT) & (position < length)
@@ -73,7 +80,7 @@ def _while(loop: Loop, consts: Any, length: int | None, arrays: Sequence[Any]) -
     def turn(carry: Any) -> Any:
         _, position, state = carry
         rows = [lax.dynamic_index_in_dim(array, position, keepdims=False) for array in arrays]
-        code, state = loop.step(consts, goes_on(carry), position, state, rows)
+        code, state = loop.step(loop.consts, goes_on(carry), position, state, rows)
         return code, position + 1, state
 
     first = _NEXT if loop.reached is True else jnp.where(loop.reached, _NEXT, int(Exit.FINISHED))
@@ -81,18 +88,18 @@ def _while(loop: Loop, consts: Any, length: int | None, arrays: Sequence[Any]) -
     return code, state
 
 
-def _scan(loop: Loop, consts: Any, length: Any, arrays: Sequence[Any], may_stop: bool) -> _Result:
+def _scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool) -> _Result:
     def turn(carry: Any, rows: Any) -> tuple[Any, None]:
         code, position, state = carry
         if may_stop:
             running = code == _NEXT
             code, state = lax.cond(
                 running,
-                lambda: loop.step(consts, running & loop.reached, position, state, rows),
+                lambda: loop.step(loop.consts, running & loop.reached, position, state, rows),
                 lambda: (code, state),
             )
         else:
-            _, state = loop.step(consts, loop.reached, position, state, rows)
+            _, state = loop.step(loop.consts, loop.reached, position, state, rows)
         return (code, position + 1, state), None
 
     (code, _, state), _ = lax.scan(turn, (_NEXT, 0, loop.initial), list(arrays), length)
@@ -104,12 +111,14 @@ def _jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     values, structure = jax.tree.flatten(primals)
     moving = {
         index: tangent
-        for index, tangent in enumerate(structure.flatten_up_to(tangents))
+        for index, tangent in enumerate(jax.tree.leaves(tangents))
         if not isinstance(tangent, SymbolicZero)
     }
 
     def of_moving(changed: dict[int, Any]) -> Any:
-        return function(*structure.unflatten([changed.get(*pair) for pair in enumerate(values)]))
+        return function(
+            *jax.tree.unflatten(structure, [changed.get(*pair) for pair in enumerate(values)])
+        )
 
     return jax.jvp(of_moving, ({index: values[index] for index in moving},), (moving,))
 

@@ -7,7 +7,7 @@ tracebacks and off the recursion limit.
 import functools
 import sys
 from collections.abc import Callable
-from types import BuiltinMethodType, FunctionType, TracebackType
+from types import BuiltinMethodType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 import jax
@@ -49,8 +49,8 @@ class scope:
     """Surrounds the body of a converted function."""
 
     def __enter__(self) -> None:
-        if not context.frames:
-            context.failure = None
+        # Cleanup code may call this function while an earlier failure is on its way out.
+        self._earlier, context.failure = context.failure if context.frames else None, None
         context.frames.append(sys._getframe(1))
 
     def __exit__(
@@ -63,17 +63,28 @@ class scope:
             else:
                 note_unconverted(error)
         finally:
-            context.frames.pop()
+            frame = context.frames.pop()
+            if context.failure is None or not context.frames or _ends_a_trace(frame):
+                context.failure = self._earlier
             if not context.frames:
-                context.failure = None
                 context.aliases.clear()
+
+
+def _ends_a_trace(frame: FrameType) -> bool:
+    """Whether `frame` is the body of an inner Function, which may recover by tracing again."""
+    caller = frame.f_back
+    while caller is not None and caller is not context.frames[-1]:
+        package = caller.f_globals.get("__package__") or ""
+        if package.partition(".")[0] == "tracefn" and package != __package__:
+            return True
+        caller = caller.f_back
+    return False
 
 
 def caught() -> None:
     """Starts each `except` clause."""
     error = sys.exception()
-    if context.failure is not None:
-        raise context.failure
+    raise_swallowed_failure()
     if context.indexed_scans:
         raise fail(Unroll("it catches an exception, which a traced index may have caused"))
     if context.regions and isinstance(error, jax.errors.JAXTypeError):

@@ -2,7 +2,12 @@
 
 from typing import Any
 
+import jax
 from jax.extend.core import Literal, jaxprs_in_params
+
+from tracefn.autograph._context import Unroll
+from tracefn.autograph._regions import Outcome
+from tracefn.autograph._trees import Slot
 
 _GROWING_PRIMITIVES = frozenset({"mul", "pow", "integer_pow", "shift_left", "square"})
 # A position times a factor this small, as in `x[2 * i]`, stays far from the limit of an int32.
@@ -27,30 +32,36 @@ def may_overflow(closed: Any) -> bool:
     return False
 
 
-def constant_outputs(closed: Any, leading: int, feedback: dict[int, int | None]) -> list[int]:
-    """The positions of the outputs that depend on no array.
+def is_python_state(slot: Slot) -> bool:
+    """Whether a carried value starts as something that Python or NumPy can compute with."""
+    return not isinstance(slot.sources[0], jax.Array)
 
-    The first `leading` inputs are Python numbers. So are the keys of `feedback`, unless the
-    output that each one is given on the next turn depends on an array.
-    """
-    jaxpr = closed.jaxpr
-    numbers = {*range(leading), *feedback}
-    while True:
-        from_arrays = {*jaxpr.constvars}
-        from_arrays.update(var for index, var in enumerate(jaxpr.invars) if index not in numbers)
 
-        def depends(var: Any, known: set[Any] = from_arrays) -> bool:
-            return not isinstance(var, Literal) and var in known
+def check_python_numbers(outcome: Outcome, carried: list[Slot], visible: list[Slot]) -> None:
+    """Raises `Unroll` if one of the `visible` values, such as a count, depends on no array."""
+    jaxpr = outcome.jaxpr.jaxpr
+    output_of = dict(zip(outcome.outputs, jaxpr.outvars, strict=True))
+    inputs = jaxpr.invars[2:]  # after "running" and the position
+    from_arrays = {*jaxpr.constvars, *inputs[len(carried) :]}
 
+    def depends(var: Any) -> bool:
+        return not isinstance(var, Literal) and var in from_arrays
+
+    def is_data(slot: Slot) -> bool:
+        return depends(output_of.get(id(slot.sources[1])))
+
+    # A carried number depends on an array as soon as the value for its next turn does.
+    size = -1
+    while size != len(from_arrays):
+        size = len(from_arrays)
+        for slot, var in zip(carried, inputs, strict=False):
+            if not is_python_state(slot) or is_data(slot):
+                from_arrays.add(var)
         for equation in jaxpr.eqns:
             if any(map(depends, equation.invars)):
                 from_arrays.update(equation.outvars)
-        constant = [index for index, var in enumerate(jaxpr.outvars) if not depends(var)]
-        promoted = {
-            index
-            for index, output in feedback.items()
-            if index in numbers and output is not None and output not in constant
-        }
-        if not promoted:
-            return constant
-        numbers -= promoted
+    if not all(map(is_data, visible)):
+        raise Unroll("it computes a Python number")
+    # In Python `True + True` is 2, where JAX takes it for `or`.
+    if any(e.primitive.name == "or" and not depends(e.outvars[0]) for e in jaxpr.eqns):
+        raise Unroll("it adds Python bools")

@@ -5,7 +5,6 @@ import dis
 import enum
 import functools
 import os
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -109,9 +108,9 @@ class Outcome(NamedTuple):
     ways: dict[Exit, dict[Place | None, Tree]]
     changed: dict[Place, Tree]  # what every way out shares: attributes, items, outer variables
 
-    def run(self, *inputs: Any) -> Callable[[Any], Any]:
-        """Replays the block. The result maps each of its tracers to the new value."""
-        results = jax.core.eval_jaxpr(self.jaxpr.jaxpr, self.jaxpr.consts, *inputs)
+    def replay(self, consts: Sequence[Any], *inputs: Any) -> Callable[[Any], Any]:
+        """Runs the block again. The result maps each of its tracers to the new value."""
+        results = jax.core.eval_jaxpr(self.jaxpr.jaxpr, consts, *inputs)
         by_id = dict(zip(self.outputs, results, strict=True))
         return lambda value: by_id.get(id(value), value)
 
@@ -228,13 +227,13 @@ class Region:
             raise fail(_messages.side_effect_error(label, self.site))
         changes = {place: place.get() for place in also} | self.snapshot.changes()
         private = {place for place in self.own if str(place) not in self.site.shared}
-        local = {place: value for place, value in changes.items() if place in private}
+        local: Way = {place: value for place, value in changes.items() if place in private}
         ways: dict[Exit, dict[Place | None, Tree]] = {}
         for kind, way in jump.ways.items():
             live = self.site.always if kind == Exit.RETURN else self.site.live
             ways[kind] = {
                 place: dissect(value if place is None or str(place) in live else DROPPED)
-                for place, value in {**local, **way}.items()
+                for place, value in (local | way).items()
             }
         changed = {p: dissect(value) for p, value in changes.items() if p not in private}
         trees = [Tree(jump.code), *changed.values()]
@@ -250,12 +249,10 @@ def really_changed(changed: dict[Place, Tree]) -> dict[Place, Tree]:
 
 def _raising_line(error: BaseException) -> SourceLine | None:
     """The user's `raise` or `assert` that raised `error`, if one did."""
-    entry, found = error.__traceback__, None
-    *_, (frame, number) = traceback.walk_tb(entry)
-    while entry is not None:
-        found, entry = entry, entry.tb_next
-    code = frame.f_code
-    if found is None or not is_user_file(code.co_filename):
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+    if entry is None or not is_user_file((code := entry.tb_frame.f_code).co_filename):
         return None
-    raises = code.co_code[found.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-    return SourceLine(code.co_filename, number) if raises else None
+    raises = code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return SourceLine(code.co_filename, entry.tb_lineno) if raises else None

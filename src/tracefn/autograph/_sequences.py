@@ -15,7 +15,7 @@ from tracefn._user_code import calling_line
 from tracefn.autograph._callables import callee
 from tracefn.autograph._messages import describe
 from tracefn.autograph._regions import is_traced
-from tracefn.autograph._trees import Tree, is_tracer, is_variable
+from tracefn.autograph._trees import Tree, fits, is_tracer, is_variable
 
 __tracebackhide__ = True
 
@@ -54,9 +54,8 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return Call(lambda: range(*args), _traced_range(*args))
 
     if function is itertools.count and not kwargs and all(type(arg) is int for arg in args):
-        return Call(
-            lambda: itertools.count(*args), _counting(*(*args, 0)[:1], (*args[1:], 1)[0], None)
-        )
+        start, step = args[0] if args else 0, args[1] if args[1:] else 1
+        return Call(lambda: itertools.count(*args), _counting(start, step, None))
 
     def python() -> Any:
         return callee(function)(*map(as_python, args), **kwargs)
@@ -100,8 +99,9 @@ def steps_of(iterable: Any) -> Steps | None:
     if is_variable(iterable):
         iterable = iterable.__jax_array__()
     if isinstance(iterable, range):
-        limits = jnp.iinfo(jax.dtypes.canonicalize_dtype(int))
-        if max(abs(iterable.start), abs(iterable.stop)) > limits.max:
+        if not fits(
+            max(abs(iterable.start), abs(iterable.stop)), jax.dtypes.canonicalize_dtype(int)
+        ):
             return None
         return _counting(iterable.start, iterable.step, len(iterable))
     if isinstance(iterable, jax.Array) and iterable.ndim and _is_staged(iterable):
@@ -110,7 +110,7 @@ def steps_of(iterable: Any) -> Steps | None:
 
 
 def _is_staged(array: Any) -> bool:
-    """Whether the rows of `array` are unknown until run time, as a captured array's are in a trace."""
+    """Whether the rows of `array` would be traced, as even a captured array's are in a trace."""
     if is_tracer(array):
         return is_traced(array)
     return is_traced(jax.lax.neg(np.int32(0)))
@@ -139,6 +139,7 @@ def _traced_range(*args: Any) -> Steps:
             bound = bound.astype(int)
         bounds.append(bound)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    length: Any
     if is_tracer(step):
         check(step != 0, f"range() arg 3 must not be zero, at {calling_line()}")
         length = jnp.where(step == 0, 0, -((start - stop) // step))

@@ -146,7 +146,7 @@ def compile_in_place_of(
     That gives it the same closure variables (plus `free`), private names and qualified name.
     """
     bare = _without_header(node)
-    statement = ast.Expr(bare, **_FIRST_LINE) if isinstance(bare, ast.Lambda) else bare
+    statement: ast.stmt = ast.Expr(bare, **_FIRST_LINE) if isinstance(bare, ast.Lambda) else bare
     *scopes, outermost = code.co_qualname.split(".")
     depth = 2
     while scopes:

@@ -23,6 +23,7 @@ from tracefn.autograph._expressions import (
 )
 from tracefn.autograph._facts import Facts, iteration, parameter_names
 from tracefn.autograph._source import define, parameters
+from tracefn.autograph._walruses import split_test
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Names = frozenset[str]
@@ -84,6 +85,8 @@ class _StatementRewriter(ExpressionRewriter):
         return ast.Assign([ast.Name(name, ast.Store(), **at)], value, **at)
 
     def statements(self, nodes: Sequence[ast.stmt], place: _Place) -> list[ast.stmt]:
+        if self.scope.kind == "function":
+            nodes = [split_test(node, self.unit.analysis) for node in nodes]
         lives = [place.live]
         for node in reversed(nodes[1:]):
             lives.append(self._live_before([node], place._replace(live=lives[-1])))

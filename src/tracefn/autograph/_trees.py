@@ -214,12 +214,17 @@ def cast(value: Any, target: ArrayType) -> Any:
     return value if value.dtype == target.dtype else value * _python_type(target)(1)
 
 
+def fits(number: int, dtype: Any) -> bool:
+    limits = jnp.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return bool(limits.min <= number <= limits.max)
+
+
 def _python_type(array_type: ArrayType) -> type:
     return {"f": float, "c": complex}.get(array_type.dtype.kind, int)
 
 
 def _rank(dtype: Any) -> int | None:
-    kinds = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
+    kinds: tuple[Any, ...] = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
     return next((rank for rank, kind in enumerate(kinds) if jnp.issubdtype(dtype, kind)), None)
 
 
@@ -231,8 +236,7 @@ def _common_type(first: Any, second: Any) -> ArrayType | None:
 
     def adapts(value: Any, own: ArrayType, target: ArrayType) -> bool:
         if type(value) is int and jnp.issubdtype(target.dtype, jnp.integer):
-            limits = jnp.iinfo(target.dtype)
-            return bool(limits.min <= value <= limits.max)
+            return fits(value, target.dtype)
         if own.dtype == target.dtype:
             return own.weak or not target.weak
         ranks = _rank(own.dtype), _rank(target.dtype)
