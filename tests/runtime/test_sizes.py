@@ -68,6 +68,7 @@ def rule_closing_over_a_size(x):
 DIFFERENTIABLE = {
     "mean and variance": lambda x: x.mean(0) * x.var(0),
     "slices": lambda x: jnp.concatenate([x[::-1], x[:2], x[-1:]]) ** 3,
+    "an index out of range": lambda x: x[:, jnp.int32(7)] ** 3,
     "reshape": lambda x: jnp.sin(x.reshape(-1)),
     "relu and softmax": lambda x: jax.nn.softmax(jax.nn.relu(x @ x.T)) ** 2,
     "scan": lambda x: lax.scan(lambda c, row: (jnp.sin(c + row), c), x[0], x)[1],
@@ -86,7 +87,10 @@ def test_values_derivatives_and_batches_match_jit(name):
     def probe(fn):
         first = jax.grad(lambda x: fn(x).sum())
         second = jax.grad(lambda x: (first(x) ** 2).sum())
-        return jax.jit(lambda x: (fn(x), first(x), second(x), jax.vmap(fn)(jnp.stack([x, -x]))))
+        return jax.jit(
+            lambda x: (fn(x), first(x), second(x), jax.vmap(fn)(jnp.stack([x, -x]))),
+            compiler_options={"xla_backend_optimization_level": 0},
+        )
 
     fn, x = DIFFERENTIABLE[name], rows(4)
     for actual, expected in zip(probe(at_size(fn, 4))(x), probe(fn)(x), strict=True):
@@ -199,6 +203,13 @@ def test_a_rule_that_compares_sizes_serves_the_other_sizes():
     assert_same(jax.grad(lambda x: fn(x).sum())(rows(5)), -jnp.ones((5, 3)))
 
 
+def test_a_rule_is_tried_afresh_for_each_trace():
+    double = rule_with(lambda g: g.shape[0] == 4)
+    at_size(double, 5)
+    with pytest.raises(CannotSpecialize, match="equals 4"):
+        at_size(double, 4)
+
+
 def test_a_rule_left_untried_raises_rather_than_mislead():
     jaxpr, _ = trace(rule_with(lambda g: g.shape[0] == 4))
     closed = specialize(jaxpr, {"n": 4}, differentiable=False)
@@ -239,6 +250,10 @@ def invalid_sizes(question, *shapes):
 )
 def test_a_comparison_rules_out_only_the_size_that_changes_its_answer(question):
     assert invalid_sizes(question) == invalid_sizes(question) == [4]
+
+
+def test_a_module_named_like_a_standard_one_is_watched():
+    assert invalid_sizes(eval("lambda x: x.shape[0] == 4", {"__name__": "trace"})) == [4]
 
 
 def test_comparing_two_sizes_rules_out_equal_ones():

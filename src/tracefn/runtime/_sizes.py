@@ -37,6 +37,7 @@ _PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
     "convert_element_type": lambda size: size * 1.0,
 }
 _RULE_PARAMS = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}
+_SLICE_STAND_INS = ("gather", "scatter-add")
 _JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
 _MOST_OBJECTS_SEARCHED = 20_000
 _TRANSPARENT = (Jaxpr, ClosedJaxpr, jax.core.ShapedArray, jax.sharding.Sharding, np.dtype, int, str)
@@ -135,6 +136,20 @@ def refuse_hidden_sizes(equation: Any) -> None:
         raise Unsupported("holds a size in a Python object")
 
 
+def index_mode(equation: Any) -> Any:
+    """The mode in which a gather or scatter treats bad indices as an exact trace would.
+
+    `x[:, i]` is a gather only for symbolic shapes. Otherwise it is a dynamic slice, whose
+    gradient clips `i` where a gather's would drop it.
+    """
+    mode, (array, indices, *_) = equation.params["mode"], equation.invars
+    is_slice = equation.primitive.name in _SLICE_STAND_INS and indices.aval.ndim == 1
+    is_general = any(map(export.is_symbolic_dim, array.aval.shape))
+    if is_slice and is_general and mode is lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+        return lax.GatherScatterMode.CLIP
+    return mode
+
+
 @dataclass(frozen=True)
 class _Number:
     """A value that an exact trace would have held as a Python number."""
@@ -216,6 +231,8 @@ class _Specializer:
             if name == "while" and (count := _trip_count(equation, numbers)) is not None:
                 return self._counted_loop(equation, _plain(operands), count)
         params = {key: self._substitute(value) for key, value in equation.params.items()}
+        if name in _SLICE_STAND_INS:
+            params["mode"] = index_mode(equation)
         if name == "dim_as_value" and not export.is_symbolic_dim(size := params["dim"]):
             equation.outvars[0].aval.dtype.type(size)  # Raises on overflow.
             return [_Number(int(size))]
@@ -292,13 +309,14 @@ class _CustomRule:
         return filename.startswith(_JAX_FOLDER) and "custom_derivatives" not in filename
 
     def try_once(self) -> None:
-        rule = self._equation.params[_RULE_PARAMS[self._equation.primitive.name]]
+        # JAX makes one of these for each equation, whereas `bwd` is shared between traces.
+        thunk = self._equation.params["jvp_jaxpr_fun" if self._is_forward else "fwd_jaxpr_thunk"].f
         with self._checked():
-            if rule.f not in _tried_rules:
+            if thunk not in _tried_rules:
                 first = self._equation.params["num_consts"]
                 moving = [i for i, a in enumerate(self._avals) if i >= first and _is_inexact(a)]
                 (self._trace_jvp if self._is_forward else self._trace_vjp)(moving)
-                _tried_rules.add(rule.f)
+                _tried_rules.add(thunk)
 
     def attach(self, call: Callable[..., Any]) -> Any:
         if self._is_forward:

@@ -25,7 +25,7 @@ import numpy as np
 from jax import export
 from jax.extend.core import InconclusiveDimensionOperation
 
-from tracefn._user_code import SourceLine, calling_line
+from tracefn._user_code import SourceLine, calling_line, is_user_file
 
 _DIMENSION = type(export.symbolic_shape("n")[0])
 _ORIGINALS = dict(vars(_DIMENSION))
@@ -148,17 +148,16 @@ _GO_BETWEEN_METHODS = frozenset({"__eq__", "__ne__", "__hash__", "__str__", "__r
 
 
 @functools.lru_cache(maxsize=4096)
-def _classify(module: str, function: str) -> _Asker | None:
+def _classify(module: str, filename: str, function: str) -> _Asker | None:
     """None for code that only acts for its caller."""
     package = module.partition(".")[0]
-    if package in sys.stdlib_module_names or _GO_BETWEEN_MODULES.match(module):
+    is_standard = package in sys.stdlib_module_names and not is_user_file(filename)
+    if is_standard or _GO_BETWEEN_MODULES.match(module):
         return None
-    if package in ("jax", "jaxlib"):
+    if package in ("jax", "jaxlib", "tracefn", "tracefn_ipython"):
         if function in _GO_BETWEEN_METHODS:
             return None
         return _Asker.JAX_LIBRARY if _JAX_LIBRARIES.match(module) else _Asker.AWARE
-    if package in ("tracefn", "tracefn_ipython"):
-        return _Asker.AWARE
     return _Asker.COMPANION if package in _COMPANIONS else _Asker.OTHER
 
 
@@ -169,7 +168,7 @@ def _asker(dim: Any) -> _Asker:
     frame: FrameType | None = sys._getframe(1).f_back
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
-        if asker := _classify(module, frame.f_code.co_name):
+        if asker := _classify(module, frame.f_code.co_filename, frame.f_code.co_name):
             return asker
         frame = frame.f_back
     return _Asker.OTHER

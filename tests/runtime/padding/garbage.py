@@ -9,6 +9,9 @@ from tracefn.runtime._sizes import evaluate_size
 from tracefn.runtime.padding import pad_program, why_not_paddable
 from tracefn.tracing._symbolic import symbolic_sizes
 
+# These tests are mostly compiles, so they skip the passes that only tune machine code.
+QUICK = {"xla_backend_optimization_level": 0}
+
 
 def f32(*shape):
     return shape, np.float32
@@ -63,7 +66,7 @@ class General:
         exact, rng = exact or {}, np.random.default_rng(0)
         buckets = {name: size for name, size in buckets.items() if name in self.names}
         program = pad_program(self.jaxpr, buckets, exact)
-        run = jax.jit(lambda *args: evaluate_closed(program, args))
+        run = jax.jit(lambda *args: evaluate_closed(program, args), compiler_options=QUICK)
         for sizes in true_sizes:
             sizes = sizes | exact
             assert self.sizes.violation(sizes) is None
@@ -73,7 +76,7 @@ class General:
                 *(np.int32(sizes[name]) for name in sorted(buckets)),
                 *(in_garbage(rng, x, struct.shape) for x, struct in roomy),
             )
-            expected = jax.tree.leaves(jax.jit(self.fn)(*args))
+            expected = jax.tree.leaves(jax.jit(self.fn, compiler_options=QUICK)(*args))
             for output, want, aval in zip(outputs, expected, self.jaxpr.out_avals, strict=True):
                 assert tuple(evaluate_size(d, sizes) for d in aval.shape) == want.shape
                 assert output.dtype == want.dtype

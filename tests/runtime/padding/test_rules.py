@@ -114,6 +114,7 @@ COVERED = {
             jnp.take_along_axis(x, (x * 2).astype(int), 2),
         )
     ),
+    "a scalar index out of range": with_gradient(lambda x, i: (x[:, i[0] + 20], x[-20, 1:])),
     "scatters": lambda x, i: [
         getattr(x[:, 0, 0].at[i], update)(x[0, :, 1], mode=mode)
         for update in ("add", "subtract", "multiply", "min", "max", "set")
@@ -145,6 +146,13 @@ COVERED = {
     "a loop for each row": lambda x, i: jax.vmap(collatz_steps)(jnp.abs(i) + 1),
     "branches": with_gradient(
         lambda x, i: lax.switch(i.sum() % 3, [jnp.mean, jnp.max, lambda y: y.sum() / i.size], x)
+    ),
+    "sizes as numbers in a branch and a loop": lambda x, i: (
+        lax.cond(i[0] > 0, lambda: 0.3 * i.size, lambda: 1 / i.size),
+        lax.scan(lambda c, _: (c + 0.3 * x.shape[0], None), 0.0, length=2)[0],
+    ),
+    "keys carried and stacked by a scan": lambda x, i: lax.scan(
+        lambda k, _: tuple(jax.random.split(k)), key(), i
     ),
     "calls": with_gradient(
         lambda x, i: jax.checkpoint(jax.jit(jax.nn.softmax))(centered_gradient(jax.nn.relu(x)))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.lax import GatherScatterMode
 
-from tracefn.runtime._sizes import Unsupported
+from tracefn.runtime._sizes import Unsupported, index_mode
 from tracefn.runtime.padding._extents import Extents, PaddingRule, is_padded, padded_axes
 from tracefn.runtime.padding._reductions import identity
 
@@ -62,7 +62,7 @@ def _dropped_unless(keep: Any, indices: Any, x: Any) -> Any:
 
 
 def _mode(equation: Any) -> GatherScatterMode:
-    mode: GatherScatterMode = equation.params["mode"]
+    mode: GatherScatterMode = index_mode(equation)
     if mode.name not in ("CLIP", "FILL_OR_DROP", "PROMISE_IN_BOUNDS"):
         raise Unsupported(f"uses mode {mode.name}")
     return mode
