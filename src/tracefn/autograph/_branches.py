@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from tracefn.autograph._aliases import watch_copies
-from tracefn.autograph._context import Site, Unset, fail
+from tracefn.autograph._context import Site, Unset, context, fail
 from tracefn.autograph._messages import mismatch_error
 from tracefn.autograph._places import Place
 from tracefn.autograph._regions import (
@@ -29,6 +29,7 @@ from tracefn.autograph._trees import (
     cast,
     dissect,
     export,
+    is_immutable_value,
     is_unset,
     slots,
     unify,
@@ -71,7 +72,11 @@ def branch(
     code = unify(Tree(sides[0].code), Tree(sides[1].code), "")
 
     trees = [code, *changed.values(), *(tree for way in ways.values() for tree in way.values())]
-    arrays = _select(condition, sides, [slot for tree in trees for slot in slots(tree)])
+    needed = [slot for tree in trees for slot in slots(tree)]
+    context.has_stand_ins |= any(
+        is_immutable_value(source) for slot in needed for source in slot.sources
+    )
+    arrays = _select(condition, sides, needed)
     return finish(site, build(code, arrays, []), changed, ways, arrays)
 
 

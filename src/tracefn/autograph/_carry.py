@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from tracefn.autograph import _lowering
 from tracefn.autograph._aliases import watch_copies
 from tracefn.autograph._branches import finish
-from tracefn.autograph._context import Unroll, Unset, fail
+from tracefn.autograph._context import Unroll, Unset, context, fail
 from tracefn.autograph._messages import mismatch_error
 from tracefn.autograph._places import MISSING, Place
 from tracefn.autograph._python_numbers import check_python_numbers, is_python_state, may_overflow
@@ -39,6 +40,7 @@ from tracefn.autograph._trees import (
     slots,
     type_of,
     unify,
+    vary,
 )
 
 __tracebackhide__ = True
@@ -57,6 +59,7 @@ class RunTimeLoop:
 
     def repeat(self) -> Jump | None:
         """Emits a `while` that takes at least one turn."""
+        context.has_stand_ins = True
         self._stabilise((), exact=False)
         kinds: list[Exit] = [kind for kind in self._outcome.ways if kind != Exit.NEXT]
         if not kinds:
@@ -182,13 +185,18 @@ class RunTimeLoop:
         state = [*carried, *extra]
         shared = {p: tree for p, tree in self._carried.items() if p in outcome.changed}
 
+        taken = reached()
+        varying = frozenset().union(
+            *(jax.typeof(value).manual_axis_type.varying for value in (outcome.code, taken))
+        )
+
         def step(consts: Any, running: Any, position: Any, values: Any, rows: Any) -> Any:
             replayed = outcome.replay(consts, running, position, *values[: len(carried)], *rows)
             new = [cast(replayed(slot.sources[1]), slot.type) for slot in state]
-            return jnp.asarray(replayed(outcome.code)), new
+            return vary(jnp.asarray(replayed(outcome.code)), varying), new
 
         initial = [cast(slot.sources[0], slot.type) for slot in state]
-        loop = _lowering.Loop(step, list(outcome.jaxpr.consts), initial, reached())
+        loop = _lowering.Loop(step, list(outcome.jaxpr.consts), initial, taken, varying)
         if steps is None:
             code, final = _lowering.repeat(loop, self._site)
         else:

@@ -65,6 +65,7 @@ class _Context(threading.local):
         self.frames: list[FrameType] = []  # of the converted functions that are running
         self.regions: list[Any] = []  # the run-time branches and loops that are being traced
         self.indexed_scans = 0  # how many are scans that made a Python index a traced one
+        self.has_stand_ins = False  # a Python number has been replaced by a traced one
         self.failure: BaseException | None = None
         self.aliases: list[Any] = []
 
@@ -109,8 +110,8 @@ def note_unconverted(error: BaseException) -> None:
     if converted_codes.get(code):
         error.add_note(
             f"tracefn cannot decide {line} at run time. It converts `if`, `while`, `for`, `assert` "
-            "and boolean operators, but not around a `yield`, nor `match`, a comprehension, or a "
-            "builtin such as `max` or `bool`. Use one of those statements, or `jax.numpy`."
+            "and boolean operators, but not `match`, comprehensions, statements that `yield`, list "
+            "indices, or builtins such as `max`. Use one of those statements, or `jax.numpy`."
         )
         return
     reason = skipped_codes.get(code) or (

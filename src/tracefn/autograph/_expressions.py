@@ -1,6 +1,7 @@
 """Rewrites expressions into calls of the operators. The original tree is never changed."""
 
 import ast
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,6 +62,13 @@ def call(function: ast.expr, at: Position, *arguments: ast.expr) -> ast.Call:
 
 
 def operator(name: str, at: Position) -> ast.expr:
+    return _operator_on_line(name, at["lineno"])
+
+
+@functools.lru_cache(maxsize=1024)
+def _operator_on_line(name: str, line: int) -> ast.expr:
+    # Making nodes is a third of the cost of conversion, and the compiler lets them be shared.
+    at: Position = {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
     return ast.Attribute(load(OPERATORS, at), name, _LOAD, **at)
 
 
@@ -100,9 +108,10 @@ class ExpressionRewriter:
     def mangle(self, names: set[str] | frozenset[str]) -> frozenset[str]:
         """The names as the compiler spells them in a class."""
         prefix = (self.scope.class_name or "").lstrip("_")
+        if not prefix:
+            return frozenset(names)
         return frozenset(
-            f"_{prefix}{name}" if prefix and name[:2] == "__" and name[-2:] != "__" else name
-            for name in names
+            f"_{prefix}{name}" if name[:2] == "__" and name[-2:] != "__" else name for name in names
         )
 
     def rewrite(self, node: Any) -> Any:
@@ -195,6 +204,23 @@ class ExpressionRewriter:
 
         return chain(*node.values)
 
+    def may_be_bool(self, node: ast.expr) -> bool:
+        """Whether `node` might give a Python bool that has become a traced one."""
+        match node:
+            case ast.Name():
+                return node.id in self.scope.checked
+            case ast.UnaryOp(op=ast.Not()) | ast.Constant(bool()) | ast.Call(func=ast.Name()):
+                return True
+        return isinstance(
+            node, ast.Compare | ast.BoolOp | ast.IfExp | ast.Attribute | ast.Subscript
+        )
+
+    def _binary(self, node: ast.BinOp) -> ast.expr:
+        rewritten = self.children(node)
+        if isinstance(node.op, ast.Add) and all(map(self.may_be_bool, (node.left, node.right))):
+            return self.operate("summed", position_of(node), rewritten)
+        return rewritten
+
     def _unary(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
             return self.operate("not_", position_of(node), self.condition(node.operand))
@@ -210,6 +236,10 @@ class ExpressionRewriter:
         return call(self.operate("choose", at, self.condition(node.test), body, orelse, site), at)
 
     def _comparison(self, node: ast.Compare) -> ast.expr:
+        match node:
+            case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[ast.Constant(bool())]):
+                left = self.operate("identified", position_of(node), self.rewrite(node.left))
+                return self.children(node, left=left)
         if len(node.ops) == 1 or not self.can_defer(*node.comparators[1:]):
             return self.children(node)
         at = position_of(node)
@@ -235,7 +265,7 @@ class ExpressionRewriter:
         return self.operate("assign", at, variable, self.rewrite(node.value))
 
     def _formatted(self, node: ast.FormattedValue) -> ast.expr:
-        value = self.operate("inspected", position_of(node.value), self.rewrite(node.value))
+        value = self.operate("formatted", position_of(node.value), self.rewrite(node.value))
         return self.children(node, value=value)
 
     def _lambda(self, node: ast.Lambda) -> ast.expr:
@@ -250,6 +280,7 @@ _HANDLERS: dict[type, Callable[[ExpressionRewriter, Any], ast.expr]] = {
     ast.Name: ExpressionRewriter._name,
     ast.Call: ExpressionRewriter._call,
     ast.BoolOp: ExpressionRewriter._boolean,
+    ast.BinOp: ExpressionRewriter._binary,
     ast.UnaryOp: ExpressionRewriter._unary,
     ast.IfExp: ExpressionRewriter._conditional,
     ast.Compare: ExpressionRewriter._comparison,

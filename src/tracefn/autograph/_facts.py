@@ -1,7 +1,7 @@
 """What a statement reads, writes and jumps to, as far as its syntax shows."""
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -61,7 +61,10 @@ class Analysis:
     def __init__(self) -> None:
         self._known: dict[ast.AST, Facts] = {}
 
-    def of_all(self, nodes: Iterable[ast.AST]) -> Facts:
+    def of_all(self, nodes: Sequence[ast.AST]) -> Facts:
+        """The facts of nodes that run one after another."""
+        if len(nodes) == 1:
+            return self.of(nodes[0])
         facts = Facts()
         for node in nodes:
             facts.extend(self.of(node))

@@ -13,7 +13,7 @@ import operator
 import random
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MappingView
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +37,9 @@ from tracefn.autograph._source import nested_codes
 
 _ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, Unset, types.CodeType}
+)
+_SEE_THROUGH = (
+    property | staticmethod | classmethod | types.MappingProxyType | frozenset | MappingView
 )
 # Their objects hold caches, handles and output, none of which is part of the computation.
 _UNWATCHED_PACKAGES = frozenset(
@@ -165,7 +168,7 @@ class Snapshot:
             self._reach(label, [value.__self__, getattr(value, "__func__", None)])
         elif issubclass(kind, functools.partial):
             self._reach(label, [value.func, *value.args, *value.keywords.values()])
-        elif kind in (property, staticmethod, classmethod, types.MappingProxyType):
+        elif issubclass(kind, _SEE_THROUGH):
             self._reach(label, gc.get_referents(value))
         elif kind.__name__ == "TraceState" and package_of(kind) == "flax":
             self.flax_levels.append(value)
@@ -179,6 +182,9 @@ class Snapshot:
     def _visit_function(self, label: str, function: types.FunctionType) -> None:
         code = function.__code__
         if not is_user_file(code.co_filename):
+            # A library's closure is its own affair, except for the user's functions in it.
+            held = [item for cell in function.__closure__ or () for item in gc.get_referents(cell)]
+            self._reach(label, [item for item in held if type(item) is types.FunctionType])
             self._reach(label, [vars(function).get("__wrapped__")])
             return
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, ItemsView, Iterator, ValuesView
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from tracefn.autograph._branches import branch, nothing, resume
 from tracefn.autograph._carry import RunTimeLoop
 from tracefn.autograph._context import Site, context, fail
 from tracefn.autograph._regions import Block, Exit, Jump, Region, is_traced, truth
-from tracefn.autograph._sequences import Steps, as_python, is_repeatable, mutable_sources, steps_of
+from tracefn.autograph._sequences import Steps, as_python, is_repeatable, sources_of, steps_of
 
 __tracebackhide__ = True
 
@@ -79,9 +79,10 @@ def _leave(jump: Jump | None, orelse: Block, site: Site) -> Jump | None:
 
 
 def _contents(source: Any) -> list[int]:
-    return list(
-        map(id, source if isinstance(source, list) else getattr(source, "mapping", {}).values())
-    )
+    """What a list or a dict view has yet to give may change while the loop runs."""
+    if isinstance(source, ValuesView | ItemsView):
+        source = list(getattr(source, "mapping", {}).values())
+    return list(map(id, source)) if isinstance(source, list) else []
 
 
 class _For:
@@ -108,7 +109,8 @@ class _For:
                 if Exit.NEXT not in jump.ways:
                     return jump
                 rest = functools.partial(self._finish_at_run_time, iterator, done)
-                return resume(jump, Exit.NEXT, rest, self._site, [self._body])
+                blocks = [functools.partial(self._body, *sources_of(self._iterable))]
+                return resume(jump, Exit.NEXT, rest, self._site, blocks)
             # The first turn often settles the types, as with `best = None` or `total = 0`.
             if over_arrays and done == 1 and (scanned := self._scan(1)):
                 return scanned[0]
@@ -179,11 +181,12 @@ class _For:
                     f"turns left. That is too many to unroll, and it cannot be a scan: {reason}"
                 )
             )
-        jump, sources = None, mutable_sources(self._iterable)
+        jump, sources = None, sources_of(self._iterable)
         before = [_contents(source) for source in sources]
         for item in items:
             turn = functools.partial(self._turn, item)
-            jump = resume(jump, Exit.NEXT, turn, self._site, [self._body])
+            blocks = [functools.partial(self._body, item)]
+            jump = resume(jump, Exit.NEXT, turn, self._site, blocks)
             if [_contents(source) for source in sources] != before:
                 raise fail(
                     ValueError(

@@ -13,6 +13,7 @@ from jax.interpreters import ad, batching, mlir
 
 from tracefn.autograph._context import Site
 from tracefn.autograph._regions import Exit
+from tracefn.autograph._trees import vary
 
 __tracebackhide__ = True
 
@@ -26,6 +27,7 @@ class Loop(NamedTuple):
     consts: list[Any]
     initial: list[Any]
     reached: Any  # False for the rows of a `vmap` that skip the loop
+    varying: frozenset[Any]  # the mesh axes over which the number of turns may vary
 
 
 def repeat(loop: Loop, site: Site) -> _Result:
@@ -50,7 +52,7 @@ def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: b
         return _scan(loop, length, arrays, may_stop)
 
     # The rule below lives as long as the trace, so it must not hold the user's variables.
-    rows = [row_type(array) for array in arrays]
+    rows, varying = [row_type(array) for array in arrays], loop.varying
     turn = jax.make_jaxpr(loop.step)(loop.consts, True, 0, loop.initial, rows)
 
     def step(*arguments: Any) -> _Result:
@@ -58,7 +60,7 @@ def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: b
         return code, state
 
     def run(emit: Callable[..., _Result], consts: Any, state: Any, reached: Any, rows: Any) -> Any:
-        return emit(Loop(step, consts, state, reached), length, rows)
+        return emit(Loop(step, consts, state, reached, varying), length, rows)
 
     # A `while` skips the remaining turns, but only a scan can be differentiated in reverse.
     stopping = jax.custom_jvp(functools.partial(run, _while))
@@ -84,7 +86,7 @@ def _while(loop: Loop, length: int | None, arrays: Sequence[Any]) -> _Result:
         return code, position + 1, state
 
     first = _NEXT if loop.reached is True else jnp.where(loop.reached, _NEXT, int(Exit.FINISHED))
-    code, _, state = lax.while_loop(goes_on, turn, (first, 0, loop.initial))
+    code, _, state = lax.while_loop(goes_on, turn, (vary(first, loop.varying), 0, loop.initial))
     return code, state
 
 
@@ -102,7 +104,8 @@ def _scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool) -> _Re
             _, state = loop.step(loop.consts, loop.reached, position, state, rows)
         return (code, position + 1, state), None
 
-    (code, _, state), _ = lax.scan(turn, (_NEXT, 0, loop.initial), list(arrays), length)
+    first = vary(_NEXT, loop.varying)
+    (code, _, state), _ = lax.scan(turn, (first, 0, loop.initial), list(arrays), length)
     return code, state
 
 

@@ -7,7 +7,7 @@ tracebacks and off the recursion limit.
 import functools
 import sys
 from collections.abc import Callable
-from types import BuiltinMethodType, FrameType, FunctionType, TracebackType
+from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
 import jax
@@ -31,9 +31,19 @@ from tracefn.autograph._loops import for_, while_
 from tracefn.autograph._messages import side_effect_error
 from tracefn.autograph._regions import Block, Exit, Jump, truth
 from tracefn.autograph._sequences import sequence
-from tracefn.autograph._trees import is_tracer
+from tracefn.autograph._stand_ins import classified, formatted, guarded_builtin, identified, summed
 
-__all__ = ["for_", "nothing", "sequence", "truth", "while_"]
+__all__ = [
+    "classified",
+    "for_",
+    "formatted",
+    "identified",
+    "nothing",
+    "sequence",
+    "summed",
+    "truth",
+    "while_",
+]
 __tracebackhide__ = True
 
 BREAK = Jump(int(Exit.BREAK), {Exit.BREAK: {}})
@@ -41,8 +51,6 @@ CONTINUE = Jump(int(Exit.CONTINUE), {Exit.CONTINUE: {}})
 unset = Unset
 
 _Thunk = Callable[[], Any]
-# Builtins that answer differently for an int and a traced int, without raising.
-_INSPECTING = (isinstance, type, str, repr, format, hasattr)
 
 
 class scope:
@@ -68,6 +76,7 @@ class scope:
                 context.failure = self._earlier
             if not context.frames:
                 context.aliases.clear()
+                context.has_stand_ins = False
 
 
 def _ends_a_trace(frame: FrameType) -> bool:
@@ -111,15 +120,9 @@ def assign(variable: FunctionType, value: Any) -> Any:
 
 
 def callee(function: Any) -> Any:
-    if context.regions:
-        if function is next:
-            return _next
-        formats = type(function) is BuiltinMethodType and function.__name__ == "format"
-        if context.indexed_scans and (formats or any(function is f for f in _INSPECTING)):
-            return lambda *args, **kwargs: function(
-                *map(inspected, args), **{key: inspected(item) for key, item in kwargs.items()}
-            )
-    return _callables.callee(function)
+    if function is next and context.regions:
+        return _next
+    return guarded_builtin(function) or _callables.callee(function)
 
 
 def _next(iterator: Any, /, *default: Any) -> Any:
@@ -128,13 +131,6 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     if label is not None:
         raise fail(side_effect_error(f"the iterator `{label}`", region.site))
     return next(iterator, *default)
-
-
-def inspected(value: Any) -> Any:
-    """Passes on a value whose text or type is about to be used."""
-    if context.indexed_scans and is_tracer(value) and value.aval.weak_type and not value.shape:
-        raise fail(Unroll("it uses the text or the type of its index"))
-    return value
 
 
 def return_(value: Any) -> Jump:
@@ -179,7 +175,10 @@ def or_(first: Any, rest: _Thunk, site: Site) -> Any:
 
 def not_(value: Any) -> Any:
     condition = truth(value)
-    return not condition if isinstance(condition, bool) else jnp.logical_not(condition)
+    if isinstance(condition, bool):
+        return not condition
+    context.has_stand_ins = True
+    return jnp.logical_not(condition)
 
 
 def holds(test: Any, message: _Thunk, site: Site) -> bool:

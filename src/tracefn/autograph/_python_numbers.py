@@ -62,6 +62,3 @@ def check_python_numbers(outcome: Outcome, carried: list[Slot], visible: list[Sl
                 from_arrays.update(equation.outvars)
     if not all(map(is_data, visible)):
         raise Unroll("it computes a Python number")
-    # In Python `True + True` is 2, where JAX takes it for `or`.
-    if any(e.primitive.name == "or" and not depends(e.outvars[0]) for e in jaxpr.eqns):
-        raise Unroll("it adds Python bools")

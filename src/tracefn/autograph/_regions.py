@@ -141,14 +141,16 @@ class Region:
     """A statement that is decided at run time, with the state of Python just before it."""
 
     def __init__(self, site: Site, blocks: Sequence[Any], pending: Jump | None = None) -> None:
+        """`blocks` are the user's code that will run, as functions or with a loop's item bound."""
         self.site = site
+        functions = [getattr(block, "func", block) for block in blocks]
         self.own = {
             Place(Cell(cell, name))
-            for block in blocks
+            for block in functions
             for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
             if name in site.sets
         }
-        roots = [("", block) for block in blocks]
+        roots = [("item", block) for block in blocks]
         for way in pending.ways.values() if pending else ():
             roots += [(str(place or "result"), value) for place, value in way.items()]
             roots += [(str(place), place.holder.owner) for place in way if place is not None]
@@ -182,7 +184,8 @@ class Region:
             return list(found[0].values())
 
         try:
-            with self._guarded() as levels:
+            # The outcome holds on to the block's tracers on purpose, to know them when it replays.
+            with self._guarded() as levels, jax.check_tracer_leaks(False):
                 jaxpr = jax.make_jaxpr(traced)(*inputs)
         except Exception as error:
             line = None if error is context.failure else _raising_line(error)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, ItemsView, Iterable, Iterator, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
 import jax
@@ -79,18 +79,19 @@ def as_python(iterable: Any) -> Any:
     return iterable.python() if type(iterable) is Call else iterable
 
 
+def sources_of(iterable: Any) -> list[Any]:
+    """The containers and iterators that `iterable` draws from."""
+    if type(iterable) is Call:
+        return [found for source in iterable.sources for found in sources_of(source)]
+    return [iterable]
+
+
 def is_repeatable(iterable: Any) -> bool:
     """Whether reading ahead in `iterable` has no effect that the user could see."""
-    if type(iterable) is Call:
-        return all(map(is_repeatable, iterable.sources))
-    return hasattr(type(iterable), "__len__") and not isinstance(iterable, Iterator)
-
-
-def mutable_sources(iterable: Any) -> list[Any]:
-    """The lists and dict views that `iterable` draws from, whose later items may yet change."""
-    if type(iterable) is Call:
-        return [found for source in iterable.sources for found in mutable_sources(source)]
-    return [iterable] if isinstance(iterable, list | ValuesView | ItemsView) else []
+    return all(
+        isinstance(source, Sized) and not isinstance(source, Iterator)
+        for source in sources_of(iterable)
+    )
 
 
 def steps_of(iterable: Any) -> Steps | None:

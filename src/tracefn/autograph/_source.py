@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _T = TypeVar("_T")
+_STATEMENT_FIELDS = ("body", "orelse", "finalbody", "handlers", "cases", "names")
 _FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0, "end_lineno": 1, "end_col_offset": 0}
 
 
@@ -90,9 +91,11 @@ def _index(tree: ast.AST, lambdas: bool = True) -> tuple[list[Definition], list[
         elif isinstance(node, ast.alias) and top_level and node.name != "*":
             imports.append(node.asname or node.name.partition(".")[0])
         top_level = top_level and not isinstance(node, Definition | ast.ClassDef)
-        for child in ast.iter_child_nodes(node):
-            if lambdas or not isinstance(child, ast.expr):
-                pending.append((child, top_level))
+        if lambdas:
+            pending += [(child, top_level) for child in ast.iter_child_nodes(node)]
+        else:
+            lists = [getattr(node, field, ()) for field in _STATEMENT_FIELDS]
+            pending += [(child, top_level) for children in lists for child in children]
     return definitions, imports
 
 

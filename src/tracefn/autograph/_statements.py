@@ -239,7 +239,10 @@ class _StatementRewriter(ExpressionRewriter):
                     return [ast.Assign([node.target], self.rewrite(node.value), **at)]
                 return [ast.Pass(**at) if place.in_block else node]
             case ast.AugAssign(target=ast.Name(id=name)) if name in self.scope.checked:
-                return [ast.Expr(self.rewrite(load(name, at)), **at), self.children(node)]
+                statements = [self._check(name, at), self.children(node)]
+                if isinstance(node.op, ast.Add) and self.may_be_bool(node.value):
+                    statements.append(ast.Expr(self.operate("summed", at, load(name, at)), **at))
+                return statements
             case ast.Delete():
                 return [part for target in node.targets for part in self._delete(target)]
             case ast.Assert() if self.can_defer(node.msg or node.test):
@@ -265,7 +268,11 @@ class _StatementRewriter(ExpressionRewriter):
                     self.children(case, body=self.statements(case.body, place))
                     for case in node.cases
                 ]
-                return [self.children(node, cases=cases)]
+                subject = self.rewrite(node.subject)
+                patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+                if any(isinstance(part, ast.MatchClass | ast.MatchSingleton) for part in patterns):
+                    subject = self.operate("classified", at, subject)
+                return [self.children(node, subject=subject, cases=cases)]
             case ast.If() | ast.While() | ast.For() | ast.AsyncFor():
                 live = place.live | place.loop_live | self._facts(node.body).reads
                 live |= self._facts([node]).reads
@@ -274,14 +281,16 @@ class _StatementRewriter(ExpressionRewriter):
                 return [self.children(node, body=body, orelse=orelse)]
         return [self.children(node)]
 
+    def _check(self, name: str, at: Position) -> ast.stmt:
+        return ast.Expr(self.rewrite(load(name, at)), **at)
+
     def _delete(self, target: ast.expr) -> list[ast.stmt]:
         at = position_of(target)
         if isinstance(target, ast.Tuple | ast.List):
             return [part for item in target.elts for part in self._delete(item)]
-        if isinstance(target, ast.Name) and target.id in self.scope.checked:
-            check = ast.Expr(self.rewrite(load(target.id, at)), **at)
-            if self.scope.kind == "function":
-                return [check, self.unset(target.id, at)]
+        checked = self.scope.checked if self.scope.kind == "function" else ()
+        if isinstance(target, ast.Name) and target.id in checked:
+            return [self._check(target.id, at), self.unset(target.id, at)]
         return [ast.Delete([self.rewrite(target)], **at)]
 
     def _try(self, node: ast.Try | ast.TryStar, place: _Place) -> list[ast.stmt]:

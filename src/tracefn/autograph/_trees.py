@@ -21,6 +21,8 @@ class ArrayType(NamedTuple):
     shape: tuple[Any, ...]
     dtype: Any
     weak: bool  # it stands for a Python number, and adapts to the other operand's dtype
+    sharding: Any = None  # if it is explicit
+    varying: frozenset[Any] = frozenset()  # the mesh axes over which it varies in a `shard_map`
 
 
 class Slot:
@@ -80,7 +82,9 @@ def type_of(value: Any) -> ArrayType | None:
     numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUMm"
     if numeric or isinstance(value, jax.Array):
         aval = jax.typeof(value)
-        return ArrayType(aval.shape, aval.dtype, aval.weak_type)
+        sharding = aval.sharding if any(aval.sharding.spec) else None
+        varying = aval.manual_axis_type.varying
+        return ArrayType(aval.shape, aval.dtype, aval.weak_type, sharding, varying)
     return None
 
 
@@ -200,12 +204,22 @@ def build(tree: Tree, arrays: Mapping[Slot, Any], copies: list[tuple[Any, tuple[
 
 def cast(value: Any, target: ArrayType) -> Any:
     """`value` as an array of a type that `unify` chose for it. `MISSING` gives zeros."""
-    if value is MISSING:
-        if target.weak and target.dtype == jax.dtypes.canonicalize_dtype(_python_type(target)):
-            return jax.lax.full(target.shape, _python_type(target)(0))
-        return jnp.zeros(target.shape, target.dtype)
     if is_tracer(value) and type_of(value) == target:
         return value
+    return vary(_with_dtype(value, target), target.varying)
+
+
+def vary(array: Any, axes: frozenset[Any]) -> Any:
+    """`array`, marked as varying over at least `axes`."""
+    missing = axes and axes - jax.typeof(array).manual_axis_type.varying
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+
+def _with_dtype(value: Any, target: ArrayType) -> Any:
+    if value is MISSING:
+        if target.weak and target.dtype == jax.dtypes.canonicalize_dtype(_python_type(target)):
+            return jax.lax.full(target.shape, _python_type(target)(0), sharding=target.sharding)
+        return jax.lax.full(target.shape, 0, target.dtype, sharding=target.sharding)
     if not target.weak:
         return jax.lax.convert_element_type(value, target.dtype)
     if type(value) in _NUMBERS:
@@ -246,7 +260,7 @@ def _common_type(first: Any, second: Any) -> ArrayType | None:
 
     for target in sorted((left, right), key=lambda candidate: candidate.weak):
         if adapts(first, left, target) and adapts(second, right, target):
-            return target
+            return target._replace(varying=left.varying | right.varying)
     return None
 
 

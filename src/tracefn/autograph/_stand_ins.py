@@ -1,0 +1,89 @@
+"""Guards the few operations that treat a Python number and its traced stand-in differently.
+
+Most differences raise by themselves. These would not: `flag is True`, `isinstance(n, int)`,
+`True + True`, and the text of a scan's index.
+"""
+
+from types import BuiltinMethodType
+from typing import Any
+
+from tracefn._user_code import calling_line
+from tracefn.autograph._context import Unroll, context, fail
+from tracefn.autograph._trees import is_tracer
+
+__tracebackhide__ = True
+
+_EXAMPLES = {"b": True, "i": 1, "f": 1.0, "c": 1j}
+_TEXT_BUILTINS = (str, repr, format)
+
+
+def _python_form(value: Any) -> Any:
+    """A Python number of the kind that `value` may stand for, or None."""
+    if not (context.has_stand_ins or context.indexed_scans) or not is_tracer(value) or value.shape:
+        return None
+    example = _EXAMPLES.get(getattr(value.dtype, "kind", ""))
+    return example if example is True or value.aval.weak_type else None
+
+
+def _refuse(action: str, fix: str) -> TypeError:
+    return fail(
+        TypeError(
+            f"The code at {calling_line()} {action} a traced scalar that may stand for a Python "
+            f"number, because a run-time branch or loop chose it. The two would differ. {fix}."
+        )
+    )
+
+
+def identified(value: Any) -> Any:
+    """Passes on what is about to be compared with `True` or `False` by identity."""
+    if _python_form(value) is True:
+        raise _refuse("tests the identity of", "Test its truth, as in `if flag:`")
+    return value
+
+
+def classified(value: Any) -> Any:
+    """Passes on what is about to be asked for its type."""
+    if _python_form(value) is not None:
+        raise _refuse("depends on the type of", "Use `jnp.issubdtype` on its dtype")
+    return value
+
+
+def summed(result: Any) -> Any:
+    """Passes on the result of `+`. Python adds bools as ints, and JAX as `or`."""
+    if _python_form(result) is True:
+        raise _refuse("adds a bool to", "Write `1 * a + b` to count, or `a | b` for either")
+    return result
+
+
+def formatted(value: Any) -> Any:
+    """Passes on what is about to become text."""
+    if context.indexed_scans and _python_form(value) is not None:
+        raise fail(Unroll("it uses the text of its index"))
+    return value
+
+
+def guarded_builtin(function: Any) -> Any:
+    """A checking version of `function`, if it is one that needs it just now."""
+    if not (context.has_stand_ins or context.indexed_scans):
+        return None
+    if function is isinstance:
+        return _isinstance
+    if function is type:
+        return _type
+    is_format = type(function) is BuiltinMethodType and function.__name__ == "format"
+    if context.indexed_scans and (is_format or any(function is f for f in _TEXT_BUILTINS)):
+        return lambda *args, **kwargs: function(
+            *map(formatted, args), **{key: formatted(item) for key, item in kwargs.items()}
+        )
+    return None
+
+
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    answer, number = isinstance(value, classes), _python_form(value)
+    if number is not None and isinstance(number, classes) != answer:
+        classified(value)
+    return answer
+
+
+def _type(value: Any, /, *definition: Any, **options: Any) -> Any:
+    return type(classified(value), *definition, **options)
