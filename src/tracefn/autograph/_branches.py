@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from tracefn.autograph._aliases import watch_copies
-from tracefn.autograph._context import Site, Unset, context, fail
-from tracefn.autograph._messages import mismatch_error
+from tracefn.autograph._context import Site, context, fail
+from tracefn.autograph._messages import mismatch_error, unusable
 from tracefn.autograph._places import Place
 from tracefn.autograph._regions import (
     DROPPED,
@@ -30,7 +30,7 @@ from tracefn.autograph._trees import (
     dissect,
     export,
     is_immutable_value,
-    is_unset,
+    is_unbound,
     slots,
     unify,
 )
@@ -128,15 +128,11 @@ def _merge(region: Region, place: Place | None, sides: Sequence[dict[Any, Tree]]
     try:
         return unify(first, second, str(place or ""))
     except Mismatch as mismatch:
-        if all(
-            is_unset(tree.value) and not getattr(tree.value, "error", None)
-            for tree in (first, second)
-        ):
+        if is_unbound(first.value) and is_unbound(second.value):
             return first
-        error = mismatch_error(mismatch, region.site, place, in_loop=False)
-    if place in region.own:
-        return Tree(Unset(str(place), error))  # an error only if it is read
-    raise fail(error)
+        if place is not None and place in region.own:
+            return unusable(mismatch, region.site, place, in_loop=False)
+        raise fail(mismatch_error(mismatch, region.site, place, in_loop=False)) from None
 
 
 def _merge_way(region: Region, kind: Exit, sides: Sequence[Outcome]) -> dict[Place | None, Tree]:

@@ -10,7 +10,7 @@ from tracefn.autograph import _lowering
 from tracefn.autograph._aliases import watch_copies
 from tracefn.autograph._branches import finish
 from tracefn.autograph._context import Unroll, Unset, context, fail
-from tracefn.autograph._messages import mismatch_error
+from tracefn.autograph._messages import mismatch_error, unusable
 from tracefn.autograph._places import MISSING, Place
 from tracefn.autograph._python_numbers import check_python_numbers, is_python_state, may_overflow
 from tracefn.autograph._regions import (
@@ -26,7 +26,6 @@ from tracefn.autograph._regions import (
 )
 from tracefn.autograph._sequences import Steps
 from tracefn.autograph._trees import (
-    ArrayType,
     Mismatch,
     Slot,
     Tree,
@@ -72,9 +71,7 @@ class RunTimeLoop:
         self._stabilise(rows, exact=True)
         ways = list(self._outcome.ways)
         counts = not self._may_stop() and any(type(s.sources[0]) is int for s in self._slots())
-        too_long = (
-            self._may_stop() and isinstance(steps.length, int) and steps.length > unroll_limit
-        )
+        too_long = self._may_stop() and type(steps.length) is int and steps.length > unroll_limit
         if (steps.indexed or counts) and not too_long and may_overflow(self._outcome.jaxpr):
             raise Unroll("its Python ints might not fit in an array")
         results = [tree for way in self._results(ways).values() for tree in way.values()]
@@ -128,10 +125,9 @@ class RunTimeLoop:
         try:
             merged = unify(before, after, str(place), keep_order=exact)
         except Mismatch as mismatch:
-            error = mismatch_error(mismatch, self._site, place, in_loop=True)
             if place not in self._region.own:
-                raise fail(error) from None
-            merged = Tree(Unset(str(place), error))  # an error only if the next turn reads it
+                raise fail(mismatch_error(mismatch, self._site, place, in_loop=True)) from None
+            merged = unusable(mismatch, self._site, place, in_loop=True)
         if place in self._carried or merged is not before:
             self._carried[place] = merged
 
@@ -164,7 +160,7 @@ class RunTimeLoop:
     def _can_leave(self, leaf: Any) -> bool:
         """Whether `leaf` is sure not to hide one of the turn's tracers, or a delayed error."""
         if type(leaf) is Unset:
-            return leaf is DROPPED or leaf.error is None or self._may_stop()
+            return leaf is DROPPED or leaf.explain is None or self._may_stop()
         known = is_immutable_value(leaf) or type_of(leaf) is not None or leaf is MISSING
         return known or self._region.is_outer(leaf, self._outcome)
 
@@ -173,16 +169,14 @@ class RunTimeLoop:
 
     def _emit(self, kinds: list[Exit], steps: Steps | None) -> Jump | None:
         outcome, carried, results = self._outcome, self._slots(), self._results(kinds)
-        # A result that is also carried needs no array of its own.
-        by_output: dict[tuple[int, ArrayType], Slot] = {
-            (id(slot.sources[1]), slot.type): slot for slot in carried
-        }
         wanted = [slot for way in results.values() for tree in way.values() for slot in slots(tree)]
-        extra = []
+        # A result that is also carried needs no array of its own.
+        state, holder = list(carried), {}
         for slot in wanted:
-            if by_output.setdefault((id(slot.sources[1]), slot.type), slot) is slot:
-                extra.append(slot)
-        state = [*carried, *extra]
+            twins = (s for s in state if s.sources[1] is slot.sources[1] and s.type == slot.type)
+            holder[slot] = next(twins, slot)
+            if holder[slot] is slot:
+                state.append(slot)
         shared = {p: tree for p, tree in self._carried.items() if p in outcome.changed}
 
         taken = reached()
@@ -203,5 +197,5 @@ class RunTimeLoop:
             pure = not outcome.jaxpr.effects
             code, final = _lowering.scan(loop, steps.length, steps.arrays, self._may_stop(), pure)
         arrays = dict(zip(state, final, strict=True))
-        arrays |= {slot: arrays[by_output[id(slot.sources[1]), slot.type]] for slot in wanted}
+        arrays |= {slot: arrays[holder[slot]] for slot in wanted}
         return finish(self._site, code, shared, results, arrays)

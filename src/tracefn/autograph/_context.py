@@ -2,6 +2,7 @@
 
 import threading
 import traceback
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
@@ -49,11 +50,11 @@ class Site(NamedTuple):
 class Unset:
     """Stands in a local variable that has no value. Converted code checks each read for it."""
 
-    __slots__ = ("error", "name")
+    __slots__ = ("explain", "name")
 
-    def __init__(self, name: str, error: Exception | None = None) -> None:
+    def __init__(self, name: str, explain: Callable[[], Exception] | None = None) -> None:
         self.name = name
-        self.error = error  # None if Python itself would find the variable unbound
+        self.explain = explain  # None if Python itself would find the variable unbound
 
 
 class Unroll(Exception):
@@ -68,6 +69,11 @@ class _Context(threading.local):
         self.has_stand_ins = False  # a Python number has been replaced by a traced one
         self.failure: BaseException | None = None
         self.aliases: list[Any] = []
+
+    def reset_if_idle(self) -> None:
+        """Forgets an earlier call, unless converted code is running."""
+        if not self.frames and not self.regions:
+            self.has_stand_ins, self.failure, self.aliases = False, None, []
 
 
 context = _Context()

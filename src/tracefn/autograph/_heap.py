@@ -38,9 +38,7 @@ from tracefn.autograph._source import nested_codes
 _ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, Unset, types.CodeType}
 )
-_SEE_THROUGH = (
-    property | staticmethod | classmethod | types.MappingProxyType | frozenset | MappingView
-)
+_SEE_THROUGH = (property, staticmethod, classmethod, types.MappingProxyType, frozenset, MappingView)
 # Their objects hold caches, handles and output, none of which is part of the computation.
 _UNWATCHED_PACKAGES = frozenset(
     """jax jaxlib numpy tracefn tracefn_ipython logging threading _thread typing enum pathlib re

@@ -135,7 +135,7 @@ class _For:
         if self._steps is None:
             return None
         steps = self._steps
-        if isinstance(steps.length, int) and steps.length - done < 2:
+        if type(steps.length) is int and steps.length - done < 2:
             return None
         region = Region(self._site, [self._body])
         if region.snapshot.iterators:

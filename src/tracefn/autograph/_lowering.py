@@ -105,7 +105,8 @@ def _scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool) -> _Re
         return (code, position + 1, state), None
 
     first = vary(_NEXT, loop.varying)
-    (code, _, state), _ = lax.scan(turn, (first, 0, loop.initial), list(arrays), length)
+    count = None if arrays else length  # A symbolic length can only be taken from the arrays.
+    (code, _, state), _ = lax.scan(turn, (first, 0, loop.initial), list(arrays), count)
     return code, state
 
 

@@ -40,8 +40,8 @@ def mismatch_error(mismatch: Mismatch, site: Site, place: Any, in_loop: bool) ->
     """Why the values that two paths left in `place` (or as a result) cannot be merged."""
     values = mismatch.first.value, mismatch.second.value
     for value in values:
-        if type(value) is Unset and value.error is not None:
-            return value.error
+        if type(value) is Unset and value.explain is not None:
+            return value.explain()
     first, second = describe(mismatch.first), describe(mismatch.second)
     unset = any(map(is_unset, values))
     if unset and isinstance(place, Place) and isinstance(place.holder, ListItems):
@@ -76,6 +76,12 @@ def mismatch_error(mismatch: Mismatch, site: Site, place: Any, in_loop: bool) ->
             "give both the same structure"
         )
     return TypeError(f"{problem}. {fix}.")
+
+
+def unusable(mismatch: Mismatch, site: Site, place: Place, in_loop: bool) -> Tree:
+    """What a local variable holds after a mismatch, which is an error only if it is read."""
+    mismatch = mismatch.with_traceback(None)
+    return Tree(Unset(str(place), lambda: mismatch_error(mismatch, site, place, in_loop)))
 
 
 def side_effect_error(what: str, site: Site) -> ValueError:

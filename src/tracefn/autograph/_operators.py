@@ -57,8 +57,9 @@ class scope:
     """Surrounds the body of a converted function."""
 
     def __enter__(self) -> None:
+        context.reset_if_idle()
         # Cleanup code may call this function while an earlier failure is on its way out.
-        self._earlier, context.failure = context.failure if context.frames else None, None
+        self._earlier, context.failure = context.failure, None
         context.frames.append(sys._getframe(1))
 
     def __exit__(
@@ -72,17 +73,15 @@ class scope:
                 note_unconverted(error)
         finally:
             frame = context.frames.pop()
-            if context.failure is None or not context.frames or _ends_a_trace(frame):
+            if context.failure is None or _ends_a_trace(frame):
                 context.failure = self._earlier
-            if not context.frames:
-                context.aliases.clear()
-                context.has_stand_ins = False
+            context.reset_if_idle()
 
 
 def _ends_a_trace(frame: FrameType) -> bool:
     """Whether `frame` is the body of an inner Function, which may recover by tracing again."""
     caller = frame.f_back
-    while caller is not None and caller is not context.frames[-1]:
+    while context.frames and caller is not None and caller is not context.frames[-1]:
         package = caller.f_globals.get("__package__") or ""
         if package.partition(".")[0] == "tracefn" and package != __package__:
             return True
@@ -103,11 +102,12 @@ def caught() -> None:
 def read(value: Any) -> Any:
     if type(value) is not Unset:
         return value
-    if value.error is None:
+    if value.explain is None:
         raise UnboundLocalError(
             f"cannot access local variable {value.name!r} where it is not associated with a value"
         )
-    raise fail(type(value.error)(f"{value.error} It is used at {calling_line()}."))
+    error = value.explain()
+    raise fail(type(error)(f"{error} It is used at {calling_line()}."))
 
 
 def assign(variable: FunctionType, value: Any) -> Any:

@@ -26,7 +26,7 @@ __tracebackhide__ = True
 source_info_util.register_exclusion(os.path.dirname(__file__))
 
 # Stands in a variable that nothing reads again, so that it need not be carried.
-DROPPED = Unset("", ValueError("This variable was not kept by a run-time branch or loop."))
+DROPPED = Unset("", lambda: ValueError("This variable was not kept by a run-time branch or loop."))
 
 
 class Exit(enum.IntEnum):
@@ -142,6 +142,7 @@ class Region:
 
     def __init__(self, site: Site, blocks: Sequence[Any], pending: Jump | None = None) -> None:
         """`blocks` are the user's code that will run, as functions or with a loop's item bound."""
+        context.reset_if_idle()  # A lambda or a generator has no scope that would do this.
         self.site = site
         functions = [getattr(block, "func", block) for block in blocks]
         self.own = {

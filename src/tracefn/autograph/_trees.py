@@ -69,6 +69,11 @@ def is_unset(value: Any) -> bool:
     return value is MISSING or type(value) is Unset
 
 
+def is_unbound(value: Any) -> bool:
+    """Whether Python itself would find no value there."""
+    return value is MISSING or (type(value) is Unset and value.explain is None)
+
+
 def is_immutable_value(value: Any) -> bool:
     return isinstance(value, _VALUE_TYPES)
 
