@@ -71,6 +71,17 @@ def test_a_name_set_in_one_branch_and_then_used():
     assert "`y` is f32[] if" in message and "not set if it is false" in message
 
 
+def test_locals_leaves_out_a_name_with_no_one_value_and_explains_it_when_asked():
+    def f(x, name):
+        y = x
+        if x > 0:
+            y = z = -x
+        return locals()[name], "z" in sorted(locals())
+
+    assert tracefn.function(f)(X, "y") == (-1, False)
+    assert "`z` is f32[] if" in message_of(ValueError, f, X, "z")
+
+
 def test_a_name_set_only_in_a_loop_that_may_not_run():
     def f(n):
         for i in range(n):

@@ -192,6 +192,13 @@ BODIES = {
         def range(k): return 'ab' * k
         for letter in range(n): note(letter)
     """,
+    "locals": """
+        early = sorted(locals())
+        squares = [k * k for k in range(2)]
+        if n: m = n
+        if n == 2: return dict(locals())
+        return '{n} {squares}'.format(**locals()), sorted(locals()), locals()['m']
+    """,
     "assert": """
         assert n != 1, note('message')
         assert n != 2
@@ -237,7 +244,7 @@ def test_results_errors_and_effects_are_pythons(name):
 def test_a_function_that_reads_its_own_frame_sees_only_its_variables():
     def f(n):
         if n:
-            m = n
-        return locals()
+            m = n  # noqa: F841
+        return vars(), eval("n")
 
-    assert convert(f)(1) == {"n": 1, "m": 1}
+    assert convert(f)(1) == ({"n": 1, "m": 1}, 1)

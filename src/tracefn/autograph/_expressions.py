@@ -3,6 +3,7 @@
 import ast
 import functools
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
 from tracefn._user_code import SourceLine
@@ -24,9 +25,12 @@ _KEPT_FIELDS = frozenset({"ctx", "op", "ops", "pattern", "annotation", "returns"
 class Unit:
     """What the scopes of one converted function share."""
 
-    def __init__(self, filename: str, outer: frozenset[str]) -> None:
-        self.filename = filename
-        self.outer = outer
+    def __init__(self, code: CodeType) -> None:
+        self.filename = code.co_filename
+        self.outer = frozenset(code.co_freevars)
+        self.variables = tuple(
+            dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars)
+        )
         self.analysis = Analysis()
         self.sites: list[Site] = []
         self.block_names: set[str] = set()
@@ -175,6 +179,10 @@ class ExpressionRewriter:
     def _call(self, node: ast.Call) -> ast.expr:
         at = position_of(node)
         match node:
+            case ast.Call(func=ast.Name(id="locals"), args=[], keywords=[]):
+                names: list[ast.expr] = [load(name, at) for name in self.unit.variables]
+                variables = thunk(ast.Tuple(names, _LOAD, **at), at)
+                return self.operate("locals_", at, self.rewrite(node.func), variables)
             case ast.Call(func=ast.Name(id="super"), args=[], keywords=[]):
                 first = self.scope.first_parameter
                 if first is None or self.scope.class_name is None:

@@ -8,7 +8,7 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncWith)
 _JUMPS: dict[type, str] = {ast.Return: "return", ast.Break: "break", ast.Continue: "continue"}
 # Builtins that look at their caller's variables when given fewer arguments than this.
-_FRAME_READERS = {"locals": 1, "vars": 1, "dir": 1, "eval": 2, "exec": 2}
+_FRAME_READERS = {"vars": 1, "dir": 1, "eval": 2, "exec": 2}
 
 
 class Facts:
@@ -26,7 +26,8 @@ class Facts:
         self.conditional_jump = False  # one of them is under an `if` or in a loop
         self.ends = False  # no path reaches the end
         self.pinned = False  # cannot move into a nested function
-        self.frame_reader: str | None = None
+        self.calls_locals = False
+        self.frame_reader: str | None = None  # a builtin that would see the converter's variables
 
     def include(self, other: "Facts") -> None:
         """Adds code that may run after this."""
@@ -39,6 +40,7 @@ class Facts:
         self.jumps |= other.jumps
         self.conditional_jump |= other.conditional_jump
         self.pinned |= other.pinned
+        self.calls_locals |= other.calls_locals
         self.frame_reader = self.frame_reader or other.frame_reader
 
     def extend(self, other: "Facts") -> None:
@@ -151,7 +153,7 @@ class Analysis:
         if not isinstance(node, ast.ClassDef):
             free -= (inner.writes - inner.nonlocals) | set(parameter_names(node.args))
         facts.captures |= free
-        facts.frame_reader = facts.frame_reader or inner.frame_reader
+        facts.frame_reader = facts.frame_reader or _nested_frame_reader(inner)
         if not isinstance(node, ast.Lambda):
             facts.writes.add(node.name)
 
@@ -167,6 +169,7 @@ class Analysis:
         if isinstance(node, ast.GeneratorExp):
             inner.captures |= inner.reads
         inner.pinned |= any(generator.is_async for generator in node.generators)
+        inner.frame_reader = _nested_frame_reader(inner)
         facts.include(inner)
         self._scan([node.generators[0].iter], facts)
 
@@ -174,6 +177,11 @@ class Analysis:
 def iteration(loop: ast.While | ast.For | ast.AsyncFor) -> list[ast.AST]:
     """What runs on each turn of a loop, in order."""
     return [loop.test if isinstance(loop, ast.While) else loop.target, *loop.body]
+
+
+def _nested_frame_reader(inner: Facts) -> str | None:
+    # Only for the outermost function does a code object tell us what `locals()` holds.
+    return "locals" if inner.calls_locals else inner.frame_reader
 
 
 def _children(node: ast.AST) -> list[ast.AST]:
@@ -190,6 +198,8 @@ def _children(node: ast.AST) -> list[ast.AST]:
 def _note(node: ast.AST, facts: Facts) -> None:
     """Records what `node` does beyond its children."""
     match node:
+        case ast.Call(func=ast.Name(id="locals"), args=[], keywords=[]):
+            facts.calls_locals = True
         case ast.Call(func=ast.Name(id=name)) if len(node.args) < _FRAME_READERS.get(name, 0):
             facts.frame_reader = name
         case ast.AugAssign(target=ast.Name(id=name)):

@@ -78,7 +78,7 @@ def converted_tree(function: FunctionType) -> tuple[ast.FunctionDef | ast.AsyncF
     if isinstance(node, ast.Lambda):
         result = ast.Return(node.body, **position_of(node.body))
         node = define(code.co_name, node.args, [result], position_of(node))
-    unit = Unit(code.co_filename, frozenset(code.co_freevars))
+    unit = Unit(code)
     reader = unit.analysis.of_all(node.body).frame_reader
     if reader is not None:
         raise NotConvertible(

@@ -29,6 +29,7 @@ from tracefn.autograph._context import (
 )
 from tracefn.autograph._loops import for_, while_
 from tracefn.autograph._messages import side_effect_error
+from tracefn.autograph._places import MISSING, Cell, Place
 from tracefn.autograph._regions import Block, Exit, Jump, truth
 from tracefn.autograph._sequences import sequence
 from tracefn.autograph._stand_ins import classified, formatted, guarded_builtin, identified, summed
@@ -117,6 +118,27 @@ def assign(variable: FunctionType, value: Any) -> Any:
     else:
         variable.__globals__[variable.__code__.co_names[0]] = value
     return value
+
+
+class _Locals(dict[str, Any]):
+    """`locals()` without the names that a run-time branch or loop left with no one value."""
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        super().__init__({k: v for k, v in variables.items() if type(v) is not Unset})
+        self._unusable = {k: v for k, v in variables.items() if type(v) is Unset and v.explain}
+
+    def __missing__(self, name: str) -> Any:
+        read(self._unusable.get(name))
+        raise KeyError(name)
+
+
+def locals_(function: Any, variables: FunctionType) -> Any:
+    """`locals()`, where `variables` is a lambda that closes over each of them."""
+    if function is not locals:
+        return callee(function)()
+    cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
+    values = {name: Place(Cell(cell, name)).get() for name, cell in cells}
+    return _Locals({name: value for name, value in values.items() if value is not MISSING})
 
 
 def callee(function: Any) -> Any:

@@ -60,7 +60,8 @@ def rewrite_function(node: _Function, unit: Unit, outer: Scope) -> list[ast.stmt
     at = position_of(node)
     start = 0 if ast.get_docstring(node, clean=False) is None else 1
     body = [rewriter.unset(name, at) for name in sorted(movable - set(names))]
-    body += rewriter.statements(node.body[start:], _Place(frozenset(facts.captures)))
+    always = facts.captures | movable if facts.calls_locals else facts.captures
+    body += rewriter.statements(node.body[start:], _Place(frozenset(always)))
     if body and not facts.pinned:
         body = [ast.With([ast.withitem(rewriter.operate("scope", at))], body, **at)]
     return [*node.body[:start], *_declarations(facts.globals, facts.nonlocals, at), *body]
