@@ -7,19 +7,36 @@ from typing import Any
 
 import jax
 
+from ._compat import named_axes
+
 # Each version of JAX has only some of these.
 _FLAGS = tuple(
     name
-    for flag in (
-        "enable_x64 default_matmul_precision numpy_dtype_promotion numpy_rank_promotion "
-        "default_prng_impl threefry_partitionable random_seed_offset disable_jit "
-        "explicit_x64_dtypes softmax_custom_jvp allow_f16_reductions high_dynamic_range_gumbel "
-        "random_normal_mode legacy_random_uniform accurate_erf_inv accurate_logistic "
-        "accurate_default_erfc tanh_sech_jvp use_hlo_logistic_lowering check_static_indices"
-    ).split()
+    for flag in [
+        "enable_x64",
+        "default_matmul_precision",
+        "numpy_dtype_promotion",
+        "numpy_rank_promotion",
+        "default_prng_impl",
+        "threefry_partitionable",
+        "random_seed_offset",
+        "disable_jit",
+        "explicit_x64_dtypes",
+        "softmax_custom_jvp",
+        "allow_f16_reductions",
+        "high_dynamic_range_gumbel",
+        "random_normal_mode",
+        "legacy_random_uniform",
+        "accurate_erf_inv",
+        "accurate_logistic",
+        "accurate_default_erfc",
+        "tanh_sech_jvp",
+        "use_hlo_logistic_lowering",
+        "check_static_indices",
+    ]
     if hasattr(jax.config, name := f"jax_{flag}")
 )
-NAMES = (*_FLAGS, "mesh")
+NAMES = (*_FLAGS, "mesh", "named axes")
 _read_flags = operator.attrgetter(*_FLAGS)
 
 Settings = tuple[Any, ...]
@@ -27,7 +44,7 @@ Settings = tuple[Any, ...]
 
 def current_settings() -> Settings:
     """The values of `NAMES` in this thread."""
-    return (*_read_flags(jax.config), jax.sharding.get_abstract_mesh())
+    return (*_read_flags(jax.config), jax.sharding.get_abstract_mesh(), named_axes())
 
 
 def setting_text(value: Any) -> str:

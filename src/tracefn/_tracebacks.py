@@ -16,7 +16,7 @@ def _entries(error: BaseException) -> list[TracebackType]:
     return entries
 
 
-def hide_library_frames(error: BaseException) -> None:
+def hide_library_frames(error: BaseException, depth: int = 5) -> None:
     """Drops tracefn's and JAX's frames from `error`. Follow it with a bare `raise`."""
     if config.full_tracebacks:
         return
@@ -27,10 +27,14 @@ def hide_library_frames(error: BaseException) -> None:
         if package not in _HIDDEN_PACKAGES or is_user_file(frame.f_code.co_filename):
             kept = TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = kept
-    # JAX attaches its own frames a second time, as a cause or a note.
+    # Errors that a library raised and handled on the way say nothing new.
     for link in ("__cause__", "__context__"):
-        if type(getattr(error, link)).__name__.endswith(("StackTrace", "BeforeTransformation")):
-            setattr(error, link, None)
+        if (earlier := getattr(error, link)) is not None and depth:
+            repeats = type(earlier).__name__.endswith(("StackTrace", "BeforeTransformation"))
+            raised = earlier.__traceback__ is not None
+            hide_library_frames(earlier, depth - 1)
+            if repeats or (raised and earlier.__traceback__ is None):
+                setattr(error, link, None)
     if hasattr(error, "__notes__"):
         error.__notes__ = [note for note in error.__notes__ if "JAX_TRACEBACK_FILT" not in note]
 

@@ -6,6 +6,7 @@ import os
 import site
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -85,3 +86,9 @@ def equation_line(equation: Any) -> SourceLine | None:
         if is_user_file(frame.file_name):
             return SourceLine(frame.file_name, frame.line_num)
     return None
+
+
+def warn_at(warning: Warning, line: SourceLine | None) -> None:
+    """Warns at a line of the user's. Unlike `warnings.warn`, repeats are not dropped."""
+    filename, number = line or ("<tracefn>", 0)
+    warnings.warn_explicit(warning, type(warning), filename, number, registry=None)

@@ -1,5 +1,6 @@
 """Takes one container apart: a list, a mapping, a dataclass or any registered pytree."""
 
+import copy
 import dataclasses
 import functools
 import sys
@@ -21,6 +22,7 @@ class StateLeaf:
     __slots__ = ()
     shape: tuple[int, ...]
     dtype: Any
+    trainable: bool
 
 
 class Attribute(str):
@@ -131,16 +133,19 @@ def _split_dataclass(value: Any) -> tuple[Node, list[Any]]:
     )
 
     def build(children: list[Any]) -> Any:
-        copy = object.__new__(kind)
+        instance = object.__new__(kind)
         for name, child in zip(names, children, strict=True):
-            object.__setattr__(copy, name, child)
-        return copy
+            object.__setattr__(instance, name, child)
+        return instance
 
     node = Node(kind, tuple(names), [Attribute(name) for name in names], build, native=False)
     return node, [getattr(value, name) for name in names]
 
 
 def _split_registered(value: Any) -> tuple[Node, list[Any]]:
+    if is_sparse(type(value)) and (value.indices_sorted or value.unique_indices):
+        value = copy.copy(value)  # These are only hints, and must not cost a trace.
+        value.indices_sorted = value.unique_indices = False
     visits = iter([False])
     entries, treedef = tree_util.tree_flatten_with_path(value, lambda _: next(visits, True))
     kind, aux = treedef.node_data()  # type: ignore[misc]

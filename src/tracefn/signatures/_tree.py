@@ -18,31 +18,37 @@ class Alias:
 class Structure:
     """A row of named trees without their leaves.
 
-    `nodes` lists containers parent first, with None for each leaf.
+    `nodes` lists containers parent first, with None for each leaf. For a call's arguments,
+    `passing` says how the body receives each.
     """
 
-    def __init__(self, names: Sequence[str], nodes: Sequence[Node | None]) -> None:
+    def __init__(
+        self, names: Sequence[str], nodes: Sequence[Node | None], passing: Sequence[str] = ()
+    ) -> None:
         self.names = tuple(names)
         self.nodes = tuple(nodes)
-        self.key: Hashable = (self.names, *[node and node.key for node in nodes])
+        self.passing = tuple(passing)
+        self.key: Hashable = (self.names, self.passing, *[node and node.key for node in nodes])
 
     @property
     def is_native(self) -> bool:
         """Whether JAX finds the same leaves in the same order."""
         return all(node is None or node.native for node in self.nodes)
 
-    def fold(self, leaves: Iterable[Any], build: Callable[[int, Node, list[Any]], Any]) -> list[Any]:
+    def fold(
+        self, leaves: Iterable[Any], build: Callable[[int, Node, list[Any]], Any]
+    ) -> list[Any]:
         """Combines the leaves from the bottom up, and gives one value for each tree."""
         nodes, remaining = enumerate(self.nodes), iter(leaves)
         return [_fold(nodes, remaining, build) for _ in self.names]
 
-    def build(self, leaves: Iterable[Any], shared: dict[int, Any] | None = None) -> list[Any]:
-        """Puts the trees together again. `shared` receives the Flax variables, by position."""
-        variables = {} if shared is None else shared
+    def build(self, leaves: Iterable[Any]) -> list[Any]:
+        """Puts the trees together again."""
+        variables: dict[Hashable, Any] = {}
 
         def build_node(position: int, node: Node, children: list[Any]) -> Any:
             if node.kind is Alias:
-                return variables[node.static]  # type: ignore[index]
+                return variables[node.static]
             value = node.build(children)
             if is_flax_variable(node.kind):
                 variables[position] = value

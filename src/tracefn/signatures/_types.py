@@ -42,8 +42,8 @@ class ArrayType(NamedTuple):
     shape: tuple[Any, ...] | None
     dtype: Any
     weak: bool = False
-    sharding: Any = None
-    """Set only on an explicit mesh, where JAX makes it part of the type."""
+    on_mesh: Any = None
+    """JAX's own type, on an explicit or manual mesh, where sharding is part of it."""
 
     @property
     def key(self) -> Hashable:
@@ -64,13 +64,14 @@ class ArrayType(NamedTuple):
 
     def __str__(self) -> str:
         text = ("weak " if self.weak else "") + array_text(self.shown_shape(), self.dtype)
-        return text if self.sharding is None else f"{text}@{self.sharding.spec}"
+        return text if self.on_mesh is None else f"{text}@{self.on_mesh.sharding.spec}"
 
 
 @functools.lru_cache(maxsize=1024)
 def _type_of_aval(aval: Any) -> ArrayType:
-    sharding = aval.sharding if aval.sharding.mesh.explicit_axes else None
-    return ArrayType(exact_shape(aval.shape), aval.dtype, aval.weak_type, sharding)
+    mesh = aval.sharding.mesh
+    on_mesh = aval if mesh.explicit_axes or mesh.manual_axes else None
+    return ArrayType(exact_shape(aval.shape), aval.dtype, aval.weak_type, on_mesh)
 
 
 def array_type(value: Any) -> ArrayType:
@@ -89,9 +90,9 @@ class LiteralType:
 
     __slots__ = ("key", "value")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, key: Hashable = None) -> None:
         self.value = value
-        self.key = strict_key(value)
+        self.key = key or strict_key(value)
 
     def __str__(self) -> str:
         return f"Literal[{describe(self.value)}]"
@@ -162,6 +163,7 @@ class VariableType(NamedTuple):
 
     array: ArrayType
     alias: int
+    trainable: bool
     pinned: Identity | None = None
     """The one Variable that it must be, when the body also captures it."""
 

@@ -23,6 +23,7 @@ from tracefn.runtime.padding._size_values import as_arrays, size_value, with_wea
 from tracefn.tracing._symbolic import size_names
 
 _RULES = _layout.RULES | _reductions.RULES | _indexing.RULES
+COVERED_PRIMITIVES = frozenset(_RULES | _control.RULES)
 # Rules decide by which axes are padded, so a rehearsal at any roomy size speaks for all.
 _REHEARSAL_SIZE = 128
 

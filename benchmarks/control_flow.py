@@ -1,0 +1,177 @@
+"""Converted control flow beside hand-written `lax`: run time, compile time and conversion time.
+
+Run with `python benchmarks/control_flow.py`. Each figure is a ratio of interleaved timings.
+"""
+
+import linecache
+import statistics
+import time
+import warnings
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+import tracefn
+from tracefn.autograph import convert
+
+
+def decay(x, n):
+    turns = 0
+    while turns < n:
+        x = jnp.sin(x) + 0.1
+        turns += 1
+    return x
+
+
+def decay_by_hand(x, n):
+    return lax.while_loop(lambda s: s[1] < n, lambda s: (jnp.sin(s[0]) + 0.1, s[1] + 1), (x, 0))[0]
+
+
+def waves(x, n):
+    for i in range(n):
+        x = jnp.sin(x) + i
+    return x
+
+
+def waves_by_hand(x, n):
+    return lax.fori_loop(0, n, lambda i, x: jnp.sin(x) + i, x)
+
+
+def collatz(n):
+    steps = 0
+    for start in range(1, n):
+        while start != 1:
+            start = start // 2 if start % 2 == 0 else 3 * start + 1
+            steps += 1
+    return steps
+
+
+def collatz_by_hand(n):
+    def step(state):
+        value, steps = state
+        return lax.cond(value % 2 == 0, lambda: value // 2, lambda: 3 * value + 1), steps + 1
+
+    def run(start, steps):
+        return lax.while_loop(lambda state: state[0] != 1, step, (start, steps))[1]
+
+    return lax.fori_loop(1, n, run, 0)
+
+
+def recurrent(w, xs):
+    state = jnp.zeros(w.shape[0])
+    for x in xs:
+        state = jnp.tanh(w @ state + x)
+    return state.sum()
+
+
+def recurrent_by_hand(w, xs):
+    return lax.scan(lambda s, x: (jnp.tanh(w @ s + x), None), jnp.zeros(w.shape[0]), xs)[0].sum()
+
+
+def settle(x):
+    for _ in range(100_000):
+        x = x * 0.999
+        if x.max() < 1e-3:
+            break
+    return x
+
+
+def settle_by_hand(x):
+    def step(state):
+        x = state[0] * 0.999
+        return x, state[1] + 1, x.max() < 1e-3
+
+    return lax.while_loop(lambda s: (s[1] < 100_000) & ~s[2], step, (x, 0, False))[0]
+
+
+def seconds(call):
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def ratio(ours, peer, rounds):
+    """The median of our time over the peer's, taken in turns so that both meet the same noise."""
+    return statistics.median(seconds(ours) / seconds(peer) for _ in range(rounds))
+
+
+def report_run_times():
+    x, n = jnp.ones(256), jnp.int32(5000)
+    w, xs = jnp.eye(64) / 2, jnp.ones((2000, 64))
+    print("Run time (hand-written lax under jax.jit = 1)")
+    for name, converted, by_hand, args in [
+        ("while", decay, decay_by_hand, (x, n)),
+        ("for over a traced range", waves, waves_by_hand, (x, n)),
+        ("nested scalar loops with a branch", collatz, collatz_by_hand, (n,)),
+        ("for over an array", recurrent, recurrent_by_hand, (w, xs)),
+        ("its gradient", jax.grad(recurrent), jax.grad(recurrent_by_hand), (w, xs)),
+        ("for with break", settle, settle_by_hand, (x,)),
+    ]:
+        ours, peer = tracefn.function(converted), jax.jit(by_hand)
+        assert jnp.allclose(ours(*args), peer(*args), rtol=1e-4)
+        print(f"  {name:36}{ratio(lambda: ours(*args), lambda: peer(*args), 101):.2f}")  # noqa: B023
+
+
+def report_first_calls():
+    w = jnp.eye(64) / 2
+
+    def first_call(wrap, fn, length):
+        xs = jnp.ones((length, 64))
+
+        def call():
+            # A new function and a new constant, so that no trace or executable is reused.
+            shift = time.perf_counter_ns() % 10**9
+            return wrap(lambda w, xs: fn(w, xs).astype(int) + shift)(w, xs)
+
+        return call
+
+    print("First call of a loop over an array (hand-written lax.scan under jax.jit = 1)")
+    for name, wrap, length in [
+        ("tracefn, 10 rows", tracefn.function, 10),
+        ("tracefn, 100 rows", tracefn.function, 100),
+        ("tracefn, 10,000 rows", tracefn.function, 10_000),
+        ("the same code, jax.jit, 100 rows", jax.jit, 100),
+    ]:
+        ours = first_call(wrap, recurrent, length)
+        peer = first_call(jax.jit, recurrent_by_hand, length)
+        print(f"  {name:36}{ratio(ours, peer, 7):.2f}")
+
+
+def report_conversion():
+    section = """\
+    for i in range(n):
+        y = jnp.tanh(x @ w + {k})
+        if y.sum() > 0 and i < 5:
+            x = y * 2
+        elif y.max() < {k}:
+            break
+        total = total + jnp.mean(x)
+    x = x / jnp.linalg.norm(x)
+"""
+
+    def fresh_function(index):
+        body = "".join(section.format(k=index + k) for k in range(6))
+        source, name = f"def f(x, w, n, total):\n{body}    return x, total\n", f"<cell {index}>"
+        linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+        namespace = {}
+        exec(compile(source, name, "exec"), namespace)
+        return namespace["f"]
+
+    functions = [fresh_function(index) for index in range(31)]
+    print("Converting a function of 50 lines")
+    for name in ("first time", "again"):
+        median = statistics.median(seconds(lambda f=f: convert(f)) for f in functions)
+        print(f"  {name:36}{median * 1e3:.3f} ms")
+
+
+def main():
+    print(f"JAX {jax.__version__} on {jax.default_backend()}")
+    warnings.simplefilter("ignore", tracefn.RetracingWarning)  # First calls are the point here.
+    report_run_times()
+    report_first_calls()
+    report_conversion()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,257 @@
+"""The subcommands of `%tracefn`. Each parses, calls the library, and displays."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tracefn
+from tracefn._describe import count, cut, suggest
+from tracefn._files import write_atomically
+from tracefn.autograph import converted_source
+from tracefn.diagnostics import _report
+from tracefn.diagnostics._explanation import explain, outcome
+from tracefn.diagnostics._watch import watches
+
+from ._cell_options import OPTIONS
+from ._cell_source import parse
+from ._display import show, show_explanations
+from ._session import Session
+from ._signature_table import function_table, signature_table
+from ._usage import MagicError, Option, columns, parse_options, split_words, whole_number
+
+STAGES = ("jaxpr", "stablehlo", "hlo", "python")
+
+
+class Command(NamedTuple):
+    run: Callable[..., None]
+    usage: str
+    help: str
+    options: Sequence[Option] = ()
+
+
+def _words(text: str, name: str, least: int, most: int) -> tuple[dict[str, Any], list[str]]:
+    command = COMMANDS[name]
+    flags, words = parse_options(split_words(text), command.options)
+    if not least <= len(words) <= most:
+        problem = (
+            f"`{cut(words[most])}` is one word too many" if words[most:] else "Something is missing"
+        )
+        raise MagicError(f"{problem}. Write `%tracefn {name} {command.usage}`.")
+    return flags, words
+
+
+def _choice(word: str, choices: Sequence[str]) -> str:
+    if word.lower() not in choices:
+        raise MagicError(f"`{cut(word)}` is not {' or '.join(choices)}. {suggest(word, choices)}")
+    return word.lower()
+
+
+def _is_on(word: str) -> bool:
+    return _choice(word, ("on", "off")) == "on"
+
+
+def list_functions(session: Session) -> None:
+    if functions := session.functions():
+        show(*function_table(functions))
+    else:
+        show("No Functions yet. Define one with %%tracefn; %tracefn --help shows how.")
+
+
+def signatures(session: Session, text: str) -> None:
+    (name,) = _words(text, "signatures", 1, 1)[1]
+    show(*signature_table(name, session.function(name)))
+
+
+def why(session: Session, text: str) -> None:
+    (name,) = _words(text, "why", 1, 1)[1]
+    ledgers = [dispatcher.definition.ledger for dispatcher in session.function(name)._dispatchers()]
+    used = [ledger for ledger in ledgers if ledger.events] or ledgers[:1]
+    show_explanations([explain(ledger, checked=True) for ledger in used[-5:]])
+
+
+def fix(session: Session, text: str) -> None:
+    (name,) = _words(text, "fix", 1, 1)[1]
+    fixes = session.function(name).fixes()
+    best = next((fix for fix in fixes if fix.can_apply), None)
+    if best is not None:
+        best.apply()
+        show(
+            f"Applied to {name}; it {outcome(best)}.\nKeep this line in its definition:\n{best.code}"
+        )
+    elif fixes:
+        show(
+            f"No option helps {name}. Change your code instead:\n{fixes[0].code}\n{outcome(fixes[0])}"
+        )
+    else:
+        show(f"{name} has nothing to fix.")
+
+
+def xla(session: Session, text: str) -> None:
+    state, *names = _words(text, "xla", 1, 2)[1]
+    if names and state.lower() not in ("on", "off") and names[0].lower() in ("on", "off"):
+        state, names = names[0], [state]
+    on = _is_on(state)
+    if names:
+        session.function(names[0]).jit_compile = on
+    else:
+        tracefn.config.jit_compile = on
+    how = "one fused executable" if on else "replayed primitive by primitive"
+    show(f"XLA is {state.lower()} for {names[0] if names else 'all Functions'}: {how}.")
+
+
+def eager(session: Session, text: str) -> None:
+    tracefn.config.run_eagerly = on = _is_on(_words(text, "eager", 1, 1)[1][0])
+    show("Bodies run as plain Python." if on else "Bodies are traced.")
+
+
+def compare(session: Session, text: str) -> None:
+    match parse(text.strip(), "The call").body:
+        case [ast.Expr(ast.Call() as call)]:
+            function = session.function(ast.unparse(call.func))
+        case _:
+            raise MagicError("Write one call, as in `%tracefn compare f(x)`.")
+    call.func = ast.Name("_tracefn_compare", ast.Load())
+    code = compile(ast.fix_missing_locations(ast.Expression(call)), "<tracefn compare>", "eval")
+    show(str(eval(code, session.shell.user_ns | {"_tracefn_compare": function.compare})))
+
+
+def program_text(concrete: tracefn.ConcreteFunction, stage: str) -> str:
+    if stage == "jaxpr":
+        return str(concrete.jaxpr.pretty_print(use_color=False))
+    lowered = concrete.lower()
+    return (lowered if stage == "stablehlo" else lowered.compile()).as_text() or ""
+
+
+def ir(session: Session, text: str) -> None:
+    flags, (name,) = _words(text, "ir", 1, 1)
+    function, stage = session.function(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
+    if stage == "python":
+        converts = function._definition.options.autograph
+        show(converted_source(function.python_function) if converts else "# Autograph is off.")
+        return
+    concretes = function.concrete_functions
+    if not concretes:
+        raise MagicError(f"`{name}` has no trace yet. Call it first.")
+    number = whole_number("--signature", flags.get("--signature", str(len(concretes))))
+    if not 1 <= number <= len(concretes):
+        raise MagicError(
+            f"`{name}` has {count(len(concretes), 'signature')}, so no number {number}."
+        )
+    try:
+        program = program_text(concretes[number - 1], stage)
+    except ValueError as error:
+        raise MagicError(str(error)) from None
+    show(f"{concretes[number - 1].pretty_printed_signature()}\n{program}")
+
+
+def watch(session: Session, text: str) -> None:
+    on = _is_on(_words(text, "watch", 1, 1)[1][0])
+    if on and session.watch not in watches:
+        session.watch = tracefn.watch()
+    elif not on and session.watch is not None:
+        session.watch.stop()
+    show(
+        "Watching jax.jit, Flax, Equinox and eager code: see %tracefn report."
+        if on
+        else "Not watching."
+    )
+
+
+def report(session: Session, text: str) -> None:
+    flags, _ = _words(text, "report", 0, 0)
+    sources = [session.watch] if session.watch else watches[:1]
+    sections = _report.function_sections() + _report.watched_sections(sources)
+    times = "--times" in flags
+    written = []
+    for kind in ("html", "json"):
+        if path := flags.get(f"--{kind}"):
+            try:
+                write_atomically(path, _report.render(sections, times, kind).encode())
+            except OSError as error:
+                raise MagicError(f"Cannot write `{cut(path)}`: {error.strerror}.") from None
+            written.append(kind.upper())
+    if written:
+        show(f"Wrote the {' and the '.join(written)} report.")
+    else:
+        show_explanations(_report.explanations(sections, times))
+
+
+def expect(session: Session, text: str) -> None:
+    name, *terms = _words(re.sub(r"\s*=\s*", "=", text).replace(",", " "), "expect", 2, 3)[1]
+    function, limits = session.function(name), {}
+    for term in terms:
+        key, _, value = term.partition("=")
+        if _choice(key, ("traces", "compiles")) in limits:
+            raise MagicError(f"`{key}` is given twice.")
+        limits[key.lower()] = whole_number(f"{key}=", value)
+    ledgers = [dispatcher.definition.ledger for dispatcher in function._dispatchers()]
+    for key, limit in limits.items():
+        made = sum(getattr(ledger, key) for ledger in ledgers)
+        if made > limit:
+            worst = max(ledgers, key=lambda ledger: getattr(ledger, key))
+            expected = f"`{name}` made {count(made, key[:-1])}, but at most {limit} were expected."
+            raise ExpectationError(f"{expected}\n{explain(worst)}")
+    within = " and ".join(count(limit, key[:-1]) for key, limit in limits.items())
+    show(f"{name}: within {within}.")
+
+
+class ExpectationError(MagicError, tracefn.BudgetError):
+    """`%tracefn expect` found a count too high."""
+
+
+def show_help() -> None:
+    commands = [(f"%tracefn {name} {c.usage}".rstrip(), c.help) for name, c in COMMANDS.items()]
+    options = [(f"{option.flag} {option.value}".rstrip(), option.help) for option in OPTIONS]
+    forms = [
+        ("%%tracefn predict(w, x: f32[batch, 3])", "header form: the cell is the function's body"),
+        ("%%tracefn [names]", "def form: each top-level def, or those named, is traced"),
+        ("%%tracefn", "run form: with no def, the cell runs now, traced"),
+    ]
+    listing = [("%tracefn", "list the Functions, with calls, traces, compiles and mode")]
+    parts = [
+        f"Cells\n{columns(forms, '  ')}",
+        "  Annotations such as f32[batch, 3], i32[None], bool[] and f32[*] fix a parameter's type.",
+        f"Cell options\n{columns(options, '  ')}",
+        f"Commands\n{columns(listing + commands, '  ')}",
+        "Turn notes off with %config TraceFn.notes = False",
+    ]
+    show("\n".join(parts))
+
+
+COMMANDS = {
+    "signatures": Command(signatures, "f", "the concrete signatures, with what differs «marked»"),
+    "why": Command(why, "f", "every trace and compile with its causes, then the fixes"),
+    "fix": Command(fix, "f", "apply the best fix, and print the line to keep"),
+    "xla": Command(xla, "on|off [f]", "the XLA toggle, for one Function or all; never retraces"),
+    "eager": Command(eager, "on|off", "run bodies as plain Python, for print and %debug"),
+    "compare": Command(compare, "f(x)", "run a call with XLA on and off: differences and times"),
+    "ir": Command(
+        ir,
+        "f [--stage S] [--signature N]",
+        f"the latest program; S is {', '.join(STAGES)}",
+        [Option("--stage", "", "S"), Option("--signature", "", "N")],
+    ),
+    "watch": Command(watch, "on|off", "also report on plain jax.jit, Flax and Equinox code"),
+    "report": Command(
+        report,
+        "[--times] [--html FILE] [--json FILE]",
+        "all that traced or compiled, by count or by seconds lost",
+        [Option("--times", ""), Option("--html", "", "FILE"), Option("--json", "", "FILE")],
+    ),
+    "expect": Command(expect, "f traces=N compiles=N", "fail the cell if a count is higher"),
+}
+
+
+def run_command(session: Session, line: str) -> None:
+    name, rest = [*line.split(None, 1), "", ""][:2]
+    if not name or name.startswith("#"):
+        list_functions(session)
+    elif name in ("--help", "-h", "help") or rest.strip() in ("--help", "-h"):
+        show_help()
+    elif name in COMMANDS:
+        COMMANDS[name].run(session, rest)
+    elif "(" in line:
+        raise MagicError("A header needs two percent signs, on the cell's first line: `%%tracefn`.")
+    else:
+        raise MagicError(f"There is no command `{cut(name)}`. {suggest(name, COMMANDS)}")

@@ -1,0 +1,107 @@
+"""The magics, and the hooks around each cell. Whatever loading registers, unloading removes."""
+
+import ast
+from typing import Any
+
+import traitlets
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+import tracefn
+from tracefn._tracebacks import hide_library_frames
+from tracefn.tracing._conditions import recheck_large_arrays
+
+from ._cell_options import parse_cell_line
+from ._cell_source import CellSource
+from ._commands import run_command, show_help
+from ._definitions import define_from_defs, define_from_header
+from ._display import show
+from ._run_form import RunCell
+from ._session import Session
+
+_RUN_CELLS_KEPT = 200
+
+
+@magics_class
+class TraceFn(Magics):
+    notes = traitlets.Bool(True, help="End a cell that traced or compiled with a note.").tag(
+        config=True
+    )
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.session = Session(shell)
+
+    @no_var_expand
+    @line_cell_magic
+    def tracefn(self, line: str, cell: str | None = None) -> Any:
+        """Traces a cell with `%%tracefn`, or asks about Functions. See `%tracefn --help`."""
+        try:
+            if cell is None:
+                return run_command(self.session, line)
+            return self._run_cell(line, cell)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    def _run_cell(self, text: str, cell: str) -> Any:
+        line, session = parse_cell_line(text), self.session
+        if "--help" in line.flags:
+            return show_help()
+        source = CellSource(self.shell, cell)
+        has_def = any(isinstance(node, ast.FunctionDef) for node in source.tree.body)
+        value = None
+        if line.header is not None:
+            made = define_from_header(source, line)
+        elif line.names or (has_def and not {"--run", "--name"} & line.flags.keys()):
+            made, value = define_from_defs(source, line)
+        else:
+            run_cell = session.run_cells.pop((text, cell), None) or RunCell(source, line)
+            session.run_cells.put((text, cell), run_cell, _RUN_CELLS_KEPT)
+            function, arguments = run_cell.function()
+            session.run_functions[run_cell.name] = function
+            made, value = [], run_cell.run(function, arguments)
+        if made and self.notes and "--quiet" not in line.flags:
+            announce(session, made)
+        return None if source.ends_with_semicolon else value
+
+    def before_cell(self, _: Any = None) -> None:
+        recheck_large_arrays()
+
+    def after_cell(self, _: Any = None) -> None:
+        self.session.notes.flush(self.notes)
+        for callback in list(self.session.after_cell):
+            callback()
+
+
+def announce(session: Session, made: list[tracefn.Function]) -> None:
+    names = ", ".join(function.__name__ for function in made)
+    show(f"Function{'s' * (len(made) > 1)}: {names}")
+
+
+def load(shell: Any) -> None:
+    unload(shell)
+    magics = TraceFn(shell)
+    shell.register_magics(magics)
+    shell.events.register("pre_run_cell", magics.before_cell)
+    shell.events.register("post_run_cell", magics.after_cell)
+    magics.session.notes.install()
+
+
+def unload(shell: Any) -> None:
+    manager = shell.magics_manager
+    magics = manager.registry.pop("TraceFn", None)
+    if magics is None:
+        return
+    for table in manager.magics.values():
+        table.pop("tracefn", None)
+    if magics in shell.configurables:
+        shell.configurables.remove(magics)
+    shell.events.unregister("pre_run_cell", magics.before_cell)
+    shell.events.unregister("post_run_cell", magics.after_cell)
+    session = magics.session
+    session.notes.remove()
+    if session.watch is not None:
+        session.watch.stop()
+    for callback in session.on_unload:
+        callback()
+    tracefn.config.run_eagerly = False

@@ -1,0 +1,54 @@
+"""What a Function and a ConcreteFunction share: the way in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ._donation import explain_use_after_donation
+from ._errors import NotWarm
+from ._modes import unusual
+from ._routes import MISS, Router
+from ._tracebacks import hide_library_frames
+from .tracing._call_time import Resized
+from .tracing._lookups import Guarded
+
+
+class Routed(Guarded):
+    __slots__ = ("__weakref__", "_router")
+    _router: Router
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Every line here costs about 1% of a small call.
+        try:
+            if not unusual:
+                router = self._router
+                array = router.array_type
+                try:
+                    leaves, treedef = router.flatten([args, kwargs] if kwargs else args)
+                    route = router.table[
+                        (treedef, *[x.aval if type(x) is array else type(x) for x in leaves])
+                    ]
+                except Exception:
+                    pass
+                else:
+                    try:
+                        result = route(leaves, treedef)
+                        if result is not MISS:
+                            return result
+                    except (NotWarm, Resized):
+                        pass
+            return self._call(args, kwargs)
+        except BaseException as error:
+            if isinstance(error, RuntimeError | ValueError) and "deleted" in str(error):
+                explain_use_after_donation(error, *self._named(args, kwargs))
+            hide_library_frames(error)
+            raise
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The full path."""
+        raise NotImplementedError
+
+    def _named(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[str, Mapping[str, Any]]:
+        """The callable's name, and these arguments by parameter."""
+        raise NotImplementedError

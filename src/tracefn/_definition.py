@@ -1,0 +1,187 @@
+"""A body with its options: the one place where it is traced, and the trace accounted for."""
+
+import time
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from ._config import config
+from ._errors import FrozenValueWarning
+from ._events import Cause, Event
+from ._modes import XlaSwitch, modes
+from ._options import Options
+from ._runner import Runner
+from ._user_code import warn_at
+from .diagnostics._budgets import admit
+from .diagnostics._ledger import Ledger
+from .diagnostics._storms import history_of
+from .signatures._binding import Binder, layers
+from .signatures._calls import Call, Expected, describe_call
+from .signatures._input_signature import fixed_types
+from .signatures._signature import Signature
+from .tracing._epoch import epoch_for
+from .tracing._frames import Frame
+from .tracing._guards import Guards
+from .tracing._trace import trace_body
+
+
+def code_of(fn: Any) -> Any:
+    """The code that identifies a definition, whatever wraps it."""
+    functions = [layer for layer in layers(fn) if isinstance(layer, types.FunctionType)]
+    return functions[-1].__code__ if functions else fn
+
+
+class Definition:
+    """A Function and its ConcreteFunctions share it. It refers to neither."""
+
+    def __init__(
+        self, fn: Callable[..., Any], name: str, options: Options, instance: Any = None
+    ) -> None:
+        self.fn = fn
+        self.name = name
+        self.instance = instance
+        """For a method: a weak reference to its object."""
+        self.switch = XlaSwitch(options.jit_compile and config.jit_compile)
+        self.ledger = Ledger(name, options, self.switch, history_of(code_of(fn)))
+        self.has_traced = False
+        self.checks_numerics = False
+        self.read_parameters()
+
+    @property
+    def options(self) -> Options:
+        return self.ledger.options
+
+    def body(self) -> Callable[..., Any]:
+        if self.instance is None:
+            return self.fn
+        instance = self.instance()
+        if instance is None:
+            raise ReferenceError(f"`{self.name}` has to trace again, but its object is gone.")
+        return types.MethodType(self.fn, instance)
+
+    def converted_body(self) -> Callable[..., Any]:
+        if not self.options.autograph:
+            return self.body()
+        from .autograph import convert  # On first use, to keep `import tracefn` quick.
+
+        return convert(self.body())
+
+    def read_parameters(self) -> None:
+        """Checks the options against the body's parameters."""
+        binder, options = Binder(self.body(), self.name), self.options
+        binder.require_parameters(options.dynamic, "dynamic")
+        binder.require_parameters(options.donate_argnames, "donate_argnames")
+        self._fixed: Mapping[str, Expected] = {}
+        if options.input_signature is not None:
+            self._fixed = fixed_types(binder, options.input_signature, self._takes_self(binder))
+        self._binder, self._parameters_from = binder, self._parameter_sources()
+
+    def _takes_self(self, binder: Binder) -> bool:
+        """Whether the body is a method that has not been bound yet."""
+        if self.instance is not None or not isinstance(self.fn, types.FunctionType):
+            return False
+        scope = self.fn.__qualname__.rpartition(".")[0]
+        in_class = bool(scope) and not scope.endswith("<locals>")
+        return in_class and binder.positional[:1] in (["self"], ["cls"])
+
+    def _parameter_sources(self) -> list[Any]:
+        names = ("__code__", "__defaults__", "__kwdefaults__")
+        sources = [getattr(layer, name, None) for layer in layers(self.fn) for name in names]
+        return [*sources, jax.dtypes.canonicalize_dtype(float)]
+
+    @property
+    def binder(self) -> Binder:
+        """It follows `%autoreload`, which swaps a function's code and defaults."""
+        now, before = self._parameter_sources(), self._parameters_from
+        if len(now) != len(before) or any(a is not b for a, b in zip(now, before, strict=True)):
+            self.read_parameters()
+        return self._binder
+
+    def describe(self, args: Sequence[Any], kwargs: Mapping[str, Any], specs: bool = False) -> Call:
+        """The call with these arguments. With `specs` they may be specs, or left to the options."""
+        binder, fixed = self.binder, self._fixed
+        if specs and fixed:
+            arguments = binder.bind_or_fill(args, kwargs, {n: e.tree for n, e in fixed.items()})
+        else:
+            arguments = binder.bind(args, kwargs)
+        dynamic = binder.covered(self.options.dynamic, arguments)
+        try:
+            return describe_call(arguments, fixed, dynamic, allow_specs=specs)
+        except (TypeError, ValueError) as error:
+            error.args = (f"{self.name}(): {error}",)
+            raise
+
+    def trace(
+        self,
+        signature: Signature,
+        causes: Sequence[Cause],
+        call: Call | None,
+        guards: Guards | None = None,
+        defers: bool = False,
+    ) -> Runner:
+        """Runs the body for `signature`. Without a `call`, there are no argument values."""
+        runner = self._run_body(signature, causes, guards, defers)
+        frame = runner.trace.frame
+        if frame.pending and not defers:
+            runner.initialize_variables(call)
+        if frame.error is not None:
+            error, frame.error = frame.error, None
+            try:
+                raise error
+            finally:
+                del error
+        self.has_traced = True
+        if frame.created and not defers:
+            if modes.frame is not None:
+                modes.frame.created += frame.created
+            names = ", ".join(dict.fromkeys(variable.name for variable in frame.created[:5]))
+            try:
+                runner = self._run_body(signature, [Cause("variables_created", "", "", names)])
+                runner.trace.frame.created = frame.created
+            except BaseException:
+                self.has_traced = False
+                raise
+        return runner
+
+    def _run_body(
+        self,
+        signature: Signature,
+        causes: Sequence[Cause],
+        guards: Guards | None = None,
+        defers: bool = False,
+    ) -> Runner:
+        ledger, body = self.ledger, self.body()
+        text, started = str(signature), time.perf_counter()
+        admit(ledger, Event("trace", text, tuple(causes), 0.0))
+        guards = guards or Guards(body, self.name, signature, weak_self=self.instance is not None)
+        frame = Frame(self.name, may_create=not self.has_traced, defers=defers)
+        frame.autograph = self.options.autograph
+        try:
+            with guards.survey.host_sources.watch():
+                epoch = epoch_for(guards.survey.helper_inputs)
+                trace = trace_body(self.converted_body(), signature, frame, epoch)
+        except TypeError as error:
+            if self.options.autograph:
+                from .autograph import note_unconverted
+
+                note_unconverted(error)
+            raise
+        finally:
+            seconds = time.perf_counter() - started
+            ledger.record(Event("trace", text, tuple(causes), seconds, ledger.calls))
+        self._warn_of_frozen_values(guards, frame)
+        inner = [concrete._entry.guards for concrete in frame.inner.values()]
+        guards = guards.after_trace(body, signature, filter(None, inner))
+        ledger.partly_guarded.update(dict.fromkeys(guards.survey.partly_guarded))
+        return Runner(self.name, trace, self.options, guards)
+
+    def _warn_of_frozen_values(self, guards: Guards, frame: Frame) -> None:
+        found = guards.survey.host_sources.warning(self.name)
+        if found is None or modes.rehearsal is not None:
+            return
+        message, line = found
+        if line not in frame.frozen_lines:  # An inner Function may have said it already.
+            frame.frozen_lines.add(line)
+            warn_at(FrozenValueWarning(message), line)

@@ -1,0 +1,181 @@
+"""One cached signature, and the traces that serve the calls it accepts."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from ._config import config
+from ._definition import Definition
+from ._errors import BudgetError
+from ._events import Cause
+from ._plans import Plan
+from ._runner import Runner
+from ._tracebacks import failing_line
+from .signatures._calls import Call
+from .signatures._differences import differences
+from .signatures._generalizing import has_unknown_layout, ways_to_name_sizes, with_named_sizes
+from .signatures._keys import Identity
+from .signatures._signature import Signature
+from .signatures._types import VariableType
+from .tracing._guards import Guards
+from .tracing._variable import Variable
+
+_NOT_ABOUT_SIZES = (BudgetError, RecursionError, Warning)
+
+
+class Entry:
+    """An exact signature has one trace. A general one has as many as its calls turn out to need."""
+
+    def __init__(self, definition: Definition, signature: Signature) -> None:
+        self.definition = definition
+        self.signature = signature
+        self.runners: list[Runner] = []
+        self.guards: Guards | None = None
+        self.is_stale = False
+        self.hits = 0
+        self.version = 0
+        """Advances when the captures are replaced."""
+        self._refusals: dict[Signature, str] = {}
+        self._lock = threading.RLock()
+
+    def first_trace(self, causes: Sequence[Cause], call: Call, guards: Guards | None) -> None:
+        """Traces for `call`, or as far as can be done if it holds specs."""
+        if not self.signature.is_general or not call.exact.is_general:
+            self._trace_for(call, causes, guards)
+        elif not has_unknown_layout(self.signature):
+            for pattern in ways_to_name_sizes(self.signature):
+                reason = self._try_general(pattern, causes, None, guards, only_sizes=True)
+                if reason is None:
+                    return
+                causes, guards = [Cause("fallback", source=reason)], None
+
+    def plan_for(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan]:
+        """The trace and program for a call that the signature accepts. It traces if it must."""
+        found = self._find(call, traced, may_pad)
+        while isinstance(found, list):
+            with self._lock:
+                found = self._find(call, traced, may_pad)
+                if isinstance(found, list):
+                    self._trace_for(call, found, None)
+                    found = self._find(call, traced, may_pad)
+        return found
+
+    def _find(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan] | list[Cause]:
+        exact, reason = self._pinned(call), None
+        runners = tuple(self.runners)
+        for runner in runners:
+            pattern = runner.trace.signature
+            if not pattern.is_general:
+                if pattern == exact:
+                    return runner, runner.planner.plan({}, traced, may_pad)
+                continue
+            sizes = pattern.sizes_in(exact)
+            if sizes is None or not all(isinstance(n, int) and n > 0 for n in sizes.values()):
+                continue
+            from .runtime._sizes import CannotSpecialize
+
+            reason = runner.trace.sizes.violation(sizes)
+            try:
+                if reason is None:
+                    return runner, runner.planner.plan(sizes, traced, may_pad)
+            except CannotSpecialize as refusal:
+                reason = refusal.reason
+        if reason is not None:
+            return [Cause("fallback", source=reason)]
+        if not runners:
+            return [Cause("first_call")]
+        latest = runners[-1].trace.signature
+        changes = [cause for cause in differences(latest, exact) if cause.kind != "size"]
+        if changes or not latest.is_general:
+            return changes or differences(latest, exact)
+        return [Cause("fallback", source="sizes that were equal in the general trace now differ")]
+
+    def _pinned(self, call: Call) -> Signature:
+        """The exact signature, noting Variables that are passed and also captured."""
+        exact = call.exact
+        passed = [i for i, leaf in enumerate(exact.types) if isinstance(leaf, VariableType)]
+        if not passed:
+            return exact
+        captures = (capture for runner in self.runners for capture in runner.captures)
+        captured = {id(capture) for capture in captures if isinstance(capture, Variable)}
+        types: list[Any] = list(exact.types)
+        for index in passed:
+            if id(call.leaves[index]) in captured:
+                types[index] = types[index]._replace(pinned=Identity(call.leaves[index]))
+        return exact.with_types(types)
+
+    def _trace_for(self, call: Call, causes: Sequence[Cause], guards: Guards | None) -> None:
+        exact = self._pinned(call)
+        values = call if call.has_values else None
+        sizes = [size for _, _, size in self.signature.open_sizes(exact)]
+        pattern = with_named_sizes(self.signature, exact) if sizes else exact
+        reason = None
+        if 0 in sizes:
+            reason = "a size is 0"
+        elif pattern.is_general and all(isinstance(size, int) for size in sizes):
+            reason = self._refusals.get(pattern)
+            if reason is None and not any(r.trace.signature == pattern for r in self.runners):
+                reason = self._try_general(pattern, causes, values, guards)
+                if reason is None:
+                    return
+                causes, guards = [], None
+        if reason is not None:
+            causes = [
+                *(c for c in causes if c.kind != "fallback"),
+                Cause("fallback", source=reason),
+            ]
+        try:
+            self._add(self.definition.trace(exact, causes, values, guards))
+        except Exception:
+            self._refusals.pop(pattern, None)  # The body is at fault, not the open sizes.
+            raise
+
+    def _try_general(
+        self,
+        pattern: Signature,
+        causes: Sequence[Cause],
+        call: Call | None,
+        guards: Guards | None,
+        only_sizes: bool = False,
+    ) -> str | None:
+        """Traces with symbolic sizes, or gives the reason why that fails."""
+        try:
+            self._add(self.definition.trace(pattern, causes, call, guards))
+        except _NOT_ABOUT_SIZES:
+            raise
+        except Exception as error:
+            if only_sizes and not _is_about_sizes(error, pattern):
+                raise
+            self._refusals[pattern] = f"{failing_line(error) or 'the body'} needs an exact size"
+            return self._refusals[pattern]
+        return None
+
+    def _add(self, runner: Runner) -> None:
+        if self.version and self.runners:
+            raise TypeError(
+                f"The captures of `{runner.name}` were replaced, but this call needs a new trace, "
+                "which would not have them. Get a concrete function for these exact types."
+            )
+        earlier = self.guards
+        # A ConcreteFunction that the user holds may trace again after a guard has changed.
+        if earlier is not None and not earlier.hold() and earlier.changes(runner.guards):
+            self.is_stale = True
+        self.guards, runner.guards = runner.guards, None
+        self.runners.append(runner)
+        if len(self.runners) > config.max_cached_traces:
+            del self.runners[1]
+
+    @property
+    def closes_over_tracers(self) -> bool:
+        captures = (capture for runner in self.runners for capture in runner.captures)
+        return any(isinstance(capture, jax.core.Tracer) for capture in captures)
+
+
+def _is_about_sizes(error: Exception, pattern: Signature) -> bool:
+    names = {size for _, leaf in pattern.arrays() for size in leaf.shape or ()}
+    words = ("symbolic", "_DimExpr", "polymorphic", *(n for n in names if isinstance(n, str)))
+    return isinstance(error, jax.errors.InconclusiveDimensionOperation | AttributeError) or any(
+        word in str(error) for word in words
+    )

@@ -1,0 +1,26 @@
+"""Writes a file whole or not at all."""
+
+import contextlib
+import os
+import shutil
+import uuid
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replaces `path` in one step, keeping its permissions, and following a symbolic link."""
+    target = os.path.realpath(os.path.expanduser(path))
+    temporary = os.path.join(os.path.dirname(target), f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if os.path.isfile(target):
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    except OSError as error:
+        error.filename, error.filename2 = os.fspath(path), None
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)

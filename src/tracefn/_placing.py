@@ -1,0 +1,69 @@
+"""Spreads `donate_argnames`, `in_shardings` and `out_shardings` over a trace's flat inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+
+from ._describe import describe
+from ._options import Options
+from .runtime._program import Placement
+from .signatures._tree import Structure, flatten
+from .tracing._trace import Trace
+
+
+def placement_of(name: str, trace: Trace, options: Options, outputs: int) -> Placement:
+    """Positions count the captures and then the arguments' arrays. `outputs` counts them all."""
+    structure, first = trace.signature.structure, len(trace.captures)
+    positions = {leaf: first + offset for offset, leaf in enumerate(trace.inputs)}
+    donated = tuple(
+        positions[leaf]
+        for parameter, span in zip(structure.names, structure.spans, strict=True)
+        for leaf in (span if parameter in options.donate_argnames else ())
+        if leaf in positions
+    )
+    in_shardings = out_shardings = None
+    if options.in_shardings is not None:
+        by_leaf = _spread(
+            name, "in_shardings", _per_parameter(options.in_shardings, structure), structure
+        )
+        in_shardings = (None,) * first + tuple(by_leaf.get(leaf) for leaf in trace.inputs)
+    if options.out_shardings is not None and trace.results.leaves:
+        results = trace.results
+        by_leaf = _spread(name, "out_shardings", [options.out_shardings], results.structure)
+        by_output = {leaf.output: by_leaf.get(index) for index, leaf in enumerate(results.leaves)}
+        out_shardings = tuple(by_output.get(output) for output in range(outputs))
+    return Placement(donated, in_shardings, out_shardings)
+
+
+def _per_parameter(shardings: Any, structure: Structure) -> Sequence[Any]:
+    names = structure.names
+    if isinstance(shardings, Mapping):
+        return [shardings.get(name) for name in names]
+    if not isinstance(shardings, list | tuple) or isinstance(shardings, jax.sharding.PartitionSpec):
+        return [shardings] * len(names)
+    return [*shardings, *[None] * (len(names) - len(shardings))]
+
+
+def _spread(
+    name: str, option: str, prefixes: Sequence[Any], structure: Structure
+) -> dict[int, Any]:
+    """The sharding of each leaf, from one prefix tree for each tree of `structure`."""
+    by_leaf: dict[int, Any] = {}
+
+    def assign(sharding: Any, tree: Any) -> None:
+        if not isinstance(sharding, jax.sharding.Sharding | jax.sharding.PartitionSpec | None):
+            raise ValueError(f"{describe(sharding)} is not a sharding")
+        by_leaf.update(dict.fromkeys(flatten(tree)[0], sharding))
+
+    trees = structure.build(range(len(structure.leaf_positions)))
+    try:
+        if len(prefixes) > len(trees):
+            raise ValueError(f"it has {len(prefixes)} entries for {len(trees)} parameters")
+        jax.tree.map(assign, list(prefixes), trees, is_leaf=lambda part: part is None)
+    except ValueError as error:
+        raise ValueError(
+            f"`{option}` does not fit `{name}`: {str(error).splitlines()[0]}. Give one sharding or "
+            "None for each value, or for each part of it."
+        ) from None
+    return by_leaf

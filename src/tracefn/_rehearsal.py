@@ -1,0 +1,69 @@
+"""Tries other options on the recorded signatures, abstractly, and leaves no mark."""
+
+import contextlib
+import dataclasses
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ._definition import Definition
+from ._modes import using
+from ._options import Options
+from .diagnostics._fixes import simulate
+from .diagnostics._ledger import Request
+from .runtime._program import SharedExecutables
+from .signatures._calls import Call
+from .signatures._generalizing import with_dynamic
+from .signatures._signature import Signature
+
+# Each costs the user's time. Beyond this many, the rest are assumed to go the same way.
+_MAX_TRACES = 12
+
+
+@contextlib.contextmanager
+def _without_effects() -> Iterator[None]:
+    written: dict[int, Any] = {}
+    try:
+        with (
+            using(rehearsal=written, eager=False, recorders=()),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        for variable, value in written.values():
+            variable._store(value)
+
+
+def rehearse(
+    original: Definition, options: Options, requests: Mapping[Signature, Request], cache_type: Any
+) -> tuple[int, int] | None:
+    """The traces and compiles that `requests` cost under `options`, or None if one fails."""
+    trial = dataclasses.replace(options, max_traces=None)
+    definition = Definition(original.fn, original.name, trial, original.instance)
+    definition.ledger.is_private = definition.has_traced = True
+    cache, executables = cache_type(definition), SharedExecutables()
+    compiles, programs, padded = set(), set(), False
+    try:
+        with _without_effects():
+            for exact, request in requests.items():
+                if any(leaf.get() is None for _, leaf in exact.objects()):
+                    return None
+                signatures = (with_dynamic(s, options.dynamic) for s in (request.signature, exact))
+                call = Call(*signatures, [None] * len(exact.types), has_values=False)
+                _, plan = cache.concrete_for(call)._entry.plan_for(call, False, True)
+                padded = padded or plan.padded_inputs is not None
+                if plan.program not in programs:
+                    programs.add(plan.program)
+                    compiles.add(executables.executable_for(plan.program))
+                if definition.ledger.traces > _MAX_TRACES:
+                    break
+    except Exception:
+        return None
+    if options.pad and not original.options.pad and not padded:
+        return None
+    if definition.ledger.traces > _MAX_TRACES:
+        return simulate(options, dict(requests))
+    return definition.ledger.traces, len(compiles) if original.switch.on else 0

@@ -1,0 +1,30 @@
+"""Keeps JAX's own caches from serving a stale helper to a fresh trace.
+
+JAX caches a `lax.scan` body or an inner `jax.jit` by the function's identity, whatever globals it
+read. Every trace therefore runs in a numbered context that is part of JAX's cache keys. A new
+number makes JAX trace even `jax.numpy` afresh, so it advances only when a helper's input changed.
+"""
+
+import threading
+from collections.abc import Hashable, Mapping
+
+import jax
+
+_MAX_REMEMBERED = 100_000
+
+jax_cache_context = jax.make_user_context(None)
+_lock = threading.Lock()
+_epoch = 0
+_seen: dict[Hashable, Hashable] = {}
+
+
+def epoch_for(inputs: Mapping[Hashable, Hashable]) -> int:
+    """The context in which everything that JAX has cached agrees with `inputs`."""
+    global _epoch
+    with _lock:
+        changed = any(_seen.get(slot, value) != value for slot, value in inputs.items())
+        if changed or len(_seen) > _MAX_REMEMBERED:
+            _epoch += 1
+            _seen.clear()
+        _seen.update(inputs)
+        return _epoch

@@ -1,0 +1,374 @@
+"""Walks from a body to everything that it can read: globals, closures, helpers and attributes.
+
+A path such as `cfg.lr` is guarded alone. An object that is used in any other way (passed on,
+iterated, called) can be read through names that the walk cannot follow, so each of its attributes
+is guarded whose name appears anywhere in the user's code that was reached.
+"""
+
+import collections
+import dataclasses
+import functools
+import gc
+import os
+import re
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._describe import array_text, count, describe
+from .._user_code import SourceLine, is_library_package
+from ..signatures._binding import layers
+from ..signatures._keys import is_array, is_dataclass_instance, is_literal, strict_key
+from ..signatures._nodes import StateLeaf
+from ._bytecode import ONLY_WRITE, Read, imported_name, reads_of
+from ._conditions import Absent, ArraySnapshot, same_items
+from ._lookups import CONTAINERS, Guarded, Lookups, Opaque, instance_attributes, key_step
+from ._survey import Place, Skipped, Survey
+
+_ITEMS_NAMED_SINGLY = 64
+_LIBRARY_OBJECTS_SEARCHED = 2000
+_SET_UP_METHODS = frozenset({"__init__", "__new__", "__post_init__", "__init_subclass__"})
+
+
+class Walk:
+    def __init__(self, survey: Survey, body: Any) -> None:
+        self.survey = survey
+        self._body = [layer for layer in layers(body) if isinstance(layer, types.FunctionType)][-1:]
+        module = str(self._body[0].__globals__.get("__name__")) if self._body else "builtins"
+        package = None if is_library_package(module) else module.partition(".")[0]
+        self._lookups = Lookups(survey, None if package == "tracefn" else package)
+        self._queue: collections.deque[tuple[Place, Any, bool]] = collections.deque()
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._names: dict[str, SourceLine] = {}
+        self._any_attribute = False
+        self._holders: list[tuple[Place, Any, set[str]]] = []
+        self._constructed: set[type] = set()
+
+    def add(self, place: Place, value: Any, observed: bool = True) -> None:
+        """Queues a value that may be used in any way. The signature observes some already."""
+        if value is not Skipped:
+            self._queue.append((place, value, observed))
+
+    def finish(self) -> None:
+        while self._queue:
+            while self._queue:
+                self._visit(*self._queue.popleft())
+            for holder in list(self._holders):
+                self._visit_attributes(*holder)
+
+    def _visit(self, place: Place, value: Any, observed: bool) -> None:
+        survey = self.survey
+        if is_literal(value) or isinstance(value, np.generic):
+            survey.observe(place, strict_key(value, arrays=True), describe(value))
+        elif isinstance(value, tuple):
+            self._visit_tuple(place, value)
+        elif isinstance(value, types.MethodType):
+            self.add(place._replace(path=_receiver(place, value)), value.__self__, observed)
+            self.add(place._replace(weak=False), value.__func__, observed)
+        elif value is Absent or isinstance(value, StateLeaf | jax.Array | jax.Ref):
+            survey.observe_identity(place, value)
+        elif id(value) in self._seen:
+            if observed:
+                survey.observe(place, self._seen[id(value)][1], describe(value))
+        else:
+            self._seen[id(value)] = value, place.path
+            self._visit_first(place, value, observed)
+
+    def _visit_first(self, place: Place, value: Any, observed: bool) -> None:
+        survey = self.survey
+        if isinstance(value, np.ndarray):
+            return self._visit_numpy(place, value)
+        if isinstance(value, CONTAINERS):
+            self._visit_container(place, value)
+            if not self._lookups.is_users(type(value)):
+                return None
+        elif observed and is_dataclass_instance(value) and type(value).__dataclass_params__.eq:
+            survey.observe(place, type(value), f"<{type(value).__name__}>")
+        elif observed:
+            survey.observe_identity(place, value)
+        survey.host_sources.consider(value, place.line)
+        if isinstance(value, Guarded):
+            for holder, name in value._guarded_attributes():
+                self.add(place, survey.guard_attribute(place._replace(weak=True), holder, name))
+        elif isinstance(value, types.FunctionType) and self._lookups.is_users(value):
+            self._visit_function(place, value)
+        elif isinstance(value, functools.partial):
+            self.add(place, value.func)
+            self.add(place.then(".args"), value.args)
+            self.add(place.then(".keywords"), value.keywords)
+        elif isinstance(value, types.ModuleType | type):
+            if self._lookups.is_users(value):
+                self._holders.append((place._replace(weak=False), value, set()))
+        elif value is os.environ or value is os.getenv:
+            self._visit_container(place, getattr(os.environ, "_data", {}), hidden=True)
+        else:
+            self._visit_instance(place, value)
+        return None
+
+    def _visit_instance(self, place: Place, value: Any) -> None:
+        kind = type(value)
+        if self._lookups.is_users(kind):
+            self.survey.guard_attribute(place, value, "__class__")
+            self.add(place._replace(weak=False), kind, observed=False)
+        else:
+            self._search_library(place, value)
+        if not isinstance(value, types.FunctionType | types.BuiltinFunctionType):
+            self._holders.append((place, value, set()))
+            if attributes := instance_attributes(value):
+                # Any new attribute sends the call to a fresh survey, which sees if it matters.
+                keys = frozenset(attributes)
+                test = "{0}.__dict__.keys() == {1}", place.hold(value), keys
+                self.survey.guard(place, (value, "__dict__"), None, *test)
+
+    def _visit_function(self, place: Place, function: types.FunctionType) -> None:
+        survey, is_body = self.survey, function in self._body
+        code = survey.guard_attribute(place, function, "__code__")
+        if code is not Skipped:
+            survey.observe(place.then(".__code__"), code, "its code")
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name) is not None:
+                defaults = survey.guard_attribute(place, function, name)
+                if not is_body or place.path != function.__name__:
+                    self.add(place.then(f".{name}"), defaults)
+        code = function.__code__
+        found = reads_of(code)
+        for name, number in found.attributes.items():
+            self._names.setdefault(name, SourceLine(code.co_filename, number))
+        self._any_attribute |= found.any_attribute
+        reads = found.reads
+        if found.any_global:
+            texts = (text for text in _strings(code) if text in function.__globals__)
+            reads += tuple(Read("global", t, (), code.co_firstlineno, "any") for t in texts)
+        for read in reads:
+            self._follow(function, read, by_helper=not is_body, weak=place.weak)
+
+    def _follow(self, function: Any, read: Read, by_helper: bool, weak: bool) -> None:
+        survey, code = self.survey, function.__code__
+        line = SourceLine(code.co_filename, read.line)
+        place = Place(read.name, code.co_qualname, line)
+        if read.origin == "import":
+            name = imported_name(read.name, function.__globals__)
+            survey.is_complete &= name in sys.modules
+            for part in {name: None, name.partition(".")[0]: None}:
+                self.add(place._replace(path=part), sys.modules.get(part, Skipped))
+            return None
+        if read.origin == "global":
+            value = survey.guard_item(place, function.__globals__, read.name, by_helper)
+        else:
+            place = place._replace(weak=weak)
+            cell = function.__closure__[code.co_freevars.index(read.name)]
+            value = _guard_cell(survey, place, cell, by_helper)
+        for step in read.steps:
+            if value is Skipped or value is Absent:
+                break
+            if isinstance(value, CONTAINERS) and step.is_attribute and step.key in ONLY_WRITE:
+                return None
+            if step.is_attribute:
+                further = place.then(f".{step.key}")
+                found = self._lookups.attribute(further, value, step.key)
+            else:
+                further = place.then(key_step(step.key))
+                found = self._lookups.item(further, value, step.key)
+            if found is Opaque:
+                return self.add(place, value)
+            place, value = further, found
+        survey.host_sources.consider(value, line, read.use == "bare call")
+        if isinstance(value, type):
+            self._constructed.add(value)
+        if read.use != "store":
+            self.add(place, value)
+        return None
+
+    def _visit_attributes(self, place: Place, holder: Any, done: set[str]) -> None:
+        if isinstance(holder, type):
+            return self._visit_class(place, holder, done)
+        kind, stored = type(holder), instance_attributes(holder)
+        slots = [name for name, member in _members(kind) if hasattr(holder, name) and member]
+        # Library code reads a pytree's parts, and its own objects' numbers, by names of its own.
+        whole = jax.tree_util.is_tree_node(kind)
+        foreign = not isinstance(holder, types.ModuleType) and any(
+            not self._lookups.is_users(base) and base.__module__ not in sys.stdlib_module_names
+            for base in kind.__mro__
+        )
+        fields = (
+            {f.name for f in dataclasses.fields(holder)} if is_dataclass_instance(holder) else ()
+        )
+        for name in [*stored, *slots]:
+            if name in done or not isinstance(name, str):
+                continue
+            value, public = stored.get(name), not name.startswith("_")
+            plain = foreign and public and (is_literal(value) or is_array(value))
+            named = name in self._names or (self._any_attribute and not name.startswith("__"))
+            if named or whole or plain or name in fields:
+                done.add(name)
+                further = place.then(f".{name}", self._names.get(name))
+                if name in fields and kind.__dataclass_params__.frozen:
+                    self.add(further, getattr(holder, name))
+                else:
+                    self._add_found(further, self._lookups.attribute(further, holder, name))
+        if foreign and hasattr(kind, "keys") and hasattr(kind, "__getattr__"):
+            for name in [name for name in self._names if name not in done]:  # A config class.
+                done.add(name)
+                further = place.then(f".{name}", self._names[name])
+                self._add_found(further, self._lookups.attribute(further, holder, name))
+        return None
+
+    def _add_found(self, place: Place, value: Any) -> None:
+        if value is not Opaque:
+            self.add(place, value)
+
+    def _visit_class(self, place: Place, kind: type, done: set[str]) -> None:
+        bases = [base for base in kind.__mro__ if self._lookups.is_users(base)]
+        called_by_library = len(bases) < len(kind.__mro__) - 1
+        for name, stored in [item for base in bases for item in vars(base).items()]:
+            functions = _functions_in(stored)
+            if name in _SET_UP_METHODS:
+                wanted = kind in self._constructed or name in self._names
+            elif name.startswith("__"):
+                wanted = bool(functions)
+            else:
+                named = name in self._names or (self._any_attribute and not name.startswith("_"))
+                wanted = named or (called_by_library and bool(functions))
+            if wanted and name not in done and not isinstance(stored, types.MemberDescriptorType):
+                done.add(name)
+                further = place.then(f".{name}", self._names.get(name))
+                if self._lookups.class_attribute(further, kind, name) is Skipped:
+                    continue
+                for base in bases:  # `super()` reaches those that are overridden.
+                    if name in vars(base):
+                        stored = self._lookups.class_attribute(further, base, name)
+                        for part in _functions_in(stored) or [stored]:
+                            self.add(further, part)
+
+    def _visit_tuple(self, place: Place, value: tuple[Any, ...]) -> None:
+        fields = getattr(value, "_fields", None)
+        if fields is None and all(map(is_literal, value)):
+            return self.survey.observe(place, strict_key(value), describe(value))
+        self.survey.observe(place, (type(value), len(value)), describe(value))
+        self.add(place._replace(weak=False), type(value), observed=False)
+        for index, item in enumerate(value):
+            self.add(place.then(f".{fields[index]}" if fields else f"[{index}]"), item)
+        return None
+
+    def _visit_container(self, place: Place, value: Any, hidden: bool = False) -> None:
+        survey = self.survey
+        is_mapping = isinstance(value, dict | types.MappingProxyType)
+        keys = tuple(value)
+        test = "{0}({1}, {2})", same_items, value, keys
+        guarded = survey.guard(place, (value, "items"), keys, *test)
+        singly = len(keys) <= _ITEMS_NAMED_SINGLY and not hidden
+        if is_mapping and singly:
+            if guarded:
+                survey.observe(place, (type(value), _shallow(keys)), describe(dict(value)))
+            for key in keys:
+                if guarded or not isinstance(value[key], jax.core.Tracer):
+                    further = place.then(key_step(key))
+                    self.add(further, survey.guard_item(further, value, key))
+            return
+        items = tuple(value.values()) if is_mapping else keys
+        if is_mapping:
+            test = "{0}({1}.values(), {2})", same_items, value, items
+            guarded = survey.guard(place, (value, "values"), items, *test) and guarded
+        if guarded:
+            unordered = isinstance(value, set)
+            key = frozenset(_shallow(keys)) if unordered else (_shallow(keys), _shallow(items))
+            text = count(len(keys), "item") if hidden else describe(value)
+            survey.observe(place, (type(value), key), text)
+            for index, item in enumerate(items):
+                if not is_literal(item):
+                    self.add(place.then(key_step(keys[index] if is_mapping else index)), item)
+
+    def _visit_numpy(self, place: Place, array: np.ndarray) -> None:
+        snapshot = ArraySnapshot(array)
+        digest = snapshot.digest[1]
+        if self.survey.guard(place, (array, "contents"), digest, "{0}()", snapshot.holds):
+            self.survey.observe(place, snapshot.digest, array_text(array.shape, array.dtype))
+            if snapshot.is_partial:
+                self.survey.partly_guarded.append(place.path)
+
+    def _search_library(self, place: Place, wrapper: Any) -> None:
+        """Finds the user's code inside a library's callable, such as `jax.jit(helper)`."""
+        if not callable(wrapper):
+            return
+        pending, seen = collections.deque([wrapper]), {id(wrapper)}
+        while pending and len(seen) < _LIBRARY_OBJECTS_SEARCHED:
+            for part in _library_parts(pending.popleft()):
+                if id(part) in seen or is_literal(part) or isinstance(part, types.ModuleType):
+                    continue
+                seen.add(id(part))
+                definition = isinstance(part, types.FunctionType | type)
+                if isinstance(part, Guarded) or self._lookups.is_users(
+                    part if definition else type(part)
+                ):
+                    self.add(place, part)
+                elif not isinstance(part, type | StateLeaf | jax.Array):
+                    pending.append(part)
+
+
+def _library_parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, types.FunctionType):
+        return [*(value.__closure__ or ()), *(value.__defaults__ or ()), *vars(value).values()]
+    if isinstance(value, (*CONTAINERS, tuple, types.CellType, types.MethodType, functools.partial)):
+        return gc.get_referents(value)
+    if callable(value) or is_dataclass_instance(value):
+        return list(instance_attributes(value).values())
+    return ()
+
+
+def _guard_cell(survey: Survey, place: Place, cell: types.CellType, by_helper: bool) -> Any:
+    try:
+        value = cell.cell_contents
+        test: tuple[Any, ...] = "{0}.cell_contents is {1}", cell, place.hold(value)
+    except ValueError:
+        value, test = Absent, ("{0} == {1}", cell, types.CellType())
+    return value if survey.guard(place, (cell, ""), value, *test, by_helper=by_helper) else Skipped
+
+
+def _shallow(items: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(strict_key(item) if is_literal(item) else None for item in items)
+
+
+def _receiver(place: Place, method: types.MethodType) -> str:
+    """The path of the object that a method is bound to."""
+    owner, dot, name = place.path.rpartition(".")
+    return owner if dot and name == getattr(method, "__name__", None) else "self"
+
+
+def _members(kind: type) -> list[tuple[str, bool]]:
+    return [
+        (name, not name.startswith("__"))
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+
+
+def _functions_in(stored: Any) -> list[Any]:
+    """The callables behind a class's attribute."""
+    if isinstance(stored, property):
+        return [stored.fget] if stored.fget else []
+    if isinstance(stored, classmethod | staticmethod):
+        return [stored.__func__]
+    if isinstance(stored, functools.cached_property | functools.partialmethod):
+        return [stored.func]
+    if hasattr(type(stored), "__get__") and not isinstance(stored, types.FunctionType | Guarded):
+        return [part for part in _descriptor_parts(stored) if callable(part)]
+    return [stored] if isinstance(stored, types.FunctionType | Guarded) else []
+
+
+def _descriptor_parts(descriptor: Any) -> list[Any]:
+    slots = [getattr(descriptor, name, None) for name, _ in _members(type(descriptor))]
+    parts = [*instance_attributes(descriptor).values(), *slots]
+    return [part for part in parts if not isinstance(part, type)]
+
+
+def _strings(code: types.CodeType) -> Iterable[str]:
+    for constant in code.co_consts:
+        if isinstance(constant, str):
+            yield from filter(None, re.split(r"\W+", constant))
+        elif isinstance(constant, types.CodeType):
+            yield from _strings(constant)

@@ -1,0 +1,54 @@
+"""Scopes that shape the Variables created inside them."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Creator = Callable[..., Any]
+
+_prefix = contextvars.ContextVar("tracefn name scope", default="")
+_creators: contextvars.ContextVar[tuple[Creator, ...]] = contextvars.ContextVar(
+    "tracefn creators", default=()
+)
+
+
+@contextlib.contextmanager
+def _setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def name_scope(name: str) -> contextlib.AbstractContextManager[None]:
+    """Puts `name/` before the names of the Variables created in the block."""
+    if not isinstance(name, str):
+        raise TypeError(f"A scope's name must be a string, not {type(name).__name__}.")
+    return _setting(_prefix, f"{_prefix.get()}{name}/")
+
+
+def variable_creator_scope(creator: Creator) -> contextlib.AbstractContextManager[None]:
+    """Sends each `Variable(...)` in the block through `creator(next_creator, **kwargs)`.
+
+    The keywords are `initial_value`, `trainable`, `name` and `dtype`. The innermost scope's
+    creator runs first, and what it returns is what the caller gets.
+    """
+    if not callable(creator):
+        raise TypeError(f"A creator must be callable, not {type(creator).__name__}.")
+    return _setting(_creators, (*_creators.get(), creator))
+
+
+def scoped_name(name: str) -> str:
+    return _prefix.get() + name
+
+
+def create(plain: Creator, **kwargs: Any) -> Any:
+    """Calls the open creators, innermost first, and finally `plain`."""
+    creators = _creators.get()
+    if not creators:
+        return plain(**kwargs)
+    with _setting(_creators, creators[:-1]):
+        return creators[-1](functools.partial(create, plain), **kwargs)
