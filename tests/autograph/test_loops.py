@@ -208,11 +208,34 @@ def test_gradients_pass_through_loops_of_known_length(function):
 
 
 def test_gradients_pass_through_break(function):
-    f, a = function(square_root), jnp.float32(4)
-    np.testing.assert_allclose(jax.grad(f)(a), 1 / 4, rtol=1e-4)
-    np.testing.assert_allclose(jax.grad(jax.grad(f))(a), -1 / 32, rtol=1e-3)
-    batch = jax.vmap(jax.grad(f))(jnp.array([1.0, 4.0, 16.0]))
-    np.testing.assert_allclose(batch[1:], [1 / 4, 1 / 8], rtol=1e-4)
+    np.testing.assert_allclose(jax.grad(function(square_root))(jnp.float32(4)), 1 / 4, rtol=1e-4)
+
+
+def summed(fn):
+    return lambda xs: jax.vmap(fn)(xs).sum()
+
+
+def diagonal(fn):
+    return lambda xs: jnp.diag(fn(xs))
+
+
+@pytest.mark.parametrize(
+    ("order", "transform"),
+    [
+        (1, lambda f: jax.vmap(jax.grad(f))),
+        (1, lambda f: jax.grad(summed(f))),
+        (1, lambda f: jax.jacfwd(summed(f))),
+        (1, lambda f: jax.grad(lambda xs: jax.lax.map(jax.checkpoint(f), xs).sum())),
+        (2, lambda f: diagonal(jax.hessian(summed(f)))),
+        (2, lambda f: jax.grad(summed(jax.grad(f)))),
+        (2, lambda f: jax.grad(summed(jax.jacfwd(f)))),
+    ],
+)
+def test_transformations_compose_through_break(order, transform):
+    xs = np.array([1, 4, 16], np.float32) + 0.5
+    expected = 0.5 * xs**-0.5 if order == 1 else -0.25 * xs**-1.5
+    actual = tracefn.function(transform(convert(square_root)))(xs)
+    np.testing.assert_allclose(actual, expected, rtol=1e-3)
 
 
 def test_break_skips_the_remaining_turns(function):

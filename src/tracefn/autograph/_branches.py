@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from tracefn.autograph._aliases import watch_copies
 from tracefn.autograph._context import Site, context, fail
+from tracefn.autograph._derivatives import is_differentiable
 from tracefn.autograph._messages import mismatch_error, unusable
 from tracefn.autograph._places import Place
 from tracefn.autograph._regions import (
@@ -173,7 +173,7 @@ def _select(condition: Any, sides: Sequence[Outcome], needed: list[Slot]) -> dic
 
     equations = [equation for outcome in sides for equation in outcome.jaxpr.eqns]
     # A select is cheaper than a branch, but would let a NaN into the gradient of the other side.
-    differentiable = any(jnp.issubdtype(slot.type.dtype, jnp.inexact) for slot in needed)
+    differentiable = any(is_differentiable(slot.type) for slot in needed)
     if not equations or (not differentiable and all(map(_is_harmless, equations))):
         results = [
             jax.lax.select(condition, *pair) for pair in zip(side(0)(), side(1)(), strict=True)

@@ -100,6 +100,11 @@ def caught() -> None:
         raise fail(error)
 
 
+def handled() -> None:
+    """Starts an `except` clause that may swallow one of our errors."""
+    context.failure = None
+
+
 def read(value: Any) -> Any:
     if type(value) is not Unset:
         return value

@@ -307,7 +307,9 @@ class _StatementRewriter(ExpressionRewriter):
             "finalbody": self.statements(node.finalbody, place),
         }
         for handler in node.handlers:
-            caught = ast.Expr(self.operate("caught", at), **at)
+            # The handlers that `%%tracefn` generates know about variables with no one value.
+            trusted = (handler.name or "").startswith("_tracefn")
+            caught = ast.Expr(self.operate("handled" if trusted else "caught", at), **at)
             body = [caught, *self.statements(handler.body, inside)]
             parts["handlers"].append(self.children(handler, body=body))
         if not (node.orelse and place.in_block and self._facts(node.body).conditional_jump):

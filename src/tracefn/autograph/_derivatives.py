@@ -1,0 +1,132 @@
+"""Derivative rules for run-time loops."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
+
+_Flat = Callable[..., Sequence[Any]]
+
+
+def is_differentiable(value: Any) -> bool:
+    return bool(jnp.issubdtype(value.dtype, jnp.inexact))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def forward_only(value: Any, reason: str) -> Any:
+    """The identity, except that reverse mode raises `ValueError(reason)` when it gets here."""
+    return value
+
+
+@forward_only.defjvp
+def _forward_only_jvp(reason: str, primals: Any, tangents: Any) -> Any:
+    return primals[0], _untransposable.bind(tangents[0], reason=reason)
+
+
+def _refuse_transpose(cotangent: Any, _: Any, *, reason: str) -> Any:
+    raise ValueError(reason)
+
+
+_untransposable = Primitive("untransposable")
+_untransposable.def_impl(lambda tangent, *, reason: tangent)
+_untransposable.def_abstract_eval(lambda tangent, *, reason: tangent)
+ad.deflinear2(_untransposable, _refuse_transpose)
+batching.defvectorized(_untransposable)
+mlir.register_lowering(_untransposable, lambda _, tangent, *, reason: [tangent])
+
+
+def with_derivative_of(fast: _Flat, differentiable: _Flat) -> _Flat:
+    """`fast`, differentiated as if it were the equal function `differentiable`."""
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        outputs = with_derivative_of(fast, differentiable)(*primals)
+        moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
+        pushed = iter(
+            _push_forward(
+                lambda *inputs: list(filter(is_differentiable, differentiable(*inputs))),
+                primals,
+                moving,
+            )
+        )
+        return outputs, [
+            next(pushed) if is_differentiable(out) else np.zeros(out.shape, jax.dtypes.float0)
+            for out in outputs
+        ]
+
+    function = jax.custom_jvp(fast)
+    function.defjvp(rule, symbolic_zeros=True)
+    return function
+
+
+# A `jax.jvp` that is put off until it is run or transposed. Done at once and then batched, it
+# could not be transposed: `vmap` puts `stop_gradient` on the tangents that enter a `cond`.
+# Its operands are the inputs of `jaxpr`, then the tangents of those whose positions are `moving`.
+_deferred_jvp = Primitive("deferred_jvp")
+_deferred_jvp.multiple_results = True
+
+
+def _push_forward(function: _Flat, primals: Sequence[Any], moving: dict[int, Any]) -> Any:
+    jaxpr = jax.make_jaxpr(function)(*primals)
+    return _deferred_jvp.bind(*primals, *moving.values(), jaxpr=jaxpr, moving=tuple(moving))
+
+
+def _split(operands: Sequence[Any], jaxpr: Any, moving: tuple[int, ...]) -> tuple[Any, Any, Any]:
+    """The function of the moving inputs alone, those inputs, and their tangents."""
+    primals = operands[: len(operands) - len(moving)]
+
+    def function(*moved: Any) -> Any:
+        changed = dict(zip(moving, moved, strict=True))
+        return jaxpr_as_fun(jaxpr)(*(changed.get(*pair) for pair in enumerate(primals)))
+
+    return function, [primals[index] for index in moving], list(operands[len(primals) :])
+
+
+def _evaluate(*operands: Any, jaxpr: Any, moving: tuple[int, ...]) -> Any:
+    return jax.jvp(*_split(operands, jaxpr, moving))[1]
+
+
+def _transpose(cotangents: Any, *operands: Any, jaxpr: Any, moving: tuple[int, ...]) -> Any:
+    function, inputs, tangents = _split(operands, jaxpr, moving)
+    pulled = jax.vjp(function, *inputs)[1]([ad.instantiate_zeros(each) for each in cotangents])
+    return [None] * (len(operands) - len(moving)) + [
+        cotangent if ad.is_undefined_primal(tangent) else None
+        for cotangent, tangent in zip(pulled, tangents, strict=True)
+    ]
+
+
+def _differentiate(operands: Any, tangents: Any, **params: Any) -> Any:
+    moving = {index: each for index, each in enumerate(tangents) if type(each) is not ad.Zero}
+    pushed = _push_forward(functools.partial(_evaluate, **params), operands, moving)
+    return _deferred_jvp.bind(*operands, **params), pushed
+
+
+def _batch(operands: Any, axes: Any, *, jaxpr: Any, moving: tuple[int, ...]) -> Any:
+    count = len(operands) - len(moving)
+    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    # An input and its tangent must be batched alike.
+    owners = [*range(count), *moving]
+    batched = {owner for owner, axis in zip(owners, axes, strict=True) if axis is not None}
+    operands = [
+        batching.bdim_at_front(x, axis, size) if owner in batched else x
+        for x, axis, owner in zip(operands, axes, owners, strict=True)
+    ]
+    in_axes = tuple(0 if index in batched else None for index in range(count))
+    function = jax.vmap(jaxpr_as_fun(jaxpr), in_axes)
+    pushed = _push_forward(
+        function, operands[:count], dict(zip(moving, operands[count:], strict=True))
+    )
+    return pushed, [0] * len(pushed)
+
+
+_deferred_jvp.def_impl(_evaluate)
+_deferred_jvp.def_abstract_eval(lambda *_, jaxpr, moving: jaxpr.out_avals)
+ad.primitive_jvps[_deferred_jvp] = _differentiate
+ad.primitive_transposes[_deferred_jvp] = _transpose
+batching.primitive_batchers[_deferred_jvp] = _batch
+mlir.register_lowering(_deferred_jvp, mlir.lower_fun(_evaluate, multiple_results=True))
