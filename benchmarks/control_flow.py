@@ -3,6 +3,7 @@
 Run with `python benchmarks/control_flow.py`. Each figure is a ratio of interleaved timings.
 """
 
+import functools
 import linecache
 import statistics
 import time
@@ -10,6 +11,7 @@ import warnings
 
 import jax
 import jax.numpy as jnp
+from _timing import duration, interleaved, print_machine, print_ratios, seconds
 from jax import lax
 
 import tracefn
@@ -85,21 +87,28 @@ def settle_by_hand(x):
     return lax.while_loop(lambda s: (s[1] < 100_000) & ~s[2], step, (x, 0, False))[0]
 
 
-def seconds(call):
-    start = time.perf_counter()
-    jax.block_until_ready(call())
-    return time.perf_counter() - start
+def relax(w, x):
+    for _ in range(500):
+        x = jnp.tanh(w @ x) * 1.9
+        if x.max() < 1e-3:
+            break
+    return x.sum()
 
 
-def ratio(ours, peer, rounds):
-    """The median of our time over the peer's, taken in turns so that both meet the same noise."""
-    return statistics.median(seconds(ours) / seconds(peer) for _ in range(rounds))
+def relax_by_hand(w, x):
+    def step(x):
+        x = jnp.tanh(w @ x) * 1.9
+        return x, x.max() < 1e-3
+
+    def turn(state, _):
+        return lax.cond(state[1], lambda: state, lambda: step(state[0])), None
+
+    return lax.scan(turn, (x, False), length=500)[0][0].sum()
 
 
 def report_run_times():
     x, n = jnp.ones(256), jnp.int32(5000)
     w, xs = jnp.eye(64) / 2, jnp.ones((2000, 64))
-    print("Run time (hand-written lax under jax.jit = 1)")
     for name, converted, by_hand, args in [
         ("while", decay, decay_by_hand, (x, n)),
         ("for over a traced range", waves, waves_by_hand, (x, n)),
@@ -107,10 +116,12 @@ def report_run_times():
         ("for over an array", recurrent, recurrent_by_hand, (w, xs)),
         ("its gradient", jax.grad(recurrent), jax.grad(recurrent_by_hand), (w, xs)),
         ("for with break", settle, settle_by_hand, (x,)),
+        ("a gradient through break", jax.grad(relax), jax.grad(relax_by_hand), (w, xs[0])),
     ]:
         ours, peer = tracefn.function(converted), jax.jit(by_hand)
         assert jnp.allclose(ours(*args), peer(*args), rtol=1e-4)
-        print(f"  {name:36}{ratio(lambda: ours(*args), lambda: peer(*args), 101):.2f}")  # noqa: B023
+        calls = {"lax": functools.partial(peer, *args), "tracefn": functools.partial(ours, *args)}
+        print_ratios(name, interleaved(calls, rounds=201))
 
 
 def report_first_calls():
@@ -126,16 +137,14 @@ def report_first_calls():
 
         return call
 
-    print("First call of a loop over an array (hand-written lax.scan under jax.jit = 1)")
-    for name, wrap, length in [
-        ("tracefn, 10 rows", tracefn.function, 10),
-        ("tracefn, 100 rows", tracefn.function, 100),
-        ("tracefn, 10,000 rows", tracefn.function, 10_000),
-        ("the same code, jax.jit, 100 rows", jax.jit, 100),
-    ]:
-        ours = first_call(wrap, recurrent, length)
-        peer = first_call(jax.jit, recurrent_by_hand, length)
-        print(f"  {name:36}{ratio(ours, peer, 7):.2f}")
+    for length in (10, 100, 10_000):
+        calls = {
+            "lax.scan": first_call(jax.jit, recurrent_by_hand, length),
+            "tracefn": first_call(tracefn.function, recurrent, length),
+        }
+        if length <= 100:
+            calls["the same code under jax.jit"] = first_call(jax.jit, recurrent, length)
+        print_ratios(f"First call, loop over {length} rows", interleaved(calls, rounds=7))
 
 
 def report_conversion():
@@ -159,14 +168,13 @@ def report_conversion():
         return namespace["f"]
 
     functions = [fresh_function(index) for index in range(31)]
-    print("Converting a function of 50 lines")
     for name in ("first time", "again"):
         median = statistics.median(seconds(lambda f=f: convert(f)) for f in functions)
-        print(f"  {name:36}{median * 1e3:.3f} ms")
+        print(f"Converting a function of 50 lines, {name}: {duration(median)}")
 
 
 def main():
-    print(f"JAX {jax.__version__} on {jax.default_backend()}")
+    print_machine()
     warnings.simplefilter("ignore", tracefn.RetracingWarning)  # First calls are the point here.
     report_run_times()
     report_first_calls()

@@ -54,8 +54,12 @@ def branch(
     site: Site,
     blocks: Sequence[Any],
     pending: Jump | None = None,
+    self_guarded: bool = False,
 ) -> Jump | None:
-    """Runs one of two sides on a traced `condition`. `blocks` is the user's code in them."""
+    """Runs one of two sides on a traced `condition`. `blocks` is the user's code in them.
+
+    `self_guarded` sides do nothing when they are not taken, so both may run.
+    """
     region = Region(site, blocks, pending)
     sides = region.trace(if_true, lambda: condition), region.trace(if_false, lambda: ~condition)
 
@@ -76,7 +80,7 @@ def branch(
     context.has_stand_ins |= any(
         is_immutable_value(source) for slot in needed for source in slot.sources
     )
-    arrays = _select(condition, sides, needed)
+    arrays = _select(condition, sides, needed, self_guarded)
     return finish(site, build(code, arrays, []), changed, ways, arrays)
 
 
@@ -156,7 +160,9 @@ def _merge_way(region: Region, kind: Exit, sides: Sequence[Outcome]) -> dict[Pla
     }
 
 
-def _select(condition: Any, sides: Sequence[Outcome], needed: list[Slot]) -> dict[Slot, Any]:
+def _select(
+    condition: Any, sides: Sequence[Outcome], needed: list[Slot], self_guarded: bool
+) -> dict[Slot, Any]:
     """Emits the branch, and gives each slot its array."""
 
     def key(slot: Slot) -> tuple[int, ...]:
@@ -174,7 +180,8 @@ def _select(condition: Any, sides: Sequence[Outcome], needed: list[Slot]) -> dic
     equations = [equation for outcome in sides for equation in outcome.jaxpr.eqns]
     # A select is cheaper than a branch, but would let a NaN into the gradient of the other side.
     differentiable = any(is_differentiable(slot.type) for slot in needed)
-    if not equations or (not differentiable and all(map(_is_harmless, equations))):
+    harmless = not equations or (not differentiable and all(map(_is_harmless, equations)))
+    if self_guarded or harmless:
         results = [
             jax.lax.select(condition, *pair) for pair in zip(side(0)(), side(1)(), strict=True)
         ]

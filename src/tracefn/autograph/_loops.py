@@ -63,7 +63,8 @@ def _repeat(condition: Any, turn: Block, site: Site, blocks: tuple[Any, ...]) ->
 
     if isinstance(condition, bool):
         return run() if condition else None
-    return branch(condition, run, nothing, site, blocks)
+    # The loop takes no turn unless the conditions around it hold, this one included.
+    return branch(condition, run, nothing, site, blocks, self_guarded=True)
 
 
 def _leave(jump: Jump | None, orelse: Block, site: Site) -> Jump | None:
