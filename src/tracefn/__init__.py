@@ -5,6 +5,7 @@ In a notebook, start with `%load_ext tracefn`. In Python, start with `tracefn.fu
 
 from typing import Any as _Any
 
+from . import disk_cache
 from ._cancellation import CancellationToken
 from ._checks import check
 from ._concrete import ConcreteFunction
@@ -48,6 +49,7 @@ __all__ = [
     "check",
     "check_numerics",
     "config",
+    "disk_cache",
     "function",
     "grad",
     "init_scope",

@@ -1,0 +1,144 @@
+"""Keeps executables on disk, so that they outlive the process. It is off until enabled.
+
+This is JAX's persistent compilation cache, so it serves plain `jax.jit` too.
+
+    tracefn.disk_cache.enable()
+    print(tracefn.disk_cache.status())
+"""
+
+import dataclasses
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ._describe import describe
+from .runtime._disk_entries import Entries
+from .runtime._disk_keeper import Keeper
+
+__all__ = ["Status", "clear", "disable", "enable", "status"]
+
+_DEFAULT_MAX_BYTES = 1 << 30
+_JAX_SETTINGS = {
+    "jax_enable_compilation_cache": True,
+    "jax_persistent_cache_min_compile_time_secs": 0.0,
+    "jax_persistent_cache_min_entry_size_bytes": -1,
+    "jax_raise_persistent_cache_errors": False,
+    "jax_compilation_cache_max_size": -1,  # `Entries.trim` keeps the bound.
+    # XLA's own side caches have no bound, and are not entries that `clear` would know.
+    "jax_persistent_cache_enable_xla_caches": "none",
+}
+
+_lock = threading.RLock()
+_keeper: Keeper | None = None
+"""The latest one, which `clear` and `status` go on using after `disable`."""
+_earlier_settings: dict[str, Any] = {}
+"""Empty while the cache is off."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    """The state of the disk cache. Its `str` is one line."""
+
+    enabled: bool
+    path: Path
+    entries: int
+    size_bytes: int
+    max_bytes: int
+    problem: str | None = None
+    """Why the latest write failed, if it did."""
+
+    def __str__(self) -> str:
+        return (
+            f"Disk cache {'on' if self.enabled else 'off'}: "
+            f"{self.entries} {'entry' if self.entries == 1 else 'entries'}, "
+            f"{_size_text(self.size_bytes)} of {_size_text(self.max_bytes)}, in {self.path}"
+            + (f" (cannot write: {self.problem})" if self.problem else "")
+        )
+
+
+def enable(
+    path: str | os.PathLike[str] | None = None, *, max_bytes: int = _DEFAULT_MAX_BYTES
+) -> None:
+    """Stores every executable compiled from now on, and loads those that are already stored.
+
+    `path` defaults to tracefn's per-user cache folder. Entries are machine code, so use no folder
+    that someone you do not trust can write to. Beyond `max_bytes`, the least recently used go.
+    """
+    global _keeper
+    folder = _default_folder() if path is None else _checked_folder(path)
+    if type(max_bytes) is not int:
+        raise TypeError(f"`max_bytes` must be a whole number, not {describe(max_bytes)}.")
+    if max_bytes < 1:
+        raise ValueError(f"`max_bytes` must be at least 1, not {max_bytes}.")
+    settings = _JAX_SETTINGS | {"jax_compilation_cache_dir": str(folder)}
+    with _lock:
+        disable()
+        _earlier_settings.update({name: jax.config.values[name] for name in settings})
+        _apply(settings)
+        _keeper = Keeper(folder, max_bytes)
+        _keeper.start()
+
+
+def disable() -> None:
+    """Gives JAX its earlier cache settings back. The entries stay on disk."""
+    with _lock:
+        if _keeper is not None and _earlier_settings:
+            _keeper.stop()
+            _apply(_earlier_settings)
+            _earlier_settings.clear()
+
+
+def clear() -> None:
+    """Removes the entries, and no other file, from the folder that `status` names."""
+    entries = _entries()
+    for name in entries.names():
+        entries.remove(name)
+
+
+def status() -> Status:
+    """Whether the cache is on, and what the latest folder, or else the default one, holds."""
+    with _lock:
+        entries, enabled = _entries(), bool(_earlier_settings)
+        max_bytes = _keeper.max_bytes if _keeper else _DEFAULT_MAX_BYTES
+        problem = _keeper.write_error if _keeper and enabled else None
+    sizes = entries.sizes()
+    return Status(enabled, entries.folder, len(sizes), sum(sizes), max_bytes, problem)
+
+
+def _entries() -> Entries:
+    return Entries(_keeper.entries.folder if _keeper else _default_folder())
+
+
+def _apply(settings: dict[str, Any]) -> None:
+    from jax.experimental.compilation_cache import compilation_cache
+
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()  # JAX reads these only once, at its first compile.
+
+
+def _default_folder() -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("tracefn", appauthor=False)
+
+
+def _checked_folder(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"The disk cache needs the path of a folder, not {describe(path)}.")
+    if not os.fspath(path) or "://" in os.fspath(path):
+        raise ValueError(f"The disk cache needs a local folder, not {os.fspath(path)!r}.")
+    folder = Path(path).expanduser().absolute()
+    if os.path.isfile(folder):
+        raise NotADirectoryError(f"The disk cache needs a folder, but {folder} is a file.")
+    return folder
+
+
+def _size_text(size: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size >> shift:
+            return f"{size / (1 << shift):.1f} {unit}"
+    return f"{size} B"

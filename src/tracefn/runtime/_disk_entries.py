@@ -1,0 +1,77 @@
+"""The files that JAX's persistent cache keeps in one folder.
+
+JAX can bound the folder itself, but then it writes on every read, so that a full or read-only
+folder serves nothing, and it opens every entry's time stamp on every write.
+"""
+
+import contextlib
+import os
+import re
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+MAX_ENTRIES = 10_000
+_ENTRY = re.compile(r"(?P<program>.+)-[0-9a-f]{64}-cache")
+
+
+class Entries:
+    """Other processes add and remove entries at any time, so every file may be gone."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._sizes: dict[str, int] = {}
+
+    def names(self) -> list[str]:
+        try:
+            return list(filter(_ENTRY.fullmatch, os.listdir(self.folder)))
+        except OSError:
+            return []
+
+    def _stats(self, names: Iterable[str]) -> dict[str, os.stat_result]:
+        stats = {}
+        for name in names:
+            with contextlib.suppress(OSError):
+                stats[name] = os.stat(self.folder / name)
+        return stats
+
+    def sizes(self) -> list[int]:
+        return [stat.st_size for stat in self._stats(self.names()).values()]
+
+    def remove(self, name: str) -> None:
+        self._sizes.pop(name, None)
+        (self.folder / name).unlink(missing_ok=True)
+
+    def trim(self, max_bytes: int) -> None:
+        """Removes the least recently used entries until the rest fit."""
+        names = self.names()
+        # This runs after every write, so only new entries are measured.
+        new = self._stats(name for name in names if name not in self._sizes)
+        self._sizes = {name: self._sizes[name] for name in names if name in self._sizes}
+        self._sizes |= {name: stat.st_size for name, stat in new.items()}
+        if sum(self._sizes.values()) <= max_bytes and len(names) <= MAX_ENTRIES:
+            return
+        stats = self._stats(names)
+        total = sum(stat.st_size for stat in stats.values())
+        by_use = sorted(stats, key=lambda n: max(stats[n].st_atime_ns, stats[n].st_mtime_ns))
+        for removed, name in enumerate(by_use):
+            if total <= max_bytes and len(stats) - removed <= MAX_ENTRIES:
+                break
+            with contextlib.suppress(OSError):
+                self.remove(name)
+            total -= stats[name].st_size
+
+    def remove_damaged(self, program: str, surely_one: bool) -> None:
+        """JAX names only the program that failed, and never overwrites an entry."""
+        named = [n for n in self.names() if _ENTRY.sub(r"\g<program>", n) == program]
+        damaged = [name for name in named if not self._is_whole(name)]
+        for name in damaged or (named if surely_one else ()):
+            with contextlib.suppress(OSError):
+                self.remove(name)
+
+    def _is_whole(self, name: str) -> bool:
+        """False too for an entry compressed with zstd, which JAX prefers if it is installed."""
+        try:
+            return bool(zlib.decompress((self.folder / name).read_bytes()))
+        except (OSError, zlib.error):
+            return False

@@ -1,0 +1,244 @@
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import warnings
+import zlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tracefn
+from tracefn import disk_cache
+
+X = np.arange(4, dtype=np.float32)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    tracefn.config.max_shared_executables = 0  # Every new Function has to ask the disk.
+    yield tmp_path / "cache"
+    disk_cache.disable()
+
+
+def compiles_from_disk(power=3):
+    """Calls a new Function, checks its answer, and says where its executable came from."""
+
+    @tracefn.function
+    def raised(x):
+        return x**power
+
+    np.testing.assert_array_equal(raised.get_concrete_function(X)(X), X**power)
+    (event,) = [event for event in raised.events if event.kind == "compile"]
+    return event.from_disk
+
+
+def python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", code],
+        env=os.environ | {"JAX_PLATFORMS": "cpu"} | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@contextlib.contextmanager
+def no_room_for_files():
+    """Writes fail part of the way through, as on a full disk. This binds root too."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the default folder")
+def test_a_second_process_loads_from_the_users_cache_folder(tmp_path):
+    code = """
+import json, jax, numpy as np, tracefn
+before = tracefn.disk_cache.status()
+jax.jit(lambda x: x - 1)(1.0)
+tracefn.disk_cache.enable()
+double = tracefn.function(lambda x: 2 * x)
+result = double(np.arange(3)).tolist()
+from_disk = [event.from_disk for event in double.events if event.kind == "compile"]
+print(json.dumps([before.enabled, before.entries, result, double.compile_count, from_disk]))
+"""
+    assert python(code, XDG_CACHE_HOME=str(tmp_path)) == [False, 0, [0, 2, 4], 1, [False]]
+    assert python(code, XDG_CACHE_HOME=str(tmp_path)) == [False, 1, [0, 2, 4], 1, [True]]
+    assert (tmp_path / "tracefn").stat().st_mode & 0o077 == 0
+
+
+def test_it_stores_nothing_once_disabled(folder):
+    disk_cache.enable(folder)
+    assert [compiles_from_disk(), compiles_from_disk()] == [False, True]
+    disk_cache.disable()
+    assert [compiles_from_disk(), compiles_from_disk(4)] == [False, False]
+    assert (disk_cache.status().enabled, disk_cache.status().entries) == (False, 1)
+
+
+def test_disable_restores_the_settings_from_before_the_first_enable(folder, tmp_path):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "theirs"))
+    try:
+        settings, filters = dict(jax.config.values), list(warnings.filters)
+        disk_cache.enable(tmp_path / "first")
+        disk_cache.enable(folder)
+        compiles_from_disk()
+        disk_cache.disable()
+        disk_cache.disable()
+        assert (jax.config.values, warnings.filters) == (settings, filters)
+        assert (len(os.listdir(tmp_path / "first")), len(os.listdir(folder))) == (0, 1)
+    finally:
+        jax.config.update("jax_compilation_cache_dir", None)
+
+
+def test_programs_that_differ_only_in_a_capture_or_a_callback_keep_their_own_answers(folder):
+    disk_cache.enable(folder)
+    for value in (1.0, 2.0, 1.0):
+        table = jnp.full(1000, value)
+        inner = jax.jit(lambda x, table=table: x + table.sum())
+        outer = tracefn.function(
+            lambda x, value=value: jax.pure_callback(lambda y: y * np.float32(value), x, x)
+        )
+        np.testing.assert_array_equal(tracefn.function(inner)(X), X + 1000 * value)
+        np.testing.assert_array_equal(outer(X), X * value)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:],
+        lambda data: zlib.compress(b"whole, but not an executable"),
+    ],
+    ids=["empty", "truncated", "flipped_bit", "foreign"],
+)
+def test_damaged_entries_cost_a_compile_each_and_one_warning(folder, damage):
+    disk_cache.enable(folder)
+    compiles_from_disk(2), compiles_from_disk(3)
+    for entry in folder.iterdir():
+        entry.write_bytes(damage(entry.read_bytes()))
+    with pytest.warns(RuntimeWarning, match="`raised` is damaged") as caught:
+        assert [compiles_from_disk(2), compiles_from_disk(3)] == [False, False]
+    assert [warning.filename for warning in caught] == [__file__]
+    assert [compiles_from_disk(2), compiles_from_disk(3)] == [True, True]
+
+
+def test_a_damaged_entry_leaves_the_others_of_its_function(folder):
+    disk_cache.enable(folder)
+    compiles_from_disk(2)
+    (entry,) = folder.iterdir()
+    compiles_from_disk(3)
+    entry.write_bytes(b"damaged")
+    with pytest.warns(RuntimeWarning, match="damaged"):
+        assert [compiles_from_disk(2), compiles_from_disk(3)] == [False, True]
+
+
+def test_a_full_folder_warns_once_and_still_serves_what_it_holds(folder):
+    disk_cache.enable(folder)
+    compiles_from_disk(2)
+    with pytest.warns(RuntimeWarning, match="cannot store") as caught, no_room_for_files():
+        sources = [compiles_from_disk(power) for power in (3, 4, 2)]
+    assert (sources, len(caught)) == ([False, False, True], 1)
+    assert "cannot write" in str(disk_cache.status())
+    assert disk_cache.status().entries == 1
+    assert [compiles_from_disk(3), compiles_from_disk(3)] == [False, True]
+    assert disk_cache.status().problem is None
+
+
+@pytest.mark.skipif(
+    not os.path.isdir("/sys/kernel"), reason="needs a folder that root cannot write"
+)
+def test_a_read_only_folder_warns_once(folder):
+    with pytest.warns(RuntimeWarning, match="cannot store") as caught:
+        disk_cache.enable("/sys/kernel")
+        assert [compiles_from_disk(power) for power in (2, 3, 2)] == [False] * 3
+    assert len(caught) == 1
+
+
+def test_a_folder_that_cannot_be_made_warns_once(folder):
+    folder.write_text("a file")
+    with pytest.warns(RuntimeWarning, match="cannot store") as caught:
+        disk_cache.enable(folder / "below")
+        assert [compiles_from_disk(power) for power in (2, 3, 2)] == [False] * 3
+    assert len(caught) == 1
+
+
+def test_a_folder_deleted_while_in_use_is_made_again(folder):
+    disk_cache.enable(folder)
+    compiles_from_disk()
+    shutil.rmtree(folder)
+    assert [compiles_from_disk(), compiles_from_disk()] == [False, True]
+
+
+def test_other_warnings_still_show(folder):
+    disk_cache.enable(folder)
+    with pytest.warns(UserWarning, match="unrelated"):
+        compiles_from_disk()
+        warnings.warn("unrelated", stacklevel=1)
+
+
+def test_the_oldest_entries_go_when_it_is_over_its_bound(folder):
+    disk_cache.enable(folder)
+    compiles_from_disk(2)
+    bound = int(disk_cache.status().size_bytes * 2.6)
+    disk_cache.enable(folder, max_bytes=bound)
+    for power in (3, 4, 5):
+        compiles_from_disk(power)
+        assert sum(entry.stat().st_size for entry in folder.iterdir()) <= bound
+    assert [compiles_from_disk(5), compiles_from_disk(2)] == [True, False]
+
+
+def test_neither_clear_nor_the_bound_removes_other_files(folder):
+    (folder / "pip-cache").mkdir(parents=True)
+    for name in ("notes.txt", "my-cache"):
+        (folder / name).write_text("mine")
+    disk_cache.enable(folder)
+    compiles_from_disk()
+    disk_cache.clear()
+    assert sorted(os.listdir(folder)) == ["my-cache", "notes.txt", "pip-cache"]
+    assert not compiles_from_disk()
+    disk_cache.enable(folder, max_bytes=1)
+    assert sorted(os.listdir(folder)) == ["my-cache", "notes.txt", "pip-cache"]
+
+
+def test_status_is_one_line(folder):
+    disk_cache.enable(folder)
+    assert str(disk_cache.status()) == f"Disk cache on: 0 entries, 0 B of 1.0 GiB, in {folder}"
+    compiles_from_disk()
+    status = disk_cache.status()
+    assert (status.entries, status.size_bytes) == (1, next(folder.iterdir()).stat().st_size)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        status.enabled = False
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "words"),
+    [
+        ({"path": True}, TypeError, "path of a folder"),
+        ({"path": ""}, ValueError, "local folder"),
+        ({"path": "gs://bucket"}, ValueError, "local folder"),
+        ({"path": __file__}, NotADirectoryError, "is a file"),
+        ({"max_bytes": 1e9}, TypeError, "whole number"),
+        ({"max_bytes": 0}, ValueError, "at least 1"),
+    ],
+)
+def test_a_bad_argument_leaves_the_cache_as_it_was(folder, arguments, error, words):
+    disk_cache.enable(folder)
+    with pytest.raises(error, match=words):
+        disk_cache.enable(**arguments)
+    assert (disk_cache.status().enabled, disk_cache.status().path) == (True, folder)
