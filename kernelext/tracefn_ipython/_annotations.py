@@ -19,7 +19,7 @@ _DTYPE_LIKE = re.compile(r"(?i)(b?f|[iuc]|b?float|u?int|complex|fp)\d+")
 
 def make_parsable(source: str) -> str:
     """Respells `f32[]` and `f32[*]`, which are not Python, without moving any line."""
-    lines = source.splitlines(keepends=True)
+    lines = io.StringIO(source).readlines()
     try:
         tokens = [
             t for t in tokenize.generate_tokens(io.StringIO(source).readline) if t.string.strip()

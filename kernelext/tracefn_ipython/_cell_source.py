@@ -24,11 +24,9 @@ class CellSource:
     def __init__(self, shell: Any, cell: str) -> None:
         self.shell = shell
         cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-        if not any(
-            line.strip() and not line.lstrip().startswith("#") for line in cell.splitlines()
-        ):
+        first = next((line for line in cell.split("\n") if line.strip()[:1] not in ("", "#")), None)
+        if first is None:
             raise MagicError("The cell is empty. Write the code below `%%tracefn`.")
-        first = next(line for line in cell.splitlines() if line.strip() and line.strip()[0] != "#")
         if first.lstrip().startswith("%%"):
             raise MagicError(f"`{cut(first.strip())}` cannot be nested inside `%%tracefn`.")
         if first[0] in " \t":
@@ -50,12 +48,11 @@ class CellSource:
         )
         return filename
 
-    def _compile(self, tree: ast.AST, filename: str, mode: str = "exec") -> CodeType:
+    def _compile(self, tree: Any, filename: str, mode: str = "exec") -> CodeType:
         try:
             flags = self.shell.compile.flags & ~ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            return compile(
-                ast.fix_missing_locations(tree), filename, mode, flags, dont_inherit=True
-            )  # type: ignore[call-overload, no-any-return]
+            code: CodeType = compile(ast.fix_missing_locations(tree), filename, mode, flags, True)
+            return code
         except SyntaxError as error:
             lines = self.text.split("\n")
             error.text = (
@@ -111,7 +108,7 @@ def _syntax_error(what: str, error: SyntaxError) -> MagicError:
 
 def _dedent(cell: str, indent: str) -> str:
     """As IPython treats an indented cell."""
-    return "".join(line.removeprefix(indent) for line in cell.splitlines(keepends=True))
+    return "\n".join(line.removeprefix(indent) for line in cell.split("\n"))
 
 
 def _ends_with_semicolon(text: str, tree: ast.Module) -> bool:

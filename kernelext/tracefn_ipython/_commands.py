@@ -13,10 +13,12 @@ from tracefn.diagnostics import _report
 from tracefn.diagnostics._explanation import explain, outcome
 from tracefn.diagnostics._watch import watches
 
+from . import _views
 from ._cell_options import OPTIONS
 from ._cell_source import parse
 from ._display import show, show_explanations
-from ._session import Session
+from ._programs import program_text
+from ._session import Session, busiest_ledger, concretes_of, ledgers_of, total
 from ._signature_table import function_table, signature_table
 from ._usage import MagicError, Option, columns, parse_options, split_words, whole_number
 
@@ -55,7 +57,7 @@ def list_functions(session: Session) -> None:
     if functions := session.functions():
         show(*function_table(functions))
     else:
-        show("No Functions yet. Define one with %%tracefn; %tracefn --help shows how.")
+        show(_views.NO_FUNCTIONS)
 
 
 def signatures(session: Session, text: str) -> None:
@@ -65,24 +67,22 @@ def signatures(session: Session, text: str) -> None:
 
 def why(session: Session, text: str) -> None:
     (name,) = _words(text, "why", 1, 1)[1]
-    ledgers = [dispatcher.definition.ledger for dispatcher in session.function(name)._dispatchers()]
+    ledgers = ledgers_of(session.function(name))
     used = [ledger for ledger in ledgers if ledger.events] or ledgers[:1]
     show_explanations([explain(ledger, checked=True) for ledger in used[-5:]])
 
 
 def fix(session: Session, text: str) -> None:
     (name,) = _words(text, "fix", 1, 1)[1]
-    fixes = session.function(name).fixes()
+    fixes = explain(busiest_ledger(session.function(name)), checked=True).fixes
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
         best.apply()
-        show(
-            f"Applied to {name}; it {outcome(best)}.\nKeep this line in its definition:\n{best.code}"
-        )
+        lines = [f"Applied to {name}; it {outcome(best)}.", "Keep this line in its definition:"]
+        show("\n".join([*lines, best.code]))
     elif fixes:
-        show(
-            f"No option helps {name}. Change your code instead:\n{fixes[0].code}\n{outcome(fixes[0])}"
-        )
+        lines = [f"No option helps {name}. Change your code instead:", fixes[0].code]
+        show("\n".join([*lines, outcome(fixes[0])]))
     else:
         show(f"{name} has nothing to fix.")
 
@@ -116,13 +116,6 @@ def compare(session: Session, text: str) -> None:
     show(str(eval(code, session.shell.user_ns | {"_tracefn_compare": function.compare})))
 
 
-def program_text(concrete: tracefn.ConcreteFunction, stage: str) -> str:
-    if stage == "jaxpr":
-        return str(concrete.jaxpr.pretty_print(use_color=False))
-    lowered = concrete.lower()
-    return (lowered if stage == "stablehlo" else lowered.compile()).as_text() or ""
-
-
 def ir(session: Session, text: str) -> None:
     flags, (name,) = _words(text, "ir", 1, 1)
     function, stage = session.function(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
@@ -130,7 +123,7 @@ def ir(session: Session, text: str) -> None:
         converts = function._definition.options.autograph
         show(converted_source(function.python_function) if converts else "# Autograph is off.")
         return
-    concretes = function.concrete_functions
+    concretes = concretes_of(function)
     if not concretes:
         raise MagicError(f"`{name}` has no trace yet. Call it first.")
     number = whole_number("--signature", flags.get("--signature", str(len(concretes))))
@@ -139,10 +132,15 @@ def ir(session: Session, text: str) -> None:
             f"`{name}` has {count(len(concretes), 'signature')}, so no number {number}."
         )
     try:
-        program = program_text(concretes[number - 1], stage)
+        program, estimates = program_text(concretes[number - 1], stage)
     except ValueError as error:
         raise MagicError(str(error)) from None
-    show(f"{concretes[number - 1].pretty_printed_signature()}\n{program}")
+    heading = concretes[number - 1].pretty_printed_signature()
+    show("\n".join(filter(None, [heading, estimates, program])))
+
+
+def inspect(session: Session, text: str) -> None:
+    _views.inspect(session, next(iter(_words(text, "inspect", 0, 1)[1]), None))
 
 
 def watch(session: Session, text: str) -> None:
@@ -185,19 +183,33 @@ def expect(session: Session, text: str) -> None:
         if _choice(key, ("traces", "compiles")) in limits:
             raise MagicError(f"`{key}` is given twice.")
         limits[key.lower()] = whole_number(f"{key}=", value)
-    ledgers = [dispatcher.definition.ledger for dispatcher in function._dispatchers()]
     for key, limit in limits.items():
-        made = sum(getattr(ledger, key) for ledger in ledgers)
-        if made > limit:
-            worst = max(ledgers, key=lambda ledger: getattr(ledger, key))
-            expected = f"`{name}` made {count(made, key[:-1])}, but at most {limit} were expected."
-            raise ExpectationError(f"{expected}\n{explain(worst)}")
+        if (made := total(function, key)) > limit:
+            expected = f"`{name}` made {count(made, key[:-1])}, but the limit is {limit}."
+            raise ExpectationError(f"{expected}\n{explain(busiest_ledger(function))}")
     within = " and ".join(count(limit, key[:-1]) for key, limit in limits.items())
     show(f"{name}: within {within}.")
 
 
 class ExpectationError(MagicError, tracefn.BudgetError):
     """`%tracefn expect` found a count too high."""
+
+
+def cache(session: Session, text: str) -> None:
+    disk = tracefn.disk_cache
+    actions: dict[str, tuple[Callable[[], object], str | None]] = {
+        "on": (disk.enable, "The disk cache is on: executables outlive the kernel."),
+        "off": (disk.disable, "The disk cache is off. Its files stay."),
+        "clear": (disk.clear, "The disk cache is empty."),
+        "status": (disk.status, None),
+    }
+    word = _choice(_words(text, "cache", 1, 1)[1][0], tuple(actions))
+    action, done = actions[word]
+    try:
+        result = action()
+    except OSError as error:
+        raise MagicError(f"`cache {word}` failed: {error.strerror or error}.") from None
+    show(done or str(result))
 
 
 def show_help() -> None:
@@ -232,6 +244,7 @@ COMMANDS = {
         f"the latest program; S is {', '.join(STAGES)}",
         [Option("--stage", "", "S"), Option("--signature", "", "N")],
     ),
+    "inspect": Command(inspect, "[f]", "the inspector: all of the above, live"),
     "watch": Command(watch, "on|off", "also report on plain jax.jit, Flax and Equinox code"),
     "report": Command(
         report,
@@ -240,6 +253,7 @@ COMMANDS = {
         [Option("--times", ""), Option("--html", "", "FILE"), Option("--json", "", "FILE")],
     ),
     "expect": Command(expect, "f traces=N compiles=N", "fail the cell if a count is higher"),
+    "cache": Command(cache, "on|off|clear|status", "executables on disk, across kernel restarts"),
 }
 
 
@@ -251,7 +265,12 @@ def run_command(session: Session, line: str) -> None:
         show_help()
     elif name in COMMANDS:
         COMMANDS[name].run(session, rest)
-    elif "(" in line:
-        raise MagicError("A header needs two percent signs, on the cell's first line: `%%tracefn`.")
+    elif "(" in name or name.partition("=")[0] in (option.flag for option in OPTIONS):
+        raise MagicError(
+            "A header or a cell option needs two percent signs, on the cell's first line: "
+            "`%%tracefn`."
+        )
+    elif session.find(name) is not None:
+        raise MagicError(f"`{cut(name)}` needs a command before it: `%tracefn why {cut(name)}`.")
     else:
         raise MagicError(f"There is no command `{cut(name)}`. {suggest(name, COMMANDS)}")

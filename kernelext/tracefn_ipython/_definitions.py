@@ -23,7 +23,10 @@ _HOOK = "_tracefn_define"
 def make_function(
     fn: Callable[..., Any], name: str, line: CellLine, options: Options
 ) -> tracefn.Function:
-    function = tracefn.Function(fn, **options.changed())
+    try:
+        function = tracefn.Function(fn, **options.changed())
+    except (TypeError, ValueError) as error:
+        raise MagicError(str(error)) from None
     definition = function._definition
     function.__name__ = definition.name = definition.ledger.name = name
     if definition.ledger.lineage is None:
@@ -120,18 +123,23 @@ def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.F
                     register_source(own, node)
             try:
                 made.append(make_function(fn, node.name, line, options[index]))
-            except TypeError as error:
-                raise MagicError(
-                    f"{error} To leave it as it is, name the other defs on the magic's line."
-                ) from None
+            except MagicError as error:
+                advice = f"To leave `{node.name}` as it is, name the other defs after `%%tracefn`."
+                raise MagicError(f"{error} {advice}" if len(nodes) > 1 else str(error)) from None
             return made[-1]
 
         return decorate
 
+    earlier = {node.name: shell.user_ns[node.name] for node in defs if node.name in shell.user_ns}
     shell.user_global_ns[_HOOK] = define
     try:
         exec(code, shell.user_global_ns, shell.user_ns)
         value = eval(last, shell.user_global_ns, shell.user_ns) if last else None
+    except MagicError:
+        for node in defs:
+            shell.user_ns.pop(node.name, None)
+        shell.user_ns.update(earlier)
+        raise
     finally:
         shell.user_global_ns.pop(_HOOK, None)
     return made, value

@@ -7,16 +7,19 @@ import traitlets
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 import tracefn
+from tracefn._observers import observers
 from tracefn._tracebacks import hide_library_frames
 from tracefn.tracing._conditions import recheck_large_arrays
 
 from ._cell_options import parse_cell_line
 from ._cell_source import CellSource
-from ._commands import run_command, show_help
+from ._commands import COMMANDS, run_command, show_help
+from ._compile_indicator import CompileIndicator
 from ._definitions import define_from_defs, define_from_header
-from ._display import show
-from ._run_form import RunCell
+from ._run._cell import RunCell
 from ._session import Session
+from ._usage import MagicError
+from ._views import announce
 
 _RUN_CELLS_KEPT = 200
 
@@ -30,6 +33,7 @@ class TraceFn(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self.session = Session(shell)
+        self.indicator = CompileIndicator(shell)
 
     @no_var_expand
     @line_cell_magic
@@ -44,6 +48,9 @@ class TraceFn(Magics):
             raise
 
     def _run_cell(self, text: str, cell: str) -> Any:
+        command = next(iter(text.split()), "")
+        if command in COMMANDS and f"def {command}" not in cell:
+            raise MagicError(f"`{command}` is a command, so it takes one percent sign: `%tracefn`.")
         line, session = parse_cell_line(text), self.session
         if "--help" in line.flags:
             return show_help()
@@ -60,22 +67,31 @@ class TraceFn(Magics):
             function, arguments = run_cell.function()
             session.run_functions[run_cell.name] = function
             made, value = [], run_cell.run(function, arguments)
+        for function in made:
+            session.run_functions.pop(function.__name__, None)
         if made and self.notes and "--quiet" not in line.flags:
             announce(session, made)
         return None if source.ends_with_semicolon else value
 
     def before_cell(self, _: Any = None) -> None:
         recheck_large_arrays()
+        self.indicator.new_cell()
 
     def after_cell(self, _: Any = None) -> None:
         self.session.notes.flush(self.notes)
-        for callback in list(self.session.after_cell):
-            callback()
+        self.session.refresh_views()
 
 
-def announce(session: Session, made: list[tracefn.Function]) -> None:
-    names = ", ".join(function.__name__ for function in made)
-    show(f"Function{'s' * (len(made) > 1)}: {names}")
+def _tidy_cell(lines: list[str]) -> list[str]:
+    """IPython turns down these cells with a `UsageError`, which nbval does not count as a failure.
+
+    Comments above the magic move below it, and a cell with no body gets a blank one.
+    """
+    first = next((i for i, line in enumerate(lines) if line.strip()[:1] not in ("", "#")), None)
+    if first is None or lines[first].split(None, 1)[0] != "%%tracefn":
+        return lines
+    body = [*lines[:first], *lines[first + 1 :]]
+    return [lines[first].lstrip(), *(body or ["\n"])]
 
 
 def load(shell: Any) -> None:
@@ -84,6 +100,8 @@ def load(shell: Any) -> None:
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
+    shell.input_transformers_cleanup.append(_tidy_cell)
+    observers.append(magics.indicator)
     magics.session.notes.install()
 
 
@@ -98,10 +116,12 @@ def unload(shell: Any) -> None:
         shell.configurables.remove(magics)
     shell.events.unregister("pre_run_cell", magics.before_cell)
     shell.events.unregister("post_run_cell", magics.after_cell)
+    shell.input_transformers_cleanup.remove(_tidy_cell)
+    observers.remove(magics.indicator)
     session = magics.session
     session.notes.remove()
     if session.watch is not None:
         session.watch.stop()
-    for callback in session.on_unload:
-        callback()
+    for view in session.views.values():
+        view.close()
     tracefn.config.run_eagerly = False

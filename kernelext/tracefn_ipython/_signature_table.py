@@ -1,90 +1,108 @@
-"""A Function's concrete signatures, with what differs between them marked."""
+"""The table of Functions, and that of one Function's signatures with their differences marked."""
 
+from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
 import tracefn
-from tracefn._describe import count
-from tracefn.diagnostics._html import card, code, table
+from tracefn._describe import count, cut
+from tracefn.diagnostics._html import card, code, prose, table
 from tracefn.signatures._differences import varying_parts
+from tracefn.signatures._signature import Signature
 
+from ._session import concretes_of, ledgers_of, total
 from ._usage import columns
 
 _ROWS_SHOWN = 50
+_DIFFERENCES_SHOWN = 4
+_VARIABLES_SHOWN = 8
 
 
 class SignatureRow(NamedTuple):
-    concrete: tracefn.ConcreteFunction
+    number: int
     parameters: list[tuple[str, bool]]
     """Each parameter's text, and whether it differs between the signatures."""
     details: list[str]
-    """Differences that the parameters' texts do not show, and the Variables used."""
+    """Differences that the parameters' texts do not show, the Variables used, and any reuse."""
     output: str
     hits: int
 
-    def text(self) -> str:
+    def lines(self, with_hits: bool) -> list[str]:
         marked = (f"«{text}»" if differs else text for text, differs in self.parameters)
-        return f"({', '.join(marked)})"
+        hits = f"   {count(self.hits, 'hit')}" * with_hits
+        first = f"  {self.number}. ({', '.join(marked)}) -> {self.output}{hits}"
+        return [first, *(f"       {detail}" for detail in self.details)]
 
-    def html(self) -> str:
-        style = "text-decoration:underline;text-underline-offset:3px"
+    def cells(self, with_hits: bool) -> list[str]:
         marked = (
-            f'<b style="{style}">{code(text)}</b>' if differs else code(text)
+            f"<u><b>{code(text)}</b></u>" if differs else code(text)
             for text, differs in self.parameters
         )
-        details = "".join(f"<br>{code(detail)}" for detail in self.details)
-        return f"({', '.join(marked)}){details}"
+        details = "".join(f"<br><small>{prose(detail)}</small>" for detail in self.details)
+        cells = [f"{self.number}.", f"({', '.join(marked)}){details}", f"→ {code(self.output)}"]
+        return cells + [count(self.hits, "hit").replace(" ", "&nbsp;")] * with_hits
 
 
-def signature_rows(function: tracefn.Function, limit: int = _ROWS_SHOWN) -> list[SignatureRow]:
-    """The first `limit`, oldest first."""
-    concretes = function.concrete_functions[:limit]
-    signatures = [concrete._entry.signature for concrete in concretes]
+def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[SignatureRow]:
+    """Oldest first. What is marked differs between any two signatures, also outside these rows."""
+    concretes = concretes_of(function)
+    everything = [concrete._entry.signature for concrete in concretes]
+    shown = everything[start:stop]
+    contrasts = _contrasts(everything)
+    events = (event for ledger in ledgers_of(function) for event in list(ledger.events))
+    reused = {event.signature for event in events if event.kind == "reuse"}
     rows = []
-    for concrete, signature, varying in zip(
-        concretes, signatures, varying_parts(signatures), strict=True
-    ):
-        parameters, details = [], []
-        for name, text in signature.parameter_texts.items():
+    for index, varying in enumerate(varying_parts([*shown, *contrasts.values()])[: len(shown)]):
+        concrete, parameters, details = concretes[start + index], [], []
+        for name, text in shown[index].parameter_texts.items():
             parts = varying.pop(name, [])
-            parameters.append((f"{name}: {text}", bool(parts)))
-            texts = {other.parameter_texts.get(name) for other in signatures}
-            if "…" in text or len(texts) == 1:
-                details += [part for part in parts if part != parameters[-1][0]][:4]
+            parameters.append((f"{cut(name)}: {text}", bool(parts)))
+            if "…" in text or name not in contrasts:
+                details += [part for part in parts if part != f"{name}: {text}"]
         details += [part for parts in varying.values() for part in parts]
-        details += concrete._capture_texts(only_variables=True)[:8]
-        rows.append(
-            SignatureRow(
-                concrete, parameters, details, concrete._output_text(), concrete._entry.hits
-            )
-        )
+        details = _first(details, _DIFFERENCES_SHOWN)
+        details += _first(concrete._capture_texts(only_variables=True), _VARIABLES_SHOWN)
+        details += ["reused an executable"] * (str(shown[index]) in reused)
+        output, hits = concrete._output_text(), concrete._entry.hits
+        rows.append(SignatureRow(start + index + 1, parameters, details, output, hits))
     return rows
 
 
-def signature_table(name: str, function: tracefn.Function) -> tuple[str, str]:
-    """As text and as HTML. Hit counts are left out, so that they do not fail a notebook test."""
-    rows, total = signature_rows(function), len(function.concrete_functions)
-    heading = f"{name}: {count(total, 'signature')}"
-    more = f"… and {total - len(rows)} more" if total > len(rows) else ""
-    lines = [heading]
-    for number, row in enumerate(rows, 1):
-        lines.append(f"  {number}. {row.text()} -> {row.output}")
-        lines += [f"       {detail}" for detail in row.details]
-    cells = [
-        (f"{number}.", row.html(), f"→ {code(row.output)}") for number, row in enumerate(rows, 1)
-    ]
-    return "\n".join(lines + [f"  {more}"] * bool(more)), card(heading, table(cells) + escape(more))
+def _contrasts(signatures: Sequence[Signature]) -> dict[str | None, Signature]:
+    """The first signature, and for each parameter one in which it reads otherwise."""
+    found: dict[str | None, Signature] = {}
+    for signature in signatures:
+        first = found.setdefault(None, signature).parameter_texts
+        for name, text in signature.parameter_texts.items():
+            if first.get(name) != text:
+                found.setdefault(name, signature)
+    return found
+
+
+def _first(lines: list[str], limit: int) -> list[str]:
+    return lines[:limit] + [f"… and {len(lines) - limit} more"] * (len(lines) > limit)
+
+
+def signature_table(
+    name: str, function: tracefn.Function, with_hits: bool = False
+) -> tuple[str, str]:
+    """As text and as HTML. Hit counts would fail a notebook test over one more call."""
+    rows, number = signature_rows(function, 0, _ROWS_SHOWN), len(concretes_of(function))
+    heading = f"{cut(name)}: {count(number, 'signature')}"
+    more = f"… and {number - len(rows)} more" if number > len(rows) else ""
+    lines = [heading, *(line for row in rows for line in row.lines(with_hits))]
+    html = card(heading, table(row.cells(with_hits) for row in rows) + escape(more))
+    return "\n".join(lines + [f"  {more}"] * bool(more)), html
 
 
 def function_table(functions: dict[str, tracefn.Function]) -> tuple[str, str]:
     heads = ("Function", "calls", "traces", "compiles", "mode")
-    rows = []
-    for name, function in functions.items():
-        ledgers = [dispatcher.definition.ledger for dispatcher in function._dispatchers()]
-        counts = (sum(getattr(ledger, head) for ledger in ledgers) for head in heads[1:4])
-        rows.append((name, *map(str, counts), mode_of(function)))
+    rows = [
+        (cut(name), *(str(total(function, head)) for head in heads[1:4]), mode_of(function))
+        for name, function in functions.items()
+    ]
     cells = [(code(row[0]), *map(escape, row[1:])) for row in rows]
-    return columns([heads, *rows]), card("Functions", table(cells, heads))
+    return columns([heads, *rows]), card("", table(cells, heads))
 
 
 def mode_of(function: tracefn.Function) -> str:

@@ -1,14 +1,16 @@
-"""HTML views. Styles are inline and optional, since untrusted notebooks drop them."""
+"""HTML views. Styles are inline and optional, since untrusted notebooks drop those with `var()`."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from ._explanation import Explanation, outcome
+from ._explanation import Explanation, Row, outcome
 
-ACCENT = "var(--jp-brand-color1, #1976d2)"
-WARNING_ACCENT = "var(--jp-warn-color1, #f57c00)"
-_CELL = "text-align:left;vertical-align:top;padding:1px 14px 1px 0;background:none;border:none"
-_CODE = "background:none;padding:0;color:inherit;font-size:inherit;white-space:pre-wrap"
+# Mid tones, which show on light and dark backgrounds alike.
+ACCENT = "#2b87d8"
+WARNING_ACCENT = "#f57c00"
+_CELL = "text-align:left;vertical-align:top;padding:1px 16px 1px 0"
+_CODE = "background:none;padding:0;font-size:inherit"
+_LABELS = ("first call", "first seen", "no compile", "…")
 
 
 def code(text: str) -> str:
@@ -23,43 +25,43 @@ def prose(text: str) -> str:
     return "".join(code(part) if index % 2 else escape(part) for index, part in enumerate(parts))
 
 
-def table(rows: Iterable[Sequence[str]], heads: Sequence[str] = ()) -> str:
-    """`rows` hold HTML."""
+def table(rows: Iterable[Sequence[str | None]], heads: Sequence[str] = ()) -> str:
+    """`rows` hold HTML. A cell spans the next column too if that holds None."""
 
-    def line(cells: Iterable[str], tag: str) -> str:
-        inner = "".join(f'<{tag} style="{_CELL}">{cell}</{tag}>' for cell in cells)
-        return f'<tr style="background:none">{inner}</tr>'
+    def line(cells: Sequence[str | None], tag: str) -> str:
+        spans = [' colspan="2"' * (after is None) for after in [*cells[1:], ""]]
+        inner = "".join(
+            f'<{tag}{span} style="{_CELL}">{cell}</{tag}>'
+            for cell, span in zip(cells, spans, strict=True)
+            if cell is not None
+        )
+        return f'<tr style="background:none">{inner}</tr>\n'
 
     body = "".join(line(row, "td") for row in rows)
-    head = line(map(escape, heads), "th") if heads else ""
-    style = "margin:2px 0;border:none;font-size:inherit;color:inherit;table-layout:auto"
-    return f'<table style="{style}">{head}{body}</table>' if body else ""
+    head = line([escape(head) for head in heads], "th") if heads else ""
+    return f'<table style="margin:2px 0;font-size:inherit">\n{head}{body}</table>' if body else ""
 
 
 def card(heading: str, body: str, accent: str = ACCENT) -> str:
-    style = (
-        f"border-left:3px solid {accent};padding:3px 10px;margin:3px 0;font-size:13px;"
-        "color:var(--jp-ui-font-color1, inherit)"
-    )
-    return f'<div style="{style}"><b>{escape(heading)}</b>{body}</div>'
+    style = f"border-left:3px solid {accent};padding:3px 10px;margin:3px 0;font-size:13px"
+    return f'<div style="{style}"><b>{prose(heading)}</b>{body}</div>'
+
+
+def _cells(row: Row) -> tuple[str | None, ...]:
+    label = escape(row.path).replace(" ", "&nbsp;") if row.path in _LABELS else code(row.path)
+    why = "<br>".join(prose(text) for text in (row.why, row.source) if text)
+    middle = (code(row.change), why) if row.change and why else (code(row.change) or why, None)
+    return label, *middle, escape(row.cost).replace(" ", "&nbsp;")
 
 
 def explanation_body(explanation: Explanation) -> str:
-    rows = [
-        (
-            code(row.path),
-            code(row.change),
-            prose(row.why) + (f"<br>{prose(row.source)}" if row.source else ""),
-            escape(row.cost),
-        )
-        for row in explanation.rows
-    ]
-    notes = [f"<div>{prose(note)}</div>" for note in explanation.notes]
+    notes = [f"<div>{prose(note)}</div>\n" for note in explanation.notes]
     fixes = [
-        f"<div><b>{'Or' if index else 'Fix'}:</b> {code(fix.code)} — {prose(outcome(fix))}</div>"
+        f'<div style="margin-top:3px"><b>{"Or" if index else "Fix"}:</b> {code(fix.code)}<br>'
+        f"{prose(outcome(fix))}</div>\n"
         for index, fix in enumerate(explanation.fixes)
     ]
-    return table(rows) + "".join(notes + fixes)
+    return table(map(_cells, explanation.rows)) + "".join(notes + fixes)
 
 
 def explanation_html(explanation: Explanation, accent: str = ACCENT) -> str:

@@ -1,0 +1,29 @@
+"""A signature's program at each stage on its way to an executable."""
+
+from typing import Any
+
+import tracefn
+
+
+def program_text(concrete: tracefn.ConcreteFunction, stage: str) -> tuple[str, str]:
+    """The text, and for `hlo` XLA's estimates. It raises `ValueError` if sizes are still open."""
+    if stage == "jaxpr":
+        return str(concrete.jaxpr.pretty_print(use_color=False)), ""
+    lowered = concrete.lower()
+    if stage == "stablehlo":
+        return lowered.as_text(), ""
+    compiled = lowered.compile()
+    return compiled.as_text() or "", _estimates(compiled)
+
+
+def _estimates(compiled: Any) -> str:
+    """Not every backend gives them."""
+    cost, memory = compiled.cost_analysis() or {}, compiled.memory_analysis()
+    parts = [f"{cost['flops']:,.0f} flops"] if cost.get("flops", -1) >= 0 else []
+    if memory is not None:
+        parts += [
+            f"{memory.argument_size_in_bytes:,} bytes of arguments",
+            f"{memory.output_size_in_bytes:,} of outputs",
+            f"{memory.temp_size_in_bytes:,} of temporaries",
+        ]
+    return f"XLA estimates {', '.join(parts)}." if parts else "XLA gives no estimates here."

@@ -1,0 +1,1 @@
+"""Live views. Only these modules import ipywidgets, and only a kernel imports them."""

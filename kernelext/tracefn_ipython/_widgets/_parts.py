@@ -1,0 +1,62 @@
+"""What the views share: a widget's life, silent updates, and the style sheet."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any
+
+import ipywidgets
+
+_SHEET = resources.files(__package__).joinpath("style.css").read_text()
+
+
+def style_sheet() -> Any:
+    return styled(ipywidgets.HTML(f"<style>{_SHEET}</style>"), "sheet")
+
+
+def styled(widget: Any, name: str) -> Any:
+    return widget.add_class(f"tracefn-{name}")
+
+
+def row(*children: Any) -> Any:
+    return styled(ipywidgets.HBox(children), "row")
+
+
+def set_visible(widget: Any, is_visible: bool) -> None:
+    widget.layout.display = None if is_visible else "none"
+
+
+def close(widget: Any) -> None:
+    """ipywidgets keeps every widget, and all that its callbacks hold, until it is closed."""
+    for child in getattr(widget, "children", ()):
+        close(child)
+    for part in (getattr(widget, "layout", None), getattr(widget, "style", None), widget):
+        if part is not None:
+            part.close()
+
+
+class Controls:
+    """Tells what the user did to a widget from what a refresh did to it."""
+
+    def __init__(self) -> None:
+        self._is_updating = False
+
+    def on_change(self, widget: Any, action: Callable[[], object]) -> None:
+        widget.observe(lambda _: self._is_updating or action(), "value")
+
+    @contextlib.contextmanager
+    def updating(self) -> Iterator[None]:
+        earlier, self._is_updating = self._is_updating, True
+        try:
+            yield
+        finally:
+            self._is_updating = earlier
+
+    def offer(self, widget: Any, options: list[tuple[str, Any]], wanted: Any) -> None:
+        """Sets a drop-down's options, and chooses `wanted`, or else the last."""
+        values = [value for _, value in options]
+        with self.updating():
+            if list(widget.options) != options:
+                widget.options = options
+            widget.value = wanted if wanted in values else values[-1] if values else None
+        widget.disabled = not options
