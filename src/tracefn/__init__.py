@@ -15,6 +15,7 @@ from ._events import Cause, Event
 from ._function import Function, function
 from ._gradients import grad, value_and_grad
 from ._plain_calls import check_numerics, run_eagerly
+from ._saving import load, save
 from .diagnostics._budgets import budget
 from .diagnostics._fixes import Fix
 from .diagnostics._report import report
@@ -53,11 +54,13 @@ __all__ = [
     "function",
     "grad",
     "init_scope",
+    "load",
     "name_scope",
     "on_trace_exit",
     "record_ops",
     "report",
     "run_eagerly",
+    "save",
     "value_and_grad",
     "variable_creator_scope",
     "watch",
@@ -72,3 +75,10 @@ def load_ipython_extension(shell: _Any) -> None:
 def unload_ipython_extension(shell: _Any) -> None:
     """Called by `%unload_ext tracefn`."""
     __import__("tracefn_ipython._extension")._extension.unload(shell)
+
+
+def __getattr__(name: str) -> _Any:
+    """`tracefn.autograph` loads on first use, to keep importing quick."""
+    if name != "autograph":
+        raise AttributeError(f"module 'tracefn' has no attribute '{name}'")
+    return __import__("tracefn.autograph", fromlist=["convert"])

@@ -83,7 +83,7 @@ class Accounts(CompileListener):
             now = placements(self.inputs)
             causes = placement_causes(plan.program.last_placement, now, self._path)
             return causes or [Cause("jax_cache")]
-        padded = plan.padded_inputs is not None and plan.unpadded is None
+        padded = plan.padding is not None and plan.unpadded is None
         source = plan.unpadded and f"not padded: {plan.unpadded}"
         changes = (
             differences(runner.last_compiled, self._call.exact) if runner.last_compiled else []

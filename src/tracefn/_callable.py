@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from ._donation import explain_use_after_donation
 from ._errors import NotWarm
 from ._modes import unusual
@@ -10,6 +12,7 @@ from ._routes import MISS, Router
 from ._tracebacks import hide_library_frames
 from .tracing._call_time import Resized
 from .tracing._lookups import Guarded
+from .tracing._trace_errors import explain_error
 
 
 class Routed(Guarded):
@@ -40,6 +43,8 @@ class Routed(Guarded):
         except BaseException as error:
             if isinstance(error, RuntimeError | ValueError) and "deleted" in str(error):
                 explain_use_after_donation(error, *self._named(args, kwargs))
+            elif isinstance(error, jax.errors.UnexpectedTracerError):
+                explain_error(error, self._named(args, kwargs)[0], ())
             hide_library_frames(error)
             raise
 

@@ -48,9 +48,9 @@ def compare(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any
                 started = time.perf_counter()
                 leaves, structure = flatten(execution.run(), "result")
                 values = {structure.leaf_path(index): leaf for index, leaf in enumerate(leaves)}
-                values |= {
-                    f"Variable {v.name} ({i})": v.read_value() for i, v in enumerate(written)
-                }
+                for index, variable in enumerate(written):
+                    name = f"Variable {variable.name}"
+                    values[f"{name} ({index})" if name in values else name] = variable.read_value()
                 arrays = {path: x for path, x in values.items() if isinstance(x, jax.Array)}
                 return jax.block_until_ready(arrays), time.perf_counter() - started
             finally:

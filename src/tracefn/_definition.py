@@ -2,7 +2,7 @@
 
 import time
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax
 from ._config import config
 from ._errors import FrozenValueWarning
 from ._events import Cause, Event
+from ._initial_values import initialize_variables
 from ._modes import XlaSwitch, modes
 from ._options import Options
 from ._runner import Runner
@@ -24,7 +25,7 @@ from .signatures._signature import Signature
 from .tracing._epoch import epoch_for
 from .tracing._frames import Frame
 from .tracing._guards import Guards
-from .tracing._trace import trace_body
+from .tracing._trace import CallTime, Trace, trace_body
 
 
 def code_of(fn: Any) -> Any:
@@ -125,7 +126,7 @@ class Definition:
         runner = self._run_body(signature, causes, guards, defers)
         frame = runner.trace.frame
         if frame.pending and not defers:
-            runner.initialize_variables(call)
+            initialize_variables(runner, call)
         if frame.error is not None:
             error, frame.error = frame.error, None
             try:
@@ -172,8 +173,7 @@ class Definition:
             seconds = time.perf_counter() - started
             ledger.record(Event("trace", text, tuple(causes), seconds, ledger.calls))
         self._warn_of_frozen_values(guards, frame)
-        inner = [concrete._entry.guards for concrete in frame.inner.values()]
-        guards = guards.after_trace(body, signature, filter(None, inner))
+        guards = guards.after_trace(body, signature, _exempt_from_guards(trace))
         ledger.partly_guarded.update(dict.fromkeys(guards.survey.partly_guarded))
         return Runner(self.name, trace, self.options, guards)
 
@@ -185,3 +185,14 @@ class Definition:
         if line not in frame.frozen_lines:  # An inner Function may have said it already.
             frame.frozen_lines.add(line)
             warn_at(FrozenValueWarning(message), line)
+
+
+def _exempt_from_guards(trace: Trace) -> Iterator[Hashable]:
+    for concrete in trace.frame.inner.values():
+        if concrete._entry.guards is not None:
+            yield from concrete._entry.guards.survey.unguarded
+    for capture in trace.captures:
+        if isinstance(capture, CallTime) and isinstance(
+            code := code_of(capture.value.fn), types.CodeType
+        ):
+            yield code

@@ -58,7 +58,7 @@ class Dispatcher:
             return self._call_in_a_trace(call)
         ledger.calls += 1
         ledger.history.calls += 1
-        spent = ledger.traces + ledger.compiles
+        traces, compiles = ledger.traces, ledger.compiles
         try:
             execution = Execution(self.concrete_for(call)._entry, call)
             result = execution.run()
@@ -71,11 +71,12 @@ class Dispatcher:
         entry = execution.entry
         if entry.guards is not None and entry.signature in self._cache and not modes.recorders:
             self.router.learn(args, kwargs, execution, entry.guards.hold, ledger.history)
-        if ledger.traces + ledger.compiles == spent:
+        if (traces, compiles) == (ledger.traces, ledger.compiles):
             entry.hits += 1
             return result
         execution.note_request()
-        if ledger.history.should_warn_of_miss():
+        expected = traces == ledger.traces and not execution.uses_executable  # A transformation.
+        if not expected and ledger.history.should_warn_of_miss():
             warning = RetracingWarning(str(storm(ledger)))
             vars(warning)["_ledger"] = ledger  # The notebook draws its card from this.
             warn_at(warning, calling_line())

@@ -18,6 +18,7 @@ from ._definition import Definition, code_of
 from ._describe import describe
 from ._dispatcher import Dispatcher
 from ._events import Cause, Event
+from ._initial_values import initialize_variables
 from ._options import Options, require_bool
 from ._tracebacks import hide_library_frames
 from .diagnostics._explanation import explain
@@ -149,7 +150,7 @@ class Function(Routed):
                 call = definition.describe((*prefix, *new_args), new_kwargs)
                 if not request.exact.accepts(call.exact):
                     raise TypeError(f"The initialiser takes {request.exact}, not {call.exact}.")
-            runner.initialize_variables(call)
+            initialize_variables(runner, call)
 
         return initialize
 

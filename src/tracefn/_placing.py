@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+from jax.extend.core import Literal
 
 from ._describe import describe
 from ._options import Options
@@ -67,3 +68,32 @@ def _spread(
             "None for each value, or for each part of it."
         ) from None
     return by_leaf
+
+
+def devices_of_outputs(jaxpr: Any, given: Sequence[Any] = ()) -> list[Any]:
+    """The device that `jax.device_put` in the body commits each output to, or None.
+
+    Inside `jax.jit` that call does nothing, so such outputs are moved afterwards.
+    """
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    placed = dict(zip(jaxpr.invars, given, strict=False))
+
+    def device_of(atom: Any) -> Any:
+        return None if isinstance(atom, Literal) else placed.get(atom)
+
+    for equation in jaxpr.eqns:
+        operands = list(map(device_of, equation.invars))
+        results = [next(filter(None, operands), None)] * len(equation.outvars)
+        if equation.primitive.name == "jit":
+            results = devices_of_outputs(equation.params["jaxpr"], operands)
+        elif equation.primitive.name == "device_put":
+            targets = zip(equation.params["devices"], operands, strict=True)
+            results = [to if _is_one_device(to) else at for to, at in targets]
+        placed.update(zip(equation.outvars, results, strict=True))
+    return list(map(device_of, jaxpr.outvars))
+
+
+def _is_one_device(target: Any) -> bool:
+    if isinstance(target, jax.sharding.Sharding) and not isinstance(target, jax.NamedSharding):
+        return len(target.device_set) == 1
+    return isinstance(target, jax.Device)

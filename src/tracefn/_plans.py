@@ -14,7 +14,28 @@ from .runtime._program import Placement, Program
 from .runtime._state import Pure
 from .tracing._symbolic import evaluate_size
 
-Shapes = Sequence[tuple[int, ...]]
+
+class Padding:
+    """The shapes that one call's arrays are padded to, and cut back to, by position."""
+
+    def __init__(
+        self, jaxpr: Any, first: int, true: Mapping[str, int], padded: Mapping[str, int]
+    ) -> None:
+        from .runtime.padding import cut_array, pad_array
+
+        self._pad_array, self._cut_array = pad_array, cut_array
+        self._inputs = _differing_shapes(jaxpr.invars[first:], padded, true)
+        self._outputs = _differing_shapes(jaxpr.outvars, true, padded)
+
+    def pad(self, inputs: list[Any]) -> None:
+        for position, shape in self._inputs:
+            inputs[position] = self._pad_array(inputs[position], shape)
+
+    def cut(self, outputs: Sequence[Any]) -> list[Any]:
+        outputs = list(outputs)
+        for position, shape in self._outputs:
+            outputs[position] = self._cut_array(outputs[position], shape)
+        return outputs
 
 
 class Plan(NamedTuple):
@@ -24,9 +45,7 @@ class Plan(NamedTuple):
     prefix: tuple[Any, ...]
     """The inputs that come before the captures."""
     sizes: Mapping[str, Any]
-    padded_inputs: Shapes | None = None
-    """The shape to which each of the trace's inputs is padded."""
-    true_outputs: Shapes | None = None
+    padding: Padding | None = None
     unpadded: str | None = None
     """Why some size is not padded, though the Function asks for it."""
 
@@ -103,9 +122,9 @@ class Planner:
             self._paddable = self.paddable_sizes(sizes), refusal.reason
             return self._padded(sizes)
         true_sizes = [jax.device_put(np.int32(sizes[name])) for name in buckets]
-        inputs = _shapes(jaxpr.invars[len(self._pure.consts) :], exact | buckets)
+        padding = Padding(jaxpr, len(self._pure.consts), sizes, exact | buckets)
         prefix = (*program.consts, *true_sizes, *self._pure.consts)
-        return Plan(program, prefix, sizes, inputs, _shapes(jaxpr.outvars, sizes), reason)
+        return Plan(program, prefix, sizes, padding, reason)
 
     def paddable_sizes(self, names: Collection[str]) -> list[str]:
         from .runtime.padding import why_not_paddable
@@ -117,5 +136,12 @@ class Planner:
         return found
 
 
-def _shapes(atoms: Sequence[Any], sizes: Mapping[str, int]) -> Shapes:
-    return [tuple(evaluate_size(size, sizes) for size in atom.aval.shape) for atom in atoms]
+def _differing_shapes(
+    atoms: Sequence[Any], sizes: Mapping[str, int], others: Mapping[str, int]
+) -> list[tuple[int, tuple[int, ...]]]:
+    """The shape at `sizes` of each of `atoms` that has another shape at `others`."""
+    shapes = [
+        [tuple(evaluate_size(size, at) for size in atom.aval.shape) for at in (sizes, others)]
+        for atom in atoms
+    ]
+    return [(position, shape) for position, (shape, other) in enumerate(shapes) if shape != other]

@@ -54,7 +54,7 @@ def rehearse(
                 signatures = (with_dynamic(s, options.dynamic) for s in (request.signature, exact))
                 call = Call(*signatures, [None] * len(exact.types), has_values=False)
                 _, plan = cache.concrete_for(call)._entry.plan_for(call, False, True)
-                padded = padded or plan.padded_inputs is not None
+                padded = padded or plan.padding is not None
                 if plan.program not in programs:
                     programs.add(plan.program)
                     compiles.add(executables.executable_for(plan.program))

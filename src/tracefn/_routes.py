@@ -232,7 +232,7 @@ def _route(execution: Execution, hold: Callable[[], bool], history: Any, arrange
     results = runner.trace.results
     if any(primitive.name == "random_seed" for primitive in plan.program.fingerprint.primitives):
         hold = _and_same_prng(hold)
-    direct = runner.is_plain and plan.padded_inputs is None and not runner.donated_leaves
+    direct = runner.is_plain and plan.padding is None and not runner.donated_leaves
     head = (*plan.prefix, *runner.captures)
     inputs = None if len(runner.inputs) == len(execution.call.leaves) else runner.inputs
     unflatten = (

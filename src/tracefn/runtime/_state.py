@@ -133,7 +133,7 @@ class _Discharge:
 
     def _check(self, failure: Failure, operands: Sequence[Any]) -> list[Any]:
         number = self.failures.setdefault(failure, len(self.failures) + 1)
-        fails = next(operand for operand in operands if jnp.result_type(operand) == bool)
+        fails = next(operand for operand in operands if jnp.result_type(operand).kind == "b")
         first = jnp.any(fails) & self._has_not_failed()
         self.failed.value = jnp.where(first, np.int32(number), self.failed.value)
         return []

@@ -57,7 +57,7 @@ class Call:
 def expected_type(name: str, tree: Any) -> Expected:
     """The type of a tree of specs, or of values."""
     call = describe_call([Argument(name, tree, ())], allow_specs=True)
-    return Expected(call.signature.structure, call.signature.types, call.signature.names, tree)
+    return Expected(call.signature.structure, call.exact.types, call.signature.names, tree)
 
 
 def describe_call(

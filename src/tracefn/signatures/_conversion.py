@@ -1,7 +1,7 @@
 """Fits a value to a type that was fixed beforehand, or says why it does not fit."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from .._describe import cut, describe
 from ._composites import expand
 from ._keys import is_array, strict_key
 from ._nodes import Node, StateLeaf, is_sparse, label, split
+from ._ragged import RaggedArray
 from ._specs import ArraySpec
 from ._tree import Alias, Structure
 from ._types import (
@@ -108,12 +109,12 @@ class Fitter:
         self.flax_variables: dict[int, Any] = {}
         self.converters: dict[int, Callable[[Any], Any]] | None = {}
         """What was done to each changed leaf, or None once a container became an array."""
-        self._expected_nodes: Iterator[Node | None] = iter(structure.nodes)
+        self._expected_nodes = structure.nodes
         self._types = types
 
     def add(self, path: str, value: Any) -> None:
         """Fits the next tree."""
-        expected = next(self._expected_nodes)
+        expected = self._expected_nodes[len(self.nodes)]
         if expected is None:
             self.nodes.append(None)
             self.leaves.append(self._fit_leaf(self._types[len(self.leaves)], path, value))
@@ -130,6 +131,13 @@ class Fitter:
                 f"{value_text(value) if parts is None else container_text(parts[0])}."
             )
         node, children = parts
+        if node.kind is RaggedArray:
+            rank = 1 if self._expected_nodes[len(self.nodes) + 1] is None else 2
+            if rank != value.ragged_rank:
+                raise TypeError(
+                    f"`{cut(path)}` expected ragged rank {rank}, but received ragged rank "
+                    f"{value.ragged_rank}."
+                )
         self.flax_variables[len(self.nodes)] = value
         self.nodes.append(node)
         for key, child in zip(node.keys, children, strict=True):
@@ -137,8 +145,6 @@ class Fitter:
 
     def _fit_leaf(self, expected: LeafType, path: str, value: Any) -> Any:
         if isinstance(expected, ArrayType):
-            if hasattr(value, "ragged_rank"):
-                raise TypeError(f"`{cut(path)}` expected {expected}, but received a ragged array.")
             array = to_array(expected, path, value)
             if array is not value and self.converters is not None:
                 self.converters[len(self.leaves)] = functools.partial(to_array, expected, path)
@@ -182,13 +188,17 @@ def container_text(node: Node) -> str:
     return cut(f"a {name}({statics})", 100) if statics else f"a {name}"
 
 
-def check_named_sizes(structure: Structure, types: Sequence[LeafType], leaves: Sequence[Any]) -> None:
+def check_named_sizes(
+    structure: Structure, types: Sequence[LeafType], leaves: Sequence[Any]
+) -> None:
     """Raises unless dimensions of one name have one size."""
     seen: dict[str, tuple[int, Any]] = {}
     for index, leaf in enumerate(types):
         if not isinstance(leaf, ArrayType) or not leaf.shape:
             continue
-        for name, size in zip(leaf.shape, getattr(leaves[index], "shape", None) or (), strict=False):
+        for name, size in zip(
+            leaf.shape, getattr(leaves[index], "shape", None) or (), strict=False
+        ):
             if not isinstance(name, str) or is_open(size):
                 continue
             first, earlier = seen.setdefault(name, (index, size))

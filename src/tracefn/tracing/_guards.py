@@ -45,11 +45,20 @@ class Guards:
         """Whether they hold, and watch this call's own objects rather than equal ones."""
         return self.hold() and self._objects == _objects(signature)
 
-    def after_trace(self, body: Any, signature: Signature, inner: Iterable["Guards"]) -> "Guards":
-        """These guards without what this body or an `inner` one changes: a counter, a log."""
-        changed = {name for guards in inner for name in guards.survey.unguarded}
+    def after_trace(self, body: Any, signature: Signature, exempt: Iterable[Hashable]) -> "Guards":
+        """These guards without what the body changes itself: a counter, a log.
+
+        Also `exempt` are what its inner Functions change, and the code of call-time callables.
+        """
+        changed = set(exempt)
         if not changed and self.hold() and self.survey.is_complete:
             return self
+        stored = [slot.place.path for slot in self.survey.slots if slot.undo_if_traced()]
+        if stored:
+            raise ValueError(
+                f"`{self._name}` reads `{stored[0]}` and stores a traced value in it, which only "
+                "this one trace would see. Return the new value, or use a `tracefn.Variable`."
+            )
         changed |= {
             guard.name
             for guard in self.survey.guards.values()

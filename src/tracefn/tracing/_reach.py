@@ -24,7 +24,7 @@ from .._user_code import SourceLine, is_library_package
 from ..signatures._binding import layers
 from ..signatures._keys import is_array, is_dataclass_instance, is_literal, strict_key
 from ..signatures._nodes import StateLeaf
-from ._bytecode import ONLY_WRITE, Read, imported_name, reads_of
+from ._bytecode import ONLY_WRITE, Read, imported_name, is_same_definition, reads_of
 from ._conditions import Absent, ArraySnapshot, same_items
 from ._lookups import CONTAINERS, Guarded, Lookups, Opaque, instance_attributes, key_step
 from ._survey import Place, Skipped, Survey
@@ -47,6 +47,9 @@ class Walk:
         self._any_attribute = False
         self._holders: list[tuple[Place, Any, set[str]]] = []
         self._constructed: set[type] = set()
+        self._bare_calls: set[str] = set()
+        self._at_call_time = [code for code in survey.unguarded if isinstance(code, types.CodeType)]
+        self._set_aside: list[tuple[Place, types.FunctionType]] = []
 
     def add(self, place: Place, value: Any, observed: bool = True) -> None:
         """Queues a value that may be used in any way. The signature observes some already."""
@@ -59,6 +62,11 @@ class Walk:
                 self._visit(*self._queue.popleft())
             for holder in list(self._holders):
                 self._visit_attributes(*holder)
+            # A call-time callable that is also called while tracing is a helper like any other.
+            for place, function in list(self._set_aside):
+                if self._bare_calls & {function.__name__, place.path.rpartition(".")[2]}:
+                    self._set_aside.remove((place, function))
+                    self._visit_function(place, function)
 
     def _visit(self, place: Place, value: Any, observed: bool) -> None:
         survey = self.survey
@@ -95,7 +103,10 @@ class Walk:
             for holder, name in value._guarded_attributes():
                 self.add(place, survey.guard_attribute(place._replace(weak=True), holder, name))
         elif isinstance(value, types.FunctionType) and self._lookups.is_users(value):
-            self._visit_function(place, value)
+            if any(is_same_definition(value.__code__, code) for code in self._at_call_time):
+                self._set_aside.append((place, value))
+            else:
+                self._visit_function(place, value)
         elif isinstance(value, functools.partial):
             self.add(place, value.func)
             self.add(place.then(".args"), value.args)
@@ -118,9 +129,9 @@ class Walk:
             self._search_library(place, value)
         if not isinstance(value, types.FunctionType | types.BuiltinFunctionType):
             self._holders.append((place, value, set()))
-            if attributes := instance_attributes(value):
+            if type(value).__dictoffset__:
                 # Any new attribute sends the call to a fresh survey, which sees if it matters.
-                keys = frozenset(attributes)
+                keys = frozenset(instance_attributes(value))
                 test = "{0}.__dict__.keys() == {1}", place.hold(value), keys
                 self.survey.guard(place, (value, "__dict__"), None, *test)
 
@@ -135,7 +146,8 @@ class Walk:
                 if not is_body or place.path != function.__name__:
                     self.add(place.then(f".{name}"), defaults)
         code = function.__code__
-        found = reads_of(code)
+        found = reads_of(code, self._at_call_time)
+        self._bare_calls |= found.bare_calls
         for name, number in found.attributes.items():
             self._names.setdefault(name, SourceLine(code.co_filename, number))
         self._any_attribute |= found.any_attribute
@@ -203,10 +215,10 @@ class Walk:
             value, public = stored.get(name), not name.startswith("_")
             plain = foreign and public and (is_literal(value) or is_array(value))
             named = name in self._names or (self._any_attribute and not name.startswith("__"))
-            if named or whole or plain or name in fields:
+            if named or whole or plain or (name in fields and (foreign or _is_frozen(kind))):
                 done.add(name)
                 further = place.then(f".{name}", self._names.get(name))
-                if name in fields and kind.__dataclass_params__.frozen:
+                if name in fields and _is_frozen(kind):
                     self.add(further, getattr(holder, name))
                 else:
                     self._add_found(further, self._lookups.attribute(further, holder, name))
@@ -325,7 +337,12 @@ def _guard_cell(survey: Survey, place: Place, cell: types.CellType, by_helper: b
         test: tuple[Any, ...] = "{0}.cell_contents is {1}", cell, place.hold(value)
     except ValueError:
         value, test = Absent, ("{0} == {1}", cell, types.CellType())
+    survey.note_slot(place, cell, "cell_contents", True, value)
     return value if survey.guard(place, (cell, ""), value, *test, by_helper=by_helper) else Skipped
+
+
+def _is_frozen(kind: Any) -> bool:
+    return bool(kind.__dataclass_params__.frozen)
 
 
 def _shallow(items: Iterable[Any]) -> tuple[Any, ...]:

@@ -2,14 +2,16 @@
 
 import collections
 import keyword
+import operator
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from .._describe import describe
 from .._user_code import SourceLine
 from ..signatures._keys import Identity
-from ._conditions import Absent, Condition, fingerprint, weakly
+from ._conditions import Absent, Condition, Weak, fingerprint, weakly
 from ._frozen import HostSources
+from ._results import holds_traced_value
 
 
 class Place(NamedTuple):
@@ -44,6 +46,25 @@ class Guard(NamedTuple):
     was_unset: bool
 
 
+class Slot(NamedTuple):
+    """A global, closure variable, attribute or item, and what it held."""
+
+    place: Place
+    holder: Any
+    key: Any
+    is_attribute: bool
+    value: Any
+
+    def undo_if_traced(self) -> bool:
+        """Puts the old value back if the body has left a traced one in its place."""
+        holder, old = (x.get() if isinstance(x, Weak) else x for x in (self.holder, self.value))
+        new = getattr(holder, self.key, None) if self.is_attribute else holder.get(self.key)
+        if new is old or not holds_traced_value(new) or holds_traced_value(old):
+            return False
+        (setattr if self.is_attribute else operator.setitem)(holder, self.key, old)  # type: ignore[operator]
+        return True
+
+
 class Survey:
     """Guards say quickly that nothing moved. Observations say whether a move matters."""
 
@@ -53,6 +74,7 @@ class Survey:
         self.observations: dict[Hashable, Observation] = {}
         self.helper_inputs: dict[Hashable, Hashable] = {}
         """What JAX's caches of helpers may depend on."""
+        self.slots: list[Slot] = []
         self.partly_guarded: list[str] = []
         self.host_sources = HostSources()
         self.is_complete = True
@@ -90,6 +112,12 @@ class Survey:
         self.guards.setdefault((id(holder), key), Guard(Condition(template, operands), name, unset))
         return True
 
+    def note_slot(
+        self, place: Place, holder: Any, key: Any, is_attribute: bool, value: Any
+    ) -> None:
+        if value is not None and value is not Absent:
+            self.slots.append(Slot(place, place.hold(holder), key, is_attribute, place.hold(value)))
+
     def guard_item(self, place: Place, holder: Any, key: Any, by_helper: bool = True) -> Any:
         """Guards a key of a dict, and gives its value, or `Skipped`."""
         value = holder.get(key, Absent)
@@ -99,6 +127,7 @@ class Survey:
             test = "{0}.get({1}, {2}) is {3}", holder, key, Absent, place.hold(value)
             if type(holder) is dict:
                 test = "{0}[{1}] is {2}", holder, key, place.hold(value)
+        self.note_slot(place, holder, key, False, value)
         guarded = self.guard(place, (holder, key), value, *test, by_helper=by_helper)
         return value if guarded else Skipped
 
@@ -115,6 +144,7 @@ class Survey:
         else:
             test = f"{{0}}.{name} is {{1}}"
         operands = place.hold(holder), place.hold(value), name, Absent
+        self.note_slot(place, holder, name, True, value)
         return value if self.guard(place, (holder, name), value, test, *operands) else Skipped
 
 

@@ -207,6 +207,8 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
 
     @property
     def sharding(self) -> jax.sharding.Sharding:
+        if modes.frame is not None:  # As for a traced value. A trace must not depend on it.
+            raise AttributeError("sharding")
         return self._current().sharding  # type: ignore[no-any-return]
 
     def devices(self) -> set[Any]:
@@ -253,7 +255,7 @@ def _initial_array(initial: Any, dtype: Any, name: str) -> Any:
         with jax.core.eval_context():
             if not isinstance(initial, jax.Array):
                 return jax.device_put(np.array(initial, dtype))
-            exact = not initial.weak_type and dtype in (None, initial.dtype)
+            exact = not jax.typeof(initial).weak_type and dtype in (None, initial.dtype)
             return initial if exact else initial.astype(dtype or initial.dtype)
     except (TypeError, ValueError) as error:
         raise TypeError(

@@ -23,7 +23,8 @@ from tracefn.runtime.padding._size_values import as_arrays, size_value, with_wea
 from tracefn.tracing._symbolic import size_names
 
 _RULES = _layout.RULES | _reductions.RULES | _indexing.RULES
-COVERED_PRIMITIVES = frozenset(_RULES | _control.RULES)
+COVERED_PRIMITIVES = frozenset(_RULES | _control.RULES) - {"sort", "top_k"}
+"""Those that usually pad. The two left out have a rule, but not along their own axis."""
 # Rules decide by which axes are padded, so a rehearsal at any roomy size speaks for all.
 _REHEARSAL_SIZE = 128
 

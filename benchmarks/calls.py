@@ -1,0 +1,160 @@
+"""The cost of a call: warm, first, after a miss, and of the import."""
+
+import gc
+import statistics
+import subprocess
+import sys
+import tracemalloc
+import warnings
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from _models import mlp_batch, mlp_params, new_mlp_step
+from _timing import duration, interleaved, print_machine, print_ratios, seconds
+
+import tracefn
+
+A, B, C, D, E = 1.5, 2.5, 3.5, 4.5, 5.5
+
+
+def helper(x):
+    return x * E
+
+
+def peers(body):
+    wrapped = {
+        "jax.jit": jax.jit(body),
+        "tracefn": tracefn.function(body),
+        "equinox.filter_jit": eqx.filter_jit(body),
+    }
+    return wrapped
+
+
+def array(*shape):
+    return jax.device_put(np.ones(shape, np.float32))
+
+
+def warm_calls():
+    x, y = array(4), array(4)
+    tree = {f"layer{i}": {"w": array(4), "b": array(4)} for i in range(50)}
+
+    def add(x, y):
+        return x + y
+
+    def guarded(x, y):
+        return helper(x * A + y * B + C) / D
+
+    def total(tree):
+        return sum(jax.tree.leaves(tree))
+
+    def guarded_total(tree):
+        return guarded(total(tree), 1.0)
+
+    crowded = peers(add)
+    for f in crowded.values():
+        for size in range(5, 204):
+            f(array(size), array(size))
+    cases = {
+        "2 arrays": {n: lambda f=f: f(x, y) for n, f in peers(add).items()},
+        "2 arrays by keyword": {n: lambda f=f: f(x=x, y=y) for n, f in peers(add).items()},
+        "2 arrays, 200 signatures": {n: lambda f=f: f(x, y) for n, f in crowded.items()},
+        "2 arrays, 5 globals, a helper": {
+            n: lambda f=f: f(x, y) for n, f in peers(guarded).items()
+        },
+        "100 leaves": {n: lambda f=f: f(tree) for n, f in peers(total).items()},
+        "100 leaves, 5 globals, a helper": {
+            n: lambda f=f: f(tree) for n, f in peers(guarded_total).items()
+        },
+    }
+    for title, contenders in cases.items():
+        print_ratios(f"Warm call, {title}", interleaved(contenders, calls=500))
+
+
+def beside_tensorflow():
+    try:
+        import tensorflow as tf
+    except ImportError:
+        print("Warm call beside tf.function: skipped, since TensorFlow is not installed")
+        return
+    x, tensor = array(4), tf.ones(4)
+    jitted, ours = jax.jit(lambda a, b: a + b), tracefn.function(lambda a, b: a + b)
+    theirs = tf.function(lambda a, b: a + b, jit_compile=True, autograph=False)
+    contenders = {
+        "jax.jit": lambda: jitted(x, x),
+        "tracefn": lambda: ours(x, x),
+        "tf.function": lambda: theirs(tensor, tensor),
+    }
+    print_ratios("Warm call, 2 arrays", interleaved(contenders, calls=200))
+
+
+def first_calls():
+    tracefn.config.max_shared_executables = 0  # Each round has to compile.
+    params, batch, x = mlp_params(), mlp_batch(32), array(4)
+    wrappers = {
+        "jax.jit": jax.jit,
+        "tracefn": tracefn.function,
+        "equinox.filter_jit": eqx.filter_jit,
+    }
+
+    def new_add():
+        return eval("lambda x, y: jnp.tanh(x) + y", {"jnp": jnp})
+
+    for title, new, args in [
+        ("2 arrays", new_add, (x, x)),
+        ("MLP step", new_mlp_step, (params, *batch, 0.1)),
+    ]:
+        contenders = {
+            n: lambda w=w, new=new, args=args: w(new())(*args) for n, w in wrappers.items()
+        }
+        print_ratios(f"First call, {title}", interleaved(contenders, rounds=21))
+    tracefn.config.max_shared_executables = 128
+
+
+def misses():
+    """All that a request costs outside the body's trace: describing, explaining and recording."""
+    for leaves in (100, 1000):
+        f = tracefn.function(lambda tree: None)
+        tree = {f"p{i}": array(1) for i in range(leaves)}
+        for size in range(2, 202):
+            f.get_concrete_function(tree | {"p0": array(size)})
+        ledger, times = f._definition.ledger, []
+        for size in range(300, 321):
+            signature = f._definition.describe((tree | {"p1": array(size)},), {}).signature
+            times.append(seconds(lambda s=signature, ledger=ledger: ledger.causes_of(s)))
+        print(
+            f"Explaining a miss, {leaves} leaves, 200 signatures: {duration(statistics.median(times))}"
+        )
+
+
+def memory():
+    f, x = tracefn.function(lambda x, n: x + 1), array(4)
+    tracemalloc.start()
+    sizes = []
+    for n in range(1, 10_001):
+        f(x, n)
+        if n in (2500, 5000, 10_000):
+            gc.collect()
+            sizes.append(f"{tracemalloc.get_traced_memory()[0] / 1e6:.1f} MB at {n}")
+    tracemalloc.stop()
+    print(f"Python memory by distinct signatures: {', '.join(sizes)}")
+
+
+def import_time():
+    script = (
+        "import time, jax; t = time.perf_counter(); import tracefn; print(time.perf_counter() - t)"
+    )
+    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9)]
+    print(f"import tracefn, after import jax: {duration(statistics.median(times))}")
+
+
+def main():
+    warnings.simplefilter("ignore", tracefn.RetracingWarning)
+    for benchmark in (warm_calls, first_calls, misses, memory, import_time, beside_tensorflow):
+        benchmark()
+
+
+if __name__ == "__main__":
+    print_machine()
+    main()

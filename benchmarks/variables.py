@@ -1,0 +1,131 @@
+"""The cost of state, beside threading it by hand and beside Flax NNX."""
+
+import statistics
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from _timing import duration, interleaved, print_machine, print_ratios, seconds
+from flax import nnx
+
+import tracefn
+
+
+def array(size):
+    return jax.device_put(np.ones(size, np.float32))
+
+
+def threaded(step, state):
+    """A call that feeds `step` its own result."""
+    box = [state]
+
+    def call():
+        box[0] = step(box[0])
+        return box[0]
+
+    return call
+
+
+def small_updates():
+    variables = [tracefn.Variable(array(8)) for _ in range(20)]
+    flax_variables = [nnx.Variable(array(8)) for _ in range(20)]
+
+    @tracefn.function
+    def ours():
+        for variable in variables:
+            variable.assign(variable * 0.5 + 1)
+
+    @nnx.jit
+    def flax_step(held):
+        for variable in held:
+            variable[...] = variable[...] * 0.5 + 1
+
+    by_hand = jax.jit(lambda state: [value * 0.5 + 1 for value in state])
+    contenders = {
+        "hand-threaded jax.jit": threaded(by_hand, [array(8) for _ in range(20)]),
+        "tracefn": ours,
+        "nnx.jit": lambda: flax_step(flax_variables),
+    }
+    print_ratios("Updating 20 Variables", interleaved(contenders, calls=200))
+
+
+def large_update():
+    size = 25_000_000
+    variable = tracefn.Variable(array(size))
+
+    def bump(value):
+        return value.at[0].add(1)
+
+    ours = tracefn.function(lambda: variable.assign(bump(variable))[0])
+    ours()
+    contenders = {
+        "jax.jit, copying": threaded(jax.jit(bump), array(size)),
+        "jax.jit, donating": threaded(jax.jit(bump, donate_argnums=0), array(size)),
+        "tracefn": ours,
+    }
+    print_ratios("Updating one element of 100 MB", interleaved(contenders, calls=3, rounds=9))
+
+
+class Network(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.hidden, self.out = nnx.Linear(16, 64, rngs=rngs), nnx.Linear(64, 1, rngs=rngs)
+        self.norm, self.dropout = nnx.BatchNorm(64, rngs=rngs), nnx.Dropout(0.1, rngs=rngs)
+
+    def __call__(self, x):
+        return self.out(self.dropout(nnx.relu(self.norm(self.hidden(x)))))
+
+
+def flax_step():
+    def step(model, optimizer, x):
+        loss, gradients = nnx.value_and_grad(lambda model: (model(x) ** 2).mean())(model)
+        optimizer.update(model, gradients)
+        return loss
+
+    def trainer(wrap):
+        model, x, wrapped = Network(), array((32, 16)), wrap(step)
+        optimizer = nnx.Optimizer(model, optax.adam(1e-3), wrt=nnx.Param)
+        return lambda: wrapped(model, optimizer, x)
+
+    contenders = {"nnx.jit": trainer(nnx.jit), "tracefn": trainer(tracefn.function)}
+    print_ratios("NNX training step", interleaved(contenders, calls=20))
+
+
+def creation():
+    in_xla = []
+
+    def listener(event, elapsed, **_):
+        if event.endswith("backend_compile_duration"):
+            in_xla.append(elapsed)
+
+    def first_call(count):
+        made = []
+
+        @tracefn.function
+        def step():
+            if not made:
+                made.extend(tracefn.Variable(lambda: jnp.ones(4)) for _ in range(count))
+            for variable in made:
+                variable.assign_add(1)
+
+        in_xla.clear()
+        return seconds(step) - sum(in_xla)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    few, many = (statistics.median(first_call(n) for _ in range(3)) for n in (100, 1000))
+    jax.monitoring.unregister_event_duration_listener(listener)
+    print(
+        f"First call without XLA's time: {duration(few)} for 100 created Variables, "
+        f"{duration(many)} for 1,000 ({many / few:.1f} times)"
+    )
+
+
+def main():
+    for benchmark in (small_updates, large_update, flax_step, creation):
+        benchmark()
+
+
+if __name__ == "__main__":
+    print_machine()
+    main()

@@ -1,0 +1,43 @@
+"""Small helpers that many tests share."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+storms_expected = pytest.mark.filterwarnings("ignore::tracefn.RetracingWarning")
+
+
+def ones(*shape, dtype="float32"):
+    """Unlike `jnp.ones`, this compiles nothing."""
+    return jax.device_put(np.ones(shape, dtype))
+
+
+def f32(value):
+    return jax.device_put(np.asarray(value, np.float32))
+
+
+def i32(value):
+    return jax.device_put(np.asarray(value, np.int32))
+
+
+def assert_close(actual, expected, rtol=1e-5, atol=1e-6):
+    """Equal values. An expected list of numbers stands for an array."""
+    if isinstance(actual, jax.Array | np.ndarray):
+        np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+        assert np.shape(actual) == np.shape(expected)
+        return
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for left, right in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        if isinstance(left, jax.Array) and jnp.issubdtype(left.dtype, jax.dtypes.prng_key):
+            left, right = jax.random.key_data(left), jax.random.key_data(right)
+        if isinstance(left, jax.Array):
+            np.testing.assert_allclose(left, right, rtol=rtol, atol=atol)
+        else:
+            assert left == right
+
+
+def last_causes(function, kind="trace"):
+    """The kind, path and both values of each cause of the latest event of that kind."""
+    event = [event for event in function.events if event.kind == kind][-1]
+    return [(cause.kind, cause.path, cause.before, cause.after) for cause in event.causes]
