@@ -1,6 +1,7 @@
 """The magics, and the hooks around each cell. Whatever loading registers, unloading removes."""
 
 import ast
+import re
 from typing import Any
 
 import traitlets
@@ -91,7 +92,11 @@ def _tidy_cell(lines: list[str]) -> list[str]:
     if first is None or lines[first].split(None, 1)[0] != "%%tracefn":
         return lines
     body = [*lines[:first], *lines[first + 1 :]]
-    return [lines[first].lstrip(), *(body or ["\n"])]
+    return [re.sub(r"^\s*%%tracefn\t", "%%tracefn ", lines[first]).lstrip(), *(body or ["\n"])]
+
+
+# Keeps it out of the terminal's test for a finished cell, where a blank line would end the cell.
+vars(_tidy_cell)["has_side_effects"] = True
 
 
 def load(shell: Any) -> None:

@@ -1,12 +1,14 @@
 """The table of Functions, and that of one Function's signatures with their differences marked."""
 
-from collections.abc import Sequence
+import itertools
+import re
+from collections.abc import Iterable
 from html import escape
 from typing import NamedTuple
 
 import tracefn
 from tracefn._describe import count, cut
-from tracefn.diagnostics._html import card, code, prose, table
+from tracefn.diagnostics._html import card, code, table
 from tracefn.signatures._differences import varying_parts
 from tracefn.signatures._signature import Signature
 
@@ -16,67 +18,87 @@ from ._usage import columns
 _ROWS_SHOWN = 50
 _DIFFERENCES_SHOWN = 4
 _VARIABLES_SHOWN = 8
+# A type such as `f32[2,3]` or `Literal[0.1]`, a word, or any other character.
+_PIECE = re.compile(r"(?:weak )?\w+\[[^\]]*\]|\w+|.", re.DOTALL)
+
+Marked = list[tuple[str, bool]]
+"""Pieces of text, each with whether it differs between the signatures."""
 
 
 class SignatureRow(NamedTuple):
     number: int
-    parameters: list[tuple[str, bool]]
-    """Each parameter's text, and whether it differs between the signatures."""
+    signature: Marked
     details: list[str]
-    """Differences that the parameters' texts do not show, the Variables used, and any reuse."""
+    """Differences that the signature's text does not show, and the Variables used."""
     output: str
+    is_reuse: bool
     hits: int
 
+    def _remarks(self, with_hits: bool) -> list[str]:
+        return ["executable reused" * self.is_reuse] + [count(self.hits, "hit")] * with_hits
+
     def lines(self, with_hits: bool) -> list[str]:
-        marked = (f"«{text}»" if differs else text for text, differs in self.parameters)
-        hits = f"   {count(self.hits, 'hit')}" * with_hits
-        first = f"  {self.number}. ({', '.join(marked)}) -> {self.output}{hits}"
-        return [first, *(f"       {detail}" for detail in self.details)]
+        marked = "".join(f"«{text}»" if differs else text for text, differs in self.signature)
+        first = [f"  {self.number}. {marked} -> {self.output}", *self._remarks(with_hits)]
+        return ["   ".join(filter(None, first)), *(f"       {line}" for line in self.details)]
 
     def cells(self, with_hits: bool) -> list[str]:
-        marked = (
+        marked = "".join(
             f"<u><b>{code(text)}</b></u>" if differs else code(text)
-            for text, differs in self.parameters
+            for text, differs in [*self.signature, (f" → {self.output}", False)]
         )
-        details = "".join(f"<br><small>{prose(detail)}</small>" for detail in self.details)
-        cells = [f"{self.number}.", f"({', '.join(marked)}){details}", f"→ {code(self.output)}"]
-        return cells + [count(self.hits, "hit").replace(" ", "&nbsp;")] * with_hits
+        details = "".join(f"<br><small>{escape(line)}</small>" for line in self.details)
+        remarks = (remark.replace(" ", "&nbsp;") for remark in self._remarks(with_hits))
+        return [f"{self.number}.", marked + details, *remarks]
 
 
 def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[SignatureRow]:
     """Oldest first. What is marked differs between any two signatures, also outside these rows."""
     concretes = concretes_of(function)
-    everything = [concrete._entry.signature for concrete in concretes]
-    shown = everything[start:stop]
-    contrasts = _contrasts(everything)
+    signatures = [concrete._entry.signature for concrete in concretes]
+    texts: dict[str, dict[str, Signature]] = {}
+    for signature in signatures:
+        for name, text in signature.parameter_texts.items():
+            texts.setdefault(name, {}).setdefault(text, signature)
+    places = {name: _differing_pieces(variants) for name, variants in texts.items()}
+    contrasts = [other for variants in texts.values() for other in list(variants.values())[:2]]
+    shown = signatures[start:stop]
     events = (event for ledger in ledgers_of(function) for event in list(ledger.events))
     reused = {event.signature for event in events if event.kind == "reuse"}
     rows = []
-    for index, varying in enumerate(varying_parts([*shown, *contrasts.values()])[: len(shown)]):
-        concrete, parameters, details = concretes[start + index], [], []
-        for name, text in shown[index].parameter_texts.items():
+    for index, varying in enumerate(
+        varying_parts([*shown, *dict.fromkeys(contrasts)])[: len(shown)]
+    ):
+        concrete, pieces, details = concretes[start + index], [("(", False)], []
+        for position, (name, text) in enumerate(shown[index].parameter_texts.items()):
             parts = varying.pop(name, [])
-            parameters.append((f"{cut(name)}: {text}", bool(parts)))
-            if "…" in text or name not in contrasts:
+            pieces.append((f"{', ' * bool(position)}{cut(name)}: ", False))
+            if places[name]:
+                pieces += [(p, i in places[name]) for i, p in enumerate(_PIECE.findall(text))]
+            else:
+                pieces.append((text, bool(parts)))
+            if "…" in text or len(texts[name]) == 1:
                 details += [part for part in parts if part != f"{name}: {text}"]
         details += [part for parts in varying.values() for part in parts]
         details = _first(details, _DIFFERENCES_SHOWN)
         details += _first(concrete._capture_texts(only_variables=True), _VARIABLES_SHOWN)
-        details += ["reused an executable"] * (str(shown[index]) in reused)
+        marked, is_reuse = _joined([*pieces, (")", False)]), str(shown[index]) in reused
         output, hits = concrete._output_text(), concrete._entry.hits
-        rows.append(SignatureRow(start + index + 1, parameters, details, output, hits))
+        rows.append(SignatureRow(start + index + 1, marked, details, output, is_reuse, hits))
     return rows
 
 
-def _contrasts(signatures: Sequence[Signature]) -> dict[str | None, Signature]:
-    """The first signature, and for each parameter one in which it reads otherwise."""
-    found: dict[str | None, Signature] = {}
-    for signature in signatures:
-        first = found.setdefault(None, signature).parameter_texts
-        for name, text in signature.parameter_texts.items():
-            if first.get(name) != text:
-                found.setdefault(name, signature)
-    return found
+def _differing_pieces(texts: Iterable[str]) -> set[int]:
+    """Their positions, or none if the texts do not line up."""
+    split = [_PIECE.findall(text) for text in texts]
+    if len(set(map(len, split))) > 1:
+        return set()
+    return {index for index, column in enumerate(zip(*split, strict=True)) if len(set(column)) > 1}
+
+
+def _joined(pieces: Marked) -> Marked:
+    groups = itertools.groupby(pieces, key=lambda piece: piece[1])
+    return [("".join(text for text, _ in group), differs) for differs, group in groups]
 
 
 def _first(lines: list[str], limit: int) -> list[str]:

@@ -8,7 +8,7 @@ from ._explanation import Explanation, Row, outcome
 # Mid tones, which show on light and dark backgrounds alike.
 ACCENT = "#2b87d8"
 WARNING_ACCENT = "#f57c00"
-_CELL = "text-align:left;vertical-align:top;padding:1px 16px 1px 0"
+_CELL = "text-align:left;vertical-align:baseline;padding:1px 16px 1px 0"
 _CODE = "background:none;padding:0;font-size:inherit"
 _LABELS = ("first call", "first seen", "no compile", "…")
 
@@ -50,8 +50,11 @@ def card(heading: str, body: str, accent: str = ACCENT) -> str:
 def _cells(row: Row) -> tuple[str | None, ...]:
     label = escape(row.path).replace(" ", "&nbsp;") if row.path in _LABELS else code(row.path)
     why = "<br>".join(prose(text) for text in (row.why, row.source) if text)
+    cost = escape(row.cost).replace(" ", "&nbsp;")
+    if not label:
+        return (escape(row.change), None, why, cost) if row.change else (why, None, "", cost)
     middle = (code(row.change), why) if row.change and why else (code(row.change) or why, None)
-    return label, *middle, escape(row.cost).replace(" ", "&nbsp;")
+    return label, *middle, cost
 
 
 def explanation_body(explanation: Explanation) -> str:

@@ -1,0 +1,188 @@
+"""Loading and unloading, and what only a real kernel or a real terminal shows."""
+
+import os
+import subprocess
+import sys
+import warnings
+
+import pytest
+from kernelext.shells import own_environment, without_colour
+from pexpect.fdpexpect import fdspawn
+
+import tracefn
+from tracefn._observers import observers
+from tracefn.diagnostics._watch import watches
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+# Stands in for a slow XLA: the compile lasts until the indicator's timer has fired.
+STALL = """
+import threading
+def stall(event, *_, **__):
+    if event.endswith('backend_compile_duration'):
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer): thread.join()
+"""
+
+
+def test_unloading_removes_all_that_loading_added(nb):
+    def registered():
+        shell = nb.shell
+        hooks = [*shell.events.callbacks.values(), shell.input_transformers_cleanup]
+        tables = [*shell.magics_manager.magics.values(), shell.configurables, observers, watches]
+        return list(map(len, hooks + tables)), warnings.showwarning
+
+    manager = nb.shell.extension_manager
+    manager.unload_extension("tracefn")
+    before = registered()
+    manager.load_extension("tracefn")
+    manager.reload_extension("tracefn")
+    nb.run("%tracefn watch on\n%tracefn eager on")
+    assert registered() != before
+    manager.unload_extension("tracefn")
+    assert registered() == before
+    assert not tracefn.config.run_eagerly
+
+
+def test_functions_outlive_a_reload_and_notes_do_not_double(kernel):
+    kernel.run("%%tracefn kept(v)\nv * 2")
+    kernel.run("%reload_ext tracefn")
+    assert kernel.run("kept(x)").text.count("kept: 1 trace") == 1
+
+
+@pytest.mark.parametrize("cell", ["%tracefn wyh f", "%%tracefn f(v)", "%%tracefn f(v)\nv +"])
+def test_bad_input_fails_the_cell_with_a_one_line_error_output(kernel, cell):
+    reply = kernel.attempt(cell)
+    assert reply.content["status"] == "error"
+    assert reply.traceback.startswith("MagicError: ")
+    assert "\n" not in reply.traceback
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["%%tracefn f(v)\n\nv @ jnp.ones(7)", "f(x)"],
+        ["%%tracefn\ndef f(v):\n    return v @ jnp.ones(7)", "f(x)"],
+        ["%%tracefn f(v)\nif v.sum() > 0:\n    v = v @ jnp.ones(7)\nv", "f(x)"],
+        ["%%tracefn\nv = x\nv @ jnp.ones(7)"],
+    ],
+)
+def test_a_traceback_ends_at_the_users_line(kernel, cells):
+    *_, reply = map(kernel.attempt, cells)
+    frames = [line for line in reply.traceback.splitlines() if line.startswith(("Cell", "File"))]
+    assert [frame for frame in frames if not frame.startswith("Cell In[")] == []
+    assert ", line 3" in frames[-1]
+    assert "v @ jnp.ones(7)" in reply.traceback.rpartition("-> 3")[2].splitlines()[0], (
+        reply.traceback
+    )
+
+
+def test_source_and_help_are_found(kernel):
+    kernel.run('%%tracefn helped(v: f32[n], k=2)\n"""Scales."""\nv * k')
+    source = kernel.run("import inspect; print(inspect.getsource(helped))").text
+    assert source.rstrip() == 'def helped(v: f32[n], k=2):\n    """Scales."""\n    v * k'
+    page = without_colour(kernel.run("helped?").content["payload"][0]["data"]["text/plain"])
+    assert "helped(v: 'f32[n]', k=2)" in page
+    assert "Scales." in page
+    kernel.run("%%tracefn\nk = 1\ndef listed(v: f32[]):\n    return v\nk")
+    source = kernel.run("print(inspect.getsource(listed))").text
+    assert source.rstrip() == "def listed(v: f32[]):\n    return v"
+
+
+def test_debug_stops_in_the_body_and_sees_real_values_when_eager(kernel):
+    kernel.run("%%tracefn broken(v)\ndoubled = v * 2\ndoubled @ jnp.ones(7)")
+    for mode, seen in [("on", "Array([0., 2., 4.]"), ("off", "Tracer")]:
+        kernel.run(f"%tracefn eager {mode}")
+        kernel.attempt("broken(x)")
+        assert seen in without_colour(kernel.run("%debug", typed=["p doubled", "q"]).text)
+
+
+def test_capture_takes_the_note_too(kernel):
+    kernel.run("%%tracefn captured(v)\nv * 3")
+    assert kernel.run("%%capture taken\ncaptured(x)").text == ""
+    assert "captured: 1 trace" in kernel.run("taken.show()").text
+
+
+def test_a_storm_is_a_card_and_nothing_goes_to_stderr(kernel):
+    kernel.run("%%tracefn stormy(v, k)\nv * k")
+    reply = kernel.run("for k in range(6): stormy(x, k + 0.5)")
+    assert reply.of_type("stream") == []
+    assert reply.text.startswith("⚠ stormy traced 6 times")
+
+
+def test_a_run_cells_prints_belong_to_that_cell(kernel):
+    for total in (3.0, 6.0):
+        reply = kernel.run("%%tracefn --quiet\nprint(x.sum())")
+        assert reply.text == f"{total}\n"
+        kernel.run("x = x + 1")
+    kernel.run("x = x - 2")
+
+
+def test_autoreload_of_a_helper_and_of_a_decorated_function_is_seen(kernel):
+    def write(factor, offset):
+        (kernel.folder / "edited.py").write_text(
+            f"import tracefn\ndef helper(v): return v * {factor}\n"
+            f"@tracefn.function\ndef decorated(v): return v + {offset}\n"
+        )
+
+    write(2, 1)
+    kernel.run("%load_ext autoreload\n%autoreload 2\nfrom edited import helper, decorated")
+    kernel.run("%%tracefn --quiet user(v)\nhelper(v)")
+    calls = "print(user(x), decorated(x))"
+    assert kernel.run(calls).text.startswith("[0. 2. 4.] [1. 2. 3.]")
+    write(30, 10)
+    text = kernel.run(calls).text
+    kernel.run("%autoreload 0")
+    assert text.startswith("[ 0. 30. 60.] [10. 11. 12.]")
+
+
+def test_a_defining_cell_and_the_inspector_offer_widgets_with_text_beside_them(kernel):
+    (toggle,) = kernel.run("%%tracefn shown(v)\nv").of_type("display_data")
+    assert set(toggle["data"]) == {WIDGET, "text/html", "text/plain"}
+    table, inspector = kernel.run("%tracefn inspect shown").of_type("display_data")
+    assert "shown: 0 signatures" in table["data"]["text/plain"]
+    assert WIDGET not in table["data"]
+    assert WIDGET in inspector["data"]
+
+
+def test_a_long_compile_shows_while_it_lasts_and_leaves_nothing_to_compare(kernel):
+    kernel.run("%%tracefn --quiet slow(v)\nv * 7 + 1")
+    kernel.run(STALL + "slow(x[:1]); jax.monitoring.register_scalar_listener(stall)")
+    reply = kernel.run("y = slow(x)")
+    kernel.run("jax.monitoring.unregister_scalar_listener(stall)")
+    assert [output["data"] for output in reply.of_type("display_data")] == [{}]
+    shown, gone = (update["data"] for update in reply.of_type("update_display_data"))
+    assert (shown["text/plain"], gone) == ("XLA is compiling slow…", {})
+
+
+def test_terminal_ipython_shows_the_text_forms(tmp_path):
+    arguments = ["-m", "IPython", "--simple-prompt", "--no-banner", "--colors=nocolor"]
+    # pexpect's own `spawn` forks, which is not safe beside JAX's threads.
+    ours, theirs = os.openpty()
+    process = subprocess.Popen(
+        [sys.executable, *arguments],
+        **dict.fromkeys(["stdin", "stdout", "stderr"], theirs),
+        env=own_environment(tmp_path),
+    )
+    os.close(theirs)
+    terminal = fdspawn(ours, encoding="utf-8", timeout=300)
+
+    def enter(cell):
+        terminal.sendline(cell)
+        terminal.expect(r"\nIn \[\d+\]: ")
+        return terminal.before
+
+    try:
+        terminal.expect(r"In \[1\]: ")
+        enter("%load_ext tracefn")
+        assert "Function f: XLA on" in enter("%%tracefn f(v, k)\nv * k\n")
+        enter("import jax, numpy as np; x = np.ones(2)")
+        assert "⚠ f traced 6 times" in enter("_ = [f(x, k + 0.5) for k in range(6)]")
+        assert "f: 6 signatures" in enter("%tracefn inspect f")
+        assert "MagicError: There is no command `wyh`" in enter("%tracefn wyh")
+        enter(f"exec({STALL!r}); jax.monitoring.register_scalar_listener(stall)")
+        indicator = "XLA is compiling f…"
+        assert indicator + "\b" * len(indicator) + "\x1b[K" in enter("f(np.ones(5), 0.5)")
+    finally:
+        process.kill()
+        process.wait()
+        terminal.close()

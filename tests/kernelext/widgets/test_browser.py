@@ -1,0 +1,208 @@
+"""Drives JupyterLab in Chromium. Set TRACEFN_SCREENSHOTS to a folder to keep pictures of it."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+from kernelext.shells import own_environment
+
+CELLS = [
+    "%load_ext tracefn\nimport jax.numpy as jnp",
+    "%%tracefn step(w, batch, lr)\nw - lr * jnp.tanh(batch['x'] @ w).mean()",
+    "w = jnp.ones(8)\n"
+    "for i in range(44):\n"
+    "    w = step(w, {'x': jnp.ones((17 if i == 25 else 32, 8))}, 0.1 / 2 ** min(i // 2, 4))",
+    "%tracefn inspect step",
+    "print('state', step.jit_compile, step.tracing_count, step._definition.options.dynamic)",
+    "for lr in (0.3, 0.2, 0.1):\n    step(w, {'x': jnp.ones((32, 8))}, lr)",
+    # Stands in for a slow XLA: the compile lasts until the test has seen the indicator.
+    "import jax, os, time\n"
+    "def stall(event, *_, **__):\n"
+    "    while event.endswith('backend_compile_duration') and not os.path.exists('seen'):\n"
+    "        time.sleep(0.05)\n"
+    "batch = {'x': jnp.ones((5, 8))}\n"
+    "jax.monitoring.register_scalar_listener(stall)\n"
+    "step(w, batch, 0.1).shape",
+]
+DEFINITION, TRAINING, INSPECTOR, STATE, MORE_CALLS, SLOW_COMPILE = range(1, 7)
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false"},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+def page():
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
+        unavailable("There is no Chromium to drive: install it with `apt-get install chromium`.")
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        unavailable("Playwright is missing: install `tracefn[test]`.")
+    quiet = ["background-networking", "component-update", "sync"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=executable,
+            args=[*(f"--disable-{name}" for name in quiet), "--no-first-run"],
+            chromium_sandbox=os.geteuid() != 0,
+        )
+        opened = browser.new_page(viewport={"width": 1100, "height": 1700})
+        opened.set_default_timeout(30_000)
+        yield opened
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def lab(page, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    environment = own_environment(folder)
+    for name, settings in SETTINGS.items():
+        path = Path(
+            environment["JUPYTERLAB_SETTINGS_DIR"], f"@jupyterlab/{name}.jupyterlab-settings"
+        )
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(settings))
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, folder / "live.ipynb")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token, log = secrets.token_hex(), folder / "server.log"
+    options = (
+        f"--no-browser --allow-root --ip=127.0.0.1 --port={port} --ServerApp.port_retries=0 "
+        f"--IdentityProvider.token={token} --expose-app-in-browser --LabApp.news_url=None "
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate "
+        "--LabApp.extension_manager=readonly"
+    )
+    with log.open("w") as output:
+        command = [sys.executable, "-m", "jupyterlab", *options.split()]
+        server = subprocess.Popen(command, cwd=folder, env=environment, stderr=output)
+    try:
+        deadline = time.monotonic() + 120
+        while "is running at" not in log.read_text():
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        page.goto(f"http://127.0.0.1:{port}/lab/tree/live.ipynb?token={token}&reset")
+        yield Lab(page, folder)
+    finally:
+        page.screenshot(path=folder / "last.png")
+        server.terminate()
+        server.wait(60)
+
+
+class Lab:
+    def __init__(self, page, folder):
+        self.page, self.folder = page, folder
+        # The toolbar says "idle" before there is a kernel, too.
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        page.wait_for_function(f"{kernel}?.status == 'idle'")
+        page.wait_for_selector("#jupyterlab-splash", state="detached")
+        self.command("application:toggle-left-area")
+
+    def command(self, name, **arguments):
+        self.start(name, **arguments)
+        self.page.wait_for_function("window.commandIsDone")
+
+    def start(self, name, **arguments):
+        script = """([name, given]) => {
+            window.commandIsDone = false
+            jupyterapp.commands.execute(name, given).then(() => window.commandIsDone = true)
+        }"""
+        self.page.evaluate(script, [name, arguments])
+
+    def run(self, index, waits=True):
+        self.page.evaluate("i => jupyterapp.shell.currentWidget.content.activeCellIndex = i", index)
+        (self.command if waits else self.start)("notebook:run-cell")
+
+    def cell(self, index):
+        return self.page.locator(".jp-Notebook:visible .jp-CodeCell").nth(index)
+
+    def output(self, index):
+        return self.cell(index).locator(".jp-OutputArea")
+
+    def kernel_state(self):
+        self.run(STATE)
+        return self.output(STATE).get_by_text("state").inner_text().strip()
+
+    def set_theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        light = str(name == "Light").lower()
+        self.page.wait_for_selector(f"body[data-jp-theme-light={light}]", state="attached")
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def photograph(self, name, part=None):
+        if folder := os.environ.get("TRACEFN_SCREENSHOTS"):
+            self.page.mouse.move(0, 0)
+            (part or self.page).screenshot(path=Path(folder, f"{name}.png"))
+
+
+def brightness(part):
+    colour = part.evaluate("element => getComputedStyle(element).color")
+    return sum(map(float, colour.partition("(")[2].strip(")").split(",")[:3])) / 3
+
+
+def test_the_toggle_a_fix_and_the_indicator_work_and_the_table_survives_saving(lab):
+    for index in range(INSPECTOR + 1):
+        lab.run(index)
+    inspector = lab.page.locator(".tracefn-inspector")
+    inspector.get_by_text("Apply fix").wait_for()
+    assert not lab.output(INSPECTOR).locator(".tracefn-saved").is_visible()
+
+    inspector.locator("button[title^='call 26']").click()
+    inspector.get_by_text("for (w: f32[8], batch: {'x': f32[17,8]}").wait_for()
+    inspector.locator("button[title^='call 3:']").click()
+    inspector.get_by_text("0.1 → 0.05").wait_for()
+    for theme, is_text_bright in [("Dark", True), ("Light", False)]:
+        lab.set_theme(theme)
+        for part in (inspector, lab.output(TRAINING)):
+            assert (brightness(part.locator("td code").first) > 128) == is_text_bright
+        lab.photograph(f"page-{theme.lower()}")
+        lab.photograph(f"inspector-{theme.lower()}", inspector)
+    inspector.get_by_text("optimised HLO").click()
+    inspector.get_by_text("flops").wait_for()
+    lab.photograph("program", inspector)
+
+    assert lab.kernel_state() == "state True 6 ()"
+    lab.output(DEFINITION).get_by_text("XLA on").click()
+    inspector.get_by_text("XLA off").wait_for()
+    assert lab.kernel_state() == "state False 6 ()"
+    inspector.get_by_text("XLA off").click()
+    lab.output(DEFINITION).get_by_text("XLA on").wait_for()
+
+    inspector.get_by_text("Apply fix").first.click()
+    inspector.get_by_text("Keep this line").wait_for()
+    lab.run(MORE_CALLS)
+    inspector.locator(".tracefn-picker option", has_text="47 calls").wait_for(state="attached")
+    assert lab.kernel_state() == "state True 7 ('lr',)"
+
+    lab.run(SLOW_COMPILE, waits=False)
+    lab.output(SLOW_COMPILE).get_by_text("XLA is compiling step").wait_for()
+    lab.photograph("compiling")
+    (lab.folder / "seen").touch()
+    lab.output(SLOW_COMPILE).get_by_text("1 XLA compile").wait_for()
+    assert "compiling" not in lab.output(SLOW_COMPILE).inner_text()
+
+    lab.command("docmanager:save")
+    saved = nbformat.read(lab.folder / "live.ipynb", 4)
+    assert "compiling" not in json.dumps(saved.cells[SLOW_COMPILE].outputs)
+
+    # An edited copy has no signature, so it is untrusted.
+    saved.cells[0].source += " "
+    nbformat.write(saved, lab.folder / "saved.ipynb")
+    lab.command("docmanager:open", path="saved.ipynb", kernelPreference={"shouldStart": False})
+    lab.page.locator(".jp-Notebook:visible .tracefn-saved").get_by_text("6 signatures").wait_for()
+    lab.photograph("untrusted")
