@@ -23,7 +23,9 @@ X = np.arange(4, dtype=np.float32)
 @pytest.fixture
 def folder(tmp_path):
     tracefn.config.max_shared_executables = 0  # Every new Function has to ask the disk.
-    yield tmp_path / "cache"
+    # A GPU's compiler writes files of its own, which `no_room_for_files` would break.
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield tmp_path / "cache"
     disk_cache.disable()
 
 

@@ -10,13 +10,15 @@ import dataclasses
 import os
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from ._describe import describe
-from .runtime._disk_entries import Entries
-from .runtime._disk_keeper import Keeper
+
+if TYPE_CHECKING:  # These load on first use, to keep `import tracefn` quick.
+    from .runtime._disk_entries import Entries
+    from .runtime._disk_keeper import Keeper
 
 __all__ = ["Status", "clear", "disable", "enable", "status"]
 
@@ -32,7 +34,7 @@ _JAX_SETTINGS = {
 }
 
 _lock = threading.RLock()
-_keeper: Keeper | None = None
+_keeper: "Keeper | None" = None
 """The latest one, which `clear` and `status` go on using after `disable`."""
 _earlier_settings: dict[str, Any] = {}
 """Empty while the cache is off."""
@@ -67,6 +69,8 @@ def enable(
     `path` defaults to tracefn's per-user cache folder. Entries are machine code, so use no folder
     that someone you do not trust can write to. Beyond `max_bytes`, the least recently used go.
     """
+    from .runtime._disk_keeper import Keeper
+
     global _keeper
     folder = _default_folder() if path is None else _checked_folder(path)
     if type(max_bytes) is not int:
@@ -108,7 +112,9 @@ def status() -> Status:
     return Status(enabled, entries.folder, len(sizes), sum(sizes), max_bytes, problem)
 
 
-def _entries() -> Entries:
+def _entries() -> "Entries":
+    from .runtime._disk_entries import Entries
+
     return Entries(_keeper.entries.folder if _keeper else _default_folder())
 
 

@@ -113,7 +113,7 @@ class Keeper:
             self._remove_filter()
             filters.insert(0, self._filter)
 
-    def _on_end(self, event: str, _: float, **__: Any) -> None:
+    def _on_end(self, event: str, duration_secs: float, **_: Any) -> None:
         if event != COMPILE:
             return
         with self._lock:
