@@ -1,0 +1,52 @@
+"""Saves traces to a file, and loads them without their source. `docs/saving.md` has the format."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .._concrete import ConcreteFunction
+from .._describe import describe
+from .._function import Function
+from .._tracebacks import hide_library_frames
+
+
+def save(
+    x: Function | ConcreteFunction | Mapping[str, Function | ConcreteFunction],
+    path: str | os.PathLike[str],
+) -> None:
+    """Writes the traces of `x` to one file, with the arrays and Variables that they capture.
+
+        predict.get_concrete_function(tracefn.ArraySpec((None, 3)))
+        tracefn.save(predict, "predict.tracefn")
+
+    A Function is saved with all its signatures. A ConcreteFunction is saved flat: it loads with a
+    keyword for each array, and returns a dict. If anything fails, an earlier file stays as it was.
+    """
+    from ._writer import write  # On first use, to keep `import tracefn` quick.
+
+    try:
+        write(x, _checked(path, "save(x, path)"))
+    except BaseException as error:
+        hide_library_frames(error)
+        raise
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The callable, or the dict of callables, that `save` wrote.
+
+    Each has `variables`, `trainable_variables` and `concrete_functions`. Loading runs no Python
+    from the file, but a call runs its XLA programs, so call only what comes from someone you trust.
+    """
+    from ._reader import read
+
+    try:
+        return read(_checked(path, "load(path)"))
+    except BaseException as error:
+        hide_library_frames(error)
+        raise
+
+
+def _checked(path: str | os.PathLike[str], usage: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`tracefn.{usage}` needs the path of a file, not {describe(path)}.")
+    return os.fsdecode(path)
