@@ -1,5 +1,6 @@
 """The models that several benchmarks train."""
 
+import itertools
 import types
 
 import jax
@@ -21,7 +22,7 @@ def mlp_params(width=64):
     sizes = [16, width, width, 10]
     layers = [
         {"w": normal(rows, columns), "b": np.zeros(columns, np.float32)}
-        for rows, columns in zip(sizes, sizes[1:], strict=False)
+        for rows, columns in itertools.pairwise(sizes)
     ]
     return jax.device_put(layers)
 

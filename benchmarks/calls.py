@@ -1,9 +1,11 @@
 """The cost of a call: warm, first, after a miss, and of the import."""
 
 import gc
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 import warnings
 
@@ -24,12 +26,11 @@ def helper(x):
 
 
 def peers(body):
-    wrapped = {
+    return {
         "jax.jit": jax.jit(body),
         "tracefn": tracefn.function(body),
         "equinox.filter_jit": eqx.filter_jit(body),
     }
-    return wrapped
 
 
 def array(*shape):
@@ -145,7 +146,10 @@ def import_time():
     script = (
         "import time, jax; t = time.perf_counter(); import tracefn; print(time.perf_counter() - t)"
     )
-    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9)]
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    with tempfile.TemporaryDirectory() as bytecode:  # As an installed package has.
+        command = [sys.executable, "-X", f"pycache_prefix={bytecode}", "-c", script]
+        times = [float(subprocess.check_output(command, env=environment)) for _ in range(10)][1:]
     print(f"import tracefn, after import jax: {duration(statistics.median(times))}")
 
 

@@ -57,7 +57,14 @@ def large_update():
     def bump(value):
         return value.at[0].add(1)
 
-    ours = tracefn.function(lambda: variable.assign(bump(variable))[0])
+    @tracefn.function
+    def update():
+        variable.assign(bump(variable))
+
+    def ours():
+        update()
+        return variable._value  # To wait for. `read_value` would be a snapshot, and cost a copy.
+
     ours()
     contenders = {
         "jax.jit, copying": threaded(jax.jit(bump), array(size)),

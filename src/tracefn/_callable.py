@@ -26,15 +26,23 @@ class Routed(Guarded):
                 router = self._router
                 array = router.array_type
                 try:
-                    leaves, treedef = router.flatten([args, kwargs] if kwargs else args)
-                    route = router.table[
-                        (treedef, *[x.aval if type(x) is array else type(x) for x in leaves])
-                    ]
+                    if router.flatten:
+                        leaves, tree = router.flatten([args, kwargs] if kwargs else args)
+                    elif kwargs:
+                        leaves, tree = (*args, *kwargs.values()), tuple(kwargs)
+                    else:
+                        leaves, tree = args, ()
+                    key = tuple([x.aval if type(x) is array else type(x) for x in leaves])
+                    for known, route in router.table[key]:  # noqa: B007
+                        if known == tree:
+                            break
+                    else:
+                        raise LookupError
                 except Exception:
                     pass
                 else:
                     try:
-                        result = route(leaves, treedef)
+                        result = route(leaves, tree)
                         if result is not MISS:
                             return result
                     except (NotWarm, Resized):

@@ -175,7 +175,7 @@ class Entry:
 
 def _is_about_sizes(error: Exception, pattern: Signature) -> bool:
     names = {size for _, leaf in pattern.arrays() for size in leaf.shape or ()}
-    words = ("symbolic", "_DimExpr", "polymorphic", *(n for n in names if isinstance(n, str)))
+    words = ("symbolic", "_DimExpr", "polymorph", *(n for n in names if isinstance(n, str)))
     return isinstance(error, jax.errors.InconclusiveDimensionOperation | AttributeError) or any(
         word in str(error) for word in words
     )

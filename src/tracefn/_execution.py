@@ -70,7 +70,9 @@ class Execution:
         )
 
     def _replay(self, inputs: list[Any]) -> Any:
-        return replay(self.entry.definition.name, self.plan.program.jaxpr, inputs)
+        program = self.plan.program
+        inputs = _placed(inputs, program.placement.in_shardings)
+        return _placed(replay(program.name, program.jaxpr, inputs), program.placement.out_shardings)
 
     @enters_executable
     def _run_compiled(self, inputs: list[Any]) -> Any:
@@ -91,3 +93,9 @@ class Execution:
         if runner.donated_leaves:
             note_donation(runner.name, [self.call.leaves[leaf] for leaf in runner.donated_leaves])
         return outputs
+
+
+def _placed(values: list[Any], shardings: Any) -> list[Any]:
+    """What `in_shardings` and `out_shardings` come to with XLA off."""
+    pairs = zip(values, shardings or [None] * len(values), strict=True)
+    return [x if sharding is None else jax.device_put(x, sharding) for x, sharding in pairs]

@@ -7,7 +7,6 @@ guard, a compile, another JAX setting) sends the call back there.
 import functools
 import itertools
 import operator
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,30 +16,47 @@ import numpy as np
 from ._config import config
 from ._donation import note_donation
 from ._execution import Execution
+from ._leaf_keys import flatten, keyer_for, static_check
 from .runtime._compiles import enters_executable
-from .signatures._keys import NUMBER_TYPES, is_literal, strict_key
-from .signatures._nodes import StateLeaf
-from .signatures._types import ArrayType, object_key
+from .signatures._calls import Call
+from .signatures._nodes import StateLeaf, is_flax_variable
 
 MISS: Any = object()
-Route = Callable[[list[Any], Any], Any]
-"""Takes JAX's leaves and tree of a call. Gives the result, or `MISS`."""
-
-_flatten = jax.tree_util.default_registry.flatten
+Route = Callable[[Sequence[Any], Any], Any]
+"""Takes a call's leaves and its tree. Gives the result, or `MISS`."""
 
 
 def _flatten_to_variables(tree: Any) -> Any:
-    return _flatten(tree, lambda value: isinstance(value, StateLeaf))
+    return flatten(tree, lambda value: isinstance(value, StateLeaf))
+
+
+def _flatten_noting_flax_variables(tree: Any) -> Any:
+    """The list of the Flax variables comes after the leaves."""
+    found = []
+
+    def is_leaf(value: Any) -> bool:
+        if is_flax_variable(type(value)):
+            found.append(value)
+        return isinstance(value, StateLeaf)
+
+    leaves, treedef = flatten(tree, is_leaf)
+    if len(set(map(id, found))) < len(found):
+        raise LookupError  # Shared ones are for the full path.
+    return [*leaves, found], treedef
+
+
+# Each takes apart all that the one before it does, at a higher cost. None means no containers.
+_FLATTENERS = (None, flatten, _flatten_to_variables, _flatten_noting_flax_variables)
 
 
 class Router:
-    """The routes of one Function or ConcreteFunction."""
+    """The routes of one Function or ConcreteFunction, by the types of the leaves."""
 
     __slots__ = ("_size", "array_type", "flatten", "table")
 
     def __init__(self) -> None:
-        self.table: dict[Any, Route] = {}
-        self.flatten: Callable[[Any], Any] = _flatten
+        self.table: dict[Any, _Trees] = {}
+        self.flatten: Any = None
         self.array_type: type | None = None
         """JAX's concrete array class, which has no public name."""
         self._size = 0
@@ -48,6 +64,19 @@ class Router:
     def clear(self) -> None:
         self.table.clear()
         self._size = 0
+
+    def _adapt_to(self, call: Call, given: Mapping[Any, Any]) -> None:
+        needed = 0
+        if self.flatten is not None or not all(map(_is_leaf, given.values())):
+            needed = 1 + any(isinstance(leaf, StateLeaf) for leaf in call.leaves)
+        if any(node and is_flax_variable(node.kind) for node in call.exact.structure.nodes):
+            needed = 3
+        if needed > _FLATTENERS.index(self.flatten):
+            self.flatten = _FLATTENERS[needed]
+            self.clear()
+        if self._size > 16 * config.max_cached_traces:
+            self.clear()
+        self.array_type = self.array_type or type(jax.device_put(np.float32(0)))
 
     def learn(
         self,
@@ -59,38 +88,52 @@ class Router:
     ) -> None:
         """Adds a route for calls like this one, if they need nothing from the full path."""
         call = execution.call
-        if not execution.uses_executable or call.converters is None:
+        if not (execution.uses_executable and call.exact.structure.is_native):
             return
-        if not call.exact.structure.is_native or execution.runner.trace.write_backs:
+        if call.converters is None or not all(
+            a.sources or _is_fixed(a.value) for a in call.arguments
+        ):
             return
-        if self.flatten is _flatten and any(isinstance(x, StateLeaf) for x in call.leaves):
-            self.clear()
-            self.flatten = _flatten_to_variables
-        leaves, treedef = self.flatten([args, kwargs] if kwargs else args)
-        sources = _sources(self.flatten, args, kwargs, execution)
+        given = {**dict(enumerate(args)), **kwargs}
+        self._adapt_to(call, given)
+        if self.flatten is None:
+            leaves, tree = list(given.values()), tuple(kwargs)
+            sizes = dict.fromkeys(given, 1)
+        else:
+            leaves, tree = self.flatten([args, kwargs] if kwargs else args)
+            order = [*range(len(args)), *sorted(kwargs)]
+            sizes = {source: len(_flatten_to_variables(given[source])[0]) for source in order}
+        sources = _sources(sizes, len(leaves), call)
         if sources is None:
             return
-        self.array_type = self.array_type or type(jax.device_put(np.float32(0)))
-        route = _route(execution, hold, history, _arranger(sources, call, len(leaves)))
-        if same_statics := _static_check(treedef):
+        notes_flax = self.flatten is _flatten_noting_flax_variables
+        arrange = _arranger(sources, call, len(leaves))
+        route = _route(execution, hold, history, arrange, notes_flax)
+        if self.flatten is not None and (same_statics := static_check(tree)):
             route = _checking_statics(route, same_statics)
-        if self._size > 16 * config.max_cached_traces:
-            self.clear()
-        self._size += 1
-        key = (treedef, *[x.aval if type(x) is self.array_type else type(x) for x in leaves])
         types = dict(zip(sources, call.exact.types, strict=True))
         keyers = [
             (index, keyer)
             for index, leaf in enumerate(leaves)
-            if type(leaf) is not self.array_type and (keyer := _keyer(leaf, types[index]))
+            if index in types and type(leaf) is not self.array_type
+            if (keyer := keyer_for(leaf, types[index]))
         ]
-        if not keyers:
-            self.table[key] = route
-            return
-        fork = self.table.get(key)
-        if not isinstance(fork, _Fork):
-            fork = self.table[key] = _Fork(keyers)
-        fork.routes[fork.key(leaves)] = route
+        self._size += 1
+        key = tuple([x.aval if type(x) is self.array_type else type(x) for x in leaves])
+        others = self.table.get(key, ())
+        known = next((known for known_tree, known in others if known_tree == tree), None)
+        if keyers:
+            fork = known if isinstance(known, _Fork) else _Fork(keyers)
+            fork.routes[fork.key(leaves)] = route
+            route = fork
+        # Comparing a tree costs no more than hashing it, and there is seldom a second one.
+        self.table[key] = (
+            (tree, route),
+            *[other for other in others[:15] if other[1] is not known],
+        )
+
+
+_Trees = tuple[tuple[Any, Route], ...]
 
 
 class _Fork:
@@ -105,76 +148,53 @@ class _Fork:
     def key(self, leaves: Sequence[Any]) -> Any:
         return tuple([keyer(leaves[index]) for index, keyer in self.keyers])
 
-    def __call__(self, leaves: list[Any], treedef: Any) -> Any:
+    def __call__(self, leaves: Sequence[Any], tree: Any) -> Any:
         try:
-            route = self.routes[tuple([keyer(leaves[index]) for index, keyer in self.keyers])]
+            route = self.routes[self.key(leaves)]
         except Exception:
             return MISS
-        return route(leaves, treedef)
+        return route(leaves, tree)
 
 
-_shape_and_dtype = operator.attrgetter("shape", "dtype")
-
-
-def _keyer(leaf: Any, leaf_type: Any) -> Callable[[Any], Any] | None:
-    """What tells this leaf from others of its class, or None if nothing does."""
-    kind = type(leaf)
-    if isinstance(leaf_type, ArrayType):
-        if kind in NUMBER_TYPES or isinstance(leaf, np.generic):
-            return None
-        return operator.attrgetter("aval") if hasattr(leaf, "aval") else _shape_and_dtype
-    if kind in (int, bool, str):
-        return kind  # type: ignore[no-any-return]
-    if kind is float:
-        return float.hex
-    if isinstance(leaf, StateLeaf):
-        return weakref.ref
-    if is_literal(leaf):
-        return strict_key
-    # Guards watch one object, so an equal one has to be surveyed on the full path.
-    return lambda value: (object_key(value), id(getattr(value, "__self__", value)))
-
-
-def _sources(
-    flatten: Any, args: Sequence[Any], kwargs: Mapping[str, Any], execution: Execution
-) -> list[int] | None:
-    """For each of the call's leaves, its position among JAX's. Defaults come after those."""
-    spans, total = {}, 0
-    for source, value in [*enumerate(args), *sorted(kwargs.items())]:
-        size = len(flatten(value)[0])
-        spans[source], total = range(total, total + size), total + size
-    call = execution.call
+def _sources(sizes: Mapping[Any, int], given: int, call: Call) -> list[int] | None:
+    """For each of the call's leaves, its position among the `given` ones. Defaults follow those."""
+    ends = itertools.accumulate(sizes.values())
+    spans = {
+        source: range(end - sizes[source], end) for source, end in zip(sizes, ends, strict=True)
+    }
     sources: list[int] = []
     for argument, span in zip(call.arguments, call.exact.structure.spans, strict=True):
         found = [index for source in argument.sources for index in spans[source]]
         if not argument.sources:
-            if not _is_immutable(argument.value):
-                return None
-            found, total = list(range(total, total + len(span))), total + len(span)
+            found, given = list(range(given, given + len(span))), given + len(span)
         if len(found) != len(span):
             return None
         sources += found
     return sources
 
 
-def _is_immutable(default: Any) -> bool:
+def _is_leaf(value: Any) -> bool:
+    return isinstance(value, StateLeaf) or jax.tree_util.all_leaves([value])
+
+
+def _is_fixed(default: Any) -> bool:
+    """Whether a default's type cannot change."""
     if isinstance(default, tuple):
-        return all(map(_is_immutable, default))
-    return jax.tree_util.treedef_is_leaf(jax.tree.structure(default)) and not (
-        isinstance(default, list | dict | np.ndarray)
-    )
+        return all(map(_is_fixed, default))
+    changeable = isinstance(default, np.ndarray) or hasattr(type(default), "__tracing_key__")
+    return default is None or (_is_leaf(default) and not changeable)
 
 
-def _arranger(sources: list[int], call: Any, given: int) -> Callable[[list[Any]], Any] | None:
-    """What turns JAX's leaves into the call's, or None if they are the same."""
-    converters = list(call.converters.items())
+def _arranger(sources: list[int], call: Call, given: int) -> Callable[[Any], Any] | None:
+    """What turns the given leaves into the call's, or None if they are the same."""
+    converters = list((call.converters or {}).items())
     defaults = [leaf for leaf, source in zip(call.leaves, sources, strict=True) if source >= given]
-    if not converters and not defaults and sources == list(range(given)):
-        return None
+    if not converters and not defaults:
+        return None if sources == list(range(given)) else _picker(sources)
+    pick = _picker(sources)
 
-    def arrange(leaves: list[Any]) -> list[Any]:
-        leaves += defaults
-        arranged = [leaves[source] for source in sources]
+    def arrange(leaves: Sequence[Any]) -> list[Any]:
+        arranged = list(pick([*leaves, *defaults]))
         for index, convert in converters:
             arranged[index] = convert(arranged[index])
         return arranged
@@ -182,70 +202,40 @@ def _arranger(sources: list[int], call: Any, given: int) -> Callable[[list[Any]]
     return arrange
 
 
-def _static_data(treedef: Any) -> list[Any]:
-    found: list[Any] = []
-    treedef.walk(lambda _, data: found.append(data), id, [None] * treedef.num_leaves)
-    return found
-
-
-def _static_check(treedef: Any) -> Callable[[Any], bool] | None:
-    """JAX compares static data with `==`, which takes 1 for 1.0 and misses a change in place.
-
-    None if that is good enough for this tree.
-    """
-    data = _static_data(treedef)
-    parts, layout = _flatten(data)
-    if any(type(part).__hash__ is None or hasattr(part, "__dataclass_fields__") for part in parts):
-        key = strict_key(data)
-        return lambda other: strict_key(_static_data(other)) == key
-    loose = any(isinstance(part, int | float | complex | np.generic | frozenset) for part in parts)
-    if not loose and not any(_has_mutable_part(item) for item in data if type(item) is not list):
-        return None
-    key = strict_key(data)
-
-    def same(other: Any) -> bool:
-        data = _static_data(other)
-        found, found_layout = _flatten(data)
-        if found_layout == layout and all(map(operator.is_, found, parts)):
-            return True
-        return strict_key(data) == key
-
-    return same
-
-
-def _has_mutable_part(data: Any) -> bool:
-    try:
-        hash(data)
-    except TypeError:
-        return True
-    return False
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def _checking_statics(route: Route, same: Any) -> Route:
-    return lambda leaves, treedef: route(leaves, treedef) if same(treedef) else MISS
+    return lambda leaves, tree: route(leaves, tree) if same(tree) else MISS
 
 
-def _route(execution: Execution, hold: Callable[[], bool], history: Any, arrange: Any) -> Route:
+def _route(
+    execution: Execution, hold: Callable[[], bool], history: Any, arrange: Any, notes_flax: bool
+) -> Route:
     entry, runner, plan = execution.entry, execution.runner, execution.plan
     ledger, switch, version = entry.definition.ledger, entry.definition.switch, entry.version
     jitted, constants = plan.program.executable.jitted, plan.program.constants
-    results = runner.trace.results
+    results, head = runner.trace.results, (*plan.prefix, *runner.captures)
     if any(primitive.name == "random_seed" for primitive in plan.program.fingerprint.primitives):
         hold = _and_same_prng(hold)
-    direct = runner.is_plain and plan.padding is None and not runner.donated_leaves
-    head = (*plan.prefix, *runner.captures)
-    inputs = None if len(runner.inputs) == len(execution.call.leaves) else runner.inputs
-    unflatten = (
-        results.treedef and results.count == len(results.leaves) and results.treedef.unflatten
-    )
+    pick = None if len(runner.inputs) == len(execution.call.leaves) else _picker(runner.inputs)
+    unflatten: Any = None
+    if results.treedef is not None and results.count == len(results.leaves):
+        bare = results.structure.nodes == (None,)
+        unflatten = operator.itemgetter(0) if bare else results.treedef.unflatten
+    nodes = enumerate(execution.call.exact.structure.nodes)
+    flax_positions = [position for position, node in nodes if node and is_flax_variable(node.kind)]
 
     @enters_executable
-    def direct_route(leaves: list[Any], _: Any) -> Any:
+    def direct_route(leaves: Sequence[Any], _: Any) -> Any:
         if not (switch.on and hold() and entry.version == version):
             return MISS
         if arrange:
             leaves = arrange(leaves)
-        arrays = leaves if inputs is None else [leaves[index] for index in inputs]
+        arrays = pick(leaves) if pick else leaves
         outputs = jitted(*head, *arrays, *constants) if head or constants else jitted(*arrays)
         entry.hits += 1
         ledger.calls += 1
@@ -257,12 +247,13 @@ def _route(execution: Execution, hold: Callable[[], bool], history: Any, arrange
         # An interrupt cannot come between this call and the keeping of its outputs.
         done.extend(itertools.starmap(jitted, [(*arrays, *constants)]))
 
-    def full_route(leaves: list[Any], _: Any) -> Any:
+    def full_route(leaves: Sequence[Any], _: Any) -> Any:
         if not (switch.on and hold() and entry.version == version):
             return MISS
+        flax = dict(zip(flax_positions, leaves[-1], strict=True)) if notes_flax else {}
         if arrange:
             leaves = arrange(leaves)
-        result = runner.run(plan, enter, leaves, {}, True, True)
+        result = runner.run(plan, enter, leaves, flax, True, True)
         if runner.donated_leaves:
             note_donation(runner.name, [leaves[index] for index in runner.donated_leaves])
         entry.hits += 1
@@ -270,6 +261,7 @@ def _route(execution: Execution, hold: Callable[[], bool], history: Any, arrange
         history.calls += 1
         return result
 
+    direct = runner.is_plain and plan.padding is None and not runner.donated_leaves
     return direct_route if direct else full_route
 
 

@@ -203,6 +203,25 @@ def test_jaxs_own_caches_do_not_keep_a_helper_stale(expression):
     assert function(namespace["body"])(f32(1)) == first(f32(1)) == 5
 
 
+def test_a_jitted_body_is_not_stale():
+    namespace = module("k = 2.0\n@jax.jit\ndef body(x): return x * k")
+    f = function(namespace["body"])
+    assert f(f32(1)) == 2
+    namespace["k"] = 5.0
+    assert f(f32(1)) == 5
+
+
+def test_a_body_that_is_its_own_scan_step_is_not_stale():
+    namespace = module(
+        "k = 2.0\ndef body(x, row=None):\n"
+        " return jax.lax.scan(body, x, jnp.ones(1))[0] if row is None else (x * k, None)"
+    )
+    f = function(namespace["body"], autograph=False)
+    assert f(f32(1)) == 2
+    namespace["k"] = 5.0
+    assert f(f32(1)) == 5
+
+
 def test_a_module_imported_in_the_body_is_searched(tmp_path, monkeypatch):
     (tmp_path / "late_settings.py").write_text("rate = 2.0\n")
     monkeypatch.syspath_prepend(tmp_path)
@@ -279,7 +298,6 @@ def test_what_the_body_changes_itself_is_not_guarded():
     [
         ("global w; w = w - x", "w"),
         ("state.params = {'w': state.params['w'] - x}", "state.params"),
-        ("if x > 0: state.n += 1", "state.n"),
         ("totals['loss'] += x", "totals['loss']"),
     ],
 )
@@ -294,6 +312,22 @@ def test_storing_a_traced_value_in_what_it_reads_raises_and_is_undone(update, pa
     ):
         function(namespace["body"])(f32(1))
     assert eval(path, namespace) is before
+
+
+def test_a_counter_under_a_traced_condition_is_refused():
+    class Tally:
+        def __init__(self):
+            self.n = 0
+
+        @function
+        def count(self, x):
+            if x > 0:
+                self.n += 1
+
+    tally = Tally()
+    with pytest.raises(ValueError, match=r"reads `self.n` and stores a traced"):
+        tally.count(f32(1))
+    assert tally.n == 0
 
 
 def test_a_value_that_the_body_sets_up_on_first_use_is_guarded_afterwards():

@@ -60,6 +60,7 @@ def label(key: Any) -> str:
     return f".{key}" if isinstance(key, Attribute) else f"[{describe(key)}]"
 
 
+@functools.lru_cache(maxsize=256)
 def is_flax_variable(kind: type) -> bool:
     nnx = sys.modules.get("flax.nnx")
     return nnx is not None and issubclass(kind, nnx.Variable)

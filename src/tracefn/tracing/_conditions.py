@@ -75,6 +75,10 @@ def fingerprint(value: Any) -> Hashable:
         return strict_key(value)
     if isinstance(value, tuple):
         return tuple(map(fingerprint, value))
+    return identity_of(value)
+
+
+def identity_of(value: Any) -> Hashable:
     return Identity(value) if type(value).__weakrefoffset__ else id(value)
 
 

@@ -37,8 +37,13 @@ _SET_UP_METHODS = frozenset({"__init__", "__new__", "__post_init__", "__init_sub
 class Walk:
     def __init__(self, survey: Survey, body: Any) -> None:
         self.survey = survey
-        self._body = [layer for layer in layers(body) if isinstance(layer, types.FunctionType)][-1:]
-        module = str(self._body[0].__globals__.get("__name__")) if self._body else "builtins"
+        functions = [layer for layer in layers(body) if isinstance(layer, types.FunctionType)]
+        self._body = functions[-1] if functions else None
+        # Behind a wrapper such as `jax.jit`, JAX may well have cached it.
+        survey.body = (
+            self._body if len(layers(body)) == 1 + isinstance(body, types.MethodType) else None
+        )
+        module = str(self._body.__globals__.get("__name__")) if self._body else "builtins"
         package = None if is_library_package(module) else module.partition(".")[0]
         self._lookups = Lookups(survey, None if package == "tracefn" else package)
         self._queue: collections.deque[tuple[Place, Any, bool]] = collections.deque()
@@ -67,6 +72,7 @@ class Walk:
                 if self._bare_calls & {function.__name__, place.path.rpartition(".")[2]}:
                     self._set_aside.remove((place, function))
                     self._visit_function(place, function)
+        self.survey.body = None
 
     def _visit(self, place: Place, value: Any, observed: bool) -> None:
         survey = self.survey
@@ -80,6 +86,9 @@ class Walk:
         elif value is Absent or isinstance(value, StateLeaf | jax.Array | jax.Ref):
             survey.observe_identity(place, value)
         elif id(value) in self._seen:
+            if value is survey.body:  # It can reach itself, and so may be its own loop's body.
+                survey.body = None
+                self._visit_function(place, value)
             if observed:
                 survey.observe(place, self._seen[id(value)][1], describe(value))
         else:
@@ -136,7 +145,7 @@ class Walk:
                 self.survey.guard(place, (value, "__dict__"), None, *test)
 
     def _visit_function(self, place: Place, function: types.FunctionType) -> None:
-        survey, is_body = self.survey, function in self._body
+        survey, is_body = self.survey, function is self._body
         code = survey.guard_attribute(place, function, "__code__")
         if code is not Skipped:
             survey.observe(place.then(".__code__"), code, "its code")
@@ -156,9 +165,9 @@ class Walk:
             texts = (text for text in _strings(code) if text in function.__globals__)
             reads += tuple(Read("global", t, (), code.co_firstlineno, "any") for t in texts)
         for read in reads:
-            self._follow(function, read, by_helper=not is_body, weak=place.weak)
+            self._follow(function, read, place.weak)
 
-    def _follow(self, function: Any, read: Read, by_helper: bool, weak: bool) -> None:
+    def _follow(self, function: Any, read: Read, weak: bool) -> None:
         survey, code = self.survey, function.__code__
         line = SourceLine(code.co_filename, read.line)
         place = Place(read.name, code.co_qualname, line)
@@ -169,11 +178,11 @@ class Walk:
                 self.add(place._replace(path=part), sys.modules.get(part, Skipped))
             return None
         if read.origin == "global":
-            value = survey.guard_item(place, function.__globals__, read.name, by_helper)
+            value = survey.guard_item(place, function.__globals__, read.name, function)
         else:
             place = place._replace(weak=weak)
             cell = function.__closure__[code.co_freevars.index(read.name)]
-            value = _guard_cell(survey, place, cell, by_helper)
+            value = _guard_cell(survey, place, cell, function)
         for step in read.steps:
             if value is Skipped or value is Absent:
                 break
@@ -331,14 +340,14 @@ def _library_parts(value: Any) -> Iterable[Any]:
     return ()
 
 
-def _guard_cell(survey: Survey, place: Place, cell: types.CellType, by_helper: bool) -> Any:
+def _guard_cell(survey: Survey, place: Place, cell: types.CellType, reader: Any) -> Any:
     try:
         value = cell.cell_contents
         test: tuple[Any, ...] = "{0}.cell_contents is {1}", cell, place.hold(value)
     except ValueError:
         value, test = Absent, ("{0} == {1}", cell, types.CellType())
     survey.note_slot(place, cell, "cell_contents", True, value)
-    return value if survey.guard(place, (cell, ""), value, *test, by_helper=by_helper) else Skipped
+    return value if survey.guard(place, (cell, ""), value, *test, reader=reader) else Skipped
 
 
 def _is_frozen(kind: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._describe import describe
 from .._user_code import SourceLine
 from ..signatures._keys import Identity
-from ._conditions import Absent, Condition, Weak, fingerprint, weakly
+from ._conditions import Absent, Condition, Weak, fingerprint, identity_of, weakly
 from ._frozen import HostSources
 from ._results import holds_traced_value
 
@@ -70,6 +70,8 @@ class Survey:
 
     def __init__(self, unguarded: frozenset[Hashable]) -> None:
         self.unguarded = unguarded
+        self.body: Any = None
+        """The innermost Python function of what is being traced, during the walk."""
         self.guards: dict[Hashable, Guard] = {}
         self.observations: dict[Hashable, Observation] = {}
         self.helper_inputs: dict[Hashable, Hashable] = {}
@@ -96,18 +98,20 @@ class Survey:
         value: Any,
         template: str,
         *operands: Any,
-        by_helper: bool = True,
+        reader: Any = None,
     ) -> bool:
         """Guards `slot`, a holder and a key, and says whether to look into its `value`.
 
-        The body's own changes are not guarded, and so are not looked into.
+        The body's own changes are not guarded, and so are not looked into. `reader` is the
+        function whose global or closure variable it is.
         """
         holder, key = slot
         name = place.owner, place.path, key
         if name in self.unguarded:
             return False
-        if by_helper:
-            self.helper_inputs[id(holder), key] = fingerprint(value)
+        # JAX has no cache of the body itself, nor of a helper that has only just been defined.
+        if reader is None or reader is not self.body:
+            self.helper_inputs[fingerprint(reader), identity_of(holder), key] = fingerprint(value)
         unset = value is None or value is Absent
         self.guards.setdefault((id(holder), key), Guard(Condition(template, operands), name, unset))
         return True
@@ -118,7 +122,7 @@ class Survey:
         if value is not None and value is not Absent:
             self.slots.append(Slot(place, place.hold(holder), key, is_attribute, place.hold(value)))
 
-    def guard_item(self, place: Place, holder: Any, key: Any, by_helper: bool = True) -> Any:
+    def guard_item(self, place: Place, holder: Any, key: Any, reader: Any = None) -> Any:
         """Guards a key of a dict, and gives its value, or `Skipped`."""
         value = holder.get(key, Absent)
         if value is Absent:
@@ -128,7 +132,7 @@ class Survey:
             if type(holder) is dict:
                 test = "{0}[{1}] is {2}", holder, key, place.hold(value)
         self.note_slot(place, holder, key, False, value)
-        guarded = self.guard(place, (holder, key), value, *test, by_helper=by_helper)
+        guarded = self.guard(place, (holder, key), value, *test, reader=reader)
         return value if guarded else Skipped
 
     def guard_attribute(self, place: Place, holder: Any, name: str) -> Any:
