@@ -253,3 +253,18 @@ def test_it_runs_on_the_device_of_its_arguments(reloaded):
     result = loaded(jax.device_put(X, device))
     assert result.devices() == {device}
     assert_allclose([result, loaded(X)], 1, rtol=1e-6)
+
+
+def test_functions_share_an_executable_only_around_the_same_loaded_program(reloaded):
+    double, triple = (reloaded(on_vectors(lambda x, by=by: x * by)) for by in (2, 3))
+    compiles = []
+    for inner, by, scale in [
+        (double, 2, 1.5),
+        (double, 2, 2.5),
+        (triple, 3, 2.5),
+        (double, 2, 4.0),
+    ]:
+        outer = tracefn.function(lambda x, inner=inner, scale=scale: inner(x) * scale)
+        assert_array_equal(outer(X), X * by * scale)
+        compiles.append(outer.compile_count)
+    assert compiles == [1, 1, 1, 0]
