@@ -114,7 +114,7 @@ def first_calls():
 
 
 def misses():
-    """All that a request costs outside the body's trace: describing, explaining and recording."""
+    """Finding the nearest earlier signature, and its differences."""
     for leaves in (100, 1000):
         f = tracefn.function(lambda tree: None)
         tree = {f"p{i}": array(1) for i in range(leaves)}
@@ -124,9 +124,8 @@ def misses():
         for size in range(300, 321):
             signature = f._definition.describe((tree | {"p1": array(size)},), {}).signature
             times.append(seconds(lambda s=signature, ledger=ledger: ledger.causes_of(s)))
-        print(
-            f"Explaining a miss, {leaves} leaves, 200 signatures: {duration(statistics.median(times))}"
-        )
+        median = statistics.median(times)
+        print(f"Explaining a miss, {leaves} leaves, 200 signatures: {duration(median)}")
 
 
 def memory():
@@ -143,14 +142,13 @@ def memory():
 
 
 def import_time():
-    script = (
-        "import time, jax; t = time.perf_counter(); import tracefn; print(time.perf_counter() - t)"
-    )
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryDirectory() as bytecode:  # As an installed package has.
-        command = [sys.executable, "-X", f"pycache_prefix={bytecode}", "-c", script]
-        times = [float(subprocess.check_output(command, env=environment)) for _ in range(10)][1:]
-    print(f"import tracefn, after import jax: {duration(statistics.median(times))}")
+        for statement in ("import tracefn", "from tracefn import function"):
+            script = f"import time, jax; t = time.time(); {statement}; print(time.time() - t)"
+            command = [sys.executable, "-X", f"pycache_prefix={bytecode}", "-c", script]
+            times = [float(subprocess.check_output(command, env=environment)) for _ in range(8)]
+            print(f"`{statement}`, after `import jax`: {duration(statistics.median(times[1:]))}")
 
 
 def main():

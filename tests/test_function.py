@@ -479,11 +479,16 @@ def test_misused_traced_values_name_the_parameter_the_line_and_the_way_out(body,
 
 def test_importing_starts_no_backend_and_loads_no_notebook_or_flax_code():
     script = (
-        "import sys, jax, tracefn; jax.config.update('jax_num_cpu_devices', 3);"
+        "import sys, jax; from tracefn import *; jax.config.update('jax_num_cpu_devices', 3);"
         "print(len(jax.devices('cpu')), {'IPython', 'flax'} & set(sys.modules))"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "3 set()\n", result.stderr
+
+
+def test_every_public_name_loads():
+    assert [name for name in dir(tracefn) if getattr(tracefn, name) is None] == []
+    assert {"function", "save", "disk_cache"} <= set(dir(tracefn))
 
 
 def test_settings_check_their_names_and_values():

@@ -31,7 +31,8 @@ def named_axes() -> tuple[tuple[Any, int], ...]:
 
     A body can read such a size as a Python number, so it keys a trace. JAX has no other way to ask.
     """
-    names = jax.extend.core.unsafe_get_axis_names_DO_NOT_USE()
+    core: Any = jax.extend.core
+    names = core.unsafe_get_axis_names_DO_NOT_USE()
     return tuple((name, jax.lax.axis_size(name)) for name in names if type(name) is not object)
 
 
@@ -58,3 +59,8 @@ def jitted_call() -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]] 
             return (fun, args, kwargs) if expected else None  # type: ignore[return-value]
         frame = frame.f_back
     return None
+
+
+def is_jaxpr(value: object) -> bool:
+    """Open or closed. From JAX 0.12 they are one class."""
+    return type(value).__name__ in ("Jaxpr", "ClosedJaxpr")

@@ -89,8 +89,8 @@ class ConcreteFunction(Routed):
     def _runner(self) -> Runner:
         if not self._entry.runners:
             raise ValueError(
-                f"`{self.name}{self._entry.signature}` cannot be traced until it is called, because "
-                "it needs a rank or an exact size. Call it, or ask for one with a fixed shape."
+                f"`{self.name}{self._entry.signature}` cannot be traced until it is called, "
+                "because it needs a rank or an exact size. Call it, or ask for one with a fixed shape."
             )
         return self._entry.runners[0]
 
@@ -214,7 +214,7 @@ class ConcreteFunction(Routed):
 
     @property
     def captured_inputs(self) -> list[Any]:
-        """The hidden inputs, each once: arrays, Variables, and the callables of call-time values."""
+        """The hidden inputs, each once: arrays, Variables, and call-time callables."""
         captures = [self._runner.captures[index] for index in self._capture_positions()]
         return [c.value.fn if isinstance(c, CallTime) else c for c in captures]
 

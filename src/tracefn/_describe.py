@@ -61,7 +61,7 @@ def describe(value: object) -> str:
 
 
 def _describe(value: Any, depth: int) -> str:
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, enum.Enum):
         return f"{kind.__name__}.{value.name}"
     if isinstance(value, type):
@@ -84,7 +84,9 @@ def _describe(value: Any, depth: int) -> str:
 
 
 def _describe_container(value: Any, depth: int) -> str:
-    opening, closing = {list: "[]", tuple: "()"}.get(type(value), "{}")
+    opening, closing = {"list": ("[", "]"), "tuple": ("(", ")")}.get(
+        type(value).__name__, ("{", "}")
+    )
     if depth == 0 or len(value) > 20:
         return f"{opening}… {count(len(value), 'item')}{closing}"
     items = [_describe(item, depth - 1) for item in value]

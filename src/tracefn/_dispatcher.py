@@ -52,7 +52,7 @@ class Dispatcher:
         call = definition.describe(args, kwargs)
         if modes.rehearsal is not None and modes.frame is not None:
             return call_plainly(definition.name, definition.converted_body(), call)
-        if modes.eager or config.run_eagerly or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        if modes.eager or config.run_eagerly or jax.config.jax_disable_jit:
             return call_plainly(definition.name, definition.body(), call)
         if modes.frame is not None:
             return self._call_in_a_trace(call)

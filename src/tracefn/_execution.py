@@ -31,7 +31,7 @@ class Execution:
         self.runner: Runner
         self.plan: Plan
         # A log would show the bucket's sizes, and `jax_debug_nans` would trip over the padding.
-        may_pad = self._compiled and not (modes.recorders or jax.config.jax_debug_nans)  # type: ignore[attr-defined]
+        may_pad = self._compiled and not (modes.recorders or jax.config.jax_debug_nans)
         self.runner, self.plan = entry.plan_for(call, self._traced, may_pad)
 
     @property

@@ -6,8 +6,8 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import jax
 
@@ -26,6 +26,7 @@ from .diagnostics._fixes import Fix, find_fixes
 from .signatures._binding import layers
 from .signatures._input_signature import checked_signature
 from .signatures._keys import is_dataclass_instance, reference
+from .signatures._specs import ArraySpec
 
 
 class Function(Routed):
@@ -246,11 +247,10 @@ class Function(Routed):
         if self._instance is not None:
             return getattr, (self._instance, self.__name__)
         name = vars(self).get("__qualname__", "")
-        module = sys.modules.get(vars(self).get("__module__", ""))
-        if (
-            functools.reduce(lambda o, part: getattr(o, part, None), name.split("."), module)
-            is self
-        ):  # type: ignore[arg-type]
+        found: Any = sys.modules.get(vars(self).get("__module__", ""))
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
             return str(name)
         return _named_function, (self.python_function, self.__name__, self._options())
 
@@ -276,7 +276,7 @@ class _ValueMethod(Function):
 
 
 class _Method:
-    """One object's own cache. The object does not hold it, so that neither keeps the other alive."""
+    """One object's own cache. Neither keeps the other alive."""
 
     def __init__(self, function: Function, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
@@ -305,10 +305,7 @@ def _is_value(instance: Any) -> bool:
 
 
 def _is_spec(leaf: Any) -> bool:
-    return not isinstance(leaf, jax.Array) and type(leaf).__name__ in (
-        "ArraySpec",
-        "ShapeDtypeStruct",
-    )
+    return isinstance(leaf, ArraySpec | jax.ShapeDtypeStruct)
 
 
 def _named_function(fn: Callable[..., Any], name: str, options: Mapping[str, Any]) -> Function:
@@ -344,49 +341,3 @@ def _source(code: Any) -> Any:
     if not isinstance(code, types.CodeType):
         return repr(code)
     return code.co_code, code.co_names, code.co_varnames, tuple(map(_source, code.co_consts))
-
-
-@overload
-def function(fn: Callable[..., Any], **options: Any) -> Function: ...
-@overload
-def function(fn: None = None, **options: Any) -> Callable[[Callable[..., Any]], Function]: ...
-def function(  # type: ignore[misc]
-    fn: Callable[..., Any] | None = None,
-    *,
-    input_signature: Sequence[Any] | Mapping[str, Any] | None = None,
-    reduce_retracing: bool = False,
-    jit_compile: bool = True,
-    autograph: bool = True,
-    dynamic: Iterable[str] = (),
-    pad: bool | Sequence[int] = False,
-    max_traces: int | None = None,
-    donate_argnames: Iterable[str] = (),
-    in_shardings: Any = None,
-    out_shardings: Any = None,
-) -> Function | Callable[[Callable[..., Any]], Function]:
-    """Makes a `Function`: `fn`, traced once per signature and compiled by XLA.
-
-        @tracefn.function(dynamic=("lr",))
-        def step(w, grad, lr):
-            return w - lr * grad
-
-    Arrays key a trace on their shape and dtype, and Python values on their value. Python side
-    effects happen only while tracing. A change to a global that the body reads retraces.
-
-    Args:
-        input_signature: A spec for each parameter, or a dict of specs for some of them.
-        reduce_retracing: Generalises a size that has varied, so that one trace serves all.
-        jit_compile: False replays the trace primitive by primitive.
-        autograph: Turns `if`, `while` and `for` on traced values into run-time control flow.
-        dynamic: Parameters whose Python numbers are passed at run time, not traced by value.
-        pad: Rounds varying sizes up to buckets, with exact results. A list gives the buckets.
-        max_traces: Raises `BudgetError` beyond this many. A compile with no trace counts too.
-        donate_argnames: Parameters whose arrays XLA may overwrite.
-        in_shardings: As for `jax.jit`, or a dict by parameter name.
-        out_shardings: As for `jax.jit`.
-    """
-    options = {name: value for name, value in locals().items() if name != "fn"}
-    if fn is not None:
-        return Function(fn, **options)
-    checked = vars(Options(**options | {"input_signature": checked_signature(input_signature)}))
-    return functools.partial(Function, **checked)

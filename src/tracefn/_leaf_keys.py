@@ -24,7 +24,7 @@ def keyer_for(leaf: Any, leaf_type: Any) -> Callable[[Any], Any] | None:
             return None
         return operator.attrgetter("aval") if hasattr(leaf, "aval") else _shape_and_dtype
     if kind in (int, bool, str):
-        return kind  # type: ignore[no-any-return]
+        return kind
     if kind is float:
         return float.hex
     if isinstance(leaf, StateLeaf):

@@ -5,7 +5,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 
 class _ThreadModes(threading.local):
@@ -47,7 +47,7 @@ class XlaSwitch:
     """Whether one Function runs compiled. Its traces, and those that call it, share it."""
 
     __slots__ = ("__weakref__", "number", "on")
-    live: "weakref.WeakValueDictionary[int, XlaSwitch]" = weakref.WeakValueDictionary()
+    live: ClassVar["weakref.WeakValueDictionary[int, XlaSwitch]"] = weakref.WeakValueDictionary()
     _numbers = itertools.count()
 
     def __init__(self, on: bool) -> None:

@@ -51,8 +51,10 @@ def rehearse(
             for exact, request in requests.items():
                 if any(leaf.get() is None for _, leaf in exact.objects()):
                     return None
-                signatures = (with_dynamic(s, options.dynamic) for s in (request.signature, exact))
-                call = Call(*signatures, [None] * len(exact.types), has_values=False)
+                wanted, actual = (
+                    with_dynamic(s, options.dynamic) for s in (request.signature, exact)
+                )
+                call = Call(wanted, actual, [None] * len(exact.types), has_values=False)
                 _, plan = cache.concrete_for(call)._entry.plan_for(call, False, True)
                 padded = padded or plan.padding is not None
                 if plan.program not in programs:

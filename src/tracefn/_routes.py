@@ -35,7 +35,8 @@ def _flatten_noting_flax_variables(tree: Any) -> Any:
     found = []
 
     def is_leaf(value: Any) -> bool:
-        if is_flax_variable(type(value)):
+        kind: Any = type(value)
+        if is_flax_variable(kind):
             found.append(value)
         return isinstance(value, StateLeaf)
 
@@ -57,7 +58,7 @@ class Router:
     def __init__(self) -> None:
         self.table: dict[Any, _Trees] = {}
         self.flatten: Any = None
-        self.array_type: type | None = None
+        self.array_type: Any = None
         """JAX's concrete array class, which has no public name."""
         self._size = 0
 
@@ -94,7 +95,7 @@ class Router:
             a.sources or _is_fixed(a.value) for a in call.arguments
         ):
             return
-        given = {**dict(enumerate(args)), **kwargs}
+        given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         self._adapt_to(call, given)
         if self.flatten is None:
             leaves, tree = list(given.values()), tuple(kwargs)

@@ -46,7 +46,7 @@ class Updates:
         overwritten: Sequence[int] | None,
         warm: bool,
     ) -> Any:
-        """`overwritten` lists the inputs that an executable consumes, and is None for no executable.
+        """`overwritten` lists the inputs that the executable consumes. It is None without one.
 
         Only a `warm` call hands over a Variable's own buffer: any other may compile, and be
         interrupted after it has run.
@@ -95,6 +95,7 @@ class Updates:
         if placed and "devices" in str(error):
             where = (f"`{v.name}` on {', '.join(sorted(map(str, v.devices())))}" for v in placed)
             error.args = (
-                f"`{self._name}` uses values that are committed to different devices. Its Variables "
-                f"are: {'; '.join(where)}. Put them and the arguments together with `jax.device_put`.",
+                f"`{self._name}` uses values that are committed to different devices. Its "
+                f"Variables are: {'; '.join(where)}. Put them and the arguments together with "
+                "`jax.device_put`.",
             )

@@ -35,7 +35,7 @@ class Explanation:
     def __str__(self) -> str:
         # A row with a signature in place of a change and a reason spans both columns.
         aligned = [row if row.why else row._replace(change="") for row in self.rows]
-        widths = [min(max((len(row[i]) for row in aligned), default=0), 50) for i in range(3)]
+        widths = [min(max((len(row[i] or "") for row in aligned), default=0), 50) for i in range(3)]
         lines = [self.heading]
         for row in self.rows:
             cells = [row.change.ljust(widths[1]), row.why.ljust(widths[2])]

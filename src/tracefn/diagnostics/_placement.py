@@ -16,7 +16,7 @@ class Placements(NamedTuple):
 
 def placements(inputs: Sequence[Any]) -> Placements:
     formats = [_format(x) if _is_committed(x) else None for x in inputs]
-    return Placements(formats, jax.config.jax_default_device)  # type: ignore[attr-defined]
+    return Placements(formats, jax.config.jax_default_device)
 
 
 def _is_committed(value: Any) -> bool:

@@ -122,7 +122,7 @@ class Watch:
 
         return render(watched_sections([self]), times, format)
 
-    def _started(self, event: str, _: float, **__: Any) -> None:
+    def _started(self, event: str, value: float, **_: Any) -> None:
         if event == _TRACE:
             self._progress.depth += 1
 
@@ -130,8 +130,8 @@ class Watch:
         if event == DISK_HIT:
             self._progress.from_disk = True
 
-    def _ended(self, event: str, seconds: float, fun_name: Any = "", **_: Any) -> None:
-        progress = self._progress
+    def _ended(self, event: str, duration_secs: float, fun_name: Any = "", **_: Any) -> None:
+        progress, seconds = self._progress, duration_secs
         if event == _TRACE:
             progress.depth = max(0, progress.depth - 1)
             if not progress.depth:

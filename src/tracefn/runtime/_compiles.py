@@ -48,7 +48,7 @@ def is_for_a_function() -> bool:
     return frame is not None
 
 
-def _on_start(event: str, _: float, fun_name: Any = "", **__: Any) -> None:
+def _on_start(event: str, value: float, fun_name: Any = "", **_: Any) -> None:
     if event == COMPILE and is_for_a_function():
         if modes.compiles is None:
             raise NotWarm  # A warm call keeps no accounts. The full call path will try again.
@@ -60,9 +60,9 @@ def _on_event(event: str, **_: Any) -> None:
         modes.compiles.loaded_from_disk()
 
 
-def _on_end(event: str, seconds: float, fun_name: Any = "", **_: Any) -> None:
+def _on_end(event: str, duration_secs: float, fun_name: Any = "", **_: Any) -> None:
     if event == COMPILE and modes.compiles is not None and is_for_a_function():
-        modes.compiles.ended(fun_name, seconds)
+        modes.compiles.ended(fun_name, duration_secs)
 
 
 @functools.cache

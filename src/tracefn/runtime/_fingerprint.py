@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
+from jax.extend.core import Literal, Primitive
 
+from .._compat import is_jaxpr
 from ..signatures._keys import strict_key
 from ._control_flow import CALLS, CONTROL_FLOW, CUSTOM_DERIVATIVES
 
@@ -83,7 +84,7 @@ class Fingerprint:
                 numbers[variable] = len(numbers)
         return *parts, atoms(None, jaxpr.outvars, outermost)
 
-    def _literal(self, constant: Constant, hoistable: bool) -> Hashable:
+    def _literal(self, constant: Constant, hoistable: bool) -> Any:
         aval = constant.literal.aval
         if aval.shape:
             return aval, self._embedded(constant.literal.val)
@@ -116,8 +117,8 @@ class Fingerprint:
             [(k, self._param(v, hoistable)) for k, v in params.items() if k not in ignored]
         )
 
-    def _param(self, value: Any, hoistable: bool) -> Hashable:
-        if isinstance(value, Jaxpr | ClosedJaxpr):
+    def _param(self, value: Any, hoistable: bool) -> Any:
+        if is_jaxpr(value):
             return self._jaxpr(value, hoistable)
         if isinstance(value, tuple | list):
             return type(value), *[self._param(item, hoistable) for item in value]

@@ -58,7 +58,8 @@ def discharge(jaxpr: Any, captures: Sequence[Any]) -> Pure:
         args = list(inputs)
         for index in stateful:
             args[index] = _State(inputs[index], captures[index], index in written)
-        outputs = evaluate(jaxpr, (), args, rule) + [args[index].value for index in written]
+        outputs: list[Any] = evaluate(jaxpr, (), args, rule)
+        outputs += [args[index].value for index in written]
         return outputs + ([jnp.asarray(rule.failed.value)] if rule.failures else [])
 
     avals = [variable.aval for variable in jaxpr.invars]

@@ -31,7 +31,7 @@ class Argument(NamedTuple):
 
 def layers(fn: Any) -> list[Any]:
     """A callable, then each one that it wraps, from the outside in."""
-    found = []
+    found: list[Any] = []
     while fn is not None and len(found) < 50:
         found.append(fn)
         if isinstance(fn, functools.partial):
@@ -129,7 +129,7 @@ class Binder:
         return filled
 
     def covered(self, names: Sequence[str], arguments: Sequence[Argument]) -> Collection[str]:
-        """The arguments that an option's `names` stand for: `**kwargs` covers each extra keyword."""
+        """The arguments that an option's `names` stand for. `**kwargs` covers extra keywords."""
         if self.varkw not in names:
             return names
         declared = {parameter.name for parameter in self.parameters}
@@ -178,7 +178,8 @@ class Binder:
 
 def spell(structure: Structure, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
     """The positional and keyword arguments that pass one value for each tree of `structure`."""
-    args, kwargs = [], {}
+    args: list[Any] = []
+    kwargs = {}
     for name, passing, value in zip(structure.names, structure.passing, values, strict=True):
         if passing == "=":
             kwargs[name] = value

@@ -76,7 +76,7 @@ def _fits(expected: Sequence[Any] | None, shape: Sequence[Any] | None) -> bool:
 
 def _widens(source: Any, target: Any) -> bool:
     """Whether a cast stays within its kind of number or moves up: bool, integer, float, complex."""
-    kinds = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
+    kinds: tuple[Any, ...] = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
     ranks = [
         next((rank for rank, kind in enumerate(kinds) if jnp.issubdtype(dtype, kind)), None)
         for dtype in (source, target)

@@ -147,7 +147,7 @@ def _static_causes(path: str, before: Any, after: Any) -> Iterator[Cause]:
 
 
 def _is_key(leaf: ArrayType) -> bool:
-    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
 def _leaf_kinds(before: Any, after: Any) -> list[str]:

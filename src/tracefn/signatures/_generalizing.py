@@ -53,7 +53,7 @@ def with_named_sizes(general: Signature, exact: Signature) -> Signature:
 
 
 def ways_to_name_sizes(general: Signature) -> Iterator[Signature]:
-    """With no call to go by: unnamed sizes all apart, then equal along each axis, then all equal."""
+    """With no call to go by: unnamed sizes all apart, then equal by axis, then all equal."""
     earlier = set()
     for pattern in ("_size{index}_{axis}", "_size{axis}", "_size"):
         shapes = {

@@ -30,8 +30,8 @@ def fixed_specs(binder: Binder, signature: Any, skips_self: bool) -> dict[str, A
     for parameter in binder.parameters[skips_self:]:
         if parameter.name not in specs and parameter.default is MISSING:
             raise TypeError(
-                f"`input_signature` does not cover `{parameter.name}` of `{binder.name}`, which has "
-                "no default. Add a spec, or write {name: spec} to fix only some parameters."
+                f"`input_signature` does not cover `{parameter.name}` of `{binder.name}`, which "
+                "has no default. Add a spec, or write {name: spec} to fix only some parameters."
             )
     return specs
 

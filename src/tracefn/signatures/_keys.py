@@ -20,10 +20,14 @@ class ArrayInKey(TypeError):
 
 def is_literal(value: object) -> bool:
     """Whether `value` is a Python value that keys a trace by what it is worth."""
-    return isinstance(
-        value,
-        int | float | complex | str | bytes | enum.Enum | range | slice | frozenset | np.dtype,
-    ) or value is None or value is Ellipsis
+    return (
+        isinstance(
+            value,
+            int | float | complex | str | bytes | enum.Enum | range | slice | frozenset | np.dtype,
+        )
+        or value is None
+        or value is Ellipsis
+    )
 
 
 def is_array(value: object) -> bool:
@@ -31,7 +35,7 @@ def is_array(value: object) -> bool:
     if isinstance(value, jax.core.Tracer):
         return isinstance(value.aval, jax.core.ShapedArray)
     return isinstance(value, jax.Array | np.ndarray | np.number | np.bool_) or (
-        isinstance(value, np.generic) and jax.dtypes.issubdtype(value.dtype, np.number)
+        isinstance(value, np.generic) and jax.numpy.issubdtype(value.dtype, np.number)
     )
 
 
@@ -54,13 +58,19 @@ class Identity:
 
     def __init__(self, value: object) -> None:
         self._id = id(value)
-        self.get = (lambda: value) if type(value) is types.MethodType else reference(value)
+        self.get: Callable[[], Any] = (
+            (lambda: value) if type(value) is types.MethodType else reference(value)
+        )
 
     def __hash__(self) -> int:
         return self._id
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Identity) and self._id == other._id and self.get() is other.get() is not None
+        return (
+            isinstance(other, Identity)
+            and self._id == other._id
+            and self.get() is other.get() is not None
+        )
 
 
 class _Unhashable:
@@ -83,7 +93,7 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
 
     Arrays are refused with `ArrayInKey`, unless `arrays` admits NumPy's by their contents.
     """
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN_TYPES:
         return kind, value
     if isinstance(value, np.generic) or (arrays and isinstance(value, np.ndarray)):

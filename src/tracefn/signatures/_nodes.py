@@ -148,8 +148,9 @@ def _split_registered(value: Any) -> tuple[Node, list[Any]]:
         value = copy.copy(value)  # These are only hints, and must not cost a trace.
         value.indices_sorted = value.unique_indices = False
     visits = iter([False])
+    treedef: Any
     entries, treedef = tree_util.tree_flatten_with_path(value, lambda _: next(visits, True))
-    kind, aux = treedef.node_data()  # type: ignore[misc]
+    kind, aux = treedef.node_data()
     keys = [_plain_key(path[0]) for path, _ in entries]
     fields = {}
     if is_dataclass_instance(value):

@@ -44,13 +44,15 @@ class RaggedArray:
             known = np.asarray(lengths)
             if (known < 0).any() or known.sum() != total:
                 raise ValueError(
-                    f"Row lengths must not be negative and must add up to the {total} values, "
-                    f"but they add up to {known.sum()}."
+                    f"Row lengths must not be negative and must add up to the {total} "
+                    f"values, but they add up to {known.sum()}."
                 )
         self.values, self.row_lengths = values, lengths
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Any], dtype: Any = None, ragged_rank: int = 1) -> "RaggedArray":
+    def from_rows(
+        cls, rows: Sequence[Any], dtype: Any = None, ragged_rank: int = 1
+    ) -> "RaggedArray":
         """Builds one from nested lists or a list of arrays."""
         if ragged_rank not in (1, 2):
             raise ValueError(f"A RaggedArray has ragged rank 1 or 2, not {ragged_rank}.")

@@ -97,9 +97,9 @@ class Signature:
         types = list(self.types)
         for index, mine, theirs in self._pairs(other) or ():
             shape = None
-            if None not in (mine.shape, theirs.shape) and len(mine[0] or ()) == len(theirs[0] or ()):
-                sizes = zip(mine.shape or (), theirs.shape or (), strict=True)
-                shape = tuple(a if a == b else None for a, b in sizes)
+            a, b = mine.shape, theirs.shape
+            if a is not None and b is not None and len(a) == len(b):
+                shape = tuple(x if x == y else None for x, y in zip(a, b, strict=True))
             types[index] = mine._replace(shape=shape)
         return self.with_types(types)
 
@@ -171,7 +171,9 @@ def _node_text(node: Node, children: Sequence[object]) -> str:
         if isinstance(key, Attribute):
             items.append(f"{key}={child}")
         else:
-            items.append(f"{describe(key)}: {child}" if issubclass(node.kind, Mapping) else str(child))
+            items.append(
+                f"{describe(key)}: {child}" if issubclass(node.kind, Mapping) else str(child)
+            )
     if len(children) > _SHOWN_CHILDREN:
         items.append(f"… {count(len(children), 'item')}")
     inner = ", ".join(items)

@@ -13,20 +13,21 @@ from .._describe import array_text, describe, dtype_name, suggest
 Dimension = int | str | None
 Shape = tuple[Dimension, ...]
 
-_LONG_NAMES = (
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
-    "bfloat16 float16 float32 float64 complex64 complex128"
-).split()
+_LONG_NAMES = [
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
+]
 DTYPE_NAMES = {dtype_name(name): name for name in _LONG_NAMES} | {n: n for n in _LONG_NAMES}
 
 
 def as_dtype(dtype: Any) -> Any:
     """A dtype from any usual spelling of it. `f16` and `i8` count bits, as in a jaxpr."""
     try:
-        if not isinstance(dtype, str | type) and jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
+        if not isinstance(dtype, str | type) and jnp.issubdtype(dtype, jax.dtypes.extended):
             return dtype
         result = jnp.dtype(DTYPE_NAMES.get(dtype, dtype) if isinstance(dtype, str) else dtype)
-        if dtype is not None and (result == bool or jax.dtypes.issubdtype(result, jnp.number)):
+        if dtype is not None and (result.kind == "b" or jnp.issubdtype(result, jnp.number)):
             return result
     except TypeError:
         pass

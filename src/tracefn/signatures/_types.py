@@ -100,7 +100,7 @@ class LiteralType:
 
 def object_key(value: Any) -> Hashable:
     """Keys any other object, weakly where possible. Raises `TypeError` if it cannot be hashed."""
-    kind = type(value)
+    kind: Any = type(value)
     if hasattr(kind, "__tracing_key__"):
         key = value.__tracing_key__()
         hash(key)

@@ -114,7 +114,8 @@ def _scan(
     names: set[str],
     bare_calls: set[str],
 ) -> Iterator[Read]:
-    instructions, joins, joined = [], set(), False
+    instructions: list[dis.Instruction] = []
+    joins, joined = set(), False
     for instruction in dis.get_instructions(code):
         joined = joined or instruction.is_jump_target
         if instruction.opname not in _FILLERS:

@@ -57,8 +57,8 @@ class CallTimeValue:
         """Calls the callable, and gives one array for each of `parts`."""
         if is_staged():
             raise TypeError(
-                f"`{self.name}` is captured at call time, but plain `jax.jit` or `lax` control flow "
-                "would keep today's value for ever. Use `tracefn.function` outermost."
+                f"`{self.name}` is captured at call time, but plain `jax.jit` or `lax` control "
+                "flow would keep today's value for ever. Use `tracefn.function` outermost."
             )
         structure, arrays = self._evaluate()
         for part, array in zip(self.parts, arrays, strict=True):

@@ -83,7 +83,7 @@ def new_handle(owner: Any, shape: Sequence[int], dtype: Any, like: Any = None) -
     that a body uses. The runtime then replaces each with a plain input.
     """
     with jax.core.eval_context():
-        if like is None and jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
+        if like is None and jax.numpy.issubdtype(dtype, jax.dtypes.extended):
             like = jax.numpy.zeros(shape, dtype)
         handle = jax.new_ref(jax.device_put(np.zeros(shape, dtype)) if like is None else like)
         jax.freeze(handle).delete()

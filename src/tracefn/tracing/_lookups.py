@@ -38,6 +38,7 @@ class Lookups:
 
     def is_users(self, value: Any) -> bool:
         """Whether a function, class or module is the user's."""
+        name: str | None
         if isinstance(value, types.ModuleType):
             name = value.__name__
         elif isinstance(value, types.FunctionType):

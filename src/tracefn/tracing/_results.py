@@ -73,7 +73,8 @@ def split_result(
     values, structure = flatten(result, "result")
     arguments = {id(leaf.get()): index for index, leaf in signature.objects()}
     becomes_array = _number_rule(structure, signature)
-    leaves, outputs = [], []
+    leaves: list[Leaf] = []
+    outputs: list[Any] = []
 
     def is_traced(value: Any) -> bool:
         symbolic = jax.export.is_symbolic_dim(value) and value.scope is scope
@@ -168,7 +169,8 @@ def holds_traced_value(value: Any) -> bool:
 
 
 def _holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
-    pending, seen = collections.deque([root]), set()
+    pending = collections.deque([root])
+    seen: set[int] = set()
     while pending and len(seen) < _OBJECTS_SEARCHED:
         value = pending.popleft()
         if wanted(value):

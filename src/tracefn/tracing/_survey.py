@@ -61,7 +61,7 @@ class Slot(NamedTuple):
         new = getattr(holder, self.key, None) if self.is_attribute else holder.get(self.key)
         if new is old or not holds_traced_value(new) or holds_traced_value(old):
             return False
-        (setattr if self.is_attribute else operator.setitem)(holder, self.key, old)  # type: ignore[operator]
+        (setattr if self.is_attribute else operator.setitem)(holder, self.key, old)
         return True
 
 
@@ -83,7 +83,7 @@ class Survey:
         """False if the body imports a module that is not loaded yet."""
         self._repeats: collections.Counter[Hashable] = collections.Counter()
 
-    def observe(self, place: Place, key: Hashable, text: str) -> None:
+    def observe(self, place: Place, key: Any, text: str) -> None:
         name = place.owner, place.path
         self._repeats[name] += 1
         self.observations[*name, self._repeats[name]] = Observation(key, text, place)

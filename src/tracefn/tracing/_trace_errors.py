@@ -16,7 +16,7 @@ _WAYS_OUT: tuple[tuple[type, str, str], ...] = (
     (
         jax.errors.TracerBoolConversionError,
         "branches on a traced value",
-        "Use `jnp.where` or `lax.cond`, or leave `autograph` on for code whose source is available.",
+        "Use `jnp.where` or `lax.cond`, or let `autograph` convert it.",
     ),
     (
         jax.errors.TracerArrayConversionError,
@@ -55,7 +55,7 @@ def explain_error(error: Exception, name: str, input_paths: Sequence[str]) -> No
         error.args = (f"{where} {what}.{origin} {way_out}",)
     else:
         return
-    error._tracefn_explained = True  # type: ignore[attr-defined]
+    vars(error)["_tracefn_explained"] = True
 
 
 def leak_message(where: str, text: str) -> str:

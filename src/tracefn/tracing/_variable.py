@@ -72,7 +72,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
             self._value = self._concrete(value)
             return
         frame.created.append(self)
-        self._begin(value, jax.config.jax_default_device)  # type: ignore[attr-defined]
+        self._begin(value, jax.config.jax_default_device)
 
     def _set_up(self, name: str, trainable: bool) -> None:
         self.name, self.trainable = name, trainable
