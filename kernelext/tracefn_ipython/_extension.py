@@ -12,6 +12,7 @@ from tracefn._observers import observers
 from tracefn._tracebacks import hide_library_frames
 from tracefn.tracing._conditions import recheck_large_arrays
 
+from . import _autoreload
 from ._cell_options import parse_cell_line
 from ._cell_source import CellSource
 from ._commands import COMMANDS, run_command, show_help
@@ -107,6 +108,7 @@ def load(shell: Any) -> None:
     shell.events.register("post_run_cell", magics.after_cell)
     shell.input_transformers_cleanup.append(_tidy_cell)
     observers.append(magics.indicator)
+    _autoreload.install()
     magics.session.notes.install()
 
 
@@ -123,6 +125,7 @@ def unload(shell: Any) -> None:
     shell.events.unregister("post_run_cell", magics.after_cell)
     shell.input_transformers_cleanup.remove(_tidy_cell)
     observers.remove(magics.indicator)
+    _autoreload.remove()
     session = magics.session
     session.notes.remove()
     if session.watch is not None:

@@ -35,7 +35,7 @@ def announce(session: Session, made: Sequence[tracefn.Function]) -> None:
 
 
 def inspect(session: Session, name: str | None) -> None:
-    """The tables are an output of their own, since a saved widget shows nothing without a kernel."""
+    """The tables are an output of their own, since a saved widget needs a kernel to show."""
     functions = session.functions()
     if name is None and functions:
         name = max(functions, key=lambda name: total(functions[name], "traces"))

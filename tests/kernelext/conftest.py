@@ -1,8 +1,8 @@
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
-from kernelext.shells import Notebook, start_kernel
 from traitlets.config import Config
 
+from kernelext.shells import Notebook, start_kernel
 from tracefn.diagnostics import _ledger
 
 

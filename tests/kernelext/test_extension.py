@@ -6,10 +6,10 @@ import sys
 import warnings
 
 import pytest
-from kernelext.shells import own_environment, without_colour
 from pexpect.fdpexpect import fdspawn
 
 import tracefn
+from kernelext.shells import own_environment, without_colour
 from tracefn._observers import observers
 from tracefn.diagnostics._watch import watches
 
@@ -122,17 +122,19 @@ def test_autoreload_of_a_helper_and_of_a_decorated_function_is_seen(kernel):
         (kernel.folder / "edited.py").write_text(
             f"import tracefn\ndef helper(v): return v * {factor}\n"
             f"@tracefn.function\ndef decorated(v): return v + {offset}\n"
+            f"class Model:\n @tracefn.function\n def method(self, v): return v + {offset}\n"
         )
 
     write(2, 1)
-    kernel.run("%load_ext autoreload\n%autoreload 2\nfrom edited import helper, decorated")
+    kernel.run("%load_ext autoreload\n%autoreload 2\nfrom edited import *\nmodel = Model()")
     kernel.run("%%tracefn --quiet user(v)\nhelper(v)")
-    calls = "print(user(x), decorated(x))"
+    calls = "print(user(x), decorated(x), model.method(x))"
     assert kernel.run(calls).text.startswith("[0. 2. 4.] [1. 2. 3.]")
     write(30, 10)
-    text = kernel.run(calls).text
+    assert kernel.run(calls).text.startswith("[ 0. 30. 60.] [10. 11. 12.] [10. 11. 12.]")
+    write(30, 200)
+    assert kernel.run(calls).text.startswith("[ 0. 30. 60.] [200. 201. 202.] [200. 201. 202.]")
     kernel.run("%autoreload 0")
-    assert text.startswith("[ 0. 30. 60.] [10. 11. 12.]")
 
 
 def test_a_defining_cell_and_the_inspector_offer_widgets_with_text_beside_them(kernel):
@@ -164,17 +166,17 @@ def test_terminal_ipython_shows_the_text_forms(tmp_path):
         env=own_environment(tmp_path),
     )
     os.close(theirs)
-    terminal = fdspawn(ours, encoding="utf-8", timeout=300)
+    terminal = fdspawn(ours, encoding="utf-8", timeout=120)
 
     def enter(cell):
         terminal.sendline(cell)
-        terminal.expect(r"\nIn \[\d+\]: ")
+        terminal.expect(r"In \[\d+\]: ")
         return terminal.before
 
     try:
         terminal.expect(r"In \[1\]: ")
         enter("%load_ext tracefn")
-        assert "Function f: XLA on" in enter("%%tracefn f(v, k)\nv * k\n")
+        assert "Function f: XLA on" in enter("%%tracefn f(v, k)\nv * k\n\n")
         enter("import jax, numpy as np; x = np.ones(2)")
         assert "⚠ f traced 6 times" in enter("_ = [f(x, k + 0.5) for k in range(6)]")
         assert "f: 6 signatures" in enter("%tracefn inspect f")

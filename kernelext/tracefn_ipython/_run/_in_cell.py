@@ -51,7 +51,7 @@ class Run:
         self._watch.refuse_changes()
 
     def lend(self, name: str, value: Any) -> None:
-        """Lets the notebook's functions see the cell's value for a global, as they plainly would."""
+        """Lets the notebook's functions see the cell's value for a global, as in a plain cell."""
         self._lent.setdefault(name, self._watch.binding(name))
         self._watch.bind(name, value)
 

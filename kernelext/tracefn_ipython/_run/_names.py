@@ -89,7 +89,7 @@ def repeatable_definitions(body: Sequence[ast.stmt]) -> list[ast.stmt]:
     Run in the notebook, they see its globals and not the traced cell's locals.
     """
     bindings = collections.Counter(name for statement in body for name in bound_names(statement))
-    found = []
+    found: list[ast.stmt] = []
     for index, statement in enumerate(body):
         match statement:
             case ast.FunctionDef(args=arguments, decorator_list=decorators):

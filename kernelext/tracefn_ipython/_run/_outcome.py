@@ -4,6 +4,7 @@ Arrays become the program's outputs. All else is kept with the trace and copied 
 that changing it in the notebook does not alter what the next run gives.
 """
 
+import contextlib
 import copy
 import dataclasses
 import types
@@ -99,20 +100,18 @@ def _is_output(leaf: Any) -> bool:
 
 
 def _taken_apart(name: str, value: Any, memo: _Memo) -> tuple[list[Any], Structure | None]:
-    if memo.get(id(value)) is None and (holds_traced_value(value) or _has_size(value)):
-        leaves, structure = flatten(value, name)
-        for leaf in leaves:
-            if not _is_output(leaf) and holds_traced_value(leaf):
-                raise _refusal(name, f"a {type(leaf).__name__} that hides a traced value")
-        return leaves, structure
-    return [value], None
-
-
-def _has_size(value: Any) -> bool:
-    try:
-        return any(map(jax.export.is_symbolic_dim, flatten(value)[0]))
-    except (TypeError, ValueError):  # Such as a cycle.
-        return False
+    """A value with nothing traced in it stays whole."""
+    if memo.get(id(value)) is not None:
+        return [value], None
+    leaves, structure = [value], None
+    with contextlib.suppress(TypeError, ValueError):  # Such as a cycle.
+        parts, shape = flatten(value, name)
+        if any(map(_is_output, parts)):
+            leaves, structure = parts, shape
+    for leaf in leaves:
+        if not _is_output(leaf) and holds_traced_value(leaf):
+            raise _refusal(name, f"a {type(leaf).__name__} that hides a traced value")
+    return leaves, structure
 
 
 def _copy(value: Any, memo: _Memo) -> Any:

@@ -41,7 +41,8 @@ def functions_in(roots: Iterable[Any], namespace: Mapping[str, Any] | None = Non
 
     Given the notebook's `namespace`, it also follows the globals that those functions read.
     """
-    pending, seen = collections.deque(roots), set()
+    pending = collections.deque(roots)
+    seen: set[int] = set()
     while pending:
         value = pending.popleft()
         kind = type(value)
@@ -54,8 +55,8 @@ def functions_in(roots: Iterable[Any], namespace: Mapping[str, Any] | None = Non
         if kind is types.FunctionType:
             yield value
             pending += [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-            if value.__globals__ is namespace:
-                pending += map(value.__globals__.get, global_names(value.__code__))
+            if namespace is not None and value.__globals__ is namespace:
+                pending += map(namespace.get, global_names(value.__code__))
         elif issubclass(kind, tracefn.Function):
             pending.append(value.python_function)
         elif issubclass(kind, type):
@@ -77,7 +78,7 @@ def read_by_helpers(names: Iterable[str], namespace: Mapping[str, Any]) -> set[s
 
 def attributes(value: Any) -> dict[str, Any]:
     """An object's own attributes, slots included."""
-    kind = type(value)
+    kind: Any = type(value)
     opaque = issubclass(kind, (*_OPAQUE, tracefn.Function)) or is_flax_variable(kind)
     if opaque or (issubclass(kind, type) and not is_user_class(value)):
         return {}
@@ -98,7 +99,8 @@ def objects_in(roots: Mapping[str, Any], namespace: Mapping[str, Any]) -> Iterat
 
     A Function's or a jitted function's own side effects are its own affair.
     """
-    pending, seen = collections.deque(roots.items()), set()
+    pending = collections.deque(roots.items())
+    seen: set[int] = set()
     while pending and len(seen) < _OBJECTS_WATCHED:
         name, value = pending.popleft()
         if id(value) in seen or is_literal(value):

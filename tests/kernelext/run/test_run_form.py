@@ -268,3 +268,54 @@ def test_eager_mode_runs_the_cell_plainly(nb):
     nb.run(HELPERS + "history = []\n%tracefn eager on")
     nb.run("%%tracefn\nw = w + 1\ny = times_w(x)\nhistory.append(float(y.sum()))")
     assert (nb["history"], nb["w"].item()) == ([6], 2)
+
+
+TRAINING = {
+    "optax": (
+        "import optax; tx = optax.adam(0.1); p = {'w': x}; s = tx.init(p); key = jax.random.key(0)",
+        "key, sub = jax.random.split(key)\n"
+        "g = jax.grad(lambda p: (p['w'] * jax.random.normal(sub, 3)).sum())(p)\n"
+        "u, s = tx.update(g, s)\np = optax.apply_updates(p, u)",
+        "p['w']",
+    ),
+    "equinox": (
+        "import equinox as eqx; m = eqx.nn.MLP(3, 1, 4, 1, key=jax.random.key(0))",
+        "g = eqx.filter_grad(lambda m: m(x).sum())(m)\nm = eqx.apply_updates(m, g)",
+        "m(x)",
+    ),
+    "flax": (
+        "from flax import nnx; m = nnx.BatchNorm(3, rngs=nnx.Rngs(0))",
+        "y = m(jnp.stack([x, 3 * x]))",
+        "m.mean[...]",
+    ),
+}
+
+
+@pytest.mark.parametrize("library", TRAINING)
+def test_a_training_cell_gives_the_plain_result_with_one_trace(nb, library):
+    setup, step, result = TRAINING[library]
+
+    def trained(magic):
+        nb.run(setup)
+        for _ in range(3):
+            nb.run(magic + step)
+        return nb.value(result)
+
+    np.testing.assert_allclose(trained("%%tracefn --name step\n"), trained(""), rtol=1e-4)
+    assert traces(nb, "step") == 1
+
+
+def test_host_randomness_is_not_frozen_silently(nb):
+    nb.run("rng = np.random.default_rng(0)")
+    assert "⚠" in nb.run("%%tracefn\ny = x + rng.normal()").text
+
+
+def test_checking_a_fix_leaves_the_notebook_as_it_was(nb):
+    nb.run(HELPERS)
+    for size in (2, 3, 4, 5):
+        nb.run(f"x = jnp.ones({size})")
+        nb.run("%%tracefn\nk = 2\nprint(x.sum())\ny = times_k(x)")
+    nb.run("k = 9")
+    shown = nb.run("%tracefn why k")
+    assert (shown.stdout, nb["k"], nb["y"].tolist()) == ("", 9, [2] * 5)
+    assert "4 calls" in shown.text

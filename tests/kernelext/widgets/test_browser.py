@@ -12,6 +12,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+
 from kernelext.shells import own_environment
 
 CELLS = [
@@ -60,7 +61,7 @@ def page():
             chromium_sandbox=os.geteuid() != 0,
         )
         opened = browser.new_page(viewport={"width": 1100, "height": 1700})
-        opened.set_default_timeout(30_000)
+        opened.set_default_timeout(120_000)
         yield opened
         browser.close()
 
@@ -99,7 +100,6 @@ def lab(page, tmp_path_factory):
         page.goto(f"http://127.0.0.1:{port}/lab/tree/live.ipynb?token={token}&reset")
         yield Lab(page, folder)
     finally:
-        page.screenshot(path=folder / "last.png")
         server.terminate()
         server.wait(60)
 

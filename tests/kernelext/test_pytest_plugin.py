@@ -1,0 +1,173 @@
+"""Runs pytest on scratch projects, as a user's CI would."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from xml.etree import ElementTree
+
+import nbformat
+import pytest
+
+from kernelext.shells import own_environment
+
+CELLS = [
+    "%load_ext tracefn\nimport numpy as np\nx = np.ones(3, 'f4')",
+    "%%tracefn --max-traces 3\ndef step(v, options):\n    return v * len(options)",
+    "options = {'tags': frozenset('abcdef'), 'f': lambda: 0, 'o': object(), 'k': 1.5}\n"
+    "_ = step(x, options), step(x[:2], options | {'more': None, 'k': 2})",
+    "y = step(x, options)",
+    "%tracefn signatures step",
+    "%tracefn expect step traces=2",
+    "%tracefn\n%tracefn why step\n%tracefn report",
+    "%tracefn inspect step",
+]
+TRACING, WARM, SIGNATURES, EXPECT = 2, 3, 4, 5
+RETRACE = "y = step(x.astype('i4'), options)"
+
+
+def run_pytest(folder, *arguments, **environment):
+    """The process, and the message of each test that failed."""
+    command = [sys.executable, "-m", "pytest", "--color=no", "--junitxml=results.xml", *arguments]
+    command += ["-p", "no:hypothesispytest", "-p", "no:anyio"]  # They are slow to load.
+    environment = own_environment(folder / ".home", **environment)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    results = folder / "results.xml"
+    cases = ElementTree.parse(results).iter("testcase") if results.exists() else ()
+    return done, {
+        f"{case.get('classname')}::{case.get('name')}": failure.text
+        for case in cases
+        for failure in case.findall("failure")
+    }
+
+
+def write(path, sources):
+    cells = list(map(nbformat.v4.new_code_cell, sources))
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
+
+
+def planted(original, path, sources):
+    notebook = nbformat.read(original, 4)
+    for index, source in sources.items():
+        notebook.cells[index].source = source
+    nbformat.write(notebook, path)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "model.ipynb"
+    write(path, CELLS)
+    done, _ = run_pytest(path.parent, "--tracefn-update", "--nbval-current-env", PYTHONHASHSEED="1")
+    assert done.returncode == 0, done.stdout
+    assert "Updated model.ipynb: cells 0, 1, 2, 3, 4, 5, 6, 7" in done.stdout
+    return path
+
+
+def test_outputs_are_the_same_under_another_hash_seed_and_a_second_update_changes_nothing(saved):
+    before = saved.read_bytes()
+    done, _ = run_pytest(
+        saved.parent, "--tracefn-update", "--nbval-current-env", PYTHONHASHSEED="2"
+    )
+    assert done.returncode == 0, done.stdout
+    assert "No notebook was updated" in done.stdout
+    assert saved.read_bytes() == before
+    assert b"2 signatures" in before
+    assert b"widget-view" not in before
+
+
+def test_nbval_fails_each_planted_fault_and_names_its_cause(saved, tmp_path):
+    faults = {
+        "retrace": {WARM: RETRACE},
+        "signature": {1: CELLS[1].replace("len(options)", "len(options) > 0")},
+        "budget": {1: CELLS[1].replace("3", "1")},
+    }
+    faults["signature"] |= {WARM: "%tracefnn why step", EXPECT: "%tracefn expcet step"}
+    for name, sources in faults.items():
+        planted(saved, tmp_path / f"{name}.ipynb", sources)
+    done, failures = run_pytest(tmp_path, "--nbval", "--nbval-current-env")
+    assert done.returncode == 1
+    for name, cell, cause in [
+        ("retrace", WARM, "f32[3] → i32[3]   the dtype changed"),
+        ("retrace", EXPECT, "made 3 traces, but the limit is 2"),
+        ("signature", SIGNATURES, "-> bool[3]"),
+        ("signature", WARM, "`%tracefnn` not found"),
+        ("signature", EXPECT, "Did you mean `expect`?"),
+        ("budget", TRACING, "exceed max_traces=1"),
+    ]:
+        assert cause in failures[f"{name}.ipynb::Cell {cell}"]
+
+
+def test_update_rewrites_only_the_outputs_that_changed(tmp_path):
+    path = tmp_path / "plain.ipynb"
+    write(path, ["print('größe')", "print('new')", "# NBVAL_IGNORE_OUTPUT\nprint(2)"])
+    notebook = json.loads(path.read_bytes())
+    for cell, count, text in zip(notebook["cells"], (7, 9, 4), ("größe", "old", "1"), strict=True):
+        cell["execution_count"] = count
+        cell["outputs"] = [{"name": "stdout", "output_type": "stream", "text": [f"{text}\n"]}]
+    before = json.dumps(notebook, indent=2, ensure_ascii=False).replace("\n", "\r\n").encode()
+    path.write_bytes(before)
+
+    done, _ = run_pytest(tmp_path, "--tracefn-update", "--nbval-current-env", "plain.ipynb::Cell 1")
+    assert "needs all of a notebook's cells" in done.stdout
+    assert path.read_bytes() == before
+
+    done, _ = run_pytest(tmp_path, "--tracefn-update", "--nbval-current-env")
+    assert done.returncode == 0, done.stdout
+    assert path.read_bytes() == before.replace(b'"old\\n"', b'"new\\n"')
+
+
+def test_update_never_saves_a_failure(saved, tmp_path):
+    path = tmp_path / "model.ipynb"
+    raises = "# NBVAL_RAISES_EXCEPTION\n"
+    sources = {WARM: RETRACE, SIGNATURES: raises + CELLS[EXPECT], 6: raises + "1", 7: "%tracefnn"}
+    planted(saved, path, sources)
+    before = path.read_bytes()
+    _, failures = run_pytest(tmp_path, "--tracefn-update", "--nbval-current-env")
+    causes = {4: "never saved", 5: "the limit is 2", 6: "raised none", 7: "`%tracefnn` not found"}
+    assert len(failures) == len(causes)
+    for cell, cause in causes.items():
+        assert cause in failures[f"model.ipynb::Cell {cell}"]
+    assert path.read_bytes() == before
+
+
+def test_the_marker_sets_a_budget_and_jax_is_not_imported_before_it_is_used(tmp_path):
+    source = """
+        import sys, pytest
+
+        def call(*sizes):
+            import numpy, tracefn
+            f = tracefn.function(lambda v: v + 1)
+            for size in sizes: f(numpy.ones(size))
+
+        def test_light(): assert not {"jax", "tracefn"} & set(sys.modules)
+
+        @pytest.mark.max_traces(2)
+        def test_within(): call(1, 2, 2)
+
+        @pytest.mark.max_traces(1)
+        def test_traces(): call(1, 2)
+
+        @pytest.mark.max_traces(5, compiles=1)
+        def test_compiles(): call(3, 4)
+
+        @pytest.mark.max_traces("2")
+        def test_malformed(): pass
+
+        def test_unmarked(): call(5, 6, 7)
+    """
+    (tmp_path / "test_model.py").write_text(textwrap.dedent(source))
+    done, failures = run_pytest(tmp_path, "--strict-markers")
+    assert "3 failed, 3 passed" in done.stdout
+    assert "f32[1] → f32[2]" in failures["test_model::test_traces"]
+    assert "the budget of 1 compile" in failures["test_model::test_compiles"]
+    assert "`max_traces(2)`" in failures["test_model::test_malformed"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["-p", "no:nbval"], "needs the nbval plugin"), (["-n", "1"], "add `--dist loadscope`")],
+)
+def test_update_refuses_a_run_that_could_not_work(tmp_path, arguments, message):
+    done, _ = run_pytest(tmp_path, "--tracefn-update", *arguments)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert message in done.stderr

@@ -1,0 +1,189 @@
+"""The widgets' behaviour, without a browser."""
+
+import gc
+import re
+import weakref
+
+import ipywidgets
+import pytest
+
+import tracefn
+from tracefn_ipython._timeline import COLUMNS, columns_of, misses_of
+from tracefn_ipython._widgets._signatures_panel import PAGE
+
+STEP = "%%tracefn step(v, lr)\nruns.append(lr)\nv * lr"
+
+
+@pytest.fixture
+def nb(nb):
+    nb.shell.kernel = object()
+    nb.run("runs = []")
+    nb.run(STEP)
+    nb.run("for lr in (0.5, 0.5, 1.5, 2.5, 2.5): step(x, lr)")
+    return nb
+
+
+def opened(nb, name=""):
+    nb.run(f"%tracefn inspect {name}")
+    return max(nb.session.views.values(), key=lambda view: _age(view.widget))
+
+
+def _age(widget):
+    return list(ipywidgets.widgets.widget._instances).index(widget.model_id)
+
+
+def cell_toggle(nb):
+    return nb.session.views["step",].widget.children[1].children[1]
+
+
+def words(widget):
+    return re.sub(r"<[^>]*>", "", widget.value).replace("&nbsp;", " ")
+
+
+def test_the_picker_has_counts_and_follows_each_cell(nb):
+    inspector = opened(nb)
+    assert re.match(r"step  —  5 calls · 3 traces · 2 compiles · \d.* lost", inspector.picker.label)
+    nb.run("step(x, 0.5)")
+    nb.run("%%tracefn other(v)\nv")
+    assert [name for _, name in inspector.picker.options] == ["other", "step"]
+    assert "6 calls" in inspector.picker.label
+    inspector.picker.value = "other"
+    assert words(inspector.signatures.table) == "None is cached."
+
+
+def test_it_follows_a_redefinition_and_lets_the_old_function_go(nb):
+    inspector, old = opened(nb, "step"), weakref.ref(nb["step"])
+    nb.run(STEP)
+    nb.run("step(x[:1], 9.5);")
+    assert "1 call · 1 trace" in inspector.picker.label
+    assert "f32[1]" in words(inspector.signatures.table)
+    gc.collect()
+    assert old() is None
+    nb.run("del step")
+    assert "No Functions yet" in words(inspector.status)
+    assert cell_toggle(nb).disabled
+
+
+def test_both_toggles_switch_the_function_and_stay_in_step_with_the_magic(nb):
+    toggles = [opened(nb).toggle.widget, cell_toggle(nb)]
+    for toggle in toggles:
+        toggle.value = False
+        assert not nb["step"].jit_compile
+        assert [other.description for other in toggles] == ["XLA off"] * 2
+        nb.run("%tracefn xla on")
+        assert [other.value for other in toggles] == [True] * 2
+    assert nb["step"].tracing_count == 3
+
+
+def test_each_kind_of_call_has_a_column_and_a_click_shows_its_causes(nb):
+    calls = opened(nb).calls
+    assert [target.tooltip for target in calls.targets[:5]] == [
+        "call 1: 1 trace, 1 compile",
+        "call 2: 1 hit",
+        "call 3: 1 trace, 1 compile",
+        "call 4: 1 trace, 1 reuse",
+        "call 5: 1 hit",
+    ]
+    assert "1.5 → 2.5" in words(calls.causes)
+    calls.targets[2].click()
+    nb.run("step(x, 3.5)")
+    assert "0.5 → 1.5" in words(calls.causes)
+
+
+def test_a_fix_is_applied_by_its_button_and_the_cache_cleared_by_another(nb):
+    inspector = opened(nb)
+    inspector.fixes.children[0].children[1].click()
+    assert "%%tracefn step(v, lr) --dynamic lr" in words(inspector.status)
+    assert nb.value("step(x, 7.0); step(x, 8.0)") == [0, 8, 16]
+    assert nb["step"].tracing_count == 4
+    inspector.clear.click()
+    assert nb["step"].concrete_functions == []
+    assert words(inspector.signatures.table) == "None is cached."
+
+
+def test_a_refresh_never_runs_the_body_but_the_button_does(nb):
+    inspector = opened(nb)
+    nb.run("runs.clear(); step(x, 3.5)")
+    nb.run("pass")
+    assert nb["runs"] == [3.5]
+    inspector.check.click()
+    assert len(nb["runs"]) > 1
+    assert nb["step"].tracing_count == 4
+
+
+def test_programs_load_on_demand_and_count_nothing(nb):
+    panel = opened(nb).signatures
+    assert panel.program.value == ""
+    for stage, part in [
+        ("jaxpr", "2.5"),
+        ("stablehlo", "stablehlo."),
+        ("hlo", "3 flops, 12 bytes"),
+    ]:
+        panel.stages[stage].value = True
+        assert part in words(panel.program)
+        assert [name for name, button in panel.stages.items() if button.value] == [stage]
+    panel.stages["jaxpr"].value = True
+    panel.chooser.index = 0
+    assert "0.5" in words(panel.program)
+    assert (nb["step"].tracing_count, nb["step"].compile_count) == (3, 2)
+
+
+def test_a_program_that_cannot_be_lowered_yet_says_why(nb):
+    nb.run("%%tracefn general(v: f32[n])\nv * 2")
+    nb.run("general.get_concrete_function()")
+    panel = opened(nb, "general").signatures
+    panel.stages["hlo"].value = True
+    assert "Call it once" in words(panel.program)
+
+
+def test_a_method_of_one_object_can_be_inspected(nb):
+    nb.run("class Model:\n    @tracefn.function\n    def f(self, v): return v\nm = Model(); m.f(x)")
+    assert opened(nb, "m.f").picker.label.startswith("m.f  —  1 call · 1 trace")
+
+
+def test_users_text_stays_text(nb):
+    nb.run("%%tracefn f(v, label)\nv")
+    nb.run("f(x, '<img src=a>'); f(x, '<img src=b>')")
+    inspector = opened(nb, "f")
+    calls = inspector.calls
+    for widget in (calls.cost, calls.causes, inspector.causes, inspector.signatures.table):
+        assert "&lt;img" in widget.value
+        assert "<img" not in widget.value
+
+
+def test_what_is_drawn_stays_small_however_many_calls_and_signatures(nb):
+    nb.run("%%tracefn f(v, k) --no-xla\nv")
+    nb.run("for k in range(60): f(x, k)")
+    nb.run("%tracefn xla on f\nfor _ in range(20_000): f(x, 0)")
+    inspector, ledger = opened(nb, "f"), nb["f"]._definition.ledger
+    columns = columns_of(ledger, misses_of(ledger))
+    assert len(columns) <= COLUMNS
+    assert sum(column.counts["trace"] for column in columns) == 60
+    assert sum(column.counts["hit"] for column in columns) == 19_999
+    assert inspector.signatures.table.value.count("<tr") == PAGE
+    assert "19999 hits" in words(inspector.signatures.table)
+    inspector.signatures.page.index = 7
+    assert "Literal[59]" in words(inspector.signatures.table)
+
+
+def test_calls_whose_events_were_dropped_are_not_drawn_as_hits(nb):
+    tracefn.config.max_events = 4
+    nb.run("step(x, 3.5)")
+    ledger = nb["step"]._definition.ledger
+    assert [column.calls[0] for column in columns_of(ledger, misses_of(ledger))] == [4, 5, 6]
+
+
+def test_widgets_do_not_pile_up_and_unloading_closes_them(nb):
+    def live():
+        return len(ipywidgets.widgets.widget._instances)
+
+    def reopen():
+        for _ in range(4):
+            nb.run(STEP)
+            opened(nb)
+        return live()
+
+    before = live()
+    assert reopen() == reopen()
+    nb.shell.extension_manager.unload_extension("tracefn")
+    assert live() < before
