@@ -8,6 +8,10 @@ from typing import Any
 import jax
 import jax.extend.core
 
+_core: Any = jax.extend.core
+# From JAX 0.12 these are one class.
+Jaxpr, ClosedJaxpr = _core.Jaxpr, _core.ClosedJaxpr
+
 
 def scan_layout(equation: Any) -> tuple[int, int]:
     """How many of a `scan` equation's operands are constants, and how many are carried."""
@@ -31,8 +35,7 @@ def named_axes() -> tuple[tuple[Any, int], ...]:
 
     A body can read such a size as a Python number, so it keys a trace. JAX has no other way to ask.
     """
-    core: Any = jax.extend.core
-    names = core.unsafe_get_axis_names_DO_NOT_USE()
+    names = _core.unsafe_get_axis_names_DO_NOT_USE()
     return tuple((name, jax.lax.axis_size(name)) for name in names if type(name) is not object)
 
 
@@ -59,8 +62,3 @@ def jitted_call() -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]] 
             return (fun, args, kwargs) if expected else None  # type: ignore[return-value]
         frame = frame.f_back
     return None
-
-
-def is_jaxpr(value: object) -> bool:
-    """Open or closed. From JAX 0.12 they are one class."""
-    return type(value).__name__ in ("Jaxpr", "ClosedJaxpr")

@@ -90,7 +90,7 @@ class ConcreteFunction(Routed):
         if not self._entry.runners:
             raise ValueError(
                 f"`{self.name}{self._entry.signature}` cannot be traced until it is called, "
-                "because it needs a rank or an exact size. Call it, or ask for one with a fixed shape."
+                "because it needs a rank or an exact size. Call it, or ask for a fixed shape."
             )
         return self._entry.runners[0]
 

@@ -28,6 +28,10 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "s")
 
 
+def with_article(noun: str) -> str:
+    return f"{'an' if noun[:1].lower() in 'aeio' else 'a'} {noun}"
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest valid spelling, or else all of them."""
     known = list(choices)
@@ -70,6 +74,8 @@ def _describe(value: Any, depth: int) -> str:
         return f"<module {value.__name__}>"
     if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
         return "<lambda>" if value.__name__ == "<lambda>" else f"<function {value.__name__}>"
+    if callable(value) and kind.__module__.startswith("jax") and hasattr(value, "__name__"):
+        return f"<function {value.__name__}>"  # Jitted, or with a custom derivative.
     if isinstance(value, functools.partial):
         return f"partial({_describe(value.func, depth - 1)})"
     if isinstance(value, np.generic):

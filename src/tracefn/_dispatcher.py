@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from ._concrete import ConcreteFunction
@@ -16,6 +15,7 @@ from ._entry import Entry
 from ._errors import RetracingWarning
 from ._events import Cause
 from ._execution import Execution
+from ._jax_settings import flags
 from ._modes import modes
 from ._options import Options
 from ._plain_calls import call_plainly
@@ -52,7 +52,7 @@ class Dispatcher:
         call = definition.describe(args, kwargs)
         if modes.rehearsal is not None and modes.frame is not None:
             return call_plainly(definition.name, definition.converted_body(), call)
-        if modes.eager or config.run_eagerly or jax.config.jax_disable_jit:
+        if modes.eager or config.run_eagerly or flags.jax_disable_jit:
             return call_plainly(definition.name, definition.body(), call)
         if modes.frame is not None:
             return self._call_in_a_trace(call)

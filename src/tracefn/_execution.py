@@ -8,6 +8,7 @@ import jax
 from ._accounts import Accounts
 from ._donation import note_donation
 from ._entry import Entry
+from ._jax_settings import flags
 from ._modes import modes, using
 from ._plans import Plan
 from ._runner import Runner
@@ -31,7 +32,7 @@ class Execution:
         self.runner: Runner
         self.plan: Plan
         # A log would show the bucket's sizes, and `jax_debug_nans` would trip over the padding.
-        may_pad = self._compiled and not (modes.recorders or jax.config.jax_debug_nans)
+        may_pad = self._compiled and not (modes.recorders or flags.jax_debug_nans)
         self.runner, self.plan = entry.plan_for(call, self._traced, may_pad)
 
     @property

@@ -9,6 +9,9 @@ import jax
 
 from ._compat import named_axes
 
+flags: Any = jax.config
+"""Its attributes are made at run time, so type checkers do not know them."""
+
 # Each version of JAX has only some of these.
 _FLAGS = tuple(
     name

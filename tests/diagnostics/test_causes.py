@@ -86,6 +86,12 @@ def test_every_difference_from_the_nearest_signature_is_given():
     ]
 
 
+def test_one_difference_is_preferred_to_a_more_recent_two():
+    f = function(lambda x: None)
+    f(ones(32)), f(ones(17)), f(ones(32, dtype="int32"))
+    assert last_causes(f) == [("dtype", "x", "f32[32]", "i32[32]")]
+
+
 def test_a_new_instance_as_self_is_named():
     class Model:
         @function

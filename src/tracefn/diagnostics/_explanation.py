@@ -13,6 +13,7 @@ from ._wording import why
 
 ROWS_SHOWN = 12
 _CHANGE_WIDTH = 100
+_BEGINNINGS = ("first_call", "first_seen", "function_redefined")
 
 
 class Row(NamedTuple):
@@ -67,7 +68,7 @@ def rows_of(events: Sequence[Event], with_first_call: bool = True) -> list[Row]:
                 tallies.setdefault(group, collections.Counter())[event.kind] += 1
                 latest[group] = cause, event
     groups = sorted(
-        tallies, key=lambda g: (g[0] != "first_call", "reuse" in tallies[g], -tallies[g].total())
+        tallies, key=lambda g: (g[0] not in _BEGINNINGS, "reuse" in tallies[g], -tallies[g].total())
     )
     rows = [_row(*latest[group], tallies[group]) for group in groups[:ROWS_SHOWN]]
     if len(groups) > ROWS_SHOWN:
@@ -77,15 +78,15 @@ def rows_of(events: Sequence[Event], with_first_call: bool = True) -> list[Row]:
 
 def _row(cause: Cause, event: Event, tally: collections.Counter[str]) -> Row:
     cost = ", ".join(count(number, kind) for kind, number in tally.items())
-    if cause.kind == "first_call":
-        return Row("first call", cut(event.signature, 2 * _CHANGE_WIDTH), "", cost)
-    if cause.kind == "first_seen":
-        return Row("first seen", cut(event.signature, 2 * _CHANGE_WIDTH), "", cost)
+    label = cause.path or cause.kind.replace("_", " ")
+    if cause.kind in ("first_call", "first_seen"):
+        return Row(label, cut(event.signature, 2 * _CHANGE_WIDTH), "", cost)
     if event.kind == "reuse":
         return Row("no compile", "", why(cause, tally.total()), cost)
-    change = f"{cause.before} → {cause.after}" if cause.before else cause.after
+    has_both = cause.before and cause.kind != "function_redefined"
+    change = f"{cause.before} → {cause.after}" if has_both else cut(cause.after)
     source = f"read at {cause.source}" if cause.source and cause.kind == "guard" else cause.source
-    return Row(cause.path, change, why(cause, tally.total()), cost, source)
+    return Row(label, change, why(cause, tally.total()), cost, source)
 
 
 def costs(events: Sequence[Event]) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from .._events import Cause
+from .._jax_settings import flags
 
 
 class Placements(NamedTuple):
@@ -16,7 +17,7 @@ class Placements(NamedTuple):
 
 def placements(inputs: Sequence[Any]) -> Placements:
     formats = [_format(x) if _is_committed(x) else None for x in inputs]
-    return Placements(formats, jax.config.jax_default_device)
+    return Placements(formats, flags.jax_default_device)
 
 
 def _is_committed(value: Any) -> bool:

@@ -89,7 +89,7 @@ KINDS = {
         "# pass each argument always by position or always by keyword",
         "the wrapper takes *args and **kwargs",
     ),
-    "variables_created": Wording("the first trace created Variables; harmless"),
+    "variables_created": Wording("creating them takes a second trace; harmless"),
     "relaxed": Wording("generalised to serve more sizes"),
     "fallback": Wording("the general trace cannot serve this call"),
     "traced_closure": Wording(
@@ -97,7 +97,7 @@ KINDS = {
         "# pass the traced value as an argument",
         "it cannot be cached",
     ),
-    "cache_cleared": Wording("the cache was cleared"),
+    "cache_cleared": Wording("its traces were dropped"),
     "evicted": Wording(
         "its trace was evicted", "tracefn.config.max_cached_traces *= 2", "keep more traces"
     ),
@@ -119,7 +119,7 @@ KINDS = {
         "it then compiles once",
     ),
 }
-_HARMLESS_ONCE = frozenset({"size", "new_size", "weak_type", "python_type", "function_redefined"})
+_HARMLESS_ONCE = frozenset({"size", "new_size", "weak_type", "python_type"})
 
 
 def why(cause: Cause, repeats: int) -> str:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, Primitive
 
-from .._compat import is_jaxpr
+from .._compat import ClosedJaxpr, Jaxpr
 from ..signatures._keys import strict_key
 from ._control_flow import CALLS, CONTROL_FLOW, CUSTOM_DERIVATIVES
 
@@ -103,7 +103,7 @@ class Fingerprint:
         self.is_shareable = False
         return None
 
-    def _params(self, equation: Any, hoistable: bool) -> Hashable:
+    def _params(self, equation: Any, hoistable: bool) -> Any:
         name, params = equation.primitive.name, equation.params
         self.primitives.add(equation.primitive)
         if any(word in name for word in _RUNS_PYTHON):
@@ -118,7 +118,7 @@ class Fingerprint:
         )
 
     def _param(self, value: Any, hoistable: bool) -> Any:
-        if is_jaxpr(value):
+        if isinstance(value, Jaxpr | ClosedJaxpr):
             return self._jaxpr(value, hoistable)
         if isinstance(value, tuple | list):
             return type(value), *[self._param(item, hoistable) for item in value]

@@ -16,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import export, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal  # type: ignore[attr-defined]
+from jax.extend.core import Literal
 
+from tracefn._compat import ClosedJaxpr, Jaxpr
 from tracefn._user_code import SourceLine, equation_line
 from tracefn.runtime._interpreter import bind, evaluate_closed
 from tracefn.tracing._symbolic import SymbolicSizes, evaluate_size

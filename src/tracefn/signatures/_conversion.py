@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._describe import cut, describe
+from .._describe import cut, describe, with_article
 from ._composites import expand
 from ._keys import is_array, strict_key
 from ._nodes import Node, StateLeaf, is_sparse, label, split
@@ -175,17 +175,17 @@ def _matches(expected: LiteralType | ObjectType | VariableType, value: Any) -> b
 
 def container_text(node: Node) -> str:
     """A container in a few words: `a list of 2`, `a dict with keys 'a', 'b'`."""
-    name = node.kind.__name__
+    name = with_article(node.kind.__name__)
     if node.kind is type(None):
         return "None"
     if node.kind in (list, tuple):
-        return f"a {name} of {len(node.keys)}"
+        return f"{name} of {len(node.keys)}"
     if issubclass(node.kind, dict):
-        return cut(f"a {name} with keys {describe(list(node.keys))}", 100)
+        return cut(f"{name} with keys {describe(list(node.keys))}", 100)
     if is_sparse(node.kind):
-        return f"a {name} of shape {node.build([None, None]).shape}"
+        return f"{name} of shape {node.build([None, None]).shape}"
     statics = ", ".join(f"{field}={text}" for field, (_, text) in node.fields.items())
-    return cut(f"a {name}({statics})", 100) if statics else f"a {name}"
+    return cut(f"{name}({statics})", 100) if statics else name
 
 
 def check_named_sizes(

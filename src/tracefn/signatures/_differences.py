@@ -35,13 +35,20 @@ def parts_of(signature: Signature) -> frozenset[int]:
     keys: list[Any] = [node and node.key for node in signature.structure.nodes]
     for position, key in zip(signature.structure.leaf_positions, signature.leaf_keys, strict=True):
         keys[position] = key
-    places = [*zip(signature.structure.paths, keys, strict=True), *enumerate(signature.settings)]
+    places: list[Any] = [
+        *zip(signature.structure.paths, keys, strict=True),
+        *enumerate(signature.settings),
+    ]
+    # An array that differs in its shape or its dtype is nearer than one that differs in both.
+    places += [(path, "shape", key.shape) for path, key in places if isinstance(key, ArrayType)]
+    places += [(p[0], "dtype", p[1].dtype) for p in places if isinstance(p[1], ArrayType)]
     return frozenset(map(hash, places))
 
 
 def nearest(parts: frozenset[int], earlier: Iterable[tuple[Signature, frozenset[int]]]) -> Any:
     """The signature with the fewest differences from `parts`; the first one among equals."""
-    return min(earlier, key=lambda entry: len(parts ^ entry[1]), default=[None])[0]
+    # This ranks as the size of the symmetric difference does, without copying any set.
+    return min(earlier, key=lambda e: 2 * len(parts - e[1]) + len(e[1]), default=[None])[0]
 
 
 def differences(before: Signature, after: Signature) -> list[Cause]:

@@ -113,7 +113,8 @@ class ArrayLike(StateLeaf):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.read_value())
+        rows: Iterator[Any] = iter(self.read_value())
+        return rows
 
     def __format__(self, spec: str) -> str:
         return format(self.read_value(), spec) if spec else repr(self)

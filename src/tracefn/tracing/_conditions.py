@@ -103,7 +103,9 @@ class ArraySnapshot:
 
     def _take_digest(self) -> bytes:
         contents = np.ascontiguousarray(self.array)
-        raw = contents.tobytes() if contents.dtype.hasobject else contents.reshape(-1).view("u1")
+        raw: Any = (
+            contents.tobytes() if contents.dtype.hasobject else contents.reshape(-1).view("u1")
+        )
         return hashlib.sha256(raw).digest()
 
     def holds(self) -> bool:

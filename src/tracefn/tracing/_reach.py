@@ -8,7 +8,6 @@ is guarded whose name appears anywhere in the user's code that was reached.
 import collections
 import dataclasses
 import functools
-import gc
 import os
 import re
 import sys
@@ -24,6 +23,7 @@ from .._user_code import SourceLine, is_library_package
 from ..signatures._binding import layers
 from ..signatures._keys import is_array, is_dataclass_instance, is_literal, strict_key
 from ..signatures._nodes import StateLeaf
+from ._anatomy import functions_in, is_frozen, library_parts, members
 from ._bytecode import ONLY_WRITE, Read, imported_name, is_same_definition, reads_of
 from ._conditions import Absent, ArraySnapshot, same_items
 from ._lookups import CONTAINERS, Guarded, Lookups, Opaque, instance_attributes, key_step
@@ -208,7 +208,7 @@ class Walk:
         if isinstance(holder, type):
             return self._visit_class(place, holder, done)
         kind, stored = type(holder), instance_attributes(holder)
-        slots = [name for name, member in _members(kind) if hasattr(holder, name) and member]
+        slots = [name for name, member in members(kind) if hasattr(holder, name) and member]
         # Library code reads a pytree's parts, and its own objects' numbers, by names of its own.
         whole = jax.tree_util.is_tree_node(kind)
         foreign = not isinstance(holder, types.ModuleType) and any(
@@ -224,10 +224,10 @@ class Walk:
             value, public = stored.get(name), not name.startswith("_")
             plain = foreign and public and (is_literal(value) or is_array(value))
             named = name in self._names or (self._any_attribute and not name.startswith("__"))
-            if named or whole or plain or (name in fields and (foreign or _is_frozen(kind))):
+            if named or whole or plain or (name in fields and (foreign or is_frozen(kind))):
                 done.add(name)
                 further = place.then(f".{name}", self._names.get(name))
-                if name in fields and _is_frozen(kind):
+                if name in fields and is_frozen(kind):
                     self.add(further, getattr(holder, name))
                 else:
                     self._add_found(further, self._lookups.attribute(further, holder, name))
@@ -246,7 +246,7 @@ class Walk:
         bases = [base for base in kind.__mro__ if self._lookups.is_users(base)]
         called_by_library = len(bases) < len(kind.__mro__) - 1
         for name, stored in [item for base in bases for item in vars(base).items()]:
-            functions = _functions_in(stored)
+            functions = functions_in(stored)
             if name in _SET_UP_METHODS:
                 wanted = kind in self._constructed or name in self._names
             elif name.startswith("__"):
@@ -262,7 +262,7 @@ class Walk:
                 for base in bases:  # `super()` reaches those that are overridden.
                     if name in vars(base):
                         stored = self._lookups.class_attribute(further, base, name)
-                        for part in _functions_in(stored) or [stored]:
+                        for part in functions_in(stored) or [stored]:
                             self.add(further, part)
 
     def _visit_tuple(self, place: Place, value: tuple[Any, ...]) -> None:
@@ -317,7 +317,7 @@ class Walk:
             return
         pending, seen = collections.deque([wrapper]), {id(wrapper)}
         while pending and len(seen) < _LIBRARY_OBJECTS_SEARCHED:
-            for part in _library_parts(pending.popleft()):
+            for part in library_parts(pending.popleft()):
                 if id(part) in seen or is_literal(part) or isinstance(part, types.ModuleType):
                     continue
                 seen.add(id(part))
@@ -330,16 +330,6 @@ class Walk:
                     pending.append(part)
 
 
-def _library_parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, types.FunctionType):
-        return [*(value.__closure__ or ()), *(value.__defaults__ or ()), *vars(value).values()]
-    if isinstance(value, (*CONTAINERS, tuple, types.CellType, types.MethodType, functools.partial)):
-        return gc.get_referents(value)
-    if callable(value) or is_dataclass_instance(value):
-        return list(instance_attributes(value).values())
-    return ()
-
-
 def _guard_cell(survey: Survey, place: Place, cell: types.CellType, reader: Any) -> Any:
     try:
         value = cell.cell_contents
@@ -350,10 +340,6 @@ def _guard_cell(survey: Survey, place: Place, cell: types.CellType, reader: Any)
     return value if survey.guard(place, (cell, ""), value, *test, reader=reader) else Skipped
 
 
-def _is_frozen(kind: Any) -> bool:
-    return bool(kind.__dataclass_params__.frozen)
-
-
 def _shallow(items: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(strict_key(item) if is_literal(item) else None for item in items)
 
@@ -362,34 +348,6 @@ def _receiver(place: Place, method: types.MethodType) -> str:
     """The path of the object that a method is bound to."""
     owner, dot, name = place.path.rpartition(".")
     return owner if dot and name == getattr(method, "__name__", None) else "self"
-
-
-def _members(kind: type) -> list[tuple[str, bool]]:
-    return [
-        (name, not name.startswith("__"))
-        for base in kind.__mro__
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-    ]
-
-
-def _functions_in(stored: Any) -> list[Any]:
-    """The callables behind a class's attribute."""
-    if isinstance(stored, property):
-        return [stored.fget] if stored.fget else []
-    if isinstance(stored, classmethod | staticmethod):
-        return [stored.__func__]
-    if isinstance(stored, functools.cached_property | functools.partialmethod):
-        return [stored.func]
-    if hasattr(type(stored), "__get__") and not isinstance(stored, types.FunctionType | Guarded):
-        return [part for part in _descriptor_parts(stored) if callable(part)]
-    return [stored] if isinstance(stored, types.FunctionType | Guarded) else []
-
-
-def _descriptor_parts(descriptor: Any) -> list[Any]:
-    slots = [getattr(descriptor, name, None) for name, _ in _members(type(descriptor))]
-    parts = [*instance_attributes(descriptor).values(), *slots]
-    return [part for part in parts if not isinstance(part, type)]
 
 
 def _strings(code: types.CodeType) -> Iterable[str]:

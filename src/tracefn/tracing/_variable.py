@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .._describe import array_text, cut
+from .._jax_settings import flags
 from .._modes import modes
 from .._user_code import calling_line
 from ..signatures._conversion import to_array
@@ -72,7 +73,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
             self._value = self._concrete(value)
             return
         frame.created.append(self)
-        self._begin(value, jax.config.jax_default_device)
+        self._begin(value, flags.jax_default_device)
 
     def _set_up(self, name: str, trainable: bool) -> None:
         self.name, self.trainable = name, trainable

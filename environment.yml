@@ -1,0 +1,20 @@
+# micromamba create -f environment.yml && micromamba activate tracefn
+name: tracefn
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11
+  - jax>=0.10.2
+  - numpy>=2
+  - python-flatbuffers
+  - platformdirs
+  - ipython>=9
+  - ipywidgets>=8.1
+  - jupyterlab>=4
+  - nbclient
+  - nbval=0.11
+  - optax
+  - pytest>=8
+  - pip
+  - pip:
+      - --editable .
