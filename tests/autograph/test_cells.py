@@ -1,5 +1,8 @@
 """Control flow in the three forms of `%%tracefn`."""
 
+import inspect
+import traceback
+
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
@@ -60,3 +63,29 @@ def test_a_scan_in_the_run_form(run):
     run("xs = np.arange(5.0)")
     assert run("%%tracefn\nbest = 0\nfor x in xs:\n    best = x if x > best else best\nbest") == 4
     assert run("float(x)") == 4
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if n > 0:\n        n = n @ n",
+        "while n > 0:\n        n = n @ n",
+        "while n @ n > 0:\n        pass",
+        "for i in range(n):\n        if i > 1:\n            break\n        n = n @ n",
+        "n = n @ n if n > 0 else n",
+        "n = n > 0 and n @ n",
+        "n = 0 < n < n @ n",
+        "def g():\n        pass\n        if n > 0:\n            n @ n\n    g()",
+        "g = lambda: (\n        n @ n if n > 0 else n)\n    g()",
+    ],
+)
+def test_each_frame_starts_where_ipython_takes_its_source_from(run, body):
+    run(f"import tracefn\n@tracefn.function\ndef f(n):\n    pass\n    {body}\n    return n")
+    with pytest.raises(ValueError, match="matmul") as caught:
+        run("f(n)")
+    steps = [s for s in traceback.walk_tb(caught.tb) if s[0].f_code.co_qualname[:2] in ("f", "f.")]
+    for frame, line in steps:
+        text = inspect.findsource(frame)[0]
+        assert inspect.findsource(frame)[1] + 1 == frame.f_code.co_firstlineno <= line
+        assert text[frame.f_code.co_firstlineno - 1].strip().startswith(("@", "def g", "g = "))
+    assert "n @ n" in text[line - 1]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from tracefn._user_code import SourceLine
 from tracefn.autograph._context import Site
 from tracefn.autograph._facts import Analysis, parameter_names
-from tracefn.autograph._source import parameters
+from tracefn.autograph._source import Definition, parameters
 
 # The closure variables through which converted code reaches the operators and its sites.
 OPERATORS = "flow__"
@@ -44,6 +44,9 @@ class Scope(NamedTuple):
     checked: frozenset[str]  # names that may hold an `Unset`
     class_name: str | None
     first_parameter: str | None
+    # Generated functions claim to start where the scope does. IPython numbers a frame's lines
+    # from its code's first line, but takes their text from the nearest `def` or `lambda` above.
+    start: Position
 
 
 def position_of(node: ast.stmt | ast.expr) -> Position:
@@ -55,6 +58,12 @@ def position_of(node: ast.stmt | ast.expr) -> Position:
         "col_offset": node.col_offset,
         "end_col_offset": end,
     }
+
+
+def start_of(node: Definition | ast.ClassDef) -> Position:
+    """The start of the line that Python gives as the first of `node`'s code."""
+    line = [*getattr(node, "decorator_list", ()), node][0].lineno
+    return {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
 
 
 def load(name: str, at: Position) -> ast.Name:
@@ -74,10 +83,6 @@ def _operator_on_line(name: str, line: int) -> ast.expr:
     # Making nodes is a third of the cost of conversion, and the compiler lets them be shared.
     at: Position = {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
     return ast.Attribute(load(OPERATORS, at), name, _LOAD, **at)
-
-
-def thunk(body: ast.expr, at: Position) -> ast.Lambda:
-    return ast.Lambda(parameters((), at), body, **at)
 
 
 def replaced(node: _Node, **fields: Any) -> _Node:
@@ -145,12 +150,15 @@ class ExpressionRewriter:
         rewritten: ast.expr = self.rewrite(node)
         return rewritten
 
-    def defer(self, build: Callable[[], ast.expr], at: Position) -> ast.Lambda:
+    def lambda_(self, body: ast.expr, *names: str) -> ast.Lambda:
+        return ast.Lambda(parameters(names, self.scope.start), body, **self.scope.start)
+
+    def defer(self, build: Callable[[], ast.expr]) -> ast.Lambda:
         """A lambda that evaluates an expression of this scope later."""
         outer, self._deferred = self._deferred, True
         body = build()
         self._deferred = outer
-        return thunk(body, at)
+        return self.lambda_(body)
 
     def can_defer(self, *nodes: ast.expr) -> bool:
         facts = self.unit.analysis.of_all(nodes)
@@ -181,7 +189,7 @@ class ExpressionRewriter:
         match node:
             case ast.Call(func=ast.Name(id="locals"), args=[], keywords=[]):
                 names: list[ast.expr] = [load(name, at) for name in self.unit.variables]
-                variables = thunk(ast.Tuple(names, _LOAD, **at), at)
+                variables = self.lambda_(ast.Tuple(names, _LOAD, **at))
                 return self.operate("locals_", at, self.rewrite(node.func), variables)
             case ast.Call(func=ast.Name(id="super"), args=[], keywords=[]):
                 first = self.scope.first_parameter
@@ -207,7 +215,7 @@ class ExpressionRewriter:
         def chain(first: ast.expr, *rest: ast.expr) -> ast.expr:
             if not rest:
                 return convert(first)
-            later = self.defer(lambda: chain(*rest), at)
+            later = self.defer(lambda: chain(*rest))
             return self.operate(name, at, convert(first), later, self._expression_site(node))
 
         return chain(*node.values)
@@ -238,8 +246,8 @@ class ExpressionRewriter:
         if not self.can_defer(node.body, node.orelse):
             return self.children(node)
         at = position_of(node)
-        body = self.defer(lambda: self.rewrite(node.body), at)
-        orelse = self.defer(lambda: self.rewrite(node.orelse), at)
+        body = self.defer(lambda: self.rewrite(node.body))
+        orelse = self.defer(lambda: self.rewrite(node.orelse))
         site = self._expression_site(node)
         return call(self.operate("choose", at, self.condition(node.test), body, orelse, site), at)
 
@@ -258,10 +266,9 @@ class ExpressionRewriter:
                 return ast.Compare(left, [op], [right], **at)
             # Parameters hold the operands, so that the middle one is evaluated once.
             first = ast.Compare(load("left__", at), [op], [load("right__", at)], **at)
-            later = self.defer(lambda: chain(load("right__", at), index + 1), at)
+            later = self.defer(lambda: chain(load("right__", at), index + 1))
             both = self.operate("and_", at, first, later, self._expression_site(node))
-            function = ast.Lambda(parameters(("left__", "right__"), at), both, **at)
-            return call(function, at, left, right)
+            return call(self.lambda_(both, "left__", "right__"), at, left, right)
 
         return chain(self.rewrite(node.left), 0)
 
@@ -269,7 +276,7 @@ class ExpressionRewriter:
         if not self._deferred:
             return self.children(node)
         at = position_of(node)
-        variable = thunk(load(node.target.id, at), at)
+        variable = self.lambda_(load(node.target.id, at))
         return self.operate("assign", at, variable, self.rewrite(node.value))
 
     def _formatted(self, node: ast.FormattedValue) -> ast.expr:
@@ -279,7 +286,8 @@ class ExpressionRewriter:
     def _lambda(self, node: ast.Lambda) -> ast.expr:
         names = parameter_names(node.args)
         first = names[0] if node.args.posonlyargs or node.args.args else None
-        scope = Scope("lambda", self.scope.checked - set(names), self.scope.class_name, first)
+        checked = self.scope.checked - set(names)
+        scope = Scope("lambda", checked, self.scope.class_name, first, start_of(node))
         return self.children(node, body=ExpressionRewriter(self.unit, scope).rewrite(node.body))
 
 

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from tracefn._user_code import is_user_file
 from tracefn.autograph._context import Site, converted_codes, skipped_codes
-from tracefn.autograph._expressions import OPERATORS, SITES, Scope, Unit, position_of, replaced
+from tracefn.autograph._expressions import (
+    OPERATORS,
+    SITES,
+    Scope,
+    Unit,
+    position_of,
+    replaced,
+    start_of,
+)
 from tracefn.autograph._source import (
     CodeTable,
     compile_in_place_of,
@@ -88,7 +96,7 @@ def converted_tree(function: FunctionType) -> tuple[ast.FunctionDef | ast.AsyncF
     scopes = code.co_qualname.split(".")
     classes = [name for name, inner in itertools.pairwise(scopes) if inner != "<locals>"]
     class_name = next((name for name in reversed(classes) if name.isidentifier()), None)
-    outer = Scope("function", frozenset(), class_name, None)
+    outer = Scope("function", frozenset(), class_name, None, start_of(node))
     return replaced(node, body=rewrite_function(node, unit, outer)), unit
 
 

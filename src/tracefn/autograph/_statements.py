@@ -20,6 +20,7 @@ from tracefn.autograph._expressions import (
     operator,
     position_of,
     replaced,
+    start_of,
 )
 from tracefn.autograph._facts import Facts, iteration, parameter_names
 from tracefn.autograph._source import define, parameters
@@ -54,7 +55,7 @@ def rewrite_function(node: _Function, unit: Unit, outer: Scope) -> list[ast.stmt
     movable -= facts.globals | facts.nonlocals
     inherited = outer.checked - set(names) - (facts.writes - facts.nonlocals)
     first = names[0] if node.args.posonlyargs or node.args.args else None
-    scope = Scope("function", inherited | movable, outer.class_name, first)
+    scope = Scope("function", inherited | movable, outer.class_name, first, start_of(node))
     rewriter = _StatementRewriter(unit, scope, facts, frozenset(movable))
 
     at = position_of(node)
@@ -153,7 +154,7 @@ class _StatementRewriter(ExpressionRewriter):
         self.unit.block_names.add(name)
         writes, global_names = self._facts(nodes).writes, self._function.globals
         body = _declarations(writes & global_names, writes - global_names, at) + body
-        blocks.append(define(name, parameters(arguments, at), body, at))
+        blocks.append(define(name, parameters(arguments, at), body, self.scope.start))
         return load(name, at)
 
     def _jumping(
@@ -213,7 +214,7 @@ class _StatementRewriter(ExpressionRewriter):
         statements = self.statements(node.body, inside)
         if isinstance(node, ast.While):
             kind = "while"
-            head: ast.expr = self.defer(lambda: self.condition(node.test), at)
+            head: ast.expr = self.defer(lambda: self.condition(node.test))
             body = self._define("body", node.body, statements, at, blocks)
         else:
             kind, head = "for", self.iterable(node.iter)
@@ -248,14 +249,14 @@ class _StatementRewriter(ExpressionRewriter):
                 return [part for target in node.targets for part in self._delete(target)]
             case ast.Assert() if self.can_defer(node.msg or node.test):
                 text = node.msg or ast.Constant(None, **at)
-                message = self.defer(lambda: self.rewrite(text), at)
+                message = self.defer(lambda: self.rewrite(text))
                 site = self.site(at, "assert")
                 test = self.operate("holds", at, self.condition(node.test), message, site)
                 return [self.children(node, test=test)]
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 return [self.children(node, body=rewrite_function(node, self.unit, self.scope))]
             case ast.ClassDef():
-                scope = Scope("class", self.scope.checked, node.name, None)
+                scope = Scope("class", self.scope.checked, node.name, None, start_of(node))
                 rewriter = _StatementRewriter(self.unit, scope, Facts(), frozenset())
                 body = rewriter.statements(node.body, _Place(frozenset()))
                 return [self.children(node, body=body)]
