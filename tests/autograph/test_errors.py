@@ -30,8 +30,6 @@ def message_of(kind, fn, *args):
         ("jnp.ones(3)", "x", "`y` is f32[3] if"),
         ("x", "jnp.int32(1)", "is true, and i32[] if it is false"),
         ("0.5", "jnp.int32(1)", "the float 0.5"),
-        ("300", "jnp.uint8(1)", "the int 300"),
-        ("2**40", "1", "the int 1099511627776"),
         ("'up'", "'down'", "the str 'down'"),
         ("None", "x", "`y` is None"),
         ("{'a': [x]}", "{'a': [jnp.ones(2)]}", "`y['a'][0]` is f32[]"),

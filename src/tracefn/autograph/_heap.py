@@ -72,7 +72,8 @@ class Snapshot:
         self._opaque: list[_Opaque] = []
         self._watch("the state of `random`", random.getstate, random.setstate)
         if "numpy.random" in sys.modules:
-            self._watch_generator("the state of `numpy.random`", np.random.get_bit_generator())
+            generators: Any = np.random  # Only some of NumPy's stubs list this function.
+            self._watch_generator("the state of `numpy.random`", generators.get_bit_generator())
         # Flax Linen registers a new layer with the running module, which the block need not name.
         linen = getattr(sys.modules.get("flax.linen.module"), "_context", None)
         self._pending = collections.deque(

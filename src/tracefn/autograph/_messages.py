@@ -5,7 +5,15 @@ from typing import Any
 from tracefn._user_code import SourceLine
 from tracefn.autograph._context import Site, Unset
 from tracefn.autograph._places import ListItems, Place
-from tracefn.autograph._trees import Mismatch, Slot, Tree, is_unset, is_variable, type_of
+from tracefn.autograph._trees import (
+    Mismatch,
+    Slot,
+    Tree,
+    is_unset,
+    is_variable,
+    overflowing,
+    type_of,
+)
 
 _SHORT_DTYPES = {"complex": "c", "bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 _RAISE_FIX = "Use `assert` or `tracefn.check`, which are evaluated on every call."
@@ -63,6 +71,11 @@ def mismatch_error(mismatch: Mismatch, site: Site, place: Any, in_loop: bool) ->
         problem = f"{subject} is {first} on one path through {site}, and {second} on another"
     if unset:
         return ValueError(f"{problem}. Give it a value before that line.")
+    if overflow := _overflow(values):
+        return OverflowError(
+            f"{problem}. That is decided at run time, so it becomes a JAX array, and {overflow}. "
+            "Use a float or a wider dtype. For 64 bits, turn on `jax_enable_x64`."
+        )
     if any(map(is_variable, values)):
         fix = "A Variable cannot be chosen at run time: choose its value, or assign to it there"
     elif all(type_of(value) for value in values):
@@ -76,6 +89,18 @@ def mismatch_error(mismatch: Mismatch, site: Site, place: Any, in_loop: bool) ->
             "give both the same structure"
         )
     return TypeError(f"{problem}. {fix}.")
+
+
+def _overflow(values: tuple[Any, Any]) -> str | None:
+    """Says which int is too large, if that keeps two values of one shape apart."""
+    left, right = map(type_of, values)
+    if left is None or right is None or left.shape != right.shape:
+        return None
+    for value, own, other in ((values[0], left, right), (values[1], right, left)):
+        dtype = other.dtype if own.weak else own.dtype
+        if (number := overflowing(value, dtype)) is not None:
+            return f"{number} does not fit in {dtype}"
+    return None
 
 
 def unusable(mismatch: Mismatch, site: Site, place: Place, in_loop: bool) -> Tree:

@@ -100,14 +100,16 @@ def steps_of(iterable: Any) -> Steps | None:
     if is_variable(iterable):
         iterable = iterable.__jax_array__()
     if isinstance(iterable, range):
-        if not fits(
-            max(abs(iterable.start), abs(iterable.stop)), jax.dtypes.canonicalize_dtype(int)
-        ):
+        if not _fit(iterable.start, iterable.stop, iterable.step):
             return None
         return _counting(iterable.start, iterable.step, len(iterable))
     if isinstance(iterable, jax.Array) and iterable.ndim and _is_staged(iterable):
         return Steps(iterable.shape[0], (iterable,), lambda _, rows: next(rows), False)
     return None
+
+
+def _fit(*numbers: int) -> bool:
+    return all(fits(number, jax.dtypes.canonicalize_dtype(int)) for number in numbers)
 
 
 def _is_staged(array: Any) -> bool:
@@ -154,6 +156,8 @@ def _traced_range(*args: Any) -> Steps:
 def _enumerated(iterable: Any, start: Any) -> Steps | None:
     steps = steps_of(iterable)
     if steps is None or not (is_tracer(start) or type(start) is int):
+        return None
+    if type(start) is int and type(steps.length) is int and not _fit(start, start + steps.length):
         return None
     inner = steps.item
     return steps._replace(

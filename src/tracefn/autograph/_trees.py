@@ -238,6 +238,20 @@ def fits(number: int, dtype: Any) -> bool:
     return bool(limits.min <= number <= limits.max)
 
 
+def overflowing(value: Any, dtype: Any) -> int | None:
+    """An int in a Python or NumPy `value` that would wrap if it became an array of `dtype`."""
+    if isinstance(value, Slot):
+        return overflowing(value.sources[0], dtype)
+    if isinstance(value, np.ndarray | np.generic):
+        # JAX narrows 64-bit integers without looking at them, whatever they become next.
+        dtype = jax.dtypes.canonicalize_dtype(value.dtype)
+        narrowed = dtype != value.dtype and dtype.kind in "iu" and value.size
+        numbers = [int(np.min(value)), int(np.max(value))] if narrowed else []
+    else:
+        numbers = [value] if type(value) is int and jnp.issubdtype(dtype, jnp.integer) else []
+    return next((number for number in numbers if not fits(number, dtype)), None)
+
+
 def _python_type(array_type: ArrayType) -> type:
     return {"f": float, "c": complex}.get(array_type.dtype.kind, int)
 
@@ -254,8 +268,10 @@ def _common_type(first: Any, second: Any) -> ArrayType | None:
         return None
 
     def adapts(value: Any, own: ArrayType, target: ArrayType) -> bool:
+        if overflowing(value, target.dtype) is not None:
+            return False
         if type(value) is int and jnp.issubdtype(target.dtype, jnp.integer):
-            return fits(value, target.dtype)
+            return True
         if own.dtype == target.dtype:
             return own.weak or not target.weak
         ranks = _rank(own.dtype), _rank(target.dtype)
