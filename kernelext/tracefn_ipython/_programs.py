@@ -1,8 +1,14 @@
 """A signature's program at each stage on its way to an executable."""
 
+import re
 from typing import Any
 
 import tracefn
+
+# Optimised HLO opens with pages of these, and they describe the kernel's stack, not the program.
+_SOURCE_TABLES = re.compile(
+    r"^(FileNames|FunctionNames|FileLocations|StackFrames)\n(\d+ .*\n)*\n*", re.MULTILINE
+)
 
 
 def program_text(concrete: tracefn.ConcreteFunction, stage: str) -> tuple[str, str]:
@@ -13,7 +19,7 @@ def program_text(concrete: tracefn.ConcreteFunction, stage: str) -> tuple[str, s
     if stage == "stablehlo":
         return lowered.as_text(), ""
     compiled = lowered.compile()
-    return compiled.as_text() or "", _estimates(compiled)
+    return _SOURCE_TABLES.sub("", compiled.as_text() or ""), _estimates(compiled)
 
 
 def _estimates(compiled: Any) -> str:

@@ -123,6 +123,12 @@ def test_ir_shows_each_stage_and_counts_nothing(nb, stage, part):
     assert (nb["step"].tracing_count, nb["step"].compile_count) == (1, 1)
 
 
+def test_optimised_hlo_is_the_program_without_its_tables_of_files(stormy):
+    text = stormy.run("%tracefn ir step --stage hlo").text
+    assert "ENTRY" in text
+    assert '.py"' not in text
+
+
 def test_ir_can_pick_a_signature(stormy):
     assert stormy.run("%tracefn ir step --signature 2").text.count("Literal[1.5]") == 1
 

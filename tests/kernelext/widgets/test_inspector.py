@@ -1,5 +1,6 @@
 """The widgets' behaviour, without a browser."""
 
+import dataclasses
 import gc
 import re
 import weakref
@@ -88,6 +89,13 @@ def test_each_kind_of_call_has_a_column_and_a_click_shows_its_causes(nb):
     calls.targets[2].click()
     nb.run("step(x, 3.5)")
     assert "0.5 → 1.5" in words(calls.causes)
+
+
+def test_only_the_live_view_says_that_the_disk_served_a_compile(nb):
+    ledger = nb["step"]._definition.ledger
+    ledger.events[1] = dataclasses.replace(ledger.events[1], from_disk=True)
+    assert opened(nb).calls.chooser.options[0][0] == "call 1: trace + compile from disk"
+    assert "disk" not in nb.run("%tracefn inspect").text
 
 
 def test_a_fix_is_applied_by_its_button_and_the_cache_cleared_by_another(nb):
