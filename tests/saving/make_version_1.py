@@ -41,12 +41,17 @@ def main(path):
         same = jax.random.bits(batch.key) == jax.random.bits(seed)
         return {"summary": Summary(batch.x.values.sum(), unit), "same_key": same, "rows": 2}
 
+    @tracefn.function(input_signature=[ArraySpec(("n",))])
+    def compound(x):
+        return x[0] * (1 + 1 / x.shape[0]) ** x.shape[0]
+
     rows = tracefn.RaggedSpec((2, None), "int32")
     summarise.get_concrete_function(Batch(rows, seed), tracefn.Variable(0))
     flat = tracefn.function(lambda b, a: b[0] - b[1] * a * w[1])
     pair = [ArraySpec(()), ArraySpec(())]
     concrete = flat.get_concrete_function(pair, np.float32(0))
-    tracefn.save({"predict": predict, "summarise": summarise, "flat": concrete}, path)
+    functions = {"predict": predict, "summarise": summarise, "compound": compound}
+    tracefn.save({**functions, "flat": concrete}, path)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,8 @@ def test_a_file_of_version_1_still_opens():
             predict([[-1, 0]])
         assert (calls.name, calls.trainable, calls.numpy()) == ("calls", False, 4)
 
+        assert loaded["compound"](np.ones(1000)) == np.float32(1.001**1000)
+
         w.assign([0.0, 10.0])
         assert loaded["flat"](a=2.0, b=100.0, b_1=3.0) == {"output_0": 40}
 

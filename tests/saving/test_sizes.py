@@ -137,3 +137,14 @@ def test_a_derivative_rule_that_singles_out_a_size_is_followed(reloaded):
     loaded = reloaded(general(lambda x: odd(x).sum(), (None,)))
     assert_allclose(jax.grad(loaded)(ramp(2)), [2, 2])
     assert_allclose(jax.grad(loaded)(ramp(3)), [5, 5, 5])
+
+
+def test_float_arithmetic_on_a_size_is_pythons_own(reloaded):
+    def body(x):
+        n = x.shape[0]
+        inside = jax.lax.cond(x[0] > 0, lambda: x[0] * (1 - (1 - 1e-9) ** (1.0 * n)), lambda: x[0])
+        return x[0] * (1 + 1 / n) ** n, inside, (x <= 0.53 * n).sum(), x[0] * (-1 / n)
+
+    loaded, x = reloaded(general(body, (None,))), jnp.asarray(ramp(100))
+    assert_array_equal(loaded(x), body(x))
+    assert_array_equal(jax.grad(lambda x: loaded(x)[1])(x), jax.grad(lambda x: body(x)[1])(x))

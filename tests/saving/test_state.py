@@ -167,17 +167,28 @@ def test_gradients_reach_arguments_and_variables_at_any_size(reloaded):
 
 
 def test_an_unused_output_does_not_spoil_a_gradient(reloaded):
-    def few(x):
-        return x.sum(), jnp.sqrt(x - 1)
+    loaded = reloaded(on_vectors(lambda x: (x.sum(), jnp.sqrt(x - 1))))
+    assert_array_equal(jax.grad(lambda x: loaded(x)[0])(X), [1, 1, 1])
+    both = jax.grad(lambda x: loaded(x)[0] + loaded(x)[1].sum())(X + 1)
+    assert_allclose(both, 1 + 0.5 / np.sqrt(X), rtol=1e-5)
 
-    def many(x):
-        return x.sum(), *[jnp.sqrt(x - 1)] * 5
 
-    for body in (few, many):
-        loaded = reloaded(on_vectors(body))
-        assert_array_equal(jax.grad(lambda x, f=loaded: f(x)[0])(X), [1, 1, 1])
-        both = jax.grad(lambda x, f=loaded: f(x)[0] + f(x)[1].sum())(X + 1)
-        assert_allclose(both, 1 + 0.5 / np.sqrt(X), rtol=1e-5)
+def test_each_of_a_few_arrays_has_its_own_gradient(reloaded):
+    f = tracefn.function(lambda x: (2 * x, *[jnp.sqrt(x - 1)] * 4))
+    f.get_concrete_function(X)
+    loaded = reloaded(f)
+    assert_array_equal(jax.grad(lambda x: loaded(x)[0].sum())(X), [2, 2, 2])
+
+
+def test_outputs_that_share_a_gradient_are_differentiated_together_or_refused(reloaded):
+    f = tracefn.function(lambda x: (x.sum(), 2 * x, *[jnp.sqrt(x - 1)] * 16))
+    f.get_concrete_function(X)
+    loaded = reloaded(f)
+    assert_array_equal(jax.grad(lambda x: loaded(x)[0])(X), [1, 1, 1])
+    everything = jax.grad(lambda x: sum(loaded(x)[1:]).sum())(X + 1)
+    assert_allclose(everything, 2 + 8 / np.sqrt(X), rtol=1e-5)
+    with pytest.raises(TypeError, match="17 of them share one saved gradient, and only 1 of"):
+        jax.grad(lambda x: loaded(x)[1].sum())(X)
 
 
 def test_a_gradient_that_the_file_lacks_is_an_error(reloaded):

@@ -13,26 +13,26 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core.primitives import convert_element_type_p
 
 from .._describe import cut
+from ._floats import carriers, with_python_floats
 from ._values import Unsavable
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
-_MOST_SEPARATE_GRADIENTS = 4
+_MOST_SEPARATE_GRADIENTS = 16
 _MOST_INPUTS = 1 << 16  # `jax.export` numbers them in 16 bits.
 _FILE_NAMES = "jax_hlo_source_file_canonicalization_regex"
 _exporting = threading.Lock()
 
 Flat = Callable[..., Sequence[Any]]
 Store = Callable[[bytearray], list[int]]
+Read = Callable[[list[int]], export.Exported]
 
 
 def export_program(run: Flat, avals: Sequence[Any], results: int, store: Store) -> dict[str, Any]:
     """Only the first `results` outputs have gradients. The others are state."""
     try:
-        exported = _export(run, avals)
-        code = store(exported.serialize())
+        outputs, program = _stored(run, avals, store)
     except Exception as error:
         raise Unsavable(f"`jax.export` refuses its program: {_first_line(error)}") from error
-    outputs = exported.out_avals
     moving = [index for index, aval in enumerate(avals) if _is_inexact(aval)]
     gradients = []
     for group in _groups(outputs[:results]) if moving else ():
@@ -40,18 +40,29 @@ def export_program(run: Flat, avals: Sequence[Any], results: int, store: Store) 
         pull_back = functools.partial(_pull_back, run, len(avals), moving, group)
         try:
             cotangents = [outputs[index] for index in group]
-            gradient["code"] = store(_export(pull_back, [*avals, *cotangents]).serialize())
+            gradient |= _stored(pull_back, [*avals, *cotangents], store)[1]
         except Exception as error:  # As for a `while` loop. The program itself is still of use.
             gradient["problem"] = _first_line(error)
         gradients.append(gradient)
-    return {"code": code, "gradients": gradients}
+    return program | {"gradients": gradients}
+
+
+def _stored(run: Flat, avals: Sequence[Any], store: Store) -> tuple[Any, dict[str, Any]]:
+    """The types of a program's outputs, and its entry in the manifest."""
+    if len(avals) > _MOST_INPUTS:
+        raise ValueError(f"it has over {_MOST_INPUTS} inputs")
+    specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+    run, specs, floats = with_python_floats(run, specs)
+    exported = _export(run, specs)
+    return exported.out_avals, {"code": store(exported.serialize()), "floats": floats}
 
 
 def _groups(outputs: Sequence[Any]) -> list[list[int]]:
     """The outputs that share a gradient program.
 
-    An unused output in a group gets a cotangent of 0, which is a NaN after an infinite slope. So
-    each has its own program if they are few, and otherwise the first scalars, the likely losses.
+    A group is differentiated whole or not at all, since a cotangent of 0 for an unused output is a
+    NaN after an infinite slope. Each program repeats the body, so each output has its own only if
+    they are few. Otherwise the first scalars do, as the likely losses.
     """
     inexact = [index for index, aval in enumerate(outputs) if _is_inexact(aval)]
     if len(inexact) <= _MOST_SEPARATE_GRADIENTS:
@@ -69,16 +80,13 @@ def _pull_back(run: Flat, count: int, moving: list[int], group: list[int], *valu
     return jax.vjp(chosen, *(values[index] for index in moving))[1](list(values[count:]))
 
 
-def _export(run: Flat, avals: Sequence[Any]) -> export.Exported:
+def _export(run: Flat, specs: Sequence[Any]) -> export.Exported:
     """For every platform if JAX can lower it for all, else for fewer."""
-    if len(avals) > _MOST_INPUTS:
-        raise ValueError(f"it has over {_MOST_INPUTS} inputs")
 
     @jax.jit
     def saved(*inputs: Any) -> tuple[Any, ...]:
         return tuple(run(*inputs))
 
-    specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
     own = export.default_export_platform()
     *wider, narrowest = dict.fromkeys(
         tuple(dict.fromkeys([*platforms, own])) for platforms in (_PLATFORMS, ("cpu",), ())
@@ -120,17 +128,17 @@ def import_program(
     name: str,
     program: Mapping[str, Any],
     weak_outputs: Sequence[bool],
-    read: Callable[[list[int]], export.Exported],
+    read: Read,
 ) -> Flat:
     """A jitted function of the program's inputs that `jax.grad` and `jax.vmap` can transform."""
     once = "a file holds only first derivatives"
     gradients = [
-        (gradient["outputs"], _transformable(name, read(gradient["code"]), [], once))
+        (gradient["outputs"], _transformable(name, gradient, read, [], once))
         if "code" in gradient
         else (gradient["outputs"], functools.partial(_no_gradient, name, gradient["problem"]))
         for gradient in program["gradients"]
     ]
-    call = _transformable(name, read(program["code"]), gradients, "it has no such gradient")
+    call = _transformable(name, program, read, gradients, "it has no such gradient")
 
     def run(*inputs: Any) -> list[Any]:
         return [_typed(*pair) for pair in zip(call(*inputs), weak_outputs, strict=True)]
@@ -151,11 +159,20 @@ def _no_gradient(name: str, problem: str, *_: Any) -> Any:
 
 
 def _transformable(
-    name: str, exported: export.Exported, gradients: Sequence[tuple[list[int], Flat]], lack: str
+    name: str,
+    program: Mapping[str, Any],
+    read: Read,
+    gradients: Sequence[tuple[list[int], Flat]],
+    lack: str,
 ) -> Flat:
+    exported, floats = read(program["code"]), program["floats"]
     moving = [index for index, aval in enumerate(exported.in_avals) if _is_inexact(aval)]
+
+    def run(*inputs: Any) -> Any:
+        return exported.call(*inputs, *carriers(floats, exported.in_avals, inputs))
+
     # JAX cannot batch an exported program, so `vmap` runs it once for each item.
-    call = jax.custom_vjp(jax.custom_batching.sequential_vmap(lambda *xs: exported.call(*xs)))
+    call = jax.custom_vjp(jax.custom_batching.sequential_vmap(run))
 
     def forward(*inputs: Any) -> Any:
         values = [given.value for given in inputs]
@@ -165,8 +182,16 @@ def _transformable(
         used = {i for i, c in enumerate(cotangents) if _is_inexact(c) and not _is_zero(c)}
         if used.difference(*(group for group, _ in gradients)):
             _no_gradient(name, lack)
+        for group, _ in gradients:
+            if used.intersection(group) and not used.issuperset(group):
+                _no_gradient(
+                    name,
+                    f"it has over {_MOST_SEPARATE_GRADIENTS} float outputs, so {len(group)} of "
+                    f"them share one saved gradient, and only {len(used.intersection(group))} of "
+                    "those are used. Save a Function that returns just what you differentiate.",
+                )
         parts = [
-            pull_back(*inputs, *(_dense(cotangents[index]) for index in group))
+            pull_back(*inputs, *(cotangents[index] for index in group))
             for group, pull_back in gradients
             if used.intersection(group)
         ]
@@ -179,7 +204,3 @@ def _transformable(
 
 def _is_zero(cotangent: Any) -> bool:
     return isinstance(cotangent, SymbolicZero)
-
-
-def _dense(cotangent: Any) -> Any:
-    return jnp.zeros(cotangent.shape, cotangent.dtype) if _is_zero(cotangent) else cotangent
