@@ -1,4 +1,4 @@
-"""An int that a run-time branch or loop carries has to fit in a JAX array."""
+"""Python's numbers are wider than the JAX scalars that a run-time branch or loop carries."""
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +48,43 @@ def test_an_index_that_would_outgrow_its_array_stays_a_python_int():
         total = 0
         for index, item in enumerate(jnp.arange(4) + n, 2**31 - 2):
             total += (index > 0) * item
+        return total
+
+    assert tracefn.function(f)(N) == f(N)
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [lambda i: (1 - (1 - 1e-9) ** (i + 1)) * 1e9, lambda i: (i * 0.1 + 1e8) - 1e8],
+    ids=["power", "sum"],
+)
+def test_floats_made_from_an_index_have_pythons_precision(factor):
+    def f(n):
+        total = 0.0
+        for index, item in enumerate(jnp.arange(4.0) + n):
+            total += item * factor(index)
+        return total
+
+    np.testing.assert_allclose(tracefn.function(f)(N), f(N), rtol=1e-6)
+
+
+def test_scaling_by_an_index_keeps_the_scan(primitives):
+    def f(n):
+        mean, count = 0, 0
+        for index, item in enumerate(jnp.arange(9.0) + n):
+            mean += (item - mean) * (1 / (index + 1))
+            count += item > 4
+        return mean, count
+
+    assert "scan" in primitives(f, N)
+
+
+def test_a_count_that_is_summed_past_32_bits_stays_a_python_int():
+    def f(n):
+        total, a, b = 0, 2**29, 2**29
+        for item in jnp.arange(5) + n:
+            a, b = b, a + b
+            total += item * (a > 0)
         return total
 
     assert tracefn.function(f)(N) == f(N)

@@ -80,6 +80,17 @@ def test_flax_state_is_carried(turns):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
 
 
+def test_a_flax_model_is_trained_in_a_run_time_loop():
+    def f(n):
+        model = nnx.Linear(1, 1, rngs=nnx.Rngs(0), kernel_init=nnx.initializers.ones)
+        for _ in range(n):
+            gradient = nnx.grad(lambda model: model(jnp.ones(1)).sum() ** 2)(model)
+            model.kernel[...] -= 0.25 * gradient["kernel"][...]
+        return model.kernel[0, 0]
+
+    assert tracefn.function(f)(np.int32(3)) == 0.125
+
+
 def test_assert_is_checked_on_every_call_and_only_on_the_path_taken(function):
     # pytest rewrites the assertions of this file, so the function is defined apart from it.
     f = function(

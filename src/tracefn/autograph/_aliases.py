@@ -9,9 +9,11 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tracefn.autograph._context import Site, context, fail
-from tracefn.autograph._heap import Snapshot
-from tracefn.autograph._trees import one_level
+from tracefn.autograph._heap import COPY_LIMIT_BYTES, Snapshot
+from tracefn.autograph._trees import is_tracer, one_level
 
 
 class _Group:
@@ -25,6 +27,8 @@ class _Group:
 
 
 def _contents(container: Any) -> tuple[Any, list[Any]]:
+    if isinstance(container, np.ndarray):
+        return container.tobytes() if container.nbytes <= COPY_LIMIT_BYTES else b"", []
     level = one_level(container)
     return (level[0].keys, level[1]) if level else ((), [])
 
@@ -42,7 +46,8 @@ def watch_copies(copies: list[tuple[Any, tuple[Any, ...]]], site: Site) -> None:
             if id(origin) in earlier:
                 others += earlier[id(origin)].members
         if others or any(uses[id(origin)] > 1 for origin in origins):
-            members = {id(member): member for member in (copy, *others)}
+            # A tracer cannot change, and holding one would look like a leak.
+            members = {id(member): member for member in (copy, *others) if not is_tracer(member)}
             context.aliases.append(_Group(list(members.values()), site))
 
 
@@ -63,7 +68,7 @@ def check_aliases() -> None:
         for member, (keys, children) in zip(group.members, group.contents, strict=True):
             now_keys, now = _contents(member) if group.active else (keys, children)
             if now_keys != keys or any(map(operator.is_not, now, children)):
-                kind = type(member).__name__
+                kind = "NumPy array" if isinstance(member, np.ndarray) else type(member).__name__
                 raise fail(
                     ValueError(
                         f"A {kind} is changed in place, but {group.site} decides at run time "

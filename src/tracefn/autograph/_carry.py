@@ -12,7 +12,12 @@ from tracefn.autograph._branches import finish
 from tracefn.autograph._context import Unroll, Unset, context, fail
 from tracefn.autograph._messages import mismatch_error, unusable
 from tracefn.autograph._places import MISSING, Place
-from tracefn.autograph._python_numbers import check_python_numbers, is_python_state, may_overflow
+from tracefn.autograph._python_numbers import (
+    check_python_numbers,
+    is_python_state,
+    may_lose_precision,
+    may_overflow,
+)
 from tracefn.autograph._regions import (
     DROPPED,
     Block,
@@ -74,6 +79,9 @@ class RunTimeLoop:
         too_long = self._may_stop() and type(steps.length) is int and steps.length > unroll_limit
         if (steps.indexed or counts) and not too_long and may_overflow(self._outcome.jaxpr):
             raise Unroll("its Python ints might not fit in an array")
+        exact = counts or (steps.indexed and not self._may_stop())
+        if exact and may_lose_precision(self._outcome.jaxpr):
+            raise Unroll("it computes a Python float")
         results = [tree for way in self._results(ways).values() for tree in way.values()]
         if not all(self._can_leave(leaf) for tree in results for leaf in leaves(tree)):
             raise Unroll("it makes an object that is used afterwards")

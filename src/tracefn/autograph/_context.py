@@ -2,6 +2,7 @@
 
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -69,6 +70,8 @@ class _Context(threading.local):
         self.has_stand_ins = False  # a Python number has been replaced by a traced one
         self.failure: BaseException | None = None
         self.aliases: list[Any] = []
+        # By id, the arrays that stand for one of several, chosen at run time.
+        self.chosen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def reset_if_idle(self) -> None:
         """Forgets an earlier call, unless converted code is running."""

@@ -256,6 +256,11 @@ class ExpressionRewriter:
             case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[ast.Constant(bool())]):
                 left = self.operate("identified", position_of(node), self.rewrite(node.left))
                 return self.children(node, left=left)
+            case ast.Compare(ops=[ast.Is() | ast.IsNot() as op], comparators=[right]):
+                if not isinstance(right, ast.Constant):
+                    at = position_of(node)
+                    same = self.operate("identical", at, *map(self.rewrite, (node.left, right)))
+                    return same if isinstance(op, ast.Is) else ast.UnaryOp(ast.Not(), same, **at)
         if len(node.ops) == 1 or not self.can_defer(*node.comparators[1:]):
             return self.children(node)
         at = position_of(node)

@@ -46,7 +46,7 @@ _UNWATCHED_PACKAGES = frozenset(
     pandas _pytest""".split()  # noqa: SIM905
 )
 # Larger NumPy arrays are made read-only for a while, in place of being copied.
-_COPY_LIMIT_BYTES = 1 << 20
+COPY_LIMIT_BYTES = 1 << 20
 
 
 class _Opaque(NamedTuple):
@@ -99,7 +99,7 @@ class Snapshot:
         """The label of something that changed in a way that no traced value can stand for."""
         for holder, before, now in self._changed_holders():
             common = [key for key in now if key in before]
-            if common != [key for key in before if key in now]:
+            if common != [key for key in before if key in now] and holder.order_matters():
                 return f"the order of `{holder.label}`"
         return next((item.label for item in self._opaque if item.read() != item.saved), None)
 
@@ -223,7 +223,7 @@ class Snapshot:
             )
             self._reach(label, items)
         elif issubclass(kind, np.ndarray):
-            if value.flags.writeable and value.nbytes > _COPY_LIMIT_BYTES:
+            if value.flags.writeable and value.nbytes > COPY_LIMIT_BYTES:
                 self.large_arrays.append(value)
             elif value.flags.writeable:
                 saved = value.copy()

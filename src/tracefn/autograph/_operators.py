@@ -32,12 +32,20 @@ from tracefn.autograph._messages import side_effect_error
 from tracefn.autograph._places import MISSING, Cell, Place
 from tracefn.autograph._regions import Block, Exit, Jump, truth
 from tracefn.autograph._sequences import sequence
-from tracefn.autograph._stand_ins import classified, formatted, guarded_builtin, identified, summed
+from tracefn.autograph._stand_ins import (
+    classified,
+    formatted,
+    guarded_builtin,
+    identical,
+    identified,
+    summed,
+)
 
 __all__ = [
     "classified",
     "for_",
     "formatted",
+    "identical",
     "identified",
     "nothing",
     "sequence",

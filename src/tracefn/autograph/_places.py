@@ -6,6 +6,8 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+from tracefn.autograph._context import package_of
+
 
 class _Missing:
     """What a place holds when it does not exist."""
@@ -34,6 +36,9 @@ class Holder:
     def is_cache(self, key: Any) -> bool:
         """Whether the place may be emptied without anyone noticing."""
         return False
+
+    def order_matters(self) -> bool:
+        return True
 
     def restore(self, before: dict[Any, Any], now: dict[Any, Any]) -> None:
         for key in {**before, **now}:
@@ -96,6 +101,10 @@ class Attributes(Items):
 
     def is_cache(self, key: Any) -> bool:
         return isinstance(getattr(self._type, str(key), None), functools.cached_property)
+
+    def order_matters(self) -> bool:
+        # Flax's transformations set a module's attributes again, in sorted order.
+        return not any(package_of(base) == "flax" for base in self._type.__mro__)
 
 
 class Globals(Holder):

@@ -1,7 +1,7 @@
 """Guards the few operations that treat a Python number and its traced stand-in differently.
 
 Most differences raise by themselves. These would not: `flag is True`, `isinstance(n, int)`,
-`True + True`, and the text of a scan's index.
+`True + True`, the text of a scan's index, and `best is params`.
 """
 
 from types import BuiltinMethodType
@@ -9,7 +9,7 @@ from typing import Any
 
 from tracefn._user_code import calling_line
 from tracefn.autograph._context import Unroll, context, fail
-from tracefn.autograph._trees import is_tracer
+from tracefn.autograph._trees import dissect, is_tracer, leaves, type_of
 
 __tracebackhide__ = True
 
@@ -39,6 +39,23 @@ def identified(value: Any) -> Any:
     if _python_form(value) is True:
         raise _refuse("tests the identity of", "Test its truth, as in `if flag:`")
     return value
+
+
+def identical(left: Any, right: Any) -> bool:
+    """`left is right`."""
+    if left is right or not context.chosen:
+        return left is right
+    alike = type(left) is type(right) or (type_of(left) and type_of(right))
+    parts = (leaf for side in (left, right) for leaf in leaves(dissect(side)))
+    if alike and any(id(leaf) in context.chosen for leaf in parts):
+        raise fail(
+            TypeError(
+                f"The code at {calling_line()} tests the identity of a value that a run-time "
+                "branch or loop chose, which is a new object either way. Set a flag there, and "
+                "test that."
+            )
+        )
+    return False
 
 
 def classified(value: Any) -> Any:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tracefn.autograph._context import Unset
+from tracefn.autograph._context import Unset, context
 from tracefn.autograph._places import MISSING
 
 _NUMBERS = (bool, int, float, complex)
@@ -188,7 +188,12 @@ def export(tree: Tree, side: int, is_outer: Callable[[Any], bool]) -> Tree:
 def build(tree: Tree, arrays: Mapping[Slot, Any], copies: list[tuple[Any, tuple[Any, ...]]]) -> Any:
     """The value of `tree`. Each mutable container made for it is added to `copies`."""
     if isinstance(tree.value, Slot):
-        return arrays[tree.value]
+        array = arrays[tree.value]
+        if is_tracer(array):
+            context.chosen[id(array)] = array
+        if mutable := [source for source in tree.value.sources if isinstance(source, np.ndarray)]:
+            copies.append((array, tuple(mutable)))
+        return array
     if tree.form is None or not tree.origins:
         return tree.value
     kind, keys, treedef = tree.form
