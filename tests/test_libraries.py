@@ -153,6 +153,19 @@ def test_a_captured_nnx_model_is_not_stale():
     assert_close(f(X), model(X))
 
 
+def test_updating_a_flax_variable_that_is_also_captured_is_refused():
+    captured, other = nnx.Variable(jnp.zeros(())), nnx.Variable(jnp.zeros(()))
+
+    @function
+    def f(passed):
+        passed[...] += 1
+        return captured[...]
+
+    assert [f(other), f(other)] == [0, 0]
+    with pytest.raises(ValueError, match=r"updates `passed`.*Use the argument throughout"):
+        f(captured)
+
+
 def test_a_change_to_an_nnx_models_structure_is_refused():
     def grow(model):
         model.extra = nnx.Param(jnp.ones(1))

@@ -90,7 +90,8 @@ class Definition:
     def _parameter_sources(self) -> list[Any]:
         names = ("__code__", "__defaults__", "__kwdefaults__")
         sources = [getattr(layer, name, None) for layer in layers(self.fn) for name in names]
-        return [*sources, jax.dtypes.canonicalize_dtype(float)]
+        defaults = [v for source in sources if isinstance(source, dict) for v in source.values()]
+        return [*sources, *defaults, jax.dtypes.canonicalize_dtype(float)]
 
     @property
     def binder(self) -> Binder:
@@ -113,6 +114,9 @@ class Definition:
         except (TypeError, ValueError) as error:
             error.args = (f"{self.name}(): {error}",)
             raise
+
+    def survey(self, signature: Signature) -> Guards:
+        return Guards(self.body(), self.name, signature, weak_self=self.instance is not None)
 
     def trace(
         self,
@@ -156,7 +160,7 @@ class Definition:
         ledger, body = self.ledger, self.body()
         text, started = str(signature), time.perf_counter()
         admit(ledger, Event("trace", text, tuple(causes), 0.0))
-        guards = guards or Guards(body, self.name, signature, weak_self=self.instance is not None)
+        guards = guards or self.survey(signature)
         frame = Frame(self.name, may_create=not self.has_traced, defers=defers)
         frame.autograph = self.options.autograph
         try:

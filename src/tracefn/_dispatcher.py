@@ -106,8 +106,8 @@ class Dispatcher:
             entry, guards = concrete._entry, None
             if self._is_fresh(entry, call):
                 return concrete
-            causes = [Cause("guard", "a value", after="changed between its traces")]
-            if entry.guards is not None and not entry.is_stale:
+            causes = [Cause("cache_cleared", after="its captures were replaced")]
+            if entry.guards is not None and not entry.version:
                 guards = entry.guards.again(self.definition.body(), call.signature)
                 causes = entry.guards.changes(guards)
             if not causes:
@@ -121,7 +121,7 @@ class Dispatcher:
 
     @staticmethod
     def _is_fresh(entry: Entry, call: Call) -> bool:
-        return not entry.is_stale and (entry.guards is None or entry.guards.cover(call.signature))
+        return not entry.version and (entry.guards is None or entry.guards.cover(call.signature))
 
     @contextlib.contextmanager
     def _one_trace_at_a_time(self, signature: Signature) -> Iterator[None]:

@@ -60,6 +60,14 @@ class Entry:
                 if isinstance(found, list):
                     self._trace_for(call, found, None)
                     found = self._find(call, traced, may_pad)
+        reached = self.guards.survey.flax_variables if self.guards else ()
+        for position in found[0].trace.write_backs if reached else ():
+            if id(call.flax_variables[position]) in reached:
+                raise ValueError(
+                    f"`{self.definition.name}` updates `{call.exact.structure.paths[position]}`, and "
+                    "also reaches it through a global or a closure, which would miss the update. "
+                    "Use the argument throughout."
+                )
         return found
 
     def _find(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan] | list[Cause]:
@@ -92,22 +100,41 @@ class Entry:
             return changes or differences(latest, exact)
         return [Cause("fallback", source="sizes that were equal in the general trace now differ")]
 
-    def _pinned(self, call: Call) -> Signature:
-        """The exact signature, noting Variables that are passed and also captured."""
+    def _pinned(self, call: Call, guards: Guards | None = None) -> Signature:
+        """The exact signature, naming the passed Variables that a stand-in could not replace.
+
+        Those are the ones that the body also reaches by itself, or could tell apart.
+        """
         exact = call.exact
-        passed = [i for i, leaf in enumerate(exact.types) if isinstance(leaf, VariableType)]
-        if not passed:
+        passed = [i for i, leaf in enumerate(call.leaves) if isinstance(leaf, Variable)]
+        guards = guards or self.guards
+        if not passed or guards is None:
             return exact
         captures = (capture for runner in self.runners for capture in runner.captures)
-        captured = {id(capture) for capture in captures if isinstance(capture, Variable)}
+        reached = guards.survey.variables | set(map(id, captures))
         types: list[Any] = list(exact.types)
         for index in passed:
-            if id(call.leaves[index]) in captured:
+            pins = guards.survey.tells_variables_apart or id(call.leaves[index]) in reached
+            if pins and isinstance(types[index], VariableType):
                 types[index] = types[index]._replace(pinned=Identity(call.leaves[index]))
         return exact.with_types(types)
 
+    def _refuse_to_mix(self, call: Call) -> None:
+        """A ConcreteFunction that the user holds keeps what it was traced with."""
+        name, changed = self.definition.name, "its captures were replaced" * bool(self.version)
+        if self.guards is not None and not self.guards.hold():
+            now = self.guards.again(self.definition.body(), call.signature)
+            changed = next((f"`{c.path}` has changed" for c in self.guards.changes(now)), changed)
+        if changed:
+            raise TypeError(
+                f"This ConcreteFunction of `{name}` needs another trace for {call.exact}, but "
+                f"{changed} since its first. Call the Function, or get a new ConcreteFunction."
+            )
+
     def _trace_for(self, call: Call, causes: Sequence[Cause], guards: Guards | None) -> None:
-        exact = self._pinned(call)
+        self._refuse_to_mix(call)
+        guards = guards or self.definition.survey(call.exact)
+        exact = self._pinned(call, guards)
         values = call if call.has_values else None
         sizes = [size for _, _, size in self.signature.open_sizes(exact)]
         pattern = with_named_sizes(self.signature, exact) if sizes else exact
@@ -153,15 +180,6 @@ class Entry:
         return None
 
     def _add(self, runner: Runner) -> None:
-        if self.version and self.runners:
-            raise TypeError(
-                f"The captures of `{runner.name}` were replaced, but this call needs a new trace, "
-                "which would not have them. Get a concrete function for these exact types."
-            )
-        earlier = self.guards
-        # A ConcreteFunction that the user holds may trace again after a guard has changed.
-        if earlier is not None and not earlier.hold() and earlier.changes(runner.guards):
-            self.is_stale = True
         self.guards, runner.guards = runner.guards, None
         self.runners.append(runner)
         if len(self.runners) > config.max_cached_traces:

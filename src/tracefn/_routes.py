@@ -95,6 +95,9 @@ class Router:
             a.sources or _is_fixed(a.value) for a in call.arguments
         ):
             return
+        guards = execution.entry.guards
+        if execution.runner.trace.write_backs and guards and guards.survey.flax_variables:
+            return  # Each call has to be checked for passing one of those.
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         self._adapt_to(call, given)
         if self.flatten is None:

@@ -74,7 +74,9 @@ class Updates:
             if done and overwritten:  # The old buffers are gone, so the update must stand.
                 _set_all(self._written, "_value", done[0][self._new_values])
             raise
-        except ValueError as error:
+        except (RuntimeError, ValueError) as error:
+            if "deleted" in str(error):
+                _consume(map(Variable._current, self._variables))
             self._name_devices(error)
             raise
         finally:
@@ -90,7 +92,7 @@ class Updates:
         else:
             _set_all(self._written, "_value", values)
 
-    def _name_devices(self, error: ValueError) -> None:
+    def _name_devices(self, error: Exception) -> None:
         placed = [v for v in self._variables if v._value is not None and v._value.committed]
         if placed and "devices" in str(error):
             where = (f"`{v.name}` on {', '.join(sorted(map(str, v.devices())))}" for v in placed)

@@ -1,5 +1,6 @@
 """What keys a trace, and what does not."""
 
+import argparse
 import collections
 import dataclasses
 import enum
@@ -284,6 +285,38 @@ def test_attributes_set_after_the_fields_are_carried():
     assert f(value, f32(1)) == 4
     value.scale = 7.0
     assert f(value, f32(1)) == 7
+
+
+def test_namespaces_and_cached_properties_work_by_their_attributes():
+    @dataclasses.dataclass
+    class Lazy:
+        base: float
+        scale = functools.cached_property(lambda self: 2 * self.base)
+
+    f, overridden = function(lambda s, x: x * s.scale), Lazy(1.0)
+    overridden.scale = 7.0
+    values = [
+        Lazy(1.0),
+        overridden,
+        types.SimpleNamespace(scale=3.0),
+        argparse.Namespace(scale=4.0),
+    ]
+    assert [f(value, f32(1)) for value in values] == [2, 7, 3, 4]
+
+
+def test_an_enum_arguments_methods_are_guarded():
+    scale = 1.0
+
+    class Kind(enum.Enum):
+        A = 1
+
+        def apply(self, x):
+            return x * scale
+
+    f = function(lambda kind, x: kind.apply(x))
+    f(Kind.A, f32(1))
+    scale = 2.0
+    assert f(Kind.A, f32(1)) == 2
 
 
 def test_static_fields_are_told_apart_strictly():

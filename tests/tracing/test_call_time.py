@@ -95,6 +95,7 @@ def test_a_capture_can_be_replaced_without_retracing(xla):
     assert [concrete(), caller()] == [8, 8]
     now["flag"] = False
     assert [concrete(), caller(), f.tracing_count] == [-1, -1, 1]
+    assert f() == 6  # The Function still gives the plain answer.
     with pytest.raises(ValueError, match=r"f32\[\], which does not fit the spec i32\[\]"):
         concrete.replace_capture(a, lambda: 1, ArraySpec([], "int32"))
     with pytest.raises(ValueError, match="not among"):

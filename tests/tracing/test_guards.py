@@ -53,7 +53,7 @@ EDITS = [
     ("cfg = Box(a=1.0)", "x * sum(vars(cfg).values())", "cfg.a = 5.0", "cfg.a"),
     ("cfg = Box(a=1.0)", "x * cfg.__dict__['a']", "cfg.a = 5.0", "cfg.__dict__['a']"),
     ("opts = {'k': 2.0}", "x * opts['k']", "opts['k'] = 5.0", "opts['k']"),
-    ("opts = {}", "x * opts.get('k', 1.0)", "opts['k'] = 5.0", "opts"),
+    ("opts = {}", "x * opts.get('k', 1.0)", "opts['k'] = 5.0", "opts['k']"),
     ("opts = dict.fromkeys(range(99), 1.0)", "x * sum(opts.values())", "opts[7] = 5.0", "opts"),
     ("sizes = [1.0, 2.0]", "x * sum(sizes)", "sizes.append(5.0)", "sizes"),
     ("tags = {'a'}", "x * len(tags)", "tags.add('b')", "tags"),
@@ -77,6 +77,16 @@ EDITS = [
     ("k = 2\nclass M:\n def __init__(self): self.s = k", "x * M().s", "k = 5", "k"),
     ("@dataclasses.dataclass\nclass C:\n lr: int\na, b = C(1), C(1)", "x * (a == b)", "a.lr = 5", "a.lr"),
     ("def rate(): return k\nk = 2.0", "x * rate() + tracefn.capture_call_time_value(rate, tracefn.ArraySpec([]))", "k = 5.0", "k"),
+    ("k = 2\nclass M:\n def __init__(self): self.s = k\nkinds = {'m': M}; name = 'm'", "x * kinds[name]().s", "k = 5", "k"),
+    ("k = 2\nclass M:\n def __init__(self): self.s = k\n make = classmethod(lambda cls: cls())", "x * M.make().s", "k = 5", "k"),
+    ("import enum\nk = 2\nclass E(enum.Enum):\n A = 1\n def f(self): return k\ne = E.A", "x * e.f()", "k = 5", "k"),
+    ("k = 2\nweights = {(lambda x: x * k): 1.0}", "sum(f(x) * w for f, w in weights.items())", "k = 5", "k"),
+    ("import collections\nc = collections.UserDict(a=2)", "x * c.get('a')", "c['a'] = 5", "c.data['a']"),
+    ("def h(): pass\nh.k = 2", "x * (lambda f: f.k)(h)", "h.k = 5", "h.k"),
+    ("cfg = Box()", "x * getattr(cfg, 'lr', 1.0)", "Box.lr = 5", "cfg.lr"),
+    ("class M:\n s = 2\nm = M(); name = 's'", "x * getattr(m, name)", "M.s = 5", "m.s"),
+    ("cfg = Box(lr=2.0); name = 'lr'", "x * (lambda c: getattr(c, name))(cfg)", "cfg.lr = 5.0", "cfg.lr"),
+    ("class O:\n k = 2\n def update(self, x): return x * self.k\nm = Box(opt=O())", "(lambda m: m.opt.update(x))(m)", "m.opt.k = 5", "m.opt.k"),
     ("class C:\n lr = 2", "x * C.lr", "C.lr = 5", "C.lr"),
     ("k = 2\nclass N(typing.NamedTuple):\n a: int\n def f(self): return k\nn = N(1)", "x * n.f()", "k = 5", "k"),
     ("lib = types.ModuleType('lib'); lib.k = 2", "x * lib.k", "lib.k = 5", "lib.k"),
@@ -119,6 +129,10 @@ def test_an_edit_retraces_and_is_named(set_up, expression, edit, path, monkeypat
         ("@dataclasses.dataclass\nclass C:\n lr: float\n n: int\ncfg = C(2.0, 1)\ndef rate(c): return c.lr", "x * rate(cfg)", "cfg = C(2.0, 1)"),
         ("@dataclasses.dataclass\nclass C:\n lr: float\n n: int\ncfg = C(2.0, 1)\ndef rate(c): return c.lr", "x * rate(cfg)", "cfg.n = 2"),
         ("opts = {'k': 2.0, 'other': 1}", "x * opts['k']", "opts['other'] = 2; opts['new'] = 1"),
+        ("opts = {'k': 2.0, 'step': 1}", "x * opts.get('k', 0)", "opts['step'] = 2"),
+        ("t = Box(lr=2.0, step=0)\ndef rate(t, a, b): return t.lr * (a == b)", "rate(t, x, x)", "t.step = 1"),
+        ("t = Box(act='relu', step=0)\ndef act(t): return getattr(jax.nn, t.act)", "act(t)(x)", "t.step = 1"),
+        ("import abc\nclass T(abc.ABC):\n step = 0\n def fit(s): return s.step\n def __repr__(s): return str(s.step)\n def f(s, x): return x\nt = T()", "t.f(x)", "t.step = 1"),
         ("log = []", "log.append(1) or x", "log.clear()"),
         ("log = []", "log.append(1) or x", "log = []"),
         ("cfg = Box(log=[])\ndef note(c): c.log.append(1)", "note(cfg) or x", "cfg.log.clear()"),
@@ -269,13 +283,14 @@ def test_captures_are_inputs_not_constants():
     assert "123.25" not in concrete.lower().as_text().replace("1.232500e+02", "123.25")
 
 
-def test_a_held_general_function_does_not_make_its_function_stale():
+def test_a_held_general_function_does_not_mix_old_and_new_values():
     scale = 2.0
     f = function(lambda x: x.sum() * scale * len(x), input_signature=[tracefn.ArraySpec([None])])
     assert f(ones(1)) == 2
     concrete, scale = f.get_concrete_function(), 3.0
-    concrete(ones(2))
-    assert f(ones(1)) == 3
+    with pytest.raises(TypeError, match=r"needs another trace.*`scale` has changed"):
+        concrete(ones(2))
+    assert (concrete(ones(1)), f(ones(1))) == (2, 3)
 
 
 def test_what_the_body_changes_itself_is_not_guarded():
@@ -299,19 +314,22 @@ def test_what_the_body_changes_itself_is_not_guarded():
         ("global w; w = w - x", "w"),
         ("state.params = {'w': state.params['w'] - x}", "state.params"),
         ("totals['loss'] += x", "totals['loss']"),
+        ("state.h = x if state.h is None else state.h + x", "state.h"),
+        ("history[0] += x", "history"),
+        ("history.append(x); return sum(history)", "history"),
     ],
 )
 def test_storing_a_traced_value_in_what_it_reads_raises_and_is_undone(update, path):
     namespace = module(
-        "w = 1.0; state = Box(params={'w': 1.0}, n=0); totals = {'loss': 0.0}\n"
+        "w = 1.0; state = Box(params={'w': 1.0}, h=None); history = [0.0]; totals = {'loss': 0.0}\n"
         f"def body(x):\n {update}"
     )
-    before = eval(path, namespace)
+    before = repr(eval(path, namespace))
     with pytest.raises(
         ValueError, match=rf"reads `{re.escape(path)}` and stores a traced.*Variable"
     ):
         function(namespace["body"])(f32(1))
-    assert eval(path, namespace) is before
+    assert repr(eval(path, namespace)) == before
 
 
 def test_a_counter_under_a_traced_condition_is_refused():
@@ -344,6 +362,59 @@ def test_a_value_that_the_body_sets_up_on_first_use_is_guarded_afterwards():
     assert f(f32(1)) == 5
 
 
+def test_what_the_body_builds_once_is_guarded_afterwards():
+    class Model:
+        def __init__(self):
+            self.built, self.scale, self.layers, self.seen = False, 0.0, [], []
+
+        @function
+        def __call__(self, x):
+            self.seen.append(x)
+            if not self.built:
+                self.built, self.scale = True, 2.0
+                self.layers.append(np.ones(()))
+            return x * self.scale * sum(self.layers)
+
+    model = Model()
+    assert [model(f32(1)), model(f32(1))] == [2, 2]
+    model.scale = 3.0
+    assert model(f32(1)) == 3
+    model.layers[0] = np.full((), 5.0)
+    assert (model(f32(1)), model.__call__.tracing_count) == (15, 3)
+
+
+def test_functions_that_set_one_flag_in_turn_do_not_retrace_each_other():
+    mode = types.SimpleNamespace(training=None)
+
+    def body(x, training):
+        mode.training = training
+        return x * 2 if mode.training else x
+
+    f = function(body)
+    assert [f(f32(1), training) for training in (True, False) * 3] == [2, 1] * 3
+    assert f.tracing_count == 2
+
+
+def test_a_keyword_default_changed_in_place_is_seen():
+    def body(x, *, scale=1.0):
+        return x * scale
+
+    f = function(body)
+    f(f32(1)), f(f32(1))
+    body.__kwdefaults__["scale"] = 2.0
+    assert f(f32(1)) == 2
+
+
+def test_a_clock_imported_in_the_body_warns():
+    def body(x):
+        from time import time
+
+        return x + time()
+
+    with pytest.warns(tracefn.FrozenValueWarning, match="the clock"):
+        function(body)(f32(1))
+
+
 def test_a_large_numpy_array_is_sampled_and_the_explanation_says_so():
     tracefn.config.full_guard_bytes = 100
     table = np.zeros(10_000, np.float32)
@@ -363,6 +434,7 @@ GENERATOR = np.random.default_rng(0)
         (lambda x: x + np.random.normal(), "host random"),
         (lambda x: x + GENERATOR.normal(), "host random"),
         (lambda x: x + np.random.default_rng().normal(), "host random"),
+        (lambda x: x + np.random.default_rng(None).normal(), "host random"),
         (lambda x: x + random.random(), "host random"),
         (lambda x: x + time.time(), "the clock"),
         (lambda x: x + len(os.urandom(1)), "host random"),

@@ -372,6 +372,25 @@ def test_plain_jit_and_vmap_work_or_raise_and_never_go_stale(xla):
     assert v.numpy() == 2
 
 
+def test_a_body_that_tells_passed_variables_apart_sees_the_real_ones(xla):
+    bias, kernel = Variable(1.0, name="bias"), Variable(2.0, name="kernel")
+    rates = {bias: 10.0, kernel: 100.0}
+    by_name = function(lambda v: v * ("kernel" in v.name))
+    by_identity = function(lambda v: v * rates[v] * (1 if v is bias else -1))
+    for _ in range(2):
+        assert [f(v) for f in (by_name, by_identity) for v in (bias, kernel)] == [0, 2, 10, -200]
+
+
+def test_one_whose_array_was_donated_says_so():
+    initial = ones(2)
+    v = Variable(initial, name="v")
+    read = function(lambda: v + 1)
+    read(), function(lambda x: x + 1, donate_argnames="x")(initial)
+    for use in (read, v.numpy):
+        with pytest.raises(ValueError, match=r"Variable `v` shared its array.*donated"):
+            use()
+
+
 def test_recreating_a_variable_is_seen():
     v = Variable(1.0)
     f = function(lambda: v + 0)

@@ -113,7 +113,7 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
     if is_array(value):
         raise ArrayInKey
     if is_dataclass_instance(value) and kind.__dataclass_params__.eq:
-        fields = [getattr(value, f.name, None) for f in dataclasses.fields(value) if f.compare]
+        fields = [getattr(value, f.name, None) for f in dataclasses.fields(value)]
         return kind, strict_key(fields, arrays)
     try:
         hash(value)

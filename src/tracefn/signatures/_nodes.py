@@ -71,6 +71,7 @@ def is_sparse(kind: type) -> bool:
     return sparse is not None and kind is sparse.BCOO
 
 
+_NAMESPACES = (("types", "SimpleNamespace"), ("argparse", "Namespace"))
 _NONE = Node(type(None), None, (), lambda _: None)
 
 
@@ -89,7 +90,7 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
         return _split_registered(value)
     if hasattr(kind, "__tracing_key__"):
         return None
-    if is_dataclass_instance(value):
+    if is_dataclass_instance(value) or (kind.__module__, kind.__name__) in _NAMESPACES:
         return _split_dataclass(value)
     if isinstance(value, Mapping) and _holds_only_items(value):
         return _split_mapping(value)
@@ -124,17 +125,13 @@ def _split_mapping(mapping: Mapping[Any, Any]) -> tuple[Node, list[Any]]:
 
 def _split_dataclass(value: Any) -> tuple[Node, list[Any]]:
     kind = type(value)
-    names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+    fields = dataclasses.fields(value) if is_dataclass_instance(value) else ()
+    names = [field.name for field in fields if hasattr(value, field.name)]
     # Attributes set outside the fields count too, or the body's copy would lack them.
-    names += sorted(
-        name
-        for name in getattr(value, "__dict__", ())
-        if name not in names
-        and not isinstance(getattr(kind, name, None), functools.cached_property)
-    )
+    names += sorted(name for name in getattr(value, "__dict__", ()) if name not in names)
 
     def build(children: list[Any]) -> Any:
-        instance = object.__new__(kind)
+        instance = (kind if kind is types.SimpleNamespace else object).__new__(kind)
         for name, child in zip(names, children, strict=True):
             object.__setattr__(instance, name, child)
         return instance

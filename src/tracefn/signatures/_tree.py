@@ -113,6 +113,7 @@ class Flattener:
         self.leaves: list[Any] = []
         self.flax_variables: dict[int, Any] = {}
         """The Flax variables met, by their position in `nodes`."""
+        self.containers: list[tuple[Node, Any]] = []
         self._positions: dict[int, int] = {}
         self._trail: list[Any] = []
 
@@ -148,6 +149,7 @@ class Flattener:
             self._positions[id(value)] = len(self.nodes)
             self.flax_variables[len(self.nodes)] = value
         self.nodes.append(node)
+        self.containers.append((node, value))
         for key, child in zip(node.keys, children, strict=True):
             self._trail.append(key)
             self._visit(child)

@@ -40,6 +40,8 @@ class HostSources:
 
     def consider(self, value: Any, line: SourceLine | None, bare_call: bool = False) -> None:
         owner = getattr(value, "__self__", None) if type(value).__name__ in _METHOD_TYPES else None
+        if isinstance(value, type) and value.__name__ == "SystemRandom" and line is not None:
+            self._suspects[line] = _RANDOM_ADVICE
         for candidate in (value, owner):
             if id(candidate) not in self._generators and (state := _generator_state(candidate)):
                 self._generators[id(candidate)] = candidate, state, line

@@ -1,6 +1,7 @@
 """Guards: what a trace read from outside its arguments, and whether that has changed."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import enum
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,8 +10,10 @@ from .._describe import describe
 from .._events import Cause
 from ..signatures._keys import Identity, is_literal
 from ..signatures._signature import Signature
+from ..signatures._types import LiteralType, ObjectType
 from ._conditions import conjunction
 from ._reach import Walk
+from ._slots import left_by_traces, note_left
 from ._survey import Observation, Place, Survey
 
 _MAX_CAUSES = 20
@@ -30,42 +33,61 @@ class Guards:
         self._name, self._weak_self = name, weak_self
         self.survey = Survey(unguarded)
         self._objects = _objects(signature)
+        self._set_by_body: set[Hashable] = set()
         walk = Walk(self.survey, body)
         walk.add(Place(name, weak=weak_self), body, observed=False)
-        for place, value in _argument_roots(signature):
-            walk.add(place, value, observed=False)
+        _add_arguments(walk, signature)
         walk.finish()
         self.hold = conjunction([guard.condition for guard in self.survey.guards.values()])
         """Whether nothing has moved. If something has, `again` and `changes` tell if it matters."""
 
     def again(self, body: Any, signature: Signature) -> "Guards":
-        return Guards(body, self._name, signature, self._weak_self, self.survey.unguarded)
+        again = Guards(body, self._name, signature, self._weak_self, self.survey.unguarded)
+        again._set_by_body = self._set_by_body
+        return again
 
     def cover(self, signature: Signature) -> bool:
         """Whether they hold, and watch this call's own objects rather than equal ones."""
         return self.hold() and self._objects == _objects(signature)
 
     def after_trace(self, body: Any, signature: Signature, exempt: Iterable[Hashable]) -> "Guards":
-        """These guards without what the body changes itself: a counter, a log.
+        """These guards, on what the body has set up and without its counters and logs.
 
-        Also `exempt` are what its inner Functions change, and the code of call-time callables.
+        Also `exempt` are those of its inner Functions, and the code of call-time callables.
         """
-        changed = set(exempt)
-        if not changed and self.hold() and self.survey.is_complete:
+        unguarded = set(exempt)
+        if not unguarded and self.hold() and self.survey.is_complete:
             return self
-        stored = [slot.place.path for slot in self.survey.slots if slot.undo_if_traced()]
+        guards, slots = self.survey.guards, self.survey.slots
+        changed = [key for key, guard in guards.items() if not conjunction([guard.condition])()]
+        stored = [
+            slots[key].path for key in changed if key in slots and slots[key].undo_if_traced()
+        ]
         if stored:
             raise ValueError(
                 f"`{self._name}` reads `{stored[0]}` and stores a traced value in it, which only "
                 "this one trace would see. Return the new value, or use a `tracefn.Variable`."
             )
-        changed |= {
-            guard.name
-            for guard in self.survey.guards.values()
-            # A value that the body sets up on first use is guarded from then on.
-            if not guard.was_unset and not conjunction([guard.condition])()
+        unguarded |= {
+            guards[k].name for k in changed if k in slots and slots[k].is_counter_or_log()
         }
-        return Guards(body, self._name, signature, self._weak_self, frozenset(changed))
+        after = Guards(body, self._name, signature, self._weak_self, frozenset(unguarded))
+        for key in changed:
+            if key in after.survey.guards:
+                guard = after.survey.guards[key]
+                note_left(guard.slot, guard.value)
+                after._set_by_body.add(guard.name)
+        return after
+
+    def _set_by_other_traces(self, now: "Guards") -> set[str]:
+        """The paths that this body sets, and that another trace has set differently since."""
+        mine = {g.name: g.value for g in self.survey.guards.values() if g.name in self._set_by_body}
+        return {
+            guard.name[1]
+            for guard in now.survey.guards.values()
+            if guard.name in mine
+            and mine[guard.name] != guard.value == left_by_traces.get(guard.slot)
+        }
 
     def changes(self, now: "Guards") -> list[Cause]:
         before, after = self.survey.observations, now.survey.observations
@@ -81,14 +103,19 @@ class Guards:
                 if (name in before) != (name in after)
             ]
         causes: dict[str, Cause] = {}
+        excused = self._set_by_other_traces(now)
         for old, new in changed:
             path = new.place.path.removesuffix(".__code__")
-            if not any(path.startswith((f"{outer}.", f"{outer}[")) for outer in causes):
+            if not any(_is_within(path, outer) for outer in (*causes, *excused)):
                 source = new.place.line and str(new.place.line)
                 causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
             if len(causes) == _MAX_CAUSES:
                 break
         return list(causes.values())
+
+
+def _is_within(path: str, outer: str) -> bool:
+    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
 
 
 def _unset(seen: Observation) -> Observation:
@@ -114,21 +141,23 @@ def _by_identity(key: Any) -> bool:
     return isinstance(key, Identity) or isinstance(key[0], Identity)
 
 
-def _argument_roots(signature: Signature) -> Iterator[tuple[Place, Any]]:
-    """The arguments' objects, and the classes and static fields that bring code with them."""
+def _add_arguments(walk: Walk, signature: Signature) -> None:
+    """The arguments' objects, and the classes, keys and static fields that bring code with them."""
     structure = signature.structure
-    for index, leaf in signature.objects():
-        yield Place(structure.leaf_path(index), weak=True), leaf.get()
-    kinds = {list, tuple, dict, type(None)}
+    for index, leaf in enumerate(signature.types):
+        if isinstance(leaf, ObjectType):
+            walk.add(Place(structure.leaf_path(index), weak=True), leaf.get(), observed=False)
+        elif isinstance(leaf, LiteralType):
+            walk.add_class(Place(type(leaf.value).__name__), type(leaf.value))
     for position, node in enumerate(structure.nodes):
         if node is None:
             continue
-        if node.kind not in kinds:
-            kinds.add(node.kind)
-            yield Place(node.kind.__name__), node.kind
-        for static in jax.tree.leaves(node.aux) if node.aux else ():
-            if not is_literal(static):
+        walk.add_class(Place(node.kind.__name__), node.kind)
+        keys = node.keys if issubclass(node.kind, Mapping) else ()
+        for static in [*keys, *(jax.tree.leaves(node.aux) if node.aux else ())]:
+            if not is_literal(static) or isinstance(static, enum.Enum):
                 names = [
                     name for name, (_, text) in node.fields.items() if text == describe(static)
                 ]
-                yield Place(f"{structure.paths[position]}.{[*names, '<static>'][0]}"), static
+                place = Place(f"{structure.paths[position]}.{[*names, '<static>'][0]}")
+                walk.add(place, static, observed=False)

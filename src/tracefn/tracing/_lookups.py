@@ -106,6 +106,7 @@ class Lookups:
         if kind is list and isinstance(key, int) and -len(holder) <= key < len(holder):
             value = holder[key]
             test = "{0}[{1}] is {2}", holder, key, place.hold(value)
+            self.survey.note_slot(place, "item", holder, key, value)
             return value if self.survey.guard(place, (holder, key), value, *test) else Skipped
         if hasattr(kind, "keys") and isinstance(key, str) and not self.is_users(kind):
             return self._computed(place, kind.__getitem__, holder, key)

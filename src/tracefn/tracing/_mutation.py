@@ -1,5 +1,6 @@
 """Finds what a body did to the containers that it was given."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,10 @@ class ArgumentWatch:
 
     def updates(self) -> Mapping[int, Any]:
         """The new contents of updated Flax variables, by position. Any other change raises."""
+        for node, value in self._before.containers:
+            for name in getattr(value, "__dict__", {}).keys() - node.keys:
+                if isinstance(getattr(node.kind, name, None), functools.cached_property):
+                    del vars(value)[name]  # Working one out is no update.
         after = self._snapshot()
         before = self._before
         structure = before.structure()

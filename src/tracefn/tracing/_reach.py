@@ -12,25 +12,27 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from .._describe import array_text, count, describe
+from .._describe import describe
 from .._user_code import SourceLine, is_library_package
 from ..signatures._binding import layers
 from ..signatures._keys import is_array, is_dataclass_instance, is_literal, strict_key
-from ..signatures._nodes import StateLeaf
+from ..signatures._nodes import StateLeaf, is_flax_variable
 from ._anatomy import functions_in, is_frozen, library_parts, members
-from ._bytecode import ONLY_WRITE, Read, imported_name, is_same_definition, reads_of
-from ._conditions import Absent, ArraySnapshot, same_items
+from ._bytecode import ONLY_WRITE, Read, Usage, imported_name, is_same_definition, reads_of
+from ._conditions import Absent, same_items
+from ._containers import survey_container, survey_numpy
 from ._lookups import CONTAINERS, Guarded, Lookups, Opaque, instance_attributes, key_step
 from ._survey import Place, Skipped, Survey
 
-_ITEMS_NAMED_SINGLY = 64
 _LIBRARY_OBJECTS_SEARCHED = 2000
+_WHOLE_VALUE = frozenset({"compares", "formats"})
+_FORMATTING_METHODS = frozenset({"__repr__", "__str__", "__format__"})
 _SET_UP_METHODS = frozenset({"__init__", "__new__", "__post_init__", "__init_subclass__"})
 
 
@@ -48,11 +50,12 @@ class Walk:
         self._lookups = Lookups(survey, None if package == "tracefn" else package)
         self._queue: collections.deque[tuple[Place, Any, bool]] = collections.deque()
         self._seen: dict[int, tuple[Any, str]] = {}
-        self._names: dict[str, SourceLine] = {}
-        self._any_attribute = False
+        self._usage = Usage()
+        self._names: dict[str, SourceLine] = self._usage.attributes
+        self._read_by_any_name: set[int] = set()
+        self._imported: list[types.ModuleType] = []
         self._holders: list[tuple[Place, Any, set[str]]] = []
         self._constructed: set[type] = set()
-        self._bare_calls: set[str] = set()
         self._at_call_time = [code for code in survey.unguarded if isinstance(code, types.CodeType)]
         self._set_aside: list[tuple[Place, types.FunctionType]] = []
 
@@ -60,6 +63,13 @@ class Walk:
         """Queues a value that may be used in any way. The signature observes some already."""
         if value is not Skipped:
             self._queue.append((place, value, observed))
+            if isinstance(value, type):
+                self._constructed.add(value)
+
+    def add_class(self, place: Place, kind: type) -> None:
+        """Queues the class of a value, for its methods."""
+        if kind.__module__ != "builtins":
+            self._queue.append((place._replace(weak=False), kind, False))
 
     def finish(self) -> None:
         while self._queue:
@@ -69,15 +79,20 @@ class Walk:
                 self._visit_attributes(*holder)
             # A call-time callable that is also called while tracing is a helper like any other.
             for place, function in list(self._set_aside):
-                if self._bare_calls & {function.__name__, place.path.rpartition(".")[2]}:
+                if self._usage.bare_calls & {function.__name__, place.path.rpartition(".")[2]}:
                     self._set_aside.remove((place, function))
                     self._visit_function(place, function)
         self.survey.body = None
+        self.survey.tells_variables_apart = "name" in self._names or "id" in self._usage.habits
+        for module in self._imported:  # What is imported in the body has no path to follow.
+            for name, line in self._names.items():
+                self.survey.host_sources.consider(vars(module).get(name), line)
 
     def _visit(self, place: Place, value: Any, observed: bool) -> None:
         survey = self.survey
         if is_literal(value) or isinstance(value, np.generic):
             survey.observe(place, strict_key(value, arrays=True), describe(value))
+            self.add_class(place, type(value))  # An enum can have methods.
         elif isinstance(value, tuple):
             self._visit_tuple(place, value)
         elif isinstance(value, types.MethodType):
@@ -85,6 +100,8 @@ class Walk:
             self.add(place._replace(weak=False), value.__func__, observed)
         elif value is Absent or isinstance(value, StateLeaf | jax.Array | jax.Ref):
             survey.observe_identity(place, value)
+            if isinstance(value, StateLeaf):
+                survey.variables.add(id(value))
         elif id(value) in self._seen:
             if value is survey.body:  # It can reach itself, and so may be its own loop's body.
                 survey.body = None
@@ -98,7 +115,7 @@ class Walk:
     def _visit_first(self, place: Place, value: Any, observed: bool) -> None:
         survey = self.survey
         if isinstance(value, np.ndarray):
-            return self._visit_numpy(place, value)
+            return survey_numpy(survey, place, value)
         if isinstance(value, CONTAINERS):
             self._visit_container(place, value)
             if not self._lookups.is_users(type(value)):
@@ -124,16 +141,18 @@ class Walk:
             if self._lookups.is_users(value):
                 self._holders.append((place._replace(weak=False), value, set()))
         elif value is os.environ or value is os.getenv:
-            self._visit_container(place, getattr(os.environ, "_data", {}), hidden=True)
+            self._visit_container(place, getattr(os.environ, "_data", {}), secret=True)
         else:
             self._visit_instance(place, value)
         return None
 
     def _visit_instance(self, place: Place, value: Any) -> None:
-        kind = type(value)
+        kind: Any = type(value)
+        if is_flax_variable(kind):
+            self.survey.flax_variables.add(id(value))
         if self._lookups.is_users(kind):
             self.survey.guard_attribute(place, value, "__class__")
-            self.add(place._replace(weak=False), kind, observed=False)
+            self.add_class(place, kind)
         else:
             self._search_library(place, value)
         if not isinstance(value, types.FunctionType | types.BuiltinFunctionType):
@@ -154,14 +173,19 @@ class Walk:
                 defaults = survey.guard_attribute(place, function, name)
                 if not is_body or place.path != function.__name__:
                     self.add(place.then(f".{name}"), defaults)
+                elif isinstance(defaults, dict):  # The signature has their values.
+                    test = "{0}({1}.values(), {2})", same_items, defaults, tuple(defaults.values())
+                    survey.guard(place, (defaults, "values"), None, *test)
+        if vars(function).keys() - {"__wrapped__"}:
+            self._holders.append((place, function, {"__wrapped__"}))
         code = function.__code__
-        found = reads_of(code, self._at_call_time)
-        self._bare_calls |= found.bare_calls
-        for name, number in found.attributes.items():
+        reads, usage = reads_of(code, self._at_call_time)
+        for name, number in usage.attributes.items():
             self._names.setdefault(name, SourceLine(code.co_filename, number))
-        self._any_attribute |= found.any_attribute
-        reads = found.reads
-        if found.any_global:
+        self._usage.bare_calls |= usage.bare_calls
+        self._usage.written_to |= usage.written_to
+        self._usage.habits |= usage.habits
+        if "any global" in usage.habits:
             texts = (text for text in _strings(code) if text in function.__globals__)
             reads += tuple(Read("global", t, (), code.co_firstlineno, "any") for t in texts)
         for read in reads:
@@ -174,6 +198,8 @@ class Walk:
         if read.origin == "import":
             name = imported_name(read.name, function.__globals__)
             survey.is_complete &= name in sys.modules
+            if name in ("random", "time", "numpy.random") and name in sys.modules:
+                self._imported.append(sys.modules[name])
             for part in {name: None, name.partition(".")[0]: None}:
                 self.add(place._replace(path=part), sys.modules.get(part, Skipped))
             return None
@@ -188,6 +214,8 @@ class Walk:
                 break
             if isinstance(value, CONTAINERS) and step.is_attribute and step.key in ONLY_WRITE:
                 return None
+            if read.use == "get" and step is read.steps[-2] and type(value) is dict:
+                continue
             if step.is_attribute:
                 further = place.then(f".{step.key}")
                 found = self._lookups.attribute(further, value, step.key)
@@ -195,11 +223,13 @@ class Walk:
                 further = place.then(key_step(step.key))
                 found = self._lookups.item(further, value, step.key)
             if found is Opaque:
+                if read.use == "getattr":
+                    self._usage.habits.add("any attribute")
                 return self.add(place, value)
             place, value = further, found
         survey.host_sources.consider(value, line, read.use == "bare call")
-        if isinstance(value, type):
-            self._constructed.add(value)
+        if read.use == "getattr":
+            self._read_by_any_name.add(id(value))
         if read.use != "store":
             self.add(place, value)
         return None
@@ -210,24 +240,21 @@ class Walk:
         kind, stored = type(holder), instance_attributes(holder)
         slots = [name for name, member in members(kind) if hasattr(holder, name) and member]
         # Library code reads a pytree's parts, and its own objects' numbers, by names of its own.
-        whole = jax.tree_util.is_tree_node(kind)
-        foreign = not isinstance(holder, types.ModuleType) and any(
-            not self._lookups.is_users(base) and base.__module__ not in sys.stdlib_module_names
-            for base in kind.__mro__
-        )
-        fields = (
-            {f.name for f in dataclasses.fields(holder)} if is_dataclass_instance(holder) else ()
-        )
+        whole = jax.tree_util.is_tree_node(kind) or issubclass(kind, Mapping | Sequence)
+        foreign = self._extends_a_library(kind)
+        fields = dataclasses.fields(holder) if is_dataclass_instance(holder) else ()
+        # A dataclass's generated `==` and `repr` read every field.
+        all_fields = fields and (foreign or is_frozen(kind) or self._usage.habits & _WHOLE_VALUE)
+        field_names = {field.name for field in fields} if all_fields else ()
         for name in [*stored, *slots]:
             if name in done or not isinstance(name, str):
                 continue
             value, public = stored.get(name), not name.startswith("_")
             plain = foreign and public and (is_literal(value) or is_array(value))
-            named = name in self._names or (self._any_attribute and not name.startswith("__"))
-            if named or whole or plain or (name in fields and (foreign or is_frozen(kind))):
+            if whole or plain or name in field_names or self._is_read(holder, name, value):
                 done.add(name)
                 further = place.then(f".{name}", self._names.get(name))
-                if name in fields and is_frozen(kind):
+                if name in field_names and is_frozen(kind):
                     self.add(further, getattr(holder, name))
                 else:
                     self._add_found(further, self._lookups.attribute(further, holder, name))
@@ -238,22 +265,45 @@ class Walk:
                 self._add_found(further, self._lookups.attribute(further, holder, name))
         return None
 
+    def _is_read(self, holder: Any, name: str, value: Any) -> bool:
+        if name in self._usage.written_to and not isinstance(value, CONTAINERS):
+            return True  # Such as an optimiser, whose `update` is a method like any other.
+        any_name = "any attribute" in self._usage.habits or id(holder) in self._read_by_any_name
+        return name in self._names or (any_name and not name.startswith("__"))
+
+    def _extends_a_library(self, kind: type) -> bool:
+        return any(
+            not self._lookups.is_users(base)
+            and base.__module__.partition(".")[0] not in sys.stdlib_module_names
+            for base in kind.__mro__
+        )
+
     def _add_found(self, place: Place, value: Any) -> None:
         if value is not Opaque:
             self.add(place, value)
 
     def _visit_class(self, place: Place, kind: type, done: set[str]) -> None:
         bases = [base for base in kind.__mro__ if self._lookups.is_users(base)]
-        called_by_library = len(bases) < len(kind.__mro__) - 1
+        habits, called_by_library = self._usage.habits, self._extends_a_library(kind)
+        for base in bases:
+            keys = frozenset(vars(base))
+            self.survey.guard(
+                place, (base, "__dict__"), None, "{0}.keys() == {1}", vars(base), keys
+            )
         for name, stored in [item for base in bases for item in vars(base).items()]:
             functions = functions_in(stored)
             if name in _SET_UP_METHODS:
-                wanted = kind in self._constructed or name in self._names
-            elif name.startswith("__"):
+                wanted = kind in self._constructed or name in self._names or "constructs" in habits
+            elif name in _FORMATTING_METHODS:
+                wanted = "formats" in habits
+            elif name.startswith("__") or name == "_abc_impl":
                 wanted = bool(functions)
             else:
-                named = name in self._names or (self._any_attribute and not name.startswith("_"))
-                wanted = named or (called_by_library and bool(functions))
+                by_name = self._is_read(kind, name, stored) or any(
+                    id(holder) in self._read_by_any_name and isinstance(holder, kind)
+                    for _, holder, _ in (self._holders if self._read_by_any_name else ())
+                )
+                wanted = by_name or (called_by_library and bool(functions))
             if wanted and name not in done and not isinstance(stored, types.MemberDescriptorType):
                 done.add(name)
                 further = place.then(f".{name}", self._names.get(name))
@@ -270,46 +320,14 @@ class Walk:
         if fields is None and all(map(is_literal, value)):
             return self.survey.observe(place, strict_key(value), describe(value))
         self.survey.observe(place, (type(value), len(value)), describe(value))
-        self.add(place._replace(weak=False), type(value), observed=False)
+        self.add_class(place, type(value))
         for index, item in enumerate(value):
             self.add(place.then(f".{fields[index]}" if fields else f"[{index}]"), item)
         return None
 
-    def _visit_container(self, place: Place, value: Any, hidden: bool = False) -> None:
-        survey = self.survey
-        is_mapping = isinstance(value, dict | types.MappingProxyType)
-        keys = tuple(value)
-        test = "{0}({1}, {2})", same_items, value, keys
-        guarded = survey.guard(place, (value, "items"), keys, *test)
-        singly = len(keys) <= _ITEMS_NAMED_SINGLY and not hidden
-        if is_mapping and singly:
-            if guarded:
-                survey.observe(place, (type(value), _shallow(keys)), describe(dict(value)))
-            for key in keys:
-                if guarded or not isinstance(value[key], jax.core.Tracer):
-                    further = place.then(key_step(key))
-                    self.add(further, survey.guard_item(further, value, key))
-            return
-        items = tuple(value.values()) if is_mapping else keys
-        if is_mapping:
-            test = "{0}({1}.values(), {2})", same_items, value, items
-            guarded = survey.guard(place, (value, "values"), items, *test) and guarded
-        if guarded:
-            unordered = isinstance(value, set)
-            key = frozenset(_shallow(keys)) if unordered else (_shallow(keys), _shallow(items))
-            text = count(len(keys), "item") if hidden else describe(value)
-            survey.observe(place, (type(value), key), text)
-            for index, item in enumerate(items):
-                if not is_literal(item):
-                    self.add(place.then(key_step(keys[index] if is_mapping else index)), item)
-
-    def _visit_numpy(self, place: Place, array: np.ndarray) -> None:
-        snapshot = ArraySnapshot(array)
-        digest = snapshot.digest[1]
-        if self.survey.guard(place, (array, "contents"), digest, "{0}()", snapshot.holds):
-            self.survey.observe(place, snapshot.digest, array_text(array.shape, array.dtype))
-            if snapshot.is_partial:
-                self.survey.partly_guarded.append(place.path)
+    def _visit_container(self, place: Place, value: Any, secret: bool = False) -> None:
+        for part in survey_container(self.survey, place, value, secret):
+            self.add(*part)
 
     def _search_library(self, place: Place, wrapper: Any) -> None:
         """Finds the user's code inside a library's callable, such as `jax.jit(helper)`."""
@@ -336,12 +354,12 @@ def _guard_cell(survey: Survey, place: Place, cell: types.CellType, reader: Any)
         test: tuple[Any, ...] = "{0}.cell_contents is {1}", cell, place.hold(value)
     except ValueError:
         value, test = Absent, ("{0} == {1}", cell, types.CellType())
-    survey.note_slot(place, cell, "cell_contents", True, value)
-    return value if survey.guard(place, (cell, ""), value, *test, reader=reader) else Skipped
-
-
-def _shallow(items: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(strict_key(item) if is_literal(item) else None for item in items)
+    survey.note_slot(place, "attribute", cell, "cell_contents", value)
+    return (
+        value
+        if survey.guard(place, (cell, "cell_contents"), value, *test, reader=reader)
+        else Skipped
+    )
 
 
 def _receiver(place: Place, method: types.MethodType) -> str:

@@ -2,16 +2,15 @@
 
 import collections
 import keyword
-import operator
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from .._describe import describe
 from .._user_code import SourceLine
 from ..signatures._keys import Identity
-from ._conditions import Absent, Condition, Weak, fingerprint, identity_of, weakly
+from ._conditions import Absent, Condition, fingerprint, identity_of, weakly
 from ._frozen import HostSources
-from ._results import holds_traced_value
+from ._slots import Slot
 
 
 class Place(NamedTuple):
@@ -41,28 +40,11 @@ class Observation(NamedTuple):
 
 class Guard(NamedTuple):
     condition: Condition
-    name: Hashable
+    name: tuple[str, str, Any]
     """Finds the same guard in a later survey."""
-    was_unset: bool
-
-
-class Slot(NamedTuple):
-    """A global, closure variable, attribute or item, and what it held."""
-
-    place: Place
-    holder: Any
-    key: Any
-    is_attribute: bool
-    value: Any
-
-    def undo_if_traced(self) -> bool:
-        """Puts the old value back if the body has left a traced one in its place."""
-        holder, old = (x.get() if isinstance(x, Weak) else x for x in (self.holder, self.value))
-        new = getattr(holder, self.key, None) if self.is_attribute else holder.get(self.key)
-        if new is old or not holds_traced_value(new) or holds_traced_value(old):
-            return False
-        (setattr if self.is_attribute else operator.setitem)(holder, self.key, old)
-        return True
+    slot: Hashable
+    value: Hashable
+    """The fingerprint of what the slot holds."""
 
 
 class Survey:
@@ -76,7 +58,12 @@ class Survey:
         self.observations: dict[Hashable, Observation] = {}
         self.helper_inputs: dict[Hashable, Hashable] = {}
         """What JAX's caches of helpers may depend on."""
-        self.slots: list[Slot] = []
+        self.slots: dict[Hashable, Slot] = {}
+        self.variables: set[int] = set()
+        """The ids of the Variables that were reached, and `flax_variables` those of Flax's."""
+        self.flax_variables: set[int] = set()
+        self.tells_variables_apart = False
+        """Whether the code may read a Variable's name or identity."""
         self.partly_guarded: list[str] = []
         self.host_sources = HostSources()
         self.is_complete = True
@@ -109,18 +96,17 @@ class Survey:
         name = place.owner, place.path, key
         if name in self.unguarded:
             return False
+        where, what = (identity_of(holder), key), fingerprint(value)
         # JAX has no cache of the body itself, nor of a helper that has only just been defined.
         if reader is None or reader is not self.body:
-            self.helper_inputs[fingerprint(reader), identity_of(holder), key] = fingerprint(value)
-        unset = value is None or value is Absent
-        self.guards.setdefault((id(holder), key), Guard(Condition(template, operands), name, unset))
+            self.helper_inputs[fingerprint(reader), where] = what
+        guard = Guard(Condition(template, operands), name, where, what)
+        self.guards.setdefault((id(holder), key), guard)
         return True
 
-    def note_slot(
-        self, place: Place, holder: Any, key: Any, is_attribute: bool, value: Any
-    ) -> None:
-        if value is not None and value is not Absent:
-            self.slots.append(Slot(place, place.hold(holder), key, is_attribute, place.hold(value)))
+    def note_slot(self, place: Place, kind: str, holder: Any, key: Any, value: Any) -> None:
+        slot = Slot(place.path, kind, place.hold(holder), key, place.hold(value))
+        self.slots.setdefault((id(holder), key), slot)
 
     def guard_item(self, place: Place, holder: Any, key: Any, reader: Any = None) -> Any:
         """Guards a key of a dict, and gives its value, or `Skipped`."""
@@ -131,7 +117,7 @@ class Survey:
             test = "{0}.get({1}, {2}) is {3}", holder, key, Absent, place.hold(value)
             if type(holder) is dict:
                 test = "{0}[{1}] is {2}", holder, key, place.hold(value)
-        self.note_slot(place, holder, key, False, value)
+        self.note_slot(place, "item", holder, key, value)
         guarded = self.guard(place, (holder, key), value, *test, reader=reader)
         return value if guarded else Skipped
 
@@ -148,7 +134,7 @@ class Survey:
         else:
             test = f"{{0}}.{name} is {{1}}"
         operands = place.hold(holder), place.hold(value), name, Absent
-        self.note_slot(place, holder, name, True, value)
+        self.note_slot(place, "attribute", holder, name, value)
         return value if self.guard(place, (holder, name), value, test, *operands) else Skipped
 
 

@@ -115,6 +115,11 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
                 f"Variable `{self.name}` ({array_text(self.shape, self.dtype)}) has no value yet. "
                 "Call the Function that creates it, or its initialisation function, or assign one."
             )
+        if self._value.is_deleted():
+            raise ValueError(
+                f"Variable `{self.name}` shared its array with one that was donated or deleted. "
+                "Assign it a value, and donate only copies of what a Variable holds."
+            )
         return self._value
 
     def _refuse_staging(self) -> None:
