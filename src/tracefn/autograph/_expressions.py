@@ -223,9 +223,7 @@ class ExpressionRewriter:
     def may_be_bool(self, node: ast.expr) -> bool:
         """Whether `node` might give a Python bool that has become a traced one."""
         match node:
-            case ast.Name():
-                return node.id in self.scope.checked
-            case ast.UnaryOp(op=ast.Not()) | ast.Constant(bool()) | ast.Call(func=ast.Name()):
+            case ast.UnaryOp(op=ast.Not()) | ast.Constant(bool()) | ast.Name() | ast.Call():
                 return True
         return isinstance(
             node, ast.Compare | ast.BoolOp | ast.IfExp | ast.Attribute | ast.Subscript

@@ -240,8 +240,9 @@ class _StatementRewriter(ExpressionRewriter):
                 if node.value is not None:
                     return [ast.Assign([node.target], self.rewrite(node.value), **at)]
                 return [ast.Pass(**at) if place.in_block else node]
-            case ast.AugAssign(target=ast.Name(id=name)) if name in self.scope.checked:
-                statements = [self._check(name, at), self.children(node)]
+            case ast.AugAssign(target=ast.Name(id=name)):
+                statements = [self._check(name, at)] if name in self.scope.checked else []
+                statements.append(self.children(node))
                 if isinstance(node.op, ast.Add) and self.may_be_bool(node.value):
                     statements.append(ast.Expr(self.operate("summed", at, load(name, at)), **at))
                 return statements

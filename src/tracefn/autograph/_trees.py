@@ -251,7 +251,8 @@ def overflowing(value: Any, dtype: Any) -> int | None:
         # JAX narrows 64-bit integers without looking at them, whatever they become next.
         dtype = jax.dtypes.canonicalize_dtype(value.dtype)
         narrowed = dtype != value.dtype and dtype.kind in "iu" and value.size
-        numbers = [int(np.min(value)), int(np.max(value))] if narrowed else []
+        array = np.asarray(value)
+        numbers = [int(array.min()), int(array.max())] if narrowed else []
     else:
         numbers = [value] if type(value) is int and jnp.issubdtype(dtype, jnp.integer) else []
     return next((number for number in numbers if not fits(number, dtype)), None)

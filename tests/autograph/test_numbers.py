@@ -88,3 +88,16 @@ def test_a_count_that_is_summed_past_32_bits_stays_a_python_int():
         return total
 
     assert tracefn.function(f)(N) == f(N)
+
+
+def test_a_sum_of_chosen_bools_is_refused_whatever_holds_them():
+    def added(first, second):
+        return first + second
+
+    def added_in_place(first, second):
+        first += second
+        return first
+
+    for add in (added, added_in_place):
+        with pytest.raises(TypeError, match="adds a bool"):
+            tracefn.function(lambda n, add: add(not n, not n))(N, add)
