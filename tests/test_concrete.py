@@ -212,7 +212,7 @@ def test_offers_its_program_and_its_inner_traces():
 
 def test_an_input_signature_gives_one_trace(xla):
     f = function(lambda *args: args[0].sum() + args[1], input_signature=[VECTOR, SCALAR])
-    assert [f(ones(2), 1), f([1, 2, 3], f32(1)), f(np.ones(4), jnp.asarray(1.0))] == [3, 7, 5]
+    assert [f(ones(2), 1), f(range(4), f32(1)), f(np.ones(4), jnp.asarray(1.0))] == [3, 7, 5]
     assert f.get_concrete_function() is f.get_concrete_function(ones(9), SCALAR)
     assert (f.tracing_count, f.input_signature) == (1, (VECTOR, SCALAR))
     assert function(lambda: 1, input_signature=[]).input_signature == ()

@@ -110,7 +110,8 @@ def test_numbers_come_back_as_arrays_in_plain_containers_only(xla):
 
 def test_a_helper_can_return_a_size_to_an_outer_trace(xla):
     twice = function(lambda x: 2 * x.shape[0])
-    assert function(lambda x: jnp.zeros(twice(x)))(ones(3)).shape == (6,)
+    for outer in (function, jax.jit):
+        assert outer(lambda x: jnp.zeros(twice(x)))(ones(3)).shape == (6,)
 
 
 def test_an_object_that_hides_a_traced_value_is_refused():

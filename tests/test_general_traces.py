@@ -150,6 +150,7 @@ def test_returned_sizes_are_true(xla):
 
 
 @pytest.mark.parametrize("options", [{"reduce_retracing": True}, {"pad": True}])
+@jax.default_matmul_precision("highest")
 def test_composes_with_state_control_flow_and_transformations(options, xla):
     def loss(w, x):
         h = jax.nn.relu(x @ w)

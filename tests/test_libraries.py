@@ -170,5 +170,22 @@ def test_a_change_to_an_nnx_models_structure_is_refused():
     def grow(model):
         model.extra = nnx.Param(jnp.ones(1))
 
-    with pytest.raises(ValueError, match="changes its argument `model`"):
-        function(grow)(Network())
+    def replace(model):
+        model.linear.kernel = nnx.Param(model.linear.kernel[...] + 1)
+
+    for change in (grow, replace):
+        with pytest.raises(ValueError, match="changes its argument `model"):
+            function(change)(Network())
+
+
+def test_a_model_behind_a_graph_definition_is_not_stale():
+    scale = 1.0
+
+    class Scaled(nnx.Module):
+        def __call__(self, x):
+            return x * scale
+
+    f, parts = function(lambda graph, state: nnx.merge(graph, state)(f32(1))), nnx.split(Scaled())
+    assert f(*parts) == 1
+    scale = 3.0
+    assert f(*parts) == 3

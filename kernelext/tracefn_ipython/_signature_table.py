@@ -18,6 +18,9 @@ from ._usage import columns
 _ROWS_SHOWN = 50
 _DIFFERENCES_SHOWN = 4
 _VARIABLES_SHOWN = 8
+# A longer type is not repeated down the rows, where it would bury what differs.
+_REPEATED_WIDTH = 40
+_AS_ABOVE = "(as above)"
 # A type such as `f32[2,3]` or `Literal[0.1]`, a word, or any other character.
 _PIECE = re.compile(r"(?:weak )?\w+\[[^\]]*\]|\w+|.", re.DOTALL)
 
@@ -73,7 +76,9 @@ def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[Si
         for position, (name, text) in enumerate(shown[index].parameter_texts.items()):
             parts = varying.pop(name, [])
             pieces.append((f"{', ' * bool(position)}{cut(name)}: ", False))
-            if places[name]:
+            if index and not parts and len(texts[name]) == 1 and len(text) > _REPEATED_WIDTH:
+                pieces.append((_AS_ABOVE, False))
+            elif places[name]:
                 pieces += [(p, i in places[name]) for i, p in enumerate(_PIECE.findall(text))]
             else:
                 pieces.append((text, bool(parts)))
@@ -84,6 +89,12 @@ def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[Si
         details += _first(concrete._capture_texts(only_variables=True), _VARIABLES_SHOWN)
         marked, is_reuse = _joined([*pieces, (")", False)]), str(shown[index]) in reused
         output, hits = concrete._output_text(), concrete._entry.hits
+        if (
+            index
+            and len(output) > _REPEATED_WIDTH
+            and output == concretes[start + index - 1]._output_text()
+        ):
+            output = _AS_ABOVE
         rows.append(SignatureRow(start + index + 1, marked, details, output, is_reuse, hits))
     return rows
 

@@ -14,14 +14,16 @@ from ._initial_values import initialize_variables
 from ._modes import XlaSwitch, modes
 from ._options import Options
 from ._runner import Runner
-from ._user_code import warn_at
+from ._user_code import is_user_file, warn_at
 from .diagnostics._budgets import admit
 from .diagnostics._ledger import Ledger
 from .diagnostics._storms import history_of
+from .runtime._state import equations
 from .signatures._binding import Binder, layers
 from .signatures._calls import Call, Expected, describe_call
 from .signatures._input_signature import fixed_types
 from .signatures._signature import Signature
+from .tracing._anatomy import users_parts
 from .tracing._epoch import epoch_for
 from .tracing._frames import Frame
 from .tracing._guards import Guards
@@ -162,7 +164,7 @@ class Definition:
         admit(ledger, Event("trace", text, tuple(causes), 0.0))
         guards = guards or self.survey(signature)
         frame = Frame(self.name, may_create=not self.has_traced, defers=defers)
-        frame.autograph = self.options.autograph
+        frame.autograph, frame.dynamic = self.options.autograph, self.options.dynamic
         try:
             with guards.survey.host_sources.watch():
                 epoch = epoch_for(guards.survey.helper_inputs)
@@ -195,8 +197,12 @@ def _exempt_from_guards(trace: Trace) -> Iterator[Hashable]:
     for concrete in trace.frame.inner.values():
         if concrete._entry.guards is not None:
             yield from concrete._entry.guards.survey.unguarded
-    for capture in trace.captures:
-        if isinstance(capture, CallTime) and isinstance(
-            code := code_of(capture.value.fn), types.CodeType
-        ):
-            yield code
+    at_call_time = [c.value.fn for c in trace.captures if isinstance(c, CallTime)]
+    for equation in equations(trace.jaxpr):
+        if "callback" in equation.params:
+            at_call_time += users_parts([equation.params["callback"]], _is_users_function)
+    yield from (code for code in map(code_of, at_call_time) if isinstance(code, types.CodeType))
+
+
+def _is_users_function(value: Any) -> bool:
+    return isinstance(value, types.FunctionType) and is_user_file(value.__code__.co_filename)

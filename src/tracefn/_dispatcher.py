@@ -114,10 +114,23 @@ class Dispatcher:
                 entry.guards = guards
                 self.router.clear()
                 return concrete
-            self._drop(entry.signature, causes[0])
+            self._drop_stale(entry, causes[0])
             # What the body changes itself is found out afresh, from a survey of everything.
             fresh = guards if guards and not guards.survey.unguarded else None
             return self._trace(call, causes, fresh, entry.signature)
+
+    def _drop_stale(self, entry: Entry, cause: Cause) -> None:
+        """Other traces that the change outdates go too, or they would keep old captures alive."""
+        self._drop(entry.signature, cause)
+        if cause.kind != "guard":
+            return
+        self.definition.has_traced = False  # A model that was made anew may build its Variables.
+        for other in (concrete._entry for concrete in self.concrete_functions()):
+            has_objects = any(True for _ in other.signature.objects())
+            if other.guards and not has_objects and not other.guards.hold():
+                seen = other.guards.survey.observations.values()
+                if any(observation.place.path == cause.path for observation in seen):
+                    self._drop(other.signature, cause)
 
     @staticmethod
     def _is_fresh(entry: Entry, call: Call) -> bool:

@@ -27,6 +27,12 @@ def explain_use_after_donation(error: Exception, name: str, arguments: Mapping[s
             if concrete and leaf.is_deleted():
                 error.args = (f"{name}(): `{structure.leaf_path(index)}` {_fate(leaf)}",)
                 return
+    if str(error).startswith("Array has been deleted"):
+        donor = next((f", such as the last one to `{n}`" for n, _, _ in reversed(_donations)), "")
+        error.args = (
+            f"`{name}` reads an array that has been deleted, or donated to an earlier call{donor}. "
+            "Rebind its name to that call's result, or do not donate it.",
+        )
 
 
 def _fate(array: Any) -> str:

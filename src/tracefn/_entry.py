@@ -33,7 +33,6 @@ class Entry:
         self.signature = signature
         self.runners: list[Runner] = []
         self.guards: Guards | None = None
-        self.is_stale = False
         self.hits = 0
         self.version = 0
         """Advances when the captures are replaced."""
@@ -64,8 +63,8 @@ class Entry:
         for position in found[0].trace.write_backs if reached else ():
             if id(call.flax_variables[position]) in reached:
                 raise ValueError(
-                    f"`{self.definition.name}` updates `{call.exact.structure.paths[position]}`, and "
-                    "also reaches it through a global or a closure, which would miss the update. "
+                    f"`{self.definition.name}` updates `{call.exact.structure.paths[position]}`, "
+                    "and also reaches it through a global or a closure, which would miss the update. "
                     "Use the argument throughout."
                 )
         return found

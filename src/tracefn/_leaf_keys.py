@@ -1,6 +1,7 @@
 """What a warm call checks besides JAX's tree and array types: Python leaves and static data."""
 
 import operator
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .signatures._keys import NUMBER_TYPES, is_literal, strict_key
+from .signatures._keys import NUMBER_TYPES, has_loose_equality, is_literal, strict_key
 from .signatures._nodes import StateLeaf
 from .signatures._types import ArrayType, object_key
 
@@ -32,7 +33,7 @@ def keyer_for(leaf: Any, leaf_type: Any) -> Callable[[Any], Any] | None:
     if is_literal(leaf):
         return strict_key
     # Guards watch one object, so an equal one has to be surveyed on the full path.
-    return lambda value: (object_key(value), id(getattr(value, "__self__", value)))
+    return object_key if kind is types.MethodType else lambda value: (object_key(value), id(value))
 
 
 def _static_data(treedef: Any) -> list[Any]:
@@ -48,7 +49,12 @@ def static_check(treedef: Any) -> Callable[[Any], bool] | None:
     """
     data = _static_data(treedef)
     parts, layout = flatten(data)
-    if any(type(part).__hash__ is None or hasattr(part, "__dataclass_fields__") for part in parts):
+    if any(
+        type(part).__hash__ is None
+        or hasattr(part, "__dataclass_fields__")
+        or has_loose_equality(part)
+        for part in parts
+    ):
         key = strict_key(data)
         return lambda other: strict_key(_static_data(other)) == key
     loose = any(isinstance(part, int | float | complex | np.generic | frozenset) for part in parts)

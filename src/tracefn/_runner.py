@@ -15,6 +15,7 @@ from ._plans import Plan, Planner
 from ._updates import Updates
 from .runtime._replay import has_callbacks
 from .runtime._state import discharge
+from .tracing._frames import is_staged
 from .tracing._trace import CallTime, Passed, Trace, is_state
 from .tracing._variable import Variable
 
@@ -115,7 +116,8 @@ class Runner:
             outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
         for position, contents in self.trace.write_backs.items():
             _write_back(flax_variables[position], contents.build(outputs, ()))
-        return self.trace.results.build(outputs, leaves, plan.sizes, nested)
+        in_a_trace = nested or (not executable and is_staged())
+        return self.trace.results.build(outputs, leaves, plan.sizes, in_a_trace)
 
     def _enter_and_check(self, plan: Plan, enter: Enter, inputs: list[Any], done: list[Any]) -> Any:
         """Raises whatever the program has to raise, before anything is stored."""

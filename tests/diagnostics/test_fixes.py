@@ -52,6 +52,18 @@ def test_a_number_that_is_used_as_a_shape_is_never_made_dynamic():
     assert 'dynamic=("n"' not in f.explain()
 
 
+def test_a_number_whose_type_is_tested_is_never_made_dynamic():
+    def body(x, rate):
+        return x * (rate if isinstance(rate, float) else 0.0)
+
+    f = function(body)
+    for rate in (0.1, 0.2, 0.3):
+        f(f32(1), rate)
+    assert options_offered(f) == []
+    with pytest.raises(TypeError, match=r"Python type of `rate`.*out of `dynamic`"):
+        function(body, dynamic="rate")(f32(1), 0.5)
+
+
 def test_only_a_request_runs_the_body_to_find_out():
     runs = []
 

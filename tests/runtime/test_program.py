@@ -61,6 +61,15 @@ def test_float_constants_cost_two_compiles_however_many_values_follow(expression
     assert compiles == 2
 
 
+def test_editing_one_constant_after_another_stops_compiling():
+    compiles = []
+    for a, b, c in [(2, 3, 4), (5, 3, 4), (5, 6, 4), (5, 6, 7), (8, 9, 1)]:
+        f = function(define(f"def f(x): return (x * {a}.0 + {b}.0) * {c}.0")["f"])
+        assert f(f32(1)) == (a + b) * c
+        compiles.append(f.compile_count)
+    assert compiles == [1, 1, 1, 0, 0]
+
+
 def test_constants_in_an_update_of_variables_are_reused_too():
     v = Variable(ones(20_000))
     step = function(lambda rate: (v.assign(v * rate), None)[1])

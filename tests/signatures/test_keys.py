@@ -319,6 +319,21 @@ def test_an_enum_arguments_methods_are_guarded():
     assert f(Kind.A, f32(1)) == 2
 
 
+def test_equal_objects_in_a_static_field_get_their_own_answers():
+    f = function(lambda r: r.x * r.static.scale)
+    assert [f(Registered(f32(1), Named("a", scale))) for scale in (2, 2, 3, 3)] == [2, 2, 3, 3]
+
+
+def test_a_dataclass_without_equality_keeps_its_identity():
+    @dataclasses.dataclass(eq=False)
+    class Mode:
+        name: str
+
+    train = Mode("train")
+    f = function(lambda mode: 1 if mode == train else 0)
+    assert [f(train), f(Mode("train"))] == [1, 0]
+
+
 def test_static_fields_are_told_apart_strictly():
     f = function(lambda r: r.x * r.static)
     dtypes = [f(Registered(i32(1), static)).dtype for static in (1, 1, 1.0, 1.0, 1)]

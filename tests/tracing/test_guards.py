@@ -1,6 +1,7 @@
 """A Function is never stale, and never retraces for what it does not read."""
 
 import dataclasses
+import gc
 import os
 import random
 import re
@@ -8,6 +9,7 @@ import sys
 import time
 import types
 import warnings
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +58,7 @@ EDITS = [
     ("opts = {}", "x * opts.get('k', 1.0)", "opts['k'] = 5.0", "opts['k']"),
     ("opts = dict.fromkeys(range(99), 1.0)", "x * sum(opts.values())", "opts[7] = 5.0", "opts"),
     ("sizes = [1.0, 2.0]", "x * sum(sizes)", "sizes.append(5.0)", "sizes"),
-    ("tags = {'a'}", "x * len(tags)", "tags.add('b')", "tags"),
+    ("tags = {'a'}", "x * len(tags)", "tags.add('b')", "len(tags)"),
     ("ls = [Box(s=2.0)]", "x * sum(l.s for l in ls)", "ls[0].s = 5.0", "ls[0].s"),
     ("def helper(x): return x * 2", "helper(x)", "def helper(x): return x * 5", "helper"),
     ("def helper(x): return x * 2", "helper(x)", "helper.__code__ = (lambda x: x * 5).__code__", "helper"),
@@ -87,6 +89,12 @@ EDITS = [
     ("class M:\n s = 2\nm = M(); name = 's'", "x * getattr(m, name)", "M.s = 5", "m.s"),
     ("cfg = Box(lr=2.0); name = 'lr'", "x * (lambda c: getattr(c, name))(cfg)", "cfg.lr = 5.0", "cfg.lr"),
     ("class O:\n k = 2\n def update(self, x): return x * self.k\nm = Box(opt=O())", "(lambda m: m.opt.update(x))(m)", "m.opt.k = 5", "m.opt.k"),
+    ("data = [1, 2]", "x * len(data)", "data.append(3)", "len(data)"),
+    ("X = np.ones((2, 3))", "x * X.shape[0]", "X = np.ones((4, 3))", "X.shape[0]"),
+    ("class Q(list):\n def update(self): return self.k\nq = Q(); q.k = 2", "x * q.update()", "q.k = 5", "q.k"),
+    ("k = 2\nimport optax\ntx = optax.MultiSteps(optax.sgd(lambda step: k), 1); state = tx.init(jnp.ones(2))", "tx.update(x, state)[0]", "k = 5", "k"),
+    ("k = 2\nclass N(typing.NamedTuple):\n a: int\n def f(self): return self.a * k\ntree = jax.tree.structure(N(1))", "tree.unflatten([x]).f()", "k = 5", "k"),
+    ("h = jax.custom_vjp(lambda x: x); h.defvjp(lambda x: (x, 0), lambda _, g: (g,))", "jax.grad(lambda x: h(x).sum())(x)", "h.defvjp(h.fwd, lambda _, g: (5 * g,))", "h"),
     ("class C:\n lr = 2", "x * C.lr", "C.lr = 5", "C.lr"),
     ("k = 2\nclass N(typing.NamedTuple):\n a: int\n def f(self): return k\nn = N(1)", "x * n.f()", "k = 5", "k"),
     ("lib = types.ModuleType('lib'); lib.k = 2", "x * lib.k", "lib.k = 5", "lib.k"),
@@ -107,7 +115,7 @@ def test_an_edit_retraces_and_is_named(set_up, expression, edit, path, monkeypat
     exec(edit, namespace)
     after = f(x)
     assert not np.array_equal(after, before)
-    if "checkpoint" in set_up:
+    if "checkpoint" in set_up or "MultiSteps" in set_up:
         jax.clear_caches()  # Otherwise JAX itself gives the old answer.
     assert_close(after, namespace["body"](x))
     assert f.tracing_count == 2
@@ -133,6 +141,8 @@ def test_an_edit_retraces_and_is_named(set_up, expression, edit, path, monkeypat
         ("t = Box(lr=2.0, step=0)\ndef rate(t, a, b): return t.lr * (a == b)", "rate(t, x, x)", "t.step = 1"),
         ("t = Box(act='relu', step=0)\ndef act(t): return getattr(jax.nn, t.act)", "act(t)(x)", "t.step = 1"),
         ("import abc\nclass T(abc.ABC):\n step = 0\n def fit(s): return s.step\n def __repr__(s): return str(s.step)\n def f(s, x): return x\nt = T()", "t.f(x)", "t.step = 1"),
+        ("data = [1, 2]; X = np.ones(3)", "x * len(data) * X.shape[0] * len(X)", "data[0] = X[0] = 5"),
+        ("s = {'n': 0}\ndef tick(x): s['n'] += 1", "jax.debug.callback(tick, x) or x", "s['n'] = 9"),
         ("log = []", "log.append(1) or x", "log.clear()"),
         ("log = []", "log.append(1) or x", "log = []"),
         ("cfg = Box(log=[])\ndef note(c): c.log.append(1)", "note(cfg) or x", "cfg.log.clear()"),
@@ -413,6 +423,17 @@ def test_a_clock_imported_in_the_body_warns():
 
     with pytest.warns(tracefn.FrozenValueWarning, match="the clock"):
         function(body)(f32(1))
+
+
+def test_a_rebound_capture_is_released_by_every_trace():
+    w = f32(2)
+    f, old = function(lambda x: x * w), weakref.ref(w)
+    f(ones(1)), f(ones(2))
+    w = f32(3)
+    f(ones(1))
+    gc.collect()
+    assert old() is None
+    assert (f(ones(2)).sum(), last_causes(f)[0][:2]) == (6, ("guard", "w"))
 
 
 def test_a_large_numpy_array_is_sampled_and_the_explanation_says_so():

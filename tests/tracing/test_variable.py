@@ -391,6 +391,32 @@ def test_one_whose_array_was_donated_says_so():
             use()
 
 
+def test_a_model_that_is_made_anew_may_build_its_variables_again():
+    model = Lazy(lambda x: Variable(2.0))
+    f = function(lambda x: model(x))
+    assert f(f32(1)) == 2
+    model = Lazy(lambda x: Variable(5.0))
+    assert f(f32(1)) == 5
+
+
+def test_a_checkpoint_cannot_repeat_a_write_or_see_a_later_one():
+    v = Variable(2.0, name="v")
+
+    def reads(x):
+        return jax.checkpoint(lambda x: jnp.sin(x * v))(x)
+
+    def writes_inside(x):
+        return jax.checkpoint(lambda x: (v.assign_add(1), x * x)[1])(x)
+
+    def writes_later(x):
+        return (reads(x), v.assign(10.0))[0]
+
+    for loss in (writes_inside, writes_later):
+        with pytest.raises(TypeError, match=r"Variable `v` is used inside `jax.checkpoint`"):
+            function(jax.grad(loss))(f32(0))
+    assert function(lambda x: v.assign_add(jax.grad(reads)(x)))(f32(0)) == 4
+
+
 def test_recreating_a_variable_is_seen():
     v = Variable(1.0)
     f = function(lambda: v + 0)

@@ -89,8 +89,8 @@ def _named_axes(settings: Settings) -> Any:
 def _is_current(entry: Entry) -> bool:
     """Whether the body would trace today as it did then."""
     guards = entry.guards
-    if entry.is_stale or guards is None or guards.hold():
-        return not entry.is_stale
+    if guards is None or guards.hold():
+        return True
     try:
         return not guards.changes(guards.again(entry.definition.body(), entry.signature))
     except ReferenceError:

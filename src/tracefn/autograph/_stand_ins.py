@@ -4,9 +4,13 @@ Most differences raise by themselves. These would not: `flag is True`, `isinstan
 `True + True`, the text of a scan's index, and `best is params`.
 """
 
+from collections.abc import Callable
 from types import BuiltinMethodType
 from typing import Any
 
+import numpy as np
+
+from tracefn._modes import modes
 from tracefn._user_code import calling_line
 from tracefn.autograph._context import Unroll, context, fail
 from tracefn.autograph._trees import dissect, is_tracer, leaves, type_of
@@ -81,7 +85,8 @@ def formatted(value: Any) -> Any:
 
 def guarded_builtin(function: Any) -> Any:
     """A checking version of `function`, if it is one that needs it just now."""
-    if not (context.has_stand_ins or context.indexed_scans):
+    has_dynamic = modes.frame is not None and modes.frame.dynamic_numbers
+    if not (context.has_stand_ins or context.indexed_scans or has_dynamic):
         return None
     if function is isinstance:
         return _isinstance
@@ -95,7 +100,20 @@ def guarded_builtin(function: Any) -> Any:
     return None
 
 
+def _refuse_dynamic(value: Any, differs: Callable[[Any], bool]) -> None:
+    """A `dynamic` number is a traced value, and would fail a test that the number passes."""
+    path = modes.frame.dynamic_numbers.get(id(value)) if modes.frame is not None else None
+    if path is not None and differs(np.zeros((), value.dtype).item()):
+        raise fail(
+            TypeError(
+                f"The body asks for the Python type of `{path}` at {calling_line()}, but `dynamic` "
+                "has made it a traced value. Leave it out of `dynamic`, or drop the test."
+            )
+        )
+
+
 def _isinstance(value: Any, classes: Any, /) -> bool:
+    _refuse_dynamic(value, lambda n: isinstance(n, classes) != isinstance(value, classes))
     answer, number = isinstance(value, classes), _python_form(value)
     if number is not None and isinstance(number, classes) != answer:
         classified(value)
@@ -103,4 +121,5 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
 
 
 def _type(value: Any, /, *definition: Any, **options: Any) -> Any:
+    _refuse_dynamic(value, lambda _: True)
     return type(classified(value), *definition, **options)

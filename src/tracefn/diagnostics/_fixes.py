@@ -119,7 +119,9 @@ def _parameter(cause: Cause) -> str:
 
 
 def _varying_numbers(causes: Sequence[Cause], requests: Collection[Signature]) -> list[str]:
-    names = dict.fromkeys(_parameter(cause) for cause in causes if cause.kind == "python_value")
+    # A flag is left alone: as an array it would no longer be `True`, nor add up as a number.
+    numbers = (c for c in causes if c.kind == "python_value" and c.after not in ("True", "False"))
+    names = dict.fromkeys(map(_parameter, numbers))
     return [name for name in names if len(_values(requests, name)) > 1]
 
 
@@ -128,16 +130,20 @@ def _values(requests: Collection[Signature], name: str) -> set[Any]:
 
 
 def _advice(events: Sequence[Event], causes: Sequence[Cause]) -> Iterator[Fix]:
-    groups = collections.Counter((cause.kind, cause.path) for cause in causes)
-    first = {(cause.kind, cause.path): cause for cause in reversed(causes)}
-    for group, _ in groups.most_common(4 * _ADVICE_SHOWN):
-        if (line := advice(first[group])) is None:
+    """One piece for each kind of change under each name, such as all the parts of one optimiser."""
+    groups: dict[tuple[str, str], list[Cause]] = {}
+    for cause in causes:
+        groups.setdefault((cause.kind, _parameter(cause)), []).append(cause)
+    for group, members in sorted(groups.items(), key=lambda item: -len(item[1])):
+        one_path = len({cause.path for cause in members}) == 1
+        line = advice(members[0] if one_path else dataclasses.replace(members[0], path=group[1]))
+        if line is None:
             continue
         left: collections.Counter[str] = collections.Counter()
         gone = False
         for event in events:
             if [cause.kind for cause in event.causes] != ["new_program"]:
-                gone = {(cause.kind, cause.path) for cause in event.causes} == {group}
+                gone = {(cause.kind, _parameter(cause)) for cause in event.causes} == {group}
             left[event.kind] += not gone
         yield Fix(*line, max(left["trace"], 1), left["compile"])
 

@@ -18,6 +18,9 @@ from ._fingerprint import Constant, Fingerprint, can_reenter
 from ._interpreter import bind, evaluate
 from ._replay import has_callbacks
 
+# Each input adds to the cost of every call.
+_MOST_CONSTANTS_AS_INPUTS = 64
+
 
 class Placement(NamedTuple):
     """How a program's inputs and outputs are handed over. Positions count every input."""
@@ -114,6 +117,8 @@ class SharedExecutables:
                 if varying == executable.varying:
                     self._recent.move_to_end(executable)
                     return executable
+            if len(family) > 1 and len(fingerprint.floats) <= _MOST_CONSTANTS_AS_INPUTS:
+                varying = frozenset(range(len(fingerprint.floats)))  # Any of them may be next.
             executable = Executable(program, varying)
             family.append(executable)
             self._recent[executable] = key

@@ -110,6 +110,8 @@ class _Discharge:
             state, value = operands
             old, state.value = state.value, jax.lax.convert_element_type(value, state.value.dtype)
             return [old]
+        if name == "remat2" and equation.params["differentiated"]:
+            _refuse_changed_state(equation, states)
         if name in CALLS or name in CONTROL_FLOW or name == "remat2":
             cells: list[Cell] = [state for state in dict.fromkeys(states) if state.is_written]
             if not checks:
@@ -138,3 +140,15 @@ class _Discharge:
         first = jnp.any(fails) & self._has_not_failed()
         self.failed.value = jnp.where(first, np.int32(number), self.failed.value)
         return []
+
+
+def _refuse_changed_state(equation: Any, states: Sequence[_State]) -> None:
+    """A checkpoint runs again in the backward pass, and would write twice or read a later value."""
+    for state in states:
+        if state.value is not state.initial:
+            raise TypeError(
+                f"Variable `{getattr(state.capture, 'name', 'argument')}` is used inside "
+                f"`jax.checkpoint` at {equation_line(equation) or 'a library line'}, and written "
+                "before the gradient is taken. Read it outside the checkpoint and pass the value "
+                "in, and write it outside too."
+            )

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._describe import cut, describe, with_article
 from ._composites import expand
-from ._keys import is_array, strict_key
+from ._keys import NUMBER_TYPES, is_array, strict_key
 from ._nodes import Node, StateLeaf, is_sparse, label, split
 from ._ragged import RaggedArray
 from ._specs import ArraySpec
@@ -148,7 +148,7 @@ class Fitter:
             array = to_array(expected, path, value)
             if array is not value and self.converters is not None:
                 self.converters[len(self.leaves)] = functools.partial(to_array, expected, path)
-                if isinstance(value, list | tuple | StateLeaf):
+                if not (is_array(value) or type(value) in NUMBER_TYPES):
                     self.converters = None
             return array
         if not _matches(expected, value):

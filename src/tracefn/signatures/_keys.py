@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._user_code import is_user_file
+
 NUMBER_TYPES = frozenset({bool, int, float, complex})
 _PLAIN_TYPES = frozenset({bool, int, str, bytes, type(None), type(Ellipsis)})
 
@@ -119,4 +121,15 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
         hash(value)
     except TypeError:
         return kind, _Unhashable(value)
+    if has_loose_equality(value):
+        attributes = {
+            k: Identity(v) if is_array(v) or v is value else v for k, v in vars(value).items()
+        }
+        return kind, value, strict_key(attributes)
     return kind, value
+
+
+def has_loose_equality(value: Any) -> bool:
+    """Whether it has the user's own `==`, which may ignore attributes that a body reads."""
+    equals = getattr(type(value).__eq__, "__code__", None)
+    return equals is not None and is_user_file(equals.co_filename) and hasattr(value, "__dict__")

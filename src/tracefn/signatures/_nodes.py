@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from jax import tree_util
 
 from .._describe import describe
-from ._keys import is_dataclass_instance, strict_key
+from ._keys import is_dataclass_instance, is_literal, strict_key
 from ._specs import SPEC_TYPES, VariableSpec
 
 
@@ -88,7 +88,7 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
         return None
     if tree_util.is_tree_node(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         return _split_registered(value)
-    if hasattr(kind, "__tracing_key__"):
+    if hasattr(kind, "__tracing_key__") or _is_known_by_identity(value):
         return None
     if is_dataclass_instance(value) or (kind.__module__, kind.__name__) in _NAMESPACES:
         return _split_dataclass(value)
@@ -97,13 +97,25 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     return None
 
 
+def _is_known_by_identity(value: Any) -> bool:
+    """An `eq=False` dataclass of Python values. A copy of it would not equal it."""
+    if not is_dataclass_instance(value) or type(value).__eq__ is not object.__eq__:
+        return False
+    return all(map(is_literal, tree_util.tree_leaves(_split_dataclass(value)[1])))
+
+
 def _holds_only_items(mapping: Mapping[Any, Any]) -> bool:
     """Whether a mapping of an unknown class can be rebuilt from its items with nothing lost."""
     if not all(isinstance(part, Mapping) for part in getattr(mapping, "__dict__", {}).values()):
         return False
     try:
         rebuilt = type(mapping)(dict(mapping))  # type: ignore[call-arg]
-        return len(rebuilt) == len(mapping) and all(rebuilt[k] is v for k, v in mapping.items())
+        same_attributes = dir(rebuilt) == dir(mapping)
+        return (
+            same_attributes
+            and len(rebuilt) == len(mapping)
+            and all(rebuilt[k] is v for k, v in mapping.items())
+        )
     except Exception:
         return False
 
@@ -131,7 +143,7 @@ def _split_dataclass(value: Any) -> tuple[Node, list[Any]]:
     names += sorted(name for name in getattr(value, "__dict__", ()) if name not in names)
 
     def build(children: list[Any]) -> Any:
-        instance = (kind if kind is types.SimpleNamespace else object).__new__(kind)
+        instance = kind() if kind is types.SimpleNamespace else object.__new__(kind)
         for name, child in zip(names, children, strict=True):
             object.__setattr__(instance, name, child)
         return instance

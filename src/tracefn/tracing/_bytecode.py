@@ -3,6 +3,7 @@
 import dataclasses
 import dis
 import importlib.util
+import sys
 import weakref
 from collections.abc import Collection, Iterator
 from types import CodeType
@@ -35,8 +36,8 @@ class Read(NamedTuple):
     steps: tuple[Step, ...]
     line: int
     use: str
-    """What happens to the value: a `"store"` into it, a `"bare call"`, `"getattr"` with a name that
-    is not constant, or `"any"`. With `"get"`, the last two steps were `.get(key)`."""
+    """What happens to the value: a `"store"` into it, a `"bare call"`, `"len"`, `"getattr"` with a
+    name that is not constant, or `"any"`. With `"get"`, the last two steps were `.get(key)`."""
 
 
 @dataclasses.dataclass
@@ -47,8 +48,8 @@ class Usage:
     """Each attribute name that is read, with its first line."""
     written_to: set[str] = dataclasses.field(default_factory=set)
     """Attributes that are read only to add to them, as in `self.log.append(x)`."""
-    bare_calls: set[str] = dataclasses.field(default_factory=set)
-    """The names of whatever is called with no arguments."""
+    called: set[str] = dataclasses.field(default_factory=set)
+    """The names of whatever is called."""
     habits: set[str] = dataclasses.field(default_factory=set)
     """Of `"any attribute"`, `"any global"`, `"compares"`, `"formats"`, `"constructs"`, `"id"`."""
 
@@ -66,7 +67,7 @@ def reads_of(code: CodeType, at_call_time: Collection[Any] = ()) -> CodeReads:
     if code not in _cache:
         _cache[code] = _collect(code, ())
     found = _cache[code]
-    skipped = [c for c in at_call_time if c.co_name not in found.usage.bare_calls]
+    skipped = [c for c in at_call_time if c.co_name not in found.usage.called]
     return _collect(code, skipped) if skipped else found
 
 
@@ -103,7 +104,14 @@ class _Scan:
         self._instructions: list[dis.Instruction] = []
         self._joins: set[int] = set()
         """Where branches meet, so that the value on the stack may be another one."""
-        for instruction in dis.get_instructions(code):
+        instructions = list(dis.get_instructions(code))
+        # A callee has a NULL on the stack beside it: before it until Python 3.13, then after.
+        beside = -1 if sys.version_info >= (3, 13) else 1
+        for index, instruction in enumerate(instructions):
+            if instruction.opname == "PUSH_NULL":
+                usage.called.add(str(instructions[index + beside].argval))
+            elif instruction.opname == "LOAD_METHOD" or "NULL" in instruction.argrepr:
+                usage.called.add(str(instruction.argval))
             if instruction.is_jump_target:
                 self._joins.add(len(self._instructions))
             if instruction.opname not in _FILLERS:
@@ -134,6 +142,8 @@ class _Scan:
             elif operation in _GLOBAL_LOADS or (operation in _CELL_LOADS and name in self._cells):
                 steps, use = self._follow(index + 1)
                 origin = "global" if operation in _GLOBAL_LOADS else "cell"
+                if self._is_only_measured(index):
+                    use = "len"
                 if name not in assigned:
                     yield Read(origin, name, steps, line, "getattr" if index == by_name else use)
                 if name in ("getattr", "hasattr"):
@@ -143,7 +153,7 @@ class _Scan:
         usage, instruction = self._usage, self._instructions[index]
         operation, name = instruction.opname, instruction.argval
         if (operation, name) == ("CALL", 0):
-            usage.bare_calls.add(str(self._instructions[index - 1].argval))
+            usage.called.add(str(self._instructions[index - 1].argval))
         elif operation in _ATTRIBUTE_LOADS or operation in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
             following, method = self._at(index + 1)
             if (following in _ATTRIBUTE_LOADS and method in ONLY_WRITE) or self._stores(index + 1):
@@ -168,6 +178,15 @@ class _Scan:
                 "id": name == "id" and operation in _GLOBAL_LOADS,
             }
             usage.habits.update(habit for habit, has in habits.items() if has)
+
+    def _is_only_measured(self, index: int) -> bool:
+        """Whether the name at `index`, with its attributes, is the argument of `len`."""
+        before = self._instructions[index - 1]
+        is_len = (before.opname, before.argval) == (
+            "LOAD_GLOBAL",
+            "len",
+        ) and "NULL" in before.argrepr
+        return is_len and self._at(self._end_of_path(index) or -1) == ("CALL", 1)
 
     def _end_of_path(self, index: int) -> int | None:
         """Where a name and its attributes end, if one starts here."""

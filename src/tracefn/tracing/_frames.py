@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -34,6 +34,9 @@ class Frame:
         self.defers: bool = defers or (self.parent is not None and self.parent.defers)
         """Whether even constant initial values wait for an initialisation function."""
         self.autograph: bool = self.parent is None or self.parent.autograph
+        self.dynamic: Collection[str] = ()
+        self.dynamic_numbers: dict[int, str] = {}
+        """The path of each traced value that stands for a number under a `dynamic` parameter."""
         self.epoch = 0
         self.state: Any = None
         """JAX's state in the body itself, as against in a loop or transformation within it."""

@@ -106,6 +106,8 @@ class Guards:
         excused = self._set_by_other_traces(now)
         for old, new in changed:
             path = new.place.path.removesuffix(".__code__")
+            if path.endswith(".__len__()"):
+                path = f"len({path.removesuffix('.__len__()')})"
             if not any(_is_within(path, outer) for outer in (*causes, *excused)):
                 source = new.place.line and str(new.place.line)
                 causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
@@ -152,7 +154,17 @@ def _add_arguments(walk: Walk, signature: Signature) -> None:
     for position, node in enumerate(structure.nodes):
         if node is None:
             continue
+        if hasattr(node.kind, "tree_unflatten"):
+            walk.add(
+                Place(node.kind.__name__), node.kind, observed=False
+            )  # Rebuilt by its own code.
         walk.add_class(Place(node.kind.__name__), node.kind)
+        if (
+            node.aux
+            and jax.tree_util.is_tree_node(type(node.aux))
+            and not isinstance(node.aux, tuple)
+        ):
+            walk.search_library(Place(structure.paths[position]), node.aux)  # Flax's GraphDef.
         keys = node.keys if issubclass(node.kind, Mapping) else ()
         for static in [*keys, *(jax.tree.leaves(node.aux) if node.aux else ())]:
             if not is_literal(static) or isinstance(static, enum.Enum):

@@ -76,7 +76,11 @@ class Lookups:
                 return _try(getattr, holder, name)
             stored = self.class_attribute(place, holder, name)
             return Opaque if _is_descriptor(stored) or stored is Absent else stored
-        if isinstance(holder, CONTAINERS) or is_array(holder) or is_literal(holder):
+        if is_array(holder) and name in ("shape", "ndim", "size", "dtype"):
+            return self._computed(place, getattr, holder, name)
+        if name not in instance_attributes(holder) and (
+            isinstance(holder, CONTAINERS) or is_array(holder) or is_literal(holder)
+        ):
             return Opaque
         stored = _stored_on_class(type(holder), name)
         if isinstance(holder, tuple):
@@ -112,12 +116,19 @@ class Lookups:
             return self._computed(place, kind.__getitem__, holder, key)
         return Opaque
 
+    def length(self, place: Place, container: Any) -> Any:
+        """Guards only the length, so that `len(dataset)` costs nothing per item."""
+        size = _try(lambda holder, _: len(holder), container, None)
+        self.survey.note_slot(place, "length", container, "len", size)
+        test = "len({0}) == {1}", place.hold(container), size
+        return size if self.survey.guard(place, (container, "len"), size, *test) else Skipped
+
     def _computed(self, place: Place, get: Any, holder: Any, key: Any) -> Any:
         """A value that a library works out on request, as a config class or `os.environ` does."""
         value = _try(get, holder, key)
         if value is Opaque:
             return Opaque
-        if is_literal(value):
+        if is_literal(value) or (type(value) is tuple and all(map(is_literal, value))):
             test = "{0}({1}({2}, {3})) == {4}"
             operands = strict_key, get, place.hold(holder), key, strict_key(value)
         elif value is _try(get, holder, key):

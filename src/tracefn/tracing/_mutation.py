@@ -35,6 +35,9 @@ class ArgumentWatch:
         for position, (old, new) in enumerate(zip(before.nodes, after.nodes, strict=False)):
             if (old and old.key) != (new and new.key):
                 raise self._error(structure.paths[position])
+        for position, variable in before.flax_variables.items():
+            if after.flax_variables[position] is not variable:
+                raise self._error(structure.paths[position])
         updates = {}
         for index in _moved(before, after):
             position = structure.leaf_positions[index]

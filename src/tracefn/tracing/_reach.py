@@ -23,17 +23,17 @@ from .._user_code import SourceLine, is_library_package
 from ..signatures._binding import layers
 from ..signatures._keys import is_array, is_dataclass_instance, is_literal, strict_key
 from ..signatures._nodes import StateLeaf, is_flax_variable
-from ._anatomy import functions_in, is_frozen, library_parts, members
+from ._anatomy import functions_in, is_frozen, members, users_parts
 from ._bytecode import ONLY_WRITE, Read, Usage, imported_name, is_same_definition, reads_of
 from ._conditions import Absent, same_items
 from ._containers import survey_container, survey_numpy
 from ._lookups import CONTAINERS, Guarded, Lookups, Opaque, instance_attributes, key_step
 from ._survey import Place, Skipped, Survey
 
-_LIBRARY_OBJECTS_SEARCHED = 2000
 _WHOLE_VALUE = frozenset({"compares", "formats"})
 _FORMATTING_METHODS = frozenset({"__repr__", "__str__", "__format__"})
-_SET_UP_METHODS = frozenset({"__init__", "__new__", "__post_init__", "__init_subclass__"})
+_SET_UP_METHODS = frozenset({"__init__", "__new__", "__post_init__", "tree_unflatten"})
+_SIZED = (*CONTAINERS, tuple, np.ndarray)
 
 
 class Walk:
@@ -79,7 +79,7 @@ class Walk:
                 self._visit_attributes(*holder)
             # A call-time callable that is also called while tracing is a helper like any other.
             for place, function in list(self._set_aside):
-                if self._usage.bare_calls & {function.__name__, place.path.rpartition(".")[2]}:
+                if self._usage.called & {function.__name__, place.path.rpartition(".")[2]}:
                     self._set_aside.remove((place, function))
                     self._visit_function(place, function)
         self.survey.body = None
@@ -115,6 +115,8 @@ class Walk:
     def _visit_first(self, place: Place, value: Any, observed: bool) -> None:
         survey = self.survey
         if isinstance(value, np.ndarray):
+            for index, item in enumerate(value.flat if value.dtype.hasobject else ()):
+                self.add(place.then(f".flat[{index}]"), item)
             return survey_numpy(survey, place, value)
         if isinstance(value, CONTAINERS):
             self._visit_container(place, value)
@@ -154,7 +156,7 @@ class Walk:
             self.survey.guard_attribute(place, value, "__class__")
             self.add_class(place, kind)
         else:
-            self._search_library(place, value)
+            self.search_library(place, value)
         if not isinstance(value, types.FunctionType | types.BuiltinFunctionType):
             self._holders.append((place, value, set()))
             if type(value).__dictoffset__:
@@ -182,7 +184,7 @@ class Walk:
         reads, usage = reads_of(code, self._at_call_time)
         for name, number in usage.attributes.items():
             self._names.setdefault(name, SourceLine(code.co_filename, number))
-        self._usage.bare_calls |= usage.bare_calls
+        self._usage.called |= usage.called
         self._usage.written_to |= usage.written_to
         self._usage.habits |= usage.habits
         if "any global" in usage.habits:
@@ -212,7 +214,7 @@ class Walk:
         for step in read.steps:
             if value is Skipped or value is Absent:
                 break
-            if isinstance(value, CONTAINERS) and step.is_attribute and step.key in ONLY_WRITE:
+            if step.is_attribute and step.key in ONLY_WRITE and self._is_plain_container(value):
                 return None
             if read.use == "get" and step is read.steps[-2] and type(value) is dict:
                 continue
@@ -230,7 +232,9 @@ class Walk:
         survey.host_sources.consider(value, line, read.use == "bare call")
         if read.use == "getattr":
             self._read_by_any_name.add(id(value))
-        if read.use != "store":
+        if read.use == "len" and "len" not in function.__globals__ and isinstance(value, _SIZED):
+            self.add(place.then(".__len__()"), self._lookups.length(place, value))
+        elif read.use != "store":
             self.add(place, value)
         return None
 
@@ -250,7 +254,7 @@ class Walk:
             if name in done or not isinstance(name, str):
                 continue
             value, public = stored.get(name), not name.startswith("_")
-            plain = foreign and public and (is_literal(value) or is_array(value))
+            plain = foreign and public and (is_literal(value) or is_array(value) or callable(value))
             if whole or plain or name in field_names or self._is_read(holder, name, value):
                 done.add(name)
                 further = place.then(f".{name}", self._names.get(name))
@@ -266,10 +270,13 @@ class Walk:
         return None
 
     def _is_read(self, holder: Any, name: str, value: Any) -> bool:
-        if name in self._usage.written_to and not isinstance(value, CONTAINERS):
+        if name in self._usage.written_to and not self._is_plain_container(value):
             return True  # Such as an optimiser, whose `update` is a method like any other.
         any_name = "any attribute" in self._usage.habits or id(holder) in self._read_by_any_name
         return name in self._names or (any_name and not name.startswith("__"))
+
+    def _is_plain_container(self, value: Any) -> bool:
+        return isinstance(value, CONTAINERS) and not self._lookups.is_users(type(value))
 
     def _extends_a_library(self, kind: type) -> bool:
         return any(
@@ -329,23 +336,9 @@ class Walk:
         for part in survey_container(self.survey, place, value, secret):
             self.add(*part)
 
-    def _search_library(self, place: Place, wrapper: Any) -> None:
-        """Finds the user's code inside a library's callable, such as `jax.jit(helper)`."""
-        if not callable(wrapper):
-            return
-        pending, seen = collections.deque([wrapper]), {id(wrapper)}
-        while pending and len(seen) < _LIBRARY_OBJECTS_SEARCHED:
-            for part in library_parts(pending.popleft()):
-                if id(part) in seen or is_literal(part) or isinstance(part, types.ModuleType):
-                    continue
-                seen.add(id(part))
-                definition = isinstance(part, types.FunctionType | type)
-                if isinstance(part, Guarded) or self._lookups.is_users(
-                    part if definition else type(part)
-                ):
-                    self.add(place, part)
-                elif not isinstance(part, type | StateLeaf | jax.Array):
-                    pending.append(part)
+    def search_library(self, place: Place, wrapper: Any) -> None:
+        for part in users_parts(wrapper, self._lookups.is_users):
+            self.add(place._replace(path=part.__name__) if isinstance(part, type) else place, part)
 
 
 def _guard_cell(survey: Survey, place: Place, cell: types.CellType, reader: Any) -> Any:

@@ -23,7 +23,7 @@ class Slot(NamedTuple):
     """A global, closure variable, attribute, item or container, and what it held."""
 
     path: str
-    kind: str  # "attribute", "item" or "contents"
+    kind: str  # "attribute", "item", "contents" or "length"
     holder: Any
     key: Any
     held: Any
@@ -32,6 +32,8 @@ class Slot(NamedTuple):
         holder, old = (x.get() if isinstance(x, Weak) else x for x in (self.holder, self.held))
         if self.kind == "contents":
             return holder, old, contents_of(holder)
+        if self.kind == "length":
+            return holder, old, len(holder)
         if self.kind == "attribute":
             return holder, old, getattr(holder, self.key, Absent)
         if isinstance(holder, list):

@@ -86,6 +86,12 @@ def trace_body(body: Callable[..., Any], signature: Signature, frame: Frame, epo
 
     def run(*arrays: Any) -> list[Any]:
         filled = dict(enumerate(leaves)) | dict(zip(inputs, arrays, strict=True))
+        frame.dynamic_numbers = {
+            id(filled[index]): structure.leaf_path(index)
+            for name, span in zip(structure.names, structure.spans, strict=True)
+            for index in (span if name in frame.dynamic else ())
+            if getattr(signature.types[index], "weak", False) and not filled[index].shape
+        }
         values = structure.build(filled.values())
         watch = ArgumentWatch(frame.name, structure, values)
         args, kwargs = spell(structure, values)

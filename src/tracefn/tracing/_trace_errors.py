@@ -35,10 +35,20 @@ _WAYS_OUT: tuple[tuple[type, str, str], ...] = (
         "Keep it an array and convert the result outside, or pass a Python number.",
     ),
 )
+_READ_IT = "If this is a tracefn.Variable, pass its `read_value()`."
+_VARIABLE_CLUES = {
+    "__jax_array__": _READ_IT,
+    "invalid PRNG key data": _READ_IT,
+    "operation with vmapped value": "A tracefn.Variable cannot be written under `jax.vmap`, "
+    "`jax.jacfwd` or `jax.hessian` in a body. Return the value, and assign it outside.",
+}
 
 
 def explain_error(error: Exception, name: str, input_paths: Sequence[str]) -> None:
     """Gives `error` a message with no path of this machine, if it is about a traced value."""
+    for clue, advice in _VARIABLE_CLUES.items():
+        if clue in str(error) and advice not in getattr(error, "__notes__", ()):
+            error.add_note(advice)
     if getattr(error, "_tracefn_explained", False) or not isinstance(error, TypeError | IndexError):
         return
     text = str(error)

@@ -176,6 +176,7 @@ COVERED = {
 
 
 @pytest.mark.parametrize("name", COVERED)
+@jax.default_matmul_precision("highest")
 def test_padded_results_match_jit(name):
     General(COVERED[name], f32("n", "m", 2), i32("m")).assert_pads_exactly(BUCKETS, *SIZES)
 
