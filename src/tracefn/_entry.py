@@ -62,8 +62,9 @@ class Entry:
         reached = self.guards.survey.flax_variables if self.guards else ()
         for position in found[0].trace.write_backs if reached else ():
             if id(call.flax_variables[position]) in reached:
+                path = call.exact.structure.paths[position]
                 raise ValueError(
-                    f"`{self.definition.name}` updates `{call.exact.structure.paths[position]}`, "
+                    f"`{self.definition.name}` updates `{path}`, "
                     "and also reaches it through a global or a closure, which would miss the update. "
                     "Use the argument throughout."
                 )

@@ -99,7 +99,8 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
 
 def _is_known_by_identity(value: Any) -> bool:
     """An `eq=False` dataclass of Python values. A copy of it would not equal it."""
-    if not is_dataclass_instance(value) or type(value).__eq__ is not object.__eq__:
+    kind: Any = type(value)
+    if not is_dataclass_instance(value) or kind.__eq__ is not object.__eq__:
         return False
     return all(map(is_literal, tree_util.tree_leaves(_split_dataclass(value)[1])))
 
