@@ -1,5 +1,6 @@
 """Interleaved timing, so that a busy machine slows every contender alike."""
 
+import gc
 import os
 import platform
 import statistics
@@ -24,8 +25,17 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def seconds_from_clean(work: Callable[[], object]) -> float:
+    """For long work, which would otherwise pay to collect the garbage of the work before it."""
+    gc.collect()
+    return seconds(work)
+
+
 def interleaved(
-    contenders: Mapping[str, Callable[[], object]], calls: int = 1, rounds: int = 41
+    contenders: Mapping[str, Callable[[], object]],
+    calls: int = 1,
+    rounds: int = 41,
+    timer: Callable[..., float] = seconds,
 ) -> dict[str, float]:
     """Each contender's median seconds per call. They take turns, after one warm-up call."""
 
@@ -39,7 +49,7 @@ def interleaved(
         seconds(work)
     for _ in range(rounds):
         for name, work in contenders.items():
-            samples[name].append(seconds(lambda work=work: batch(work)) / calls)
+            samples[name].append(timer(lambda work=work: batch(work)) / calls)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

@@ -6,7 +6,7 @@ import warnings
 import jax
 import numpy as np
 from _models import block_params, fresh, mlp_batch, mlp_params, mlp_step, normal, transformer_step
-from _timing import interleaved, print_machine, print_ratios, seconds
+from _timing import interleaved, print_machine, print_ratios, seconds_from_clean
 
 import tracefn
 
@@ -33,7 +33,7 @@ def compare(title, step, args, folder):
         ),
         "tracefn": lambda: tracefn.function(fresh(step))(*args, rate=0.1),
     }
-    times = interleaved(contenders, rounds=5)
+    times = interleaved(contenders, rounds=7, timer=seconds_from_clean)
     print_ratios(f"{title}, unchanged re-run", times)
     print(f"  {times['jax.jit'] / times['tracefn']:.1f} times faster than jax.jit")
 
@@ -45,7 +45,7 @@ def compare(title, step, args, folder):
         calls = [lambda f=f, rate=rate: f(*args, rate=rate) for f in (plain, on_disk, ours)]
         calls[1] = with_disk_cache(folder, calls[1])
         for name, call in zip(times, calls, strict=True):
-            times[name] += seconds(call)
+            times[name] += seconds_from_clean(call)
     print_ratios(f"{title}, 20 static learning rates", times)
     print(
         f"  {times['jax.jit'] / times['tracefn']:.1f} times faster, {ours.compile_count} compiles"

@@ -1,12 +1,13 @@
 """The cost of state, beside threading it by hand and beside Flax NNX."""
 
 import statistics
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from _timing import duration, interleaved, print_machine, print_ratios, seconds
+from _timing import duration, interleaved, print_machine, print_ratios, seconds_from_clean
 from flax import nnx
 
 import tracefn
@@ -117,7 +118,7 @@ def creation():
                 variable.assign_add(1)
 
         in_xla.clear()
-        return seconds(step) - sum(in_xla)
+        return seconds_from_clean(step) - sum(in_xla)
 
     jax.monitoring.register_event_duration_secs_listener(listener)
     few, many = (statistics.median(first_call(n) for _ in range(3)) for n in (100, 1000))
@@ -129,6 +130,7 @@ def creation():
 
 
 def main():
+    warnings.simplefilter("ignore", tracefn.RetracingWarning)
     for benchmark in (small_updates, large_update, flax_step, creation):
         benchmark()
 

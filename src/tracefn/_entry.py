@@ -65,8 +65,8 @@ class Entry:
                 path = call.exact.structure.paths[position]
                 raise ValueError(
                     f"`{self.definition.name}` updates `{path}`, "
-                    "and also reaches it through a global or a closure, which would miss the update. "
-                    "Use the argument throughout."
+                    "and also reaches it through a global or a closure, which would miss the "
+                    "update. Use the argument throughout."
                 )
         return found
 

@@ -11,7 +11,7 @@ from .._events import Cause, Event
 from .._modes import XlaSwitch
 from .._observers import observers
 from .._options import Options
-from ..signatures._differences import differences, nearest, parts_of
+from ..signatures._differences import Neighbours, differences
 from ..signatures._signature import Signature
 from ._storms import CallHistory
 
@@ -62,9 +62,7 @@ class Ledger:
         self.lineage: Hashable = None
         """The name under which it takes over from earlier definitions."""
         self.source: Hashable = None
-        self._signatures: collections.deque[tuple[Signature, frozenset[int]]] = collections.deque(
-            maxlen=_SIGNATURES_COMPARED
-        )
+        self._signatures: Neighbours[Signature] = Neighbours(_SIGNATURES_COMPARED)
         self._has_own_signature = False
         self._dropped: Bounded[int, Cause] = Bounded()
         self._lock = threading.RLock()
@@ -78,7 +76,7 @@ class Ledger:
         if earlier is None or earlier.history is self.history:
             return
         self.inherited = earlier.all_events()
-        self._signatures += earlier._signatures
+        self._signatures = earlier._signatures.copy()
         if self.inherited:
             how = "edited" if source != earlier.source else "run again, unchanged"
             if source == earlier.source and earlier.options != self.options:
@@ -91,7 +89,7 @@ class Ledger:
             self.origin = origin
             self.fixed_at = self.calls
             self.requests.clear()
-            self._signatures.clear()
+            self._signatures = Neighbours(_SIGNATURES_COMPARED)
             self._dropped.clear()
             self.history.forget_misses()
 
@@ -103,7 +101,7 @@ class Ledger:
         """Why no cached trace has this signature."""
         with self._lock:
             dropped = self._dropped.get(hash(signature))
-            earlier = nearest(parts_of(signature), reversed(self._signatures))
+            earlier = self._signatures.nearest(signature)
         if dropped is not None:
             return [dropped]
         changes = [] if earlier is None else differences(earlier, signature)
@@ -119,7 +117,7 @@ class Ledger:
         for _, leaf in signature.objects():
             leaf.remember()
         with self._lock:
-            self._signatures.append((signature, parts_of(signature)))
+            self._signatures.add(signature, signature)
             self._has_own_signature = True
             self._dropped.pop(hash(signature), None)
         if not self.is_private:

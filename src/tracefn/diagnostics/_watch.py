@@ -12,7 +12,7 @@ from .._events import Cause, Event
 from .._modes import modes
 from .._user_code import SourceLine
 from ..runtime._compiles import COMPILE, DISK_HIT, is_for_a_function
-from ..signatures._differences import differences, nearest, parts_of
+from ..signatures._differences import Neighbours, differences
 from ..signatures._keys import Identity
 from ..signatures._signature import Signature
 from ._jitted_calls import EAGER, JittedCall, read_jitted_call
@@ -34,7 +34,7 @@ class Watched:
         self.seconds = 0.0
         self.events: collections.deque[Event] = collections.deque(maxlen=config.max_events)
         self._definition: Identity | None = None
-        self._signatures: collections.deque[Any] = collections.deque(maxlen=_SIGNATURES_COMPARED)
+        self._signatures = Neighbours[tuple[Signature, Signature]](_SIGNATURES_COMPARED)
         self._placements: Bounded[Signature, Placements] = Bounded()
         self._awaits_compile = False
 
@@ -53,11 +53,10 @@ class Watched:
         if seen.call is None or seen.by_value is None:
             return [Cause("unseen")]
         signature, by_value = seen.call.exact, seen.by_value
-        parts = parts_of(by_value)
-        earlier = nearest(parts, reversed(self._signatures))
+        earlier = self._signatures.nearest(by_value)
         for _, leaf in (*signature.objects(), *by_value.objects()):
             leaf.remember()
-        self._signatures.append(((signature, by_value), parts))
+        self._signatures.add(by_value, (signature, by_value))
         if earlier is None:
             return [Cause("unseen" if self.compiles else "first_seen")]
         changes = differences(earlier[0], signature) or differences(earlier[1], by_value)

@@ -1,7 +1,9 @@
 """Says how one signature differs from another, path by path."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import collections
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import jax
 
@@ -14,6 +16,7 @@ from ._signature import Signature
 from ._types import ArrayType, LeafType, LiteralType, ObjectType, VariableType
 
 _PATH_WIDTH = 100
+_Entry = TypeVar("_Entry")
 
 
 class _Layout:
@@ -45,10 +48,35 @@ def parts_of(signature: Signature) -> frozenset[int]:
     return frozenset(map(hash, places))
 
 
-def nearest(parts: frozenset[int], earlier: Iterable[tuple[Signature, frozenset[int]]]) -> Any:
-    """The signature with the fewest differences from `parts`; the first one among equals."""
-    # This ranks as the size of the symmetric difference does, without copying any set.
-    return min(earlier, key=lambda e: 2 * len(parts - e[1]) + len(e[1]), default=[None])[0]
+class Neighbours(Generic[_Entry]):
+    """The latest signatures, searchable for the one with the fewest differences.
+
+    Each is kept as its difference from the first, which is usually tiny however large they are.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._base: frozenset[int] | None = None
+        self._entries: collections.deque[tuple[_Entry, frozenset[int]]]
+        self._entries = collections.deque(maxlen=limit)
+
+    def add(self, signature: Signature, entry: _Entry) -> None:
+        parts = parts_of(signature)
+        if self._base is None:
+            self._base = parts
+        self._entries.append((entry, frozenset([*(parts ^ self._base)])))
+
+    def nearest(self, signature: Signature) -> _Entry | None:
+        """The most recent among equals."""
+        if self._base is None:
+            return None
+        own = parts_of(signature) ^ self._base
+        # This ranks as the size of the symmetric difference does, without building it.
+        return min(reversed(self._entries), key=lambda e: len(e[1]) - 2 * len(own & e[1]))[0]
+
+    def copy(self) -> "Neighbours[_Entry]":
+        twin = copy.copy(self)
+        twin._entries = self._entries.copy()
+        return twin
 
 
 def differences(before: Signature, after: Signature) -> list[Cause]:
