@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import pickle
+import re
 import struct
 import subprocess
 import sys
@@ -101,7 +102,7 @@ def test_programs_are_for_every_platform_and_name_no_source_file(path):
     offset, length = manifest["function"]["signatures"][0]["traces"][0]["program"]["code"]
     exported = jax.export.deserialize(bytearray(data[offset : offset + length]))
     assert exported.platforms == ("cpu", "cuda", "rocm", "tpu")
-    assert b".py" not in path.read_bytes()
+    assert not re.search(rb"\.py\b|test_files", path.read_bytes())
 
 
 def test_a_capture_is_stored_once_for_all_traces(path):
