@@ -27,6 +27,7 @@ from .tracing._anatomy import users_parts
 from .tracing._epoch import epoch_for
 from .tracing._frames import Frame
 from .tracing._guards import Guards
+from .tracing._symbolic import Range
 from .tracing._trace import CallTime, Trace, trace_body
 
 
@@ -127,9 +128,10 @@ class Definition:
         call: Call | None,
         guards: Guards | None = None,
         defers: bool = False,
+        ranges: Mapping[str, Range] | None = None,
     ) -> Runner:
         """Runs the body for `signature`. Without a `call`, there are no argument values."""
-        runner = self._run_body(signature, causes, guards, defers)
+        runner = self._run_body(signature, causes, guards, defers, ranges)
         frame = runner.trace.frame
         if frame.pending and not defers:
             initialize_variables(runner, call)
@@ -145,7 +147,8 @@ class Definition:
                 modes.frame.created += frame.created
             names = ", ".join(dict.fromkeys(variable.name for variable in frame.created[:5]))
             try:
-                runner = self._run_body(signature, [Cause("variables_created", "", "", names)])
+                created = Cause("variables_created", "", "", names)
+                runner = self._run_body(signature, [created], ranges=ranges)
                 runner.trace.frame.created = frame.created
             except BaseException:
                 self.has_traced = False
@@ -158,6 +161,7 @@ class Definition:
         causes: Sequence[Cause],
         guards: Guards | None = None,
         defers: bool = False,
+        ranges: Mapping[str, Range] | None = None,
     ) -> Runner:
         ledger, body = self.ledger, self.body()
         text, started = str(signature), time.perf_counter()
@@ -168,7 +172,7 @@ class Definition:
         try:
             with guards.survey.host_sources.watch():
                 epoch = epoch_for(guards.survey.helper_inputs)
-                trace = trace_body(self.converted_body(), signature, frame, epoch)
+                trace = trace_body(self.converted_body(), signature, frame, epoch, ranges)
         except TypeError as error:
             if self.options.autograph:
                 from .autograph import note_unconverted

@@ -1,7 +1,7 @@
 """One cached signature, and the traces that serve the calls it accepts."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,9 @@ from .signatures._generalizing import has_unknown_layout, ways_to_name_sizes, wi
 from .signatures._keys import Identity
 from .signatures._signature import Signature
 from .signatures._types import VariableType
+from .tracing._cuts import Cuts
 from .tracing._guards import Guards
+from .tracing._symbolic import Range
 from .tracing._variable import Variable
 
 _NOT_ABOUT_SIZES = (BudgetError, RecursionError, Warning)
@@ -36,7 +38,8 @@ class Entry:
         self.hits = 0
         self.version = 0
         """Advances when the captures are replaced."""
-        self._refusals: dict[Signature, str] = {}
+        self._refusals: dict[Hashable, str] = {}
+        self._cuts: dict[Signature, Cuts] = {}
         self._lock = threading.RLock()
 
     def first_trace(self, causes: Sequence[Cause], call: Call, guards: Guards | None) -> None:
@@ -45,7 +48,7 @@ class Entry:
             self._trace_for(call, causes, guards)
         elif not has_unknown_layout(self.signature):
             for pattern in ways_to_name_sizes(self.signature):
-                reason = self._try_general(pattern, causes, None, guards, only_sizes=True)
+                reason = self._try_general(pattern, {}, causes, None, guards, only_sizes=True)
                 if reason is None:
                     return
                 causes, guards = [Cause("fallback", source=reason)], None
@@ -81,6 +84,8 @@ class Entry:
                 continue
             sizes = pattern.sizes_in(exact)
             if sizes is None or not all(isinstance(n, int) and n > 0 for n in sizes.values()):
+                continue
+            if not runner.trace.sizes.covers(sizes):
                 continue
             from .runtime._sizes import CannotSpecialize
 
@@ -139,29 +144,46 @@ class Entry:
         sizes = [size for _, _, size in self.signature.open_sizes(exact)]
         pattern = with_named_sizes(self.signature, exact) if sizes else exact
         reason = None
+        ranges: dict[str, Range] = {}
         if 0 in sizes:
             reason = "a size is 0"
         elif pattern.is_general and all(isinstance(size, int) for size in sizes):
-            reason = self._refusals.get(pattern)
-            if reason is None and not any(r.trace.signature == pattern for r in self.runners):
-                reason = self._try_general(pattern, causes, values, guards)
-                if reason is None:
+            named = pattern.sizes_in(exact) or {}
+            cuts = self._cuts.setdefault(pattern, Cuts())
+            # A failure is either refused next time round, or has taught a narrower range.
+            while not self._has_general_trace(pattern, named):
+                ranges = cuts.ranges_around(named)
+                if reason := self._refusal(pattern, ranges):
+                    break
+                if ranges:
+                    causes = _instead_of_fallback(causes, *_range_causes(pattern, ranges, cuts))
+                if self._try_general(pattern, ranges, causes, values, guards) is None:
                     return
                 causes, guards = [], None
         if reason is not None:
-            causes = [
-                *(c for c in causes if c.kind != "fallback"),
-                Cause("fallback", source=reason),
-            ]
+            causes = _instead_of_fallback(causes, Cause("fallback", source=reason))
         try:
             self._add(self.definition.trace(exact, causes, values, guards))
         except Exception:
-            self._refusals.pop(pattern, None)  # The body is at fault, not the open sizes.
+            # The body is at fault, not the open sizes.
+            self._refusals.pop((pattern, *ranges.items()), None)
             raise
+
+    def _has_general_trace(self, pattern: Signature, sizes: Mapping[str, Any]) -> bool:
+        traces = (runner.trace for runner in self.runners)
+        return any(trace.signature == pattern and trace.sizes.covers(sizes) for trace in traces)
+
+    def _refusal(self, pattern: Signature, ranges: Mapping[str, Range]) -> str | None:
+        for name, limits in ranges.items():
+            if limits.least == limits.most:
+                line = self._cuts[pattern].line_behind(name, limits)
+                return f"{line or 'the body'} singles out size {limits.least}"
+        return self._refusals.get((pattern, *ranges.items()))
 
     def _try_general(
         self,
         pattern: Signature,
+        ranges: Mapping[str, Range],
         causes: Sequence[Cause],
         call: Call | None,
         guards: Guards | None,
@@ -169,14 +191,16 @@ class Entry:
     ) -> str | None:
         """Traces with symbolic sizes, or gives the reason why that fails."""
         try:
-            self._add(self.definition.trace(pattern, causes, call, guards))
+            self._add(self.definition.trace(pattern, causes, call, guards, ranges=ranges))
         except _NOT_ABOUT_SIZES:
             raise
         except Exception as error:
             if only_sizes and not _is_about_sizes(error, pattern):
                 raise
-            self._refusals[pattern] = f"{failing_line(error) or 'the body'} needs an exact size"
-            return self._refusals[pattern]
+            self._cuts.setdefault(pattern, Cuts()).learn(error, _axes_by_name(pattern))
+            reason = f"{failing_line(error) or 'the body'} needs an exact size"
+            self._refusals[pattern, *ranges.items()] = reason
+            return reason
         return None
 
     def _add(self, runner: Runner) -> None:
@@ -191,9 +215,30 @@ class Entry:
         return any(isinstance(capture, jax.core.Tracer) for capture in captures)
 
 
+def _axes_by_name(pattern: Signature) -> dict[str, str]:
+    """The first axis with each size variable, as the user would type it."""
+    axes: dict[str, str] = {}
+    for index, leaf in pattern.arrays():
+        for axis, size in enumerate(leaf.shape or ()):
+            if isinstance(size, str):
+                axes.setdefault(size, f"{pattern.structure.leaf_path(index)}.shape[{axis}]")
+    return axes
+
+
+def _range_causes(pattern: Signature, ranges: Mapping[str, Range], cuts: Cuts) -> list[Cause]:
+    axes, causes = _axes_by_name(pattern), []
+    for name, limits in ranges.items():
+        line = cuts.line_behind(name, limits)
+        causes.append(Cause("size_range", axes[name], "", str(limits), str(line) if line else None))
+    return causes
+
+
+def _instead_of_fallback(causes: Sequence[Cause], *others: Cause) -> list[Cause]:
+    return [*(cause for cause in causes if cause.kind != "fallback"), *others]
+
+
 def _is_about_sizes(error: Exception, pattern: Signature) -> bool:
-    names = {size for _, leaf in pattern.arrays() for size in leaf.shape or ()}
-    words = ("symbolic", "_DimExpr", "polymorph", *(n for n in names if isinstance(n, str)))
+    words = ("symbolic", "_DimExpr", "polymorph", *_axes_by_name(pattern))
     return isinstance(error, jax.errors.InconclusiveDimensionOperation | AttributeError) or any(
         word in str(error) for word in words
     )

@@ -12,7 +12,7 @@ from ._config import config
 from ._jax_settings import Settings
 from .runtime._program import Placement, Program
 from .runtime._state import Pure
-from .tracing._symbolic import evaluate_size
+from .tracing._symbolic import Range, evaluate_size
 
 
 class Padding:
@@ -58,9 +58,10 @@ class Planner:
         settings: Settings,
         placement: Placement,
         pad: bool | tuple[int, ...],
+        ranges: Mapping[str, Range],
     ) -> None:
         self._name, self._pure, self._settings, self._placement = name, pure, settings, placement
-        self._pad = pad
+        self._pad, self._ranges = pad, ranges
         self._plans: Bounded[Any, Plan] = Bounded()
         self._programs: Bounded[Any, Program] = Bounded()
         self._paddable: tuple[Collection[str], str | None] | None = None
@@ -111,7 +112,7 @@ class Planner:
         if not names:
             return None
         listed = None if isinstance(self._pad, bool) else self._pad
-        buckets = {name: bucket(sizes[name], listed) for name in sorted(names)}
+        buckets = {n: self._ranges[n].clamp(bucket(sizes[n], listed)) for n in sorted(names)}
         exact = {name: size for name, size in sizes.items() if name not in buckets}
         key = tuple(buckets.items()), tuple(exact.items())
         try:

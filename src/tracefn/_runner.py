@@ -46,7 +46,8 @@ class Runner:
         safe = not (pure.failures or self.has_callbacks)
         self._overwritten = [index for index in pure.written if safe and self._is_large(index)]
         placement = placement._replace(donated=(*self._overwritten, *placement.donated))
-        self.planner = Planner(name, pure, trace.signature.settings, placement, options.pad)
+        settings = trace.signature.settings
+        self.planner = Planner(name, pure, settings, placement, options.pad, trace.ranges)
 
     def set_captures(self, captures: Sequence[Any]) -> None:
         self.captures = list(captures)

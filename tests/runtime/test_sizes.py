@@ -14,12 +14,12 @@ from jax.experimental import checkify
 from tracefn._user_code import equation_line
 from tracefn.runtime._interpreter import evaluate_closed
 from tracefn.runtime._sizes import CannotSpecialize, evaluate_size, specialize
-from tracefn.tracing._symbolic import symbolic_sizes
+from tracefn.tracing._symbolic import SymbolicSizes
 
 
 def trace(fn, *shapes):
     shapes = shapes or [("n", 3)]
-    sizes = symbolic_sizes(sorted({d for shape in shapes for d in shape if isinstance(d, str)}))
+    sizes = SymbolicSizes(sorted({d for shape in shapes for d in shape if isinstance(d, str)}))
     specs = [
         jax.ShapeDtypeStruct(tuple(sizes.dims.get(d, d) for d in shape), jnp.float32)
         for shape in shapes
@@ -167,7 +167,7 @@ def test_evaluate_size_follows_python_arithmetic():
     def formula(a, b):
         return (a * a * b - 7) // 3 + (5 - a) % 4 - jax.core.max_dim(a, b)
 
-    dims = symbolic_sizes(["lambda", "sizes"]).dims
+    dims = SymbolicSizes(["lambda", "sizes"]).dims
     assert evaluate_size(formula(*dims.values()), {"lambda": 9, "sizes": 2}) == formula(9, 2)
 
 
@@ -331,7 +331,7 @@ def test_an_enclosing_trace_inherits_conditions():
 
 
 def test_watches_overlap_across_threads_and_leave_jax_as_it_was():
-    first, second = symbolic_sizes(["n"]), symbolic_sizes(["n"])
+    first, second = SymbolicSizes(["n"]), SymbolicSizes(["n"])
     before = dict(vars(type(first.dims["n"])))
     started, first_ended = threading.Event(), threading.Event()
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from .._runner import Runner
 from ..signatures._generalizing import has_unknown_layout, ways_to_name_sizes
 from ..signatures._signature import Signature
 from ..signatures._types import LiteralType, OuterSize
+from ..tracing._symbolic import Range
 from ._sizes import conditions_of, excluded_sizes
 from ._values import Unsavable
 
@@ -51,9 +52,9 @@ def _private(original: Definition) -> Definition:
     return definition
 
 
-def _trace(original: Definition, signature: Signature) -> Runner:
+def _trace(original: Definition, signature: Signature, ranges: Mapping[str, Range]) -> Runner:
     with settings_of(signature), _without_effects():
-        return _private(original).trace(signature, [], None)
+        return _private(original).trace(signature, [], None, ranges=ranges)
 
 
 def entries_of(function: Function) -> list[Entry]:
@@ -102,7 +103,7 @@ def _retraced(stale: Entry) -> Entry:
     for runner in stale.runners:
         signature = runner.trace.signature
         try:
-            entry.runners.append(_trace(stale.definition, signature))
+            entry.runners.append(_trace(stale.definition, signature, runner.trace.ranges))
         except Exception:
             if not signature.is_general:  # Otherwise the body may just have come to need a size.
                 raise
@@ -117,24 +118,24 @@ def extra_runners(entry: Entry) -> list[Runner]:
     tried = {runner.trace.signature for runner in entry.runners}
     wanted = [case for runner in entry.runners for case in _special_cases(runner)]
     if not has_unknown_layout(entry.signature):
-        wanted.insert(0, next(ways_to_name_sizes(entry.signature)))
+        wanted.insert(0, (next(ways_to_name_sizes(entry.signature)), {}))
     extra: list[Runner] = []
     while wanted and len(tried) < len(entry.runners) + _MOST_EXTRA_TRACES:
-        signature = wanted.pop(0)
+        signature, ranges = wanted.pop(0)
         if signature not in tried:
             tried.add(signature)
             # If the body fails at these sizes, so will the loaded call, for want of a trace.
             with contextlib.suppress(Exception):
-                extra.append(_trace(entry.definition, signature))
+                extra.append(_trace(entry.definition, signature, ranges))
                 wanted += _special_cases(extra[-1])
     return extra
 
 
-def _special_cases(runner: Runner) -> Iterator[Signature]:
+def _special_cases(runner: Runner) -> Iterator[tuple[Signature, Mapping[str, Range]]]:
     signature, sizes = runner.trace.signature, runner.trace.sizes
     for name, value in excluded_sizes(conditions_of(sizes, runner.pure.jaxpr)) if sizes else ():
         types = list(signature.types)
         for index, leaf in signature.arrays():
             shape = tuple(value if size == name else size for size in leaf.shape or ())
             types[index] = leaf._replace(shape=shape)
-        yield signature.with_types(types)
+        yield signature.with_types(types), runner.trace.ranges

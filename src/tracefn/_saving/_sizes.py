@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ..runtime._state import equations
-from ..tracing._symbolic import SymbolicSizes, evaluate_size, size_names
+from ..tracing._symbolic import Range, SymbolicSizes, evaluate_size, size_names
 
 Size = Any
 """An int, a name, or a list of an operation and its two operands."""
@@ -86,8 +86,12 @@ def holds(condition: Condition, sizes: Mapping[str, int]) -> bool:
 
 
 def conditions_of(sizes: SymbolicSizes, jaxpr: Any) -> list[Condition]:
-    """What `SymbolicSizes.violation` and `specialize` would test at each new size."""
+    """What `SymbolicSizes` and `specialize` would test at each new size."""
     found = [{"size": name, "at_least": 1, "reason": "a size is 0"} for name in sizes.dims]
+    for name, limits in sizes.ranges.items():
+        if limits != Range():
+            ends = {"at_least": limits.least} | ({"at_most": limits.most} if limits.most else {})
+            found.append({"size": name, **ends, "reason": f"the traced range is {limits}"})
     for (left, right), line in dict(sizes._unequal).items():
         reason = f"{line or 'the body'} tests whether a size equals {_shown(right)}"
         found.append({"size": encode_size(left - right), "not": 0, "reason": reason})

@@ -91,6 +91,7 @@ KINDS = {
     ),
     "variables_created": Wording("creating them takes a second trace; harmless"),
     "relaxed": Wording("generalised to serve more sizes"),
+    "size_range": Wording("the body needs this size to be in a range"),
     "fallback": Wording("the general trace cannot serve this call"),
     "traced_closure": Wording(
         "it closes over a traced value",

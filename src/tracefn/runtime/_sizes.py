@@ -21,7 +21,7 @@ from jax.extend.core import Literal
 from tracefn._compat import ClosedJaxpr, Jaxpr
 from tracefn._user_code import SourceLine, equation_line
 from tracefn.runtime._interpreter import bind, evaluate_closed
-from tracefn.tracing._symbolic import SymbolicSizes, evaluate_size
+from tracefn.tracing._symbolic import SymbolicSizes, evaluate_size, sizes_of
 
 __all__ = ["CannotSpecialize", "evaluate_size", "specialize"]
 
@@ -69,10 +69,7 @@ def specialize(jaxpr: Any, sizes: Mapping[str, Any], *, differentiable: bool = T
     Custom derivative rules are tried now, while an exact trace can still take over. With
     `differentiable=False` they are left alone until a derivative needs them.
     """
-    avals = [variable.aval for variable in getattr(jaxpr, "jaxpr", jaxpr).invars]
-    scopes = (getattr(dim, "scope", None) for aval in avals for dim in getattr(aval, "shape", ()))
-    watched = next((scope for scope in scopes if isinstance(scope, SymbolicSizes)), None)
-    return _Specializer(sizes, watched, try_rules=differentiable).closed(jaxpr)
+    return _Specializer(sizes, sizes_of(jaxpr), try_rules=differentiable).closed(jaxpr)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -57,14 +57,38 @@ def size_names(dim: Any) -> frozenset[str]:
     return frozenset(_VARIABLE.findall(str(dim)) if export.is_symbolic_dim(dim) else ())
 
 
+class Range(NamedTuple):
+    """The values that a size variable may take, both ends included."""
+
+    least: int = 1
+    most: int | None = None
+
+    def clamp(self, size: int) -> int:
+        return max(self.least, min(size, self.most or size))
+
+    def holds(self, size: Any) -> bool:
+        """For a symbolic size: whether it must be in the range."""
+        try:
+            return bool(size >= self.least and (self.most is None or size <= self.most))
+        except InconclusiveDimensionOperation:
+            return False
+
+    def __str__(self) -> str:
+        return f"from {self.least}" + (f" to {self.most}" if self.most else " up")
+
+
 class SymbolicSizes(export.SymbolicScope):
     """The size variables of one trace, and the conditions under which that trace holds.
 
     Each is a scope of its own, so JAX's caches never skip Python that another trace watched.
     """
 
-    def __init__(self, names: Sequence[str]) -> None:
-        super().__init__()
+    def __init__(self, names: Sequence[str], ranges: Mapping[str, Range] | None = None) -> None:
+        self.ranges = {name: (ranges or {}).get(name, Range()) for name in names}
+        super().__init__(
+            [f"{name} >= {least}" for name, (least, _) in self.ranges.items() if least > 1]
+            + [f"{name} <= {most}" for name, (_, most) in self.ranges.items() if most]
+        )
         self.dims: dict[str, Any] = {
             name: export.symbolic_shape(name, scope=self)[0] for name in names
         }
@@ -87,8 +111,12 @@ class SymbolicSizes(export.SymbolicScope):
         with _wrappers.installed():
             yield
 
+    def covers(self, actual: Mapping[str, Any]) -> bool:
+        """Whether each size is in its variable's range."""
+        return all(limits.holds(actual[name]) for name, limits in self.ranges.items())
+
     def violation(self, actual: Mapping[str, Any]) -> str | None:
-        """Why the trace may not hold at these sizes, or None if it does.
+        """Why the trace may not hold at these sizes, which it `covers`, or None if it does.
 
         Sizes may be those of an enclosing general trace, which then inherits the conditions.
         """
@@ -112,9 +140,11 @@ class SymbolicSizes(export.SymbolicScope):
         self._exact_uses[f"{_place(calling_line())} {use}"] = None
 
 
-def symbolic_sizes(names: Sequence[str]) -> SymbolicSizes:
-    """New size variables for one trace."""
-    return SymbolicSizes(names)
+def sizes_of(jaxpr: Any) -> SymbolicSizes | None:
+    """The size variables of a general program."""
+    avals = [variable.aval for variable in getattr(jaxpr, "jaxpr", jaxpr).invars]
+    scopes = (getattr(dim, "scope", None) for aval in avals for dim in getattr(aval, "shape", ()))
+    return next((scope for scope in scopes if isinstance(scope, SymbolicSizes)), None)
 
 
 def _place(line: SourceLine | None) -> str:

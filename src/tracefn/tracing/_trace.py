@@ -20,7 +20,7 @@ from ._epoch import jax_cache_context
 from ._frames import Frame, owner_of
 from ._mutation import ArgumentWatch
 from ._results import Leaf, Results, split_result
-from ._symbolic import symbolic_sizes
+from ._symbolic import Range, SymbolicSizes
 from ._trace_errors import explain_error
 from ._variable import Variable
 
@@ -68,17 +68,27 @@ class Trace:
     def inputs(self) -> list[int]:
         return [index for index, _ in self.signature.arrays()]
 
+    @property
+    def ranges(self) -> Mapping[str, Range]:
+        return self.sizes.ranges if self.sizes else {}
+
 
 def is_state(capture: Any) -> bool:
     """Whether the body saw this capture through a handle."""
     return isinstance(capture, Variable | Passed | CallTime)
 
 
-def trace_body(body: Callable[..., Any], signature: Signature, frame: Frame, epoch: int) -> Trace:
+def trace_body(
+    body: Callable[..., Any],
+    signature: Signature,
+    frame: Frame,
+    epoch: int,
+    ranges: Mapping[str, Range] | None,
+) -> Trace:
     """Traces for `signature`, each of whose open dimensions must have a name."""
     structure = signature.structure
     names = [s for _, leaf in signature.arrays() for s in leaf.shape or () if isinstance(s, str)]
-    sizes = symbolic_sizes(list(dict.fromkeys(names))) if names else None
+    sizes = SymbolicSizes(list(dict.fromkeys(names)), ranges) if names else None
     stand_ins: dict[int, tuple[int, Variable]] = {}
     leaves = [_static_leaf(signature, index, stand_ins) for index in range(len(signature.types))]
     inputs = [index for index, _ in signature.arrays()]

@@ -7,7 +7,7 @@ import numpy as np
 from tracefn.runtime._interpreter import evaluate_closed
 from tracefn.runtime._sizes import evaluate_size
 from tracefn.runtime.padding import pad_program, why_not_paddable
-from tracefn.tracing._symbolic import symbolic_sizes
+from tracefn.tracing._symbolic import SymbolicSizes
 
 # These tests are mostly compiles, so they skip the passes that only tune machine code.
 QUICK = {"xla_backend_optimization_level": 0}
@@ -49,7 +49,7 @@ class General:
     def __init__(self, fn, *specs):
         self.fn, self.specs = fn, specs
         self.names = sorted({d for shape, _ in specs for d in shape if isinstance(d, str)})
-        self.sizes = symbolic_sizes(self.names)
+        self.sizes = SymbolicSizes(self.names)
         with self.sizes.watch():
             self.jaxpr = jax.make_jaxpr(fn)(*self._structs(self.sizes.dims))
 

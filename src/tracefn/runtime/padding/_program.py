@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import export
 
 from tracefn.runtime._interpreter import bind, evaluate_closed
 from tracefn.runtime._sizes import (
@@ -20,7 +19,7 @@ from tracefn.runtime._sizes import (
 from tracefn.runtime.padding import _control, _indexing, _layout, _reductions
 from tracefn.runtime.padding._extents import Extents, is_padded
 from tracefn.runtime.padding._size_values import as_arrays, size_value, with_weak_type
-from tracefn.tracing._symbolic import size_names
+from tracefn.tracing._symbolic import Range, SymbolicSizes, sizes_of
 
 _RULES = _layout.RULES | _reductions.RULES | _indexing.RULES
 COVERED_PRIMITIVES = frozenset(_RULES | _control.RULES) - {"sort", "top_k"}
@@ -31,16 +30,17 @@ _REHEARSAL_SIZE = 128
 
 def why_not_paddable(jaxpr: Any, names: Collection[str]) -> str | None:
     """What stops the size variables `names` from being padded, or None. It compiles nothing."""
-    others = dict.fromkeys(_variables(jaxpr) - set(names), _REHEARSAL_SIZE)
+    others = {name: limits.clamp(_REHEARSAL_SIZE) for name, limits in _ranges(jaxpr).items()}
+    buckets = {name: others.pop(name) for name in names}
     try:
-        pad_program(jaxpr, dict.fromkeys(names, _REHEARSAL_SIZE), others)
+        pad_program(jaxpr, buckets, others)
     except CannotSpecialize as refusal:
         return refusal.reason
     return None
 
 
 def pad_program(jaxpr: Any, buckets: Mapping[str, int], exact: Mapping[str, int]) -> Any:
-    """The closed jaxpr that serves every size from 1 up to `buckets`, with `exact` substituted.
+    """The closed jaxpr that serves every size in range up to `buckets`, with `exact` substituted.
 
     It takes an int32 true size for each of `buckets`, sorted by name, and then the program's
     inputs with anything in their padding. Each result is the leading corner of an output.
@@ -48,8 +48,7 @@ def pad_program(jaxpr: Any, buckets: Mapping[str, int], exact: Mapping[str, int]
     """
     names = sorted(buckets)
     if exact:
-        scope = export.SymbolicScope()
-        kept = {name: export.symbolic_shape(name, scope=scope)[0] for name in names}
+        kept = SymbolicSizes(names, _ranges(jaxpr)).dims
         jaxpr = specialize(jaxpr, {**exact, **kept}, differentiable=False)
     program = getattr(jaxpr, "jaxpr", jaxpr)
 
@@ -65,9 +64,9 @@ def pad_program(jaxpr: Any, buckets: Mapping[str, int], exact: Mapping[str, int]
         raise CannotSpecialize(f"the result {error}") from error
 
 
-def _variables(jaxpr: Any) -> set[str]:
-    shapes = (getattr(v.aval, "shape", ()) for v in getattr(jaxpr, "jaxpr", jaxpr).invars)
-    return {name for shape in shapes for dim in shape for name in size_names(dim)}
+def _ranges(jaxpr: Any) -> Mapping[str, Range]:
+    sizes = sizes_of(jaxpr)
+    return sizes.ranges if sizes else {}
 
 
 def _weak_type_differs(x: Any, atom: Any) -> bool:
