@@ -11,6 +11,7 @@ from tracefn._files import write_atomically
 from tracefn.autograph import converted_source
 from tracefn.diagnostics import _report
 from tracefn.diagnostics._explanation import explain, outcome
+from tracefn.diagnostics._fixes import fixes_and_objections
 from tracefn.diagnostics._watch import watches
 
 from . import _views
@@ -74,17 +75,23 @@ def why(session: Session, text: str) -> None:
 
 def fix(session: Session, text: str) -> None:
     (name,) = _words(text, "fix", 1, 1)[1]
-    fixes = explain(busiest_ledger(session.function(name)), checked=True).fixes
+    ledger = busiest_ledger(session.function(name))
+    fixes, objections = fixes_and_objections(ledger, list(ledger.events), checked=True)
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
         best.apply()
         lines = [f"Applied to {name}; it {outcome(best)}.", "Keep this line in its definition:"]
         show("\n".join([*lines, best.code]))
     elif fixes:
-        lines = [f"No option helps {name}. Change your code instead:", fixes[0].code]
+        lines = [
+            f"No option helps {name}.",
+            *objections,
+            "Change your code instead:",
+            fixes[0].code,
+        ]
         show("\n".join([*lines, outcome(fixes[0])]))
     else:
-        show(f"{name} has nothing to fix.")
+        show("\n".join(objections) or f"{name} has nothing to fix.")
 
 
 def xla(session: Session, text: str) -> None:

@@ -239,7 +239,7 @@ class Dispatcher:
         ledger.start_over(Cause("cache_cleared", after="a fix was applied"))
         self.definition.read_parameters()
 
-    def rehearse(self, options: Options, requests: Any) -> tuple[int, int] | None:
+    def rehearse(self, options: Options, requests: Any) -> Any:
         from ._rehearsal import rehearse
 
         return rehearse(self.definition, options, requests, Dispatcher)

@@ -10,7 +10,8 @@ from typing import Any
 from ._definition import Definition
 from ._modes import using
 from ._options import Options
-from .diagnostics._fixes import simulate
+from ._tracebacks import failing_line
+from .diagnostics._fixes import Cost, Objection, simulate
 from .diagnostics._ledger import Request
 from .runtime._program import SharedExecutables
 from .signatures._calls import Call
@@ -39,13 +40,14 @@ def _without_effects() -> Iterator[None]:
 
 def rehearse(
     original: Definition, options: Options, requests: Mapping[Signature, Request], cache_type: Any
-) -> tuple[int, int] | None:
-    """The traces and compiles that `requests` cost under `options`, or None if one fails."""
+) -> Cost | Objection | None:
+    """What `requests` cost under `options`, or why that fails, or None if it cannot be told."""
     trial = dataclasses.replace(options, max_traces=None)
     definition = Definition(original.fn, original.name, trial, original.instance)
     definition.ledger.is_private = definition.has_traced = True
     cache, executables = cache_type(definition), SharedExecutables()
     compiles, programs, padded = set(), set(), False
+    unpadded = None
     try:
         with _without_effects():
             for exact, request in requests.items():
@@ -57,15 +59,21 @@ def rehearse(
                 call = Call(wanted, actual, [None] * len(exact.types), has_values=False)
                 _, plan = cache.concrete_for(call)._entry.plan_for(call, False, True)
                 padded = padded or plan.padding is not None
+                unpadded = unpadded or plan.unpadded
                 if plan.program not in programs:
                     programs.add(plan.program)
                     compiles.add(executables.executable_for(plan.program))
                 if definition.ledger.traces > _MAX_TRACES:
                     break
-    except Exception:
-        return None
+    except Exception as error:
+        added = [name for name in options.dynamic if name not in original.options.dynamic]
+        line = failing_line(error) or "the body"
+        text = f"cannot be dynamic: {line} needs its Python value."
+        return Objection("dynamic", f"`{added[0]}` {text}") if len(added) == 1 else None
     if options.pad and not original.options.pad and not padded:
-        return None
+        causes = (cause for event in definition.ledger.events for cause in event.causes)
+        reason = unpadded or next((c.source for c in causes if c.kind == "fallback"), None)
+        return Objection("pad", f"`pad` would not help: {reason}.") if reason else None
     if definition.ledger.traces > _MAX_TRACES:
         return simulate(options, dict(requests))
     return definition.ledger.traces, len(compiles) if original.switch.on else 0

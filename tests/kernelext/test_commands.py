@@ -77,8 +77,24 @@ def test_fix_takes_effect_and_its_line_can_be_pasted(stormy):
 def test_fix_does_not_make_a_shape_dynamic(nb):
     nb.run("%%tracefn f(n)\njnp.ones(n)")
     nb.run("f(1); f(2); f(3)")
-    assert "No option helps f" in nb.run("%tracefn fix f").text
+    text = nb.run("%tracefn fix f").text
+    assert "No option helps f" in text
+    assert "`n` cannot be dynamic: line 2 (`jnp.ones(n)`) needs its Python value." in text
     assert nb.value("f(2)") == [1, 1]
+
+
+@pytest.mark.parametrize("command", ["why", "fix"])
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("jnp.sort(v)", "`sort` at line 2 (`jnp.sort(v)`) works along a padded axis"),
+        ("v / len(v)", "line 2 (`v / len(v)`) needs an exact size"),
+    ],
+)
+def test_says_why_padding_is_not_offered(nb, command, body, reason):
+    nb.run(f"%%tracefn f(v)\n{body}")
+    nb.run("for n in (2, 3, 4): f(jnp.ones(n))")
+    assert f"`pad` would not help: {reason}." in nb.run(f"%tracefn {command} f").text
 
 
 def test_the_xla_switch_is_real_and_never_retraces(nb):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._describe import count, cut
 from .._events import Cause, Event
-from ._fixes import Fix, cost_text, find_fixes
+from ._fixes import Fix, cost_text, find_fixes, fixes_and_objections
 from ._ledger import Ledger
 from ._wording import why
 
@@ -116,7 +116,8 @@ def explain(ledger: Ledger, checked: bool = False) -> Explanation:
         notes.append(f"The rows cover the last {count(len(events), 'event')}.")
     if ledger.inherited:
         notes.append(f"Before it was last defined: {costs(ledger.inherited)}.")
-    return Explanation(heading, rows_of(events), find_fixes(ledger, events, checked), notes)
+    fixes, objections = fixes_and_objections(ledger, events, checked)
+    return Explanation(heading, rows_of(events), fixes, [*notes, *objections])
 
 
 def note(ledger: Ledger, events: Sequence[Event]) -> Explanation:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._describe import count
 from .._events import Cause, Event
@@ -22,6 +22,13 @@ from ._wording import advice
 
 _ADVICE_SHOWN = 5
 Cost = tuple[int, int]
+
+
+class Objection(NamedTuple):
+    """Why an option that was tried is not offered."""
+
+    option: str
+    text: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +58,14 @@ class Fix:
 
 def find_fixes(ledger: Ledger, events: Sequence[Event], checked: bool) -> list[Fix]:
     """Best first. Only `checked` runs the body, abstractly, to try each change of options."""
+    return fixes_and_objections(ledger, events, checked)[0]
+
+
+def fixes_and_objections(
+    ledger: Ledger, events: Sequence[Event], checked: bool
+) -> tuple[list[Fix], list[str]]:
     requests = dict(ledger.requests)
+    objections: dict[str, str] = {}
     events = [event for event in events if event.call > ledger.fixed_at]
     spent = sum(event.kind != "reuse" for event in events)
     causes = [cause for event in events for cause in event.causes]
@@ -62,7 +76,11 @@ def find_fixes(ledger: Ledger, events: Sequence[Event], checked: bool) -> list[F
 
     def cost(options: Options) -> Cost | None:
         if checked and owner is not None:
-            return owner.rehearse(options, requests)  # type: ignore[no-any-return]
+            outcome: Cost | Objection | None = owner.rehearse(options, requests)
+            if not isinstance(outcome, Objection):
+                return outcome
+            objections[outcome.text] = outcome.option
+            return None
         return simulate(options, requests) if _supported(ledger, options, requests) else None
 
     def dynamic(names: Sequence[str]) -> Options:
@@ -83,9 +101,8 @@ def find_fixes(ledger: Ledger, events: Sequence[Event], checked: bool) -> list[F
             action = _action(ledger, options)
             fixes.append(Fix(code, reason, predicted[0] + guard_traces, predicted[1], action))
     fixes.sort(key=lambda fix: (fix.compiles, fix.traces))
-    solved = {"size", "new_size"} if any("pad" in fix.reason for fix in fixes) else set()
-    if size_changes == 1:
-        solved |= {"size", "new_size"}
+    pads = any("pads sizes" in fix.reason for fix in fixes)
+    solved = {"size", "new_size"} if pads or size_changes == 1 else set()
     covered = names if any("run time" in fix.reason for fix in fixes) else []
     open_causes = [
         cause
@@ -93,7 +110,8 @@ def find_fixes(ledger: Ledger, events: Sequence[Event], checked: bool) -> list[F
         if cause.kind not in solved
         and not (cause.kind == "python_value" and _parameter(cause) in covered)
     ]
-    return fixes + list(itertools.islice(_advice(events, open_causes), _ADVICE_SHOWN))
+    fixes += itertools.islice(_advice(events, open_causes), _ADVICE_SHOWN)
+    return fixes, [text for text, option in objections.items() if not (pads and option == "pad")]
 
 
 def _action(ledger: Ledger, options: Options) -> Callable[[], None]:
