@@ -21,6 +21,10 @@ def i32(value):
     return jax.device_put(np.asarray(value, np.int32))
 
 
+def ramp(size):
+    return np.arange(1, size + 1, dtype=np.float32)
+
+
 def assert_close(actual, expected, rtol=1e-5, atol=1e-6):
     """Equal values. An expected list of numbers stands for an array."""
     if isinstance(actual, jax.Array | np.ndarray):

@@ -68,6 +68,7 @@ def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[Si
     shown = signatures[start:stop]
     events = (event for ledger in ledgers_of(function) for event in list(ledger.events))
     reused = {event.signature for event in events if event.kind == "reuse"}
+    outputs = [concrete._output_text() for concrete in concretes[start:stop]]
     rows = []
     for index, varying in enumerate(
         varying_parts([*shown, *dict.fromkeys(contrasts)])[: len(shown)]
@@ -88,12 +89,8 @@ def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[Si
         details = _first(details, _DIFFERENCES_SHOWN)
         details += _first(concrete._capture_texts(only_variables=True), _VARIABLES_SHOWN)
         marked, is_reuse = _joined([*pieces, (")", False)]), str(shown[index]) in reused
-        output, hits = concrete._output_text(), concrete._entry.hits
-        if (
-            index
-            and len(output) > _REPEATED_WIDTH
-            and output == concretes[start + index - 1]._output_text()
-        ):
+        output, hits = outputs[index], concrete._entry.hits
+        if index and len(output) > _REPEATED_WIDTH and output == outputs[index - 1]:
             output = _AS_ABOVE
         rows.append(SignatureRow(start + index + 1, marked, details, output, is_reuse, hits))
     return rows

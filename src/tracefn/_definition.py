@@ -11,6 +11,7 @@ from ._config import config
 from ._errors import FrozenValueWarning
 from ._events import Cause, Event
 from ._initial_values import initialize_variables
+from ._jaxprs import equations
 from ._modes import XlaSwitch, modes
 from ._options import Options
 from ._runner import Runner
@@ -18,7 +19,6 @@ from ._user_code import is_user_file, warn_at
 from .diagnostics._budgets import admit
 from .diagnostics._ledger import Ledger
 from .diagnostics._storms import history_of
-from .runtime._state import equations
 from .signatures._binding import Binder, layers
 from .signatures._calls import Call, Expected, describe_call
 from .signatures._input_signature import fixed_types

@@ -22,6 +22,7 @@ from ._plain_calls import call_plainly
 from ._routes import Router
 from ._user_code import calling_line, warn_at
 from .diagnostics._explanation import storm
+from .diagnostics._fixes import Cost, Objection
 from .signatures._calls import Call
 from .signatures._generalizing import most_specific, relaxed
 from .signatures._signature import Signature
@@ -239,7 +240,7 @@ class Dispatcher:
         ledger.start_over(Cause("cache_cleared", after="a fix was applied"))
         self.definition.read_parameters()
 
-    def rehearse(self, options: Options, requests: Any) -> Any:
+    def rehearse(self, options: Options, requests: Any) -> Cost | Objection | None:
         from ._rehearsal import rehearse
 
         return rehearse(self.definition, options, requests, Dispatcher)

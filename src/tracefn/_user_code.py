@@ -42,6 +42,12 @@ def is_user_file(filename: str) -> bool:
     return not installed and not path.startswith(_library_folders())
 
 
+def package_of(value: Any) -> str:
+    """The top-level package that defines a class or function."""
+    module = getattr(value, "__module__", None)
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
 def is_library_package(module_name: str | None) -> bool:
     """Whether a module belongs to Python itself or to JAX and its well-known companions."""
     package = (module_name or "builtins").partition(".")[0]

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tracefn
+from support import ramp
 from tracefn import ArraySpec
 
 
@@ -16,10 +17,6 @@ def general(body, *shapes, dtype="float32"):
     f = tracefn.function(body, input_signature=[ArraySpec(shape, dtype) for shape in shapes])
     f.get_concrete_function()
     return f
-
-
-def ramp(size):
-    return np.arange(1, size + 1, dtype=np.float32)
 
 
 def test_one_trace_serves_every_length_with_no_retrace_or_warning(reloaded):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tracefn
-from support import assert_close, last_causes, storms_expected
+from support import assert_close, last_causes, ramp, storms_expected
 from tracefn import ArraySpec, Variable, function
 
 pytestmark = storms_expected
@@ -17,10 +17,6 @@ TABLE = np.linspace(1, 2, 20, dtype=np.float32)
 
 def general(body, **options):
     return function(body, input_signature=[ArraySpec([None])], **options)
-
-
-def ramp(size):
-    return np.arange(1, size + 1, dtype=np.float32)
 
 
 def by_branch(x):

@@ -17,21 +17,12 @@ from jax.extend.core import Literal
 from jax.extend.core.primitives import convert_element_type_p
 
 from ..runtime._interpreter import evaluate_closed
-from ..runtime._sizes import python_arithmetic, python_literal
+from ..runtime._sizes import FLOAT_OPERATIONS, python_arithmetic, python_literal
 from ._sizes import encode_size, size_value
 
 Formula = list[Any]
 """`["size", size]`, `["float", text in hex]`, or an operation and the formulas of its operands."""
 
-_OPERATIONS: Mapping[str, Callable[..., float]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "pow": operator.pow,
-    "neg": operator.neg,
-    "abs": abs,
-}
 _HALF = 1 << 16  # A size is a positive int32, so a float's 32 bits take two.
 
 
@@ -72,7 +63,7 @@ def _value(formula: Formula, sizes: Mapping[str, int]) -> float:
         return float(size_value(parts[0], sizes))
     if kind == "float":
         return float.fromhex(parts[0])
-    return float(_OPERATIONS[kind](*(_value(part, sizes) for part in parts)))
+    return float(FLOAT_OPERATIONS[kind](*(_value(part, sizes) for part in parts)))
 
 
 def _constant(number: float | None) -> Formula | None:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..runtime._state import equations
+from .._jaxprs import equations
 from ..tracing._symbolic import Range, SymbolicSizes, evaluate_size, size_names
 
 Size = Any

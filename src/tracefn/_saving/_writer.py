@@ -12,12 +12,12 @@ from .._describe import describe
 from .._entry import Entry
 from .._files import write_atomically
 from .._function import Function
+from .._jaxprs import equations
 from .._modes import modes
 from .._runner import Runner
 from .._user_code import equation_line
 from ..runtime._interpreter import evaluate_closed
 from ..runtime._sizes import CannotSpecialize, specialize
-from ..runtime._state import equations
 from ..signatures._signature import Signature
 from ..signatures._types import VariableType
 from ..tracing._frames import is_staged

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from tracefn._user_code import is_user_file
-from tracefn.autograph._context import NEEDS_CONVERSION, package_of
+from tracefn._user_code import is_user_file, package_of
+from tracefn.autograph._context import NEEDS_CONVERSION
 from tracefn.autograph._functions import (
     NotConvertible,
     convert_function,

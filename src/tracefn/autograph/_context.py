@@ -98,12 +98,6 @@ def raise_swallowed_failure() -> None:
         raise context.failure
 
 
-def package_of(value: Any) -> str:
-    """The top-level package that defines a class or function."""
-    module = getattr(value, "__module__", None)
-    return module.partition(".")[0] if isinstance(module, str) else ""
-
-
 def note_unconverted(error: BaseException) -> None:
     """If `error` is JAX refusing a traced condition, adds a note on why it was not converted."""
     if not isinstance(error, NEEDS_CONVERSION):

@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tracefn._user_code import is_user_file
-from tracefn.autograph._context import Unset, converted_codes, package_of
+from tracefn._user_code import is_user_file, package_of
+from tracefn.autograph._context import Unset, converted_codes
 from tracefn.autograph._places import (
     MISSING,
     Attributes,

@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from tracefn.autograph._context import package_of
+from tracefn._user_code import package_of
 
 
 class _Missing:

@@ -1,11 +1,11 @@
 """Finds arithmetic in a traced turn that Python would have done itself, had it been unrolled."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
+from tracefn._jaxprs import equations
 from tracefn.autograph._context import Unroll
 from tracefn.autograph._regions import Outcome
 from tracefn.autograph._trees import Slot
@@ -16,13 +16,6 @@ _SMALL_FACTOR = 64
 _SMALL_TERM = 1 << 12
 # A product or quotient of floats is off by a rounding at most. These can make much more of one.
 _AMPLIFYING_PRIMITIVES = frozenset("add sub pow integer_pow rem lt le gt ge eq ne".split())  # noqa: SIM905
-
-
-def _equations(closed: Any) -> Iterator[Any]:
-    for equation in getattr(closed, "jaxpr", closed).eqns:
-        yield equation
-        for inner in jaxprs_in_params(equation.params):
-            yield from _equations(inner)
 
 
 def _is_number(atom: Any, kind: str) -> bool:
@@ -37,7 +30,7 @@ def _has_literal(equation: Any, limit: int) -> bool:
 
 def may_overflow(closed: Any) -> bool:
     """Whether ints that stand for Python's unbounded ones are multiplied."""
-    for equation in _equations(closed):
+    for equation in equations(closed):
         if equation.primitive.name not in _GROWING_PRIMITIVES:
             continue
         aval = equation.outvars[0].aval
@@ -50,7 +43,7 @@ def may_overflow(closed: Any) -> bool:
 def may_lose_precision(closed: Any) -> bool:
     """Whether floats are made from Python ints, and then need Python's double precision."""
     from_ints = amplified = False
-    for equation in _equations(closed):
+    for equation in equations(closed):
         name, operands = equation.primitive.name, equation.invars
         if name in ("convert_element_type", "pow") and _is_number(equation.outvars[0], "f"):
             from_ints |= _is_number(operands[-1], "i")

@@ -93,17 +93,18 @@ def fixes_and_objections(
     size_changes = sum(any(c.kind in ("size", "new_size") for c in e.causes) for e in events)
     if size_changes > 1 and not ledger.options.pad:
         candidates += [dataclasses.replace(o, pad=True) for o in [ledger.options, *candidates]]
-    fixes = []
+    fixes, offered = [], []
     for options in candidates:
         predicted = cost(options)
         if predicted and sum(predicted) + guard_traces < spent:
             code, reason = ledger.spell(options), _reason(ledger.options, options)
             action = _action(ledger, options)
+            offered.append(options)
             fixes.append(Fix(code, reason, predicted[0] + guard_traces, predicted[1], action))
     fixes.sort(key=lambda fix: (fix.compiles, fix.traces))
-    pads = any("pads sizes" in fix.reason for fix in fixes)
+    pads = any(options.pad != ledger.options.pad for options in offered)
     solved = {"size", "new_size"} if pads or size_changes == 1 else set()
-    covered = names if any("run time" in fix.reason for fix in fixes) else []
+    covered = names if any(o.dynamic != ledger.options.dynamic for o in offered) else []
     open_causes = [
         cause
         for cause in causes

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._describe import array_text
 from .._errors import CheckError
+from .._jaxprs import equations
 from .._modes import XlaSwitch, modes, using
 from .._user_code import SourceLine, equation_line
 from ._control_flow import (
@@ -24,7 +25,6 @@ from ._control_flow import (
 )
 from ._interpreter import bind, evaluate, evaluate_closed
 from ._recording import record, record_primitive
-from ._state import equations
 
 _CALL_SCOPE = re.compile(r"tracefn_call_(\d+)")
 

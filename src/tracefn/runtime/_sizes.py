@@ -26,15 +26,19 @@ from tracefn.tracing._symbolic import SymbolicSizes, evaluate_size, sizes_of
 __all__ = ["CannotSpecialize", "evaluate_size", "specialize"]
 
 # Python does arithmetic on sizes in double precision, so a general trace must too.
-_PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
+# Saved files name these operations.
+FLOAT_OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
     "pow": operator.pow,
-    "integer_pow": operator.pow,
     "neg": operator.neg,
     "abs": abs,
+}
+_PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
+    **FLOAT_OPERATIONS,
+    "integer_pow": operator.pow,
     "convert_element_type": lambda size: size * 1.0,
 }
 _RULE_PARAMS = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}

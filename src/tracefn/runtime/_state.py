@@ -1,6 +1,6 @@
 """Turns a trace's reads, writes and checks into plain inputs and outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ from jax.extend.core import Literal, jaxprs_in_params
 
 from .._checks import Failure, failure_of
 from .._compat import with_consts_as_inputs
+from .._jaxprs import equations
 from .._user_code import equation_line
 from ..tracing._trace import is_state
 from ._control_flow import CALLS, CONTROL_FLOW, Cell, reenter
@@ -27,18 +28,6 @@ class Pure(NamedTuple):
     consts: Sequence[Any] = ()
     written: tuple[int, ...] = ()
     failures: tuple[Failure, ...] = ()
-
-
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """Every equation at any depth, visiting a shared jaxpr once."""
-    pending, seen = [getattr(jaxpr, "jaxpr", jaxpr)], set()
-    while pending:
-        for equation in pending.pop().eqns:
-            yield equation
-            for inner in jaxprs_in_params(equation.params):
-                if id(inner) not in seen:
-                    seen.add(id(inner))
-                    pending.append(inner)
 
 
 def _effects(holder: Any, kind: str) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from .._user_code import package_of
 from ..signatures._keys import is_dataclass_instance, is_literal
 from ..signatures._nodes import StateLeaf
 from ._lookups import CONTAINERS, Guarded, instance_attributes
@@ -25,8 +26,11 @@ def library_parts(value: Any) -> Iterable[Any]:
     if type(value).__name__ == "PyTreeDef":
         return [*(value.node_data() or ()), *value.children()]
     # Other objects, such as a logger or a progress bar, can lead to the whole notebook.
-    package = str(type(value).__module__).partition(".")[0]
-    if callable(value) or is_dataclass_instance(value) or package in _MODEL_LIBRARIES:
+    if (
+        callable(value)
+        or is_dataclass_instance(value)
+        or package_of(type(value)) in _MODEL_LIBRARIES
+    ):
         return _stored_parts(value)
     return ()
 

@@ -1,6 +1,6 @@
 """Sizes at which a body changes course, guessed from the errors of failed general traces.
 
-`tokens[:-1].mean()` can be traced for all sizes from 2, and `x + table[:n]` for all that fit the
+`x[1:].max()` can be traced for all sizes from 2, and `x + table[:n]` for all that fit the
 table, but neither for every size. A guess only proposes the range to try. JAX then proves each
 comparison within it, so a bad guess costs a trace and never an answer.
 """

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 from .._describe import describe
-from .._user_code import SourceLine, is_library_package
+from .._user_code import SourceLine, is_library_package, package_of
 from ..signatures._binding import layers
 from ..signatures._keys import is_array, is_dataclass_instance, is_literal, strict_key
 from ..signatures._nodes import StateLeaf, is_flax_variable
@@ -280,8 +280,7 @@ class Walk:
 
     def _extends_a_library(self, kind: type) -> bool:
         return any(
-            not self._lookups.is_users(base)
-            and base.__module__.partition(".")[0] not in sys.stdlib_module_names
+            not self._lookups.is_users(base) and package_of(base) not in sys.stdlib_module_names
             for base in kind.__mro__
         )
 
@@ -348,11 +347,8 @@ def _guard_cell(survey: Survey, place: Place, cell: types.CellType, reader: Any)
     except ValueError:
         value, test = Absent, ("{0} == {1}", cell, types.CellType())
     survey.note_slot(place, "attribute", cell, "cell_contents", value)
-    return (
-        value
-        if survey.guard(place, (cell, "cell_contents"), value, *test, reader=reader)
-        else Skipped
-    )
+    guarded = survey.guard(place, (cell, "cell_contents"), value, *test, reader=reader)
+    return value if guarded else Skipped
 
 
 def _receiver(place: Place, method: types.MethodType) -> str:

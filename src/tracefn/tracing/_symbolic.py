@@ -66,13 +66,6 @@ class Range(NamedTuple):
     def clamp(self, size: int) -> int:
         return max(self.least, min(size, self.most or size))
 
-    def holds(self, size: Any) -> bool:
-        """For a symbolic size: whether it must be in the range."""
-        try:
-            return bool(size >= self.least and (self.most is None or size <= self.most))
-        except InconclusiveDimensionOperation:
-            return False
-
     def __str__(self) -> str:
         return f"from {self.least}" + (f" to {self.most}" if self.most else " up")
 
@@ -111,9 +104,9 @@ class SymbolicSizes(export.SymbolicScope):
         with _wrappers.installed():
             yield
 
-    def covers(self, actual: Mapping[str, Any]) -> bool:
+    def covers(self, actual: Mapping[str, int]) -> bool:
         """Whether each size is in its variable's range."""
-        return all(limits.holds(actual[name]) for name, limits in self.ranges.items())
+        return all(limits.clamp(actual[n]) == actual[n] for n, limits in self.ranges.items())
 
     def violation(self, actual: Mapping[str, Any]) -> str | None:
         """Why the trace may not hold at these sizes, which it `covers`, or None if it does.
