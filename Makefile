@@ -1,17 +1,29 @@
 PYTHON ?= python3
 VENV ?= .venv
-# Extra requirements for pip, such as PIN=jax==0.10.2.
-PIN ?=
+# The versions to install: a file of locks/, or nothing for the newest of everything.
+LOCK ?= locks/stable.txt
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
+	$(if $(LOCK),--constraint $(LOCK),--upgrade)
+# A notebook's cells must stay on one worker, in order: hence loadscope.
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadscope
+COMPILE := $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras \
+	--no-header --no-annotate pyproject.toml locks/build.in
 
-.PHONY: demo test lab lint bench clean
+.PHONY: demo test test-quick test-newest lab lint bench lock clean
 
 demo: $(VENV)/.has-demo
 	@PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python notebooks/run.py notebooks/tour.ipynb
 
-# A notebook's cells must stay on one worker, in order: hence loadscope.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadscope $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: $(VENV)/.has-test
+	$(PYTEST) --quick $(ARGS)
+
+test-newest:
+	rm -rf .venv-unlocked
+	SKIP_BROKEN_LIBRARIES=1 $(MAKE) test VENV=.venv-unlocked LOCK= ARGS="-rs $(ARGS)"
 
 lab: $(VENV)/.has-lab
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m jupyterlab notebooks/tour.ipynb $(ARGS)
@@ -25,13 +37,19 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/run_all.py $(ARGS)
 
+lock: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade uv
+	$(COMPILE) --constraint locks/held-back.in --output-file locks/stable.txt
+	$(COMPILE) --output-file locks/latest.txt
+
 clean:
-	rm -rf $(VENV) dist
+	rm -rf .venv* dist
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tracefn needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" $(PIN)
+$(VENV)/.has-%: pyproject.toml $(LOCK) | $(BIN)/python
+	$(PIP) --requirement locks/build.in
+	$(PIP) --no-build-isolation --editable ".[$*]"
 	@touch $@

@@ -6,6 +6,7 @@ dependencies:
   - python>=3.11
   - jax>=0.10.2
   - numpy>=2
+  - scipy
   - python-flatbuffers
   - platformdirs
   - ipython>=9

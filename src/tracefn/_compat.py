@@ -1,5 +1,6 @@
 """Everything that differs between the supported versions of JAX."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -11,6 +12,12 @@ import jax.extend.core
 _core: Any = jax.extend.core
 # From JAX 0.12 these are one class.
 Jaxpr, ClosedJaxpr = _core.Jaxpr, _core.ClosedJaxpr
+
+
+# From JAX 0.12.2, `jax.checkpoint` can be differentiated only around a ref that has no gradient.
+REF_WITHOUT_GRADIENT: dict[str, Any] = (
+    {"grad": False, "reread": True} if "grad" in inspect.signature(jax.new_ref).parameters else {}
+)
 
 
 def scan_layout(equation: Any) -> tuple[int, int]:

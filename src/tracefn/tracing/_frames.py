@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from .._compat import REF_WITHOUT_GRADIENT
 from .._modes import modes, using
 from ._epoch import jax_cache_context
 
@@ -88,7 +89,8 @@ def new_handle(owner: Any, shape: Sequence[int], dtype: Any, like: Any = None) -
     with jax.core.eval_context():
         if like is None and jax.numpy.issubdtype(dtype, jax.dtypes.extended):
             like = jax.numpy.zeros(shape, dtype)
-        handle = jax.new_ref(jax.device_put(np.zeros(shape, dtype)) if like is None else like)
+        value = jax.device_put(np.zeros(shape, dtype)) if like is None else like
+        handle = jax.new_ref(value, **REF_WITHOUT_GRADIENT)
         jax.freeze(handle).delete()
     _owners[id(handle)] = owner
     return handle
