@@ -1,11 +1,39 @@
+import zlib
+
 import jax
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import tracefn
+from kernelext.shells import Notebook, start_kernel
 from tracefn.diagnostics import _ledger, _storms
 
 # For the tests of placement and sharding.
 jax.config.update("jax_num_cpu_devices", 4)
+
+
+ONE_IN = 9
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Run a broad sample of the tests.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The sample is the tour, the tests marked `quick`, and one in a few of those not `slow`."""
+
+    def is_sampled(item):
+        if item.path.suffix == ".ipynb":
+            return item.path.stem == "tour"
+        by_chance = zlib.crc32(item.name.encode()) % ONE_IN == 0
+        return item.get_closest_marker("quick") or (
+            by_chance and not item.get_closest_marker("slow")
+        )
+
+    if config.option.quick:
+        config.hook.pytest_deselected(items=[item for item in items if not is_sampled(item)])
+        items[:] = filter(is_sampled, items)
 
 
 @pytest.fixture(autouse=True)
@@ -26,3 +54,29 @@ def xla(request):
     """Runs a test with XLA on and off, for every Function that it makes."""
     vars(tracefn.config)["jit_compile"] = request.param
     return request.param
+
+
+@pytest.fixture
+def nb(tmp_path, monkeypatch):
+    """A fresh shell in this process, with the extension loaded."""
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.chdir(tmp_path)
+    _ledger._by_name.clear()
+    _ledger.active.clear()
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    notebook = Notebook(shell)
+    notebook.run("%load_ext tracefn\nimport jax, jax.numpy as jnp, numpy as np, tracefn")
+    notebook.run("x = jnp.arange(3.0)")
+    yield notebook
+    shell.extension_manager.unload_extension("tracefn")
+    shell.cleanup()
+    InteractiveShell.clear_instance()
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """A real ipykernel, with the extension loaded."""
+    with start_kernel(tmp_path_factory.mktemp("kernel")) as started:
+        started.run("%load_ext tracefn\nimport jax, jax.numpy as jnp, numpy as np, tracefn")
+        started.run("x = jnp.arange(3.0)")
+        yield started

@@ -1,11 +1,25 @@
 """Small helpers that many tests share."""
 
+import importlib
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 storms_expected = pytest.mark.filterwarnings("ignore::tracefn.RetracingWarning")
+
+
+def model_library(name):
+    """Imports it. Beside the newest JAX it may be broken, and then its tests are skipped."""
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if not os.environ.get("SKIP_BROKEN_LIBRARIES"):
+            raise
+        reason = f"{name} cannot be imported under JAX {jax.__version__}: {error}"
+        pytest.skip(reason, allow_module_level=True)
 
 
 def ones(*shape, dtype="float32"):

@@ -270,6 +270,7 @@ def test_composites_survive_as_arguments_captures_and_results(xla):
         assert pair == (None, 1)
 
 
+@pytest.mark.quick
 def test_sparse_arrays_key_on_dtype_and_dense_shape_only(xla):
     f = function(lambda matrix, x: matrix @ x)
     for dense in ([[0, 1], [2, 0]], [[1, 1], [2, 0]], [[0, 0], [3, 0]]):

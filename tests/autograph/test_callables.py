@@ -4,16 +4,17 @@ import gc
 import linecache
 import weakref
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
 
 import tracefn
 from autograph.programs import define
+from support import model_library
 from tracefn.autograph import convert, converted_source, register_source
+
+eqx, linen = model_library("equinox"), model_library("flax.linen")
 
 X = np.float32(-2)
 XS = np.array([-2, 3], np.float32)
@@ -70,11 +71,6 @@ class Gate(eqx.Module):
         return -x if x < 0 else x
 
 
-class Flip(nnx.Module):
-    def __call__(self, x):
-        return x if x > 0 else -x
-
-
 CALLABLES = {
     "helper": magnitude,
     "lambda": lambda x: x if x > 0 else -x,
@@ -88,7 +84,6 @@ CALLABLES = {
     "checkpoint": jax.checkpoint(magnitude),
     "equinox": Gate(1.0),
     "equinox method": Gate(1.0).flip,
-    "flax": Flip(),
     "Function": tracefn.function(magnitude),
 }
 

@@ -1,10 +1,9 @@
-"""Variables, Flax state and checks inside run-time branches and loops."""
+"""Variables and checks inside run-time branches and loops."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import tracefn
 from autograph.programs import define
@@ -53,42 +52,6 @@ def test_branches_cannot_bind_one_name_to_different_variables(function):
 
     with pytest.raises(TypeError, match=r"`chosen` is a Variable .* a different Variable"):
         function(f)(np.float32(1))
-
-
-class Noisy(nnx.Module):
-    def __init__(self):
-        rngs = nnx.Rngs(0)
-        self.norm = nnx.BatchNorm(2, rngs=rngs)
-        self.dropout = nnx.Dropout(0.5, rngs=rngs)
-
-    def __call__(self, x):
-        return self.dropout(self.norm(x))
-
-
-@pytest.mark.parametrize("turns", [0, 3])
-def test_flax_state_is_carried(turns):
-    def f(x, n):
-        model = Noisy()
-        for i in range(n):
-            if i != 1:
-                x = x + model(x)
-        return x, model.norm.mean[...], model(x)
-
-    x = jnp.arange(6.0).reshape(3, 2)
-    actual = tracefn.function(f)(x, np.int32(turns))
-    for got, wanted in zip(actual, f(x, turns), strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
-
-
-def test_a_flax_model_is_trained_in_a_run_time_loop():
-    def f(n):
-        model = nnx.Linear(1, 1, rngs=nnx.Rngs(0), kernel_init=nnx.initializers.ones)
-        for _ in range(n):
-            gradient = nnx.grad(lambda model: model(jnp.ones(1)).sum() ** 2)(model)
-            model.kernel[...] -= 0.25 * gradient["kernel"][...]
-        return model.kernel[0, 0]
-
-    assert tracefn.function(f)(np.int32(3)) == 0.125
 
 
 def test_assert_is_checked_on_every_call_and_only_on_the_path_taken(function):

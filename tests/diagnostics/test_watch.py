@@ -3,16 +3,16 @@
 import dataclasses
 import json
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import tracefn
-from support import f32, ones
+from support import f32, model_library, ones
 from tracefn import function
+
+eqx = model_library("equinox")
 
 
 def entries(report):
@@ -24,7 +24,11 @@ def causes(entry):
     return [tuple(c.values())[:4] for c in found if c["kind"] not in ("new_program", "first_seen")]
 
 
-@pytest.mark.parametrize("jit", [jax.jit, nnx.jit, eqx.filter_jit])
+def nnx_jit(fn):
+    return model_library("flax.nnx").jit(fn)
+
+
+@pytest.mark.parametrize("jit", [jax.jit, nnx_jit, eqx.filter_jit])
 def test_names_the_function_the_line_and_what_changed(jit):
     @jit
     def predict(w, batch):

@@ -11,6 +11,8 @@ import pytest
 
 from kernelext.shells import own_environment
 
+pytestmark = pytest.mark.slow
+
 CELLS = [
     "%load_ext tracefn\nimport numpy as np\nx = np.ones(3, 'f4')",
     "%%tracefn --max-traces 3\ndef step(v, options):\n    return v * len(options)",

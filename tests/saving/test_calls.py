@@ -6,7 +6,6 @@ import enum
 import functools
 import inspect
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +14,7 @@ from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tracefn
+from support import model_library
 from tracefn import ArraySpec, RaggedArray
 
 X = np.array([1.0, 2.0, 3.0], np.float32)
@@ -205,6 +205,7 @@ def test_a_custom_pytree_is_told_apart_by_its_static_data(reloaded):
 
 
 def test_an_equinox_layer_can_be_an_argument(reloaded):
+    eqx = model_library("equinox")
     first, second = (eqx.nn.Linear(3, 2, key=jax.random.key(seed)) for seed in (0, 1))
     loaded = reloaded(traced(lambda layer, x: layer(x), first, X))
     assert_allclose(loaded(second, X), second(X), rtol=1e-5)

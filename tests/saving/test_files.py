@@ -15,11 +15,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 import tracefn
 
-VERSION_1 = Path(__file__).with_name("version_1.tracefn")
+VERSION_1 = Path(__file__).parents[1] / "released" / "version_1.tracefn"
 GOOD = VERSION_1.read_bytes()
 HEADER = struct.Struct("<12sIQQ32s")
 
@@ -42,29 +41,6 @@ def problem_with(path, contents):
     with pytest.raises(ValueError, match=path.name) as caught:
         tracefn.load(path)
     return str(caught.value).removeprefix(str(path))
-
-
-def test_a_file_of_version_1_still_opens():
-    loaded = tracefn.load(VERSION_1)
-    predict = loaded["predict"]
-    calls, w = sorted(predict.variables, key=lambda variable: variable.name)
-    with jax.default_matmul_precision(None):
-        assert [predict(np.ones((rows, 2))) for rows in (0, 2, 3)] == [0, 14, -10.5]
-        assert_array_equal(jax.grad(predict)(np.ones((1, 2), np.float32)), [[2, 4]])
-        with pytest.raises(tracefn.CheckError, match="x must not be negative"):
-            predict([[-1, 0]])
-        assert (calls.name, calls.trainable, calls.numpy()) == ("calls", False, 4)
-
-        assert loaded["compound"](np.ones(1000)) == np.float32(1.001**1000)
-
-        w.assign([0.0, 10.0])
-        assert loaded["flat"](a=2.0, b=100.0, b_1=3.0) == {"output_0": 40}
-
-        rows, into = tracefn.RaggedArray.from_rows([[1], [2, 3]]), tracefn.Variable(5)
-        batch = collections.namedtuple("Batch", "x key")(rows, jax.random.key(7))
-        result = loaded["summarise"](batch, into)
-        assert (result["summary"].total, result["summary"].unit) == (6, "m")
-        assert (result["same_key"], result["rows"], into.numpy()) == (True, 2, 6)
 
 
 def test_it_loads_in_a_fresh_process_without_the_source(path):

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import tracefn
+from support import model_library
 
 X = np.ones(4, np.float32)
 
@@ -81,6 +81,8 @@ def test_results_that_need_their_own_code_are_refused(refusal):
 
 
 def test_updates_to_flax_variables_are_refused(refusal):
+    nnx = model_library("flax.nnx")
+
     def count(counter):
         counter[...] += 1
 

@@ -399,6 +399,7 @@ def test_a_model_that_is_made_anew_may_build_its_variables_again():
     assert f(f32(1)) == 5
 
 
+@pytest.mark.quick
 def test_a_checkpoint_cannot_repeat_a_write_or_see_a_later_one():
     v = Variable(2.0, name="v")
 

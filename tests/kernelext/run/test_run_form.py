@@ -2,6 +2,8 @@ import jax
 import numpy as np
 import pytest
 
+from support import model_library
+
 
 def traces(nb, name):
     return nb.session.function(name).tracing_count
@@ -283,7 +285,7 @@ TRAINING = {
         "g = eqx.filter_grad(lambda m: m(x).sum())(m)\nm = eqx.apply_updates(m, g)",
         "m(x)",
     ),
-    "flax": (
+    "flax.nnx": (
         "from flax import nnx; m = nnx.BatchNorm(3, rngs=nnx.Rngs(0))",
         "y = m(jnp.stack([x, 3 * x]))",
         "m.mean[...]",
@@ -293,6 +295,7 @@ TRAINING = {
 
 @pytest.mark.parametrize("library", TRAINING)
 def test_a_training_cell_gives_the_plain_result_with_one_trace(nb, library):
+    model_library(library)
     setup, step, result = TRAINING[library]
 
     def trained(magic):

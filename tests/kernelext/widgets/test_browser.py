@@ -15,6 +15,8 @@ import pytest
 
 from kernelext.shells import own_environment
 
+pytestmark = pytest.mark.slow
+
 CELLS = [
     "%load_ext tracefn\nimport jax.numpy as jnp",
     "%%tracefn step(w, batch, lr)\nw - lr * jnp.tanh(batch['x'] @ w).mean()",

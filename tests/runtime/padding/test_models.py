@@ -1,12 +1,12 @@
 """Training steps written with Flax, Equinox and Optax pad, with batch and length independent."""
 
-import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 
 from runtime.padding.garbage import General, f32, i32
+from support import model_library
+
+eqx, nn, optax = map(model_library, ["equinox", "flax.linen", "optax"])
 
 KEY = jax.random.key(0)
 OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(0.1, momentum=0.9))

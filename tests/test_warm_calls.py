@@ -1,0 +1,157 @@
+"""A repeated call skips the full path, and cannot be told from one that takes it."""
+
+import collections
+import contextlib
+import dataclasses
+import enum
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tracefn
+from support import assert_close, f32, model_library, storms_expected
+from tracefn import ArraySpec, Variable, function
+
+pytestmark = storms_expected
+
+
+@contextlib.contextmanager
+def signatures_built():
+    """Only the full path works out a signature, so this counts the visits to it."""
+    built = []
+
+    def count(frame, event, _):
+        if event == "call" and frame.f_code.co_qualname == "Signature.__init__":
+            built.append(frame.f_code)
+
+    sys.setprofile(count)
+    try:
+        yield built
+    finally:
+        sys.setprofile(None)
+
+
+Pair = collections.namedtuple("Pair", "left right")
+Mode = enum.Enum("Mode", "TRAIN")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Registered:
+    w: jax.Array
+    power: int = dataclasses.field(default=2, metadata={"static": True})
+
+
+@dataclasses.dataclass
+class Unregistered:
+    w: jax.Array
+
+
+class Settings:
+    rate = 3.0
+
+
+SETTINGS, CAPTURED = Settings(), np.float32([5, 7])
+
+# A body, what makes its arguments from one number, and the Function's options.
+KINDS = {
+    "array": (lambda x: x * 2, lambda n: [f32([n, 1])], {}),
+    "NumPy array": (lambda x: x * 2, lambda n: [np.float32([n, 1])], {}),
+    "NumPy scalar": (lambda x: x * 2, lambda n: [np.float32(n)], {}),
+    "PRNG key": (lambda key: jax.random.bits(key), lambda n: [jax.random.key(n)], {}),
+    "literals": (lambda x, *rest: x * rest[0], lambda n: [f32(n), 2.5, 1, "a", True, None], {}),
+    "enum": (lambda x, mode: x * mode.value, lambda n: [f32(n), Mode.TRAIN], {}),
+    "default": (lambda x, k=2, y=None: x * k, lambda n: [f32(n)], {}),
+    "dynamic number": (lambda x, k: x * k, lambda n: [f32(2), n / 2], {"dynamic": "k"}),
+    "containers": (lambda t: {"y": t["b"][0] - t["a"]}, lambda n: [{"b": [f32(n)], "a": 1.0}], {}),
+    "namedtuple": (lambda p: Pair(p.right, p.left), lambda n: [Pair(f32(n), f32(0))], {}),
+    "registered dataclass": (lambda r: r.w**r.power, lambda n: [Registered(f32(n))], {}),
+    "object": (lambda x, s: x * s.rate, lambda n: [f32(n), SETTINGS], {}),
+    "function": (lambda x, g: g(x), lambda n: [f32(n), jnp.tanh], {}),
+    "guards and captures": (lambda x: x * CAPTURED * SETTINGS.rate, lambda n: [f32(n)], {}),
+    "ragged": (
+        lambda r: r.values.sum(),
+        lambda n: [tracefn.RaggedArray.from_rows([[n, 1.0], []])],
+        {},
+    ),
+    "input signature": (
+        lambda x: jnp.sum(x),
+        lambda n: [np.float64([n, 1])],
+        {"input_signature": [ArraySpec(["n"])]},
+    ),
+    "padded": (
+        lambda x: x - x.mean(),
+        lambda n: [f32([n, 1, 0])],
+        {"input_signature": [ArraySpec(["n"])], "pad": True},
+    ),
+    "donated": (lambda x: x + 1, lambda n: [f32([n])], {"donate_argnames": "x"}),
+    "check": (lambda x: tracefn.check(x >= 0) or x, lambda n: [f32(n)], {}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_a_repeated_call_is_warm_and_agrees_with_the_full_path(kind, by_keyword):
+    body, arguments, options = KINDS[kind]
+
+    def call(f, number):
+        *args, last = arguments(number)
+        if not by_keyword or len(args) >= body.__code__.co_argcount:
+            return f(*args, last)
+        return f(*args, **{body.__code__.co_varnames[len(args)]: last})
+
+    f = function(body, **options)
+    call(f, 1)
+    with signatures_built() as built:
+        warm = call(f, 2)
+    assert not built
+    with signatures_built() as built:
+        full = call(f.clone(), 2)
+    assert built
+    assert_close(warm, full, rtol=0, atol=0)
+    assert jax.tree.map(jax.typeof, warm) == jax.tree.map(jax.typeof, full)
+    assert_close(warm, body(*arguments(2)))
+    assert (f.tracing_count, f.explain().split(",")[0]) == (1, "<lambda>: 2 calls")
+
+
+def test_variables_methods_and_concrete_functions_are_warm():
+    class Counter:
+        def __init__(self):
+            self.total = Variable(0.0)
+
+        @function
+        def add(self, x):
+            return self.total.assign_add(x)
+
+    counter, passed = Counter(), Variable(0.0)
+    add_to = function(lambda v, x: v.assign_add(x))
+    concrete = function(lambda x: x * 2).get_concrete_function(ArraySpec([]))
+    calls = [counter.add, lambda x: add_to(passed, x), concrete]
+    assert [call(f32(1)) for call in calls] == [1, 1, 2]
+    with signatures_built() as built:
+        assert [call(f32(2)) for call in calls] == [3, 3, 4]
+    assert not built
+
+
+def test_a_flax_variable_is_written_back_by_a_warm_call():
+    total = model_library("flax.nnx").Variable(f32(0))
+
+    @function
+    def add(total, x):
+        total[...] += x
+
+    add(total, f32(1))
+    with signatures_built() as built:
+        add(total, f32(2))
+    assert (built, total[...]) == ([], 3)
+
+
+def test_what_jax_cannot_take_apart_takes_the_full_path():
+    f = function(lambda holder: holder.w * 2)
+    f(Unregistered(f32(1)))
+    with signatures_built() as built:
+        assert f(Unregistered(f32(2))) == 4
+    assert built
