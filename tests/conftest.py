@@ -7,7 +7,7 @@ from traitlets.config import Config
 
 import tracefn
 from kernelext.shells import Notebook, start_kernel
-from tracefn.diagnostics import _ledger, _storms
+from tracefn._diagnostics import event_log, storms
 
 # For the tests of placement and sharding.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -42,8 +42,8 @@ def own_settings():
     tracefn.config.max_shared_executables = 0
     vars(tracefn.config).clear()
     # Otherwise a def that several tests wrap would count as one storm.
-    _storms._histories.clear()
-    _ledger.active.clear()
+    storms._histories.clear()
+    event_log.active.clear()
     yield
     tracefn.config.run_eagerly = False
     vars(tracefn.config).clear()
@@ -61,8 +61,8 @@ def nb(tmp_path, monkeypatch):
     """A fresh shell in this process, with the extension loaded."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.chdir(tmp_path)
-    _ledger._by_name.clear()
-    _ledger.active.clear()
+    event_log._by_name.clear()
+    event_log.active.clear()
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     notebook = Notebook(shell)
     notebook.run("%load_ext tracefn\nimport jax, jax.numpy as jnp, numpy as np, tracefn")

@@ -6,39 +6,41 @@ In a notebook, start with `%load_ext tracefn`. In Python, start with `tracefn.fu
 import importlib as _importlib
 import typing as _typing
 
+from . import _old_names as _old_names
+
 # Not on first use: it adds to JAX's cache keys, which must not happen while another thread runs.
-from .tracing import _epoch as _epoch
+from ._guards import epoch as _epoch  # noqa: F401
 
 if _typing.TYPE_CHECKING:
     from . import disk_cache
-    from ._cancellation import CancellationToken
-    from ._checks import check
-    from ._concrete import ConcreteFunction
-    from ._config import config
-    from ._decorator import function
-    from ._errors import (
+    from ._api.cancellation import CancellationToken
+    from ._api.concrete import ConcreteFunction
+    from ._api.decorator import function
+    from ._api.function import Function
+    from ._api.gradients import grad, value_and_grad
+    from ._base.config import config
+    from ._base.errors import (
         BudgetError,
         CancelledError,
         CheckError,
         FrozenValueWarning,
         RetracingWarning,
     )
-    from ._events import Cause, Event
-    from ._function import Function
-    from ._gradients import grad, value_and_grad
-    from ._plain_calls import check_numerics, run_eagerly
+    from ._base.events import Cause, Event
+    from ._diagnostics.budgets import budget
+    from ._diagnostics.fixes import Fix
+    from ._diagnostics.report import report
+    from ._diagnostics.watch import watch
+    from ._dispatch.plain_calls import check_numerics, run_eagerly
+    from ._execution.recording import record_ops
     from ._saving import load, save
-    from .diagnostics._budgets import budget
-    from .diagnostics._fixes import Fix
-    from .diagnostics._report import report
-    from .diagnostics._watch import watch
-    from .runtime._recording import record_ops
-    from .signatures._ragged import RaggedArray
-    from .signatures._specs import ArraySpec, RaggedSpec, SparseSpec
-    from .tracing._call_time import capture_call_time_value
-    from .tracing._frames import init_scope, on_trace_exit
-    from .tracing._scopes import name_scope, variable_creator_scope
-    from .tracing._variable import Variable
+    from ._signatures.ragged import RaggedArray
+    from ._signatures.specs import ArraySpec, RaggedSpec, SparseSpec
+    from ._state.call_time import capture_call_time_value
+    from ._state.checks import check
+    from ._state.frames import init_scope, on_trace_exit
+    from ._state.scopes import name_scope, variable_creator_scope
+    from ._state.variable import Variable
 
 __all__ = [
     "ArraySpec",
@@ -80,28 +82,28 @@ __all__ = [
 
 # Names load on first use. The library needs `jax.extend`, which is slow to import.
 _HOMES = {
-    "._cancellation": "CancellationToken",
-    "._checks": "check",
-    "._concrete": "ConcreteFunction",
-    "._config": "config",
-    "._errors": "BudgetError CancelledError CheckError FrozenValueWarning RetracingWarning",
-    "._events": "Cause Event",
-    "._decorator": "function",
-    "._function": "Function",
-    "._gradients": "grad value_and_grad",
-    "._plain_calls": "check_numerics run_eagerly",
+    "._api.cancellation": "CancellationToken",
+    "._state.checks": "check",
+    "._api.concrete": "ConcreteFunction",
+    "._base.config": "config",
+    "._base.errors": "BudgetError CancelledError CheckError FrozenValueWarning RetracingWarning",
+    "._base.events": "Cause Event",
+    "._api.decorator": "function",
+    "._api.function": "Function",
+    "._api.gradients": "grad value_and_grad",
+    "._dispatch.plain_calls": "check_numerics run_eagerly",
     "._saving": "load save",
-    ".diagnostics._budgets": "budget",
-    ".diagnostics._fixes": "Fix",
-    ".diagnostics._report": "report",
-    ".diagnostics._watch": "watch",
-    ".runtime._recording": "record_ops",
-    ".signatures._ragged": "RaggedArray",
-    ".signatures._specs": "ArraySpec RaggedSpec SparseSpec",
-    ".tracing._call_time": "capture_call_time_value",
-    ".tracing._frames": "init_scope on_trace_exit",
-    ".tracing._scopes": "name_scope variable_creator_scope",
-    ".tracing._variable": "Variable",
+    "._diagnostics.budgets": "budget",
+    "._diagnostics.fixes": "Fix",
+    "._diagnostics.report": "report",
+    "._diagnostics.watch": "watch",
+    "._execution.recording": "record_ops",
+    "._signatures.ragged": "RaggedArray",
+    "._signatures.specs": "ArraySpec RaggedSpec SparseSpec",
+    "._state.call_time": "capture_call_time_value",
+    "._state.frames": "init_scope on_trace_exit",
+    "._state.scopes": "name_scope variable_creator_scope",
+    "._state.variable": "Variable",
 }
 
 
@@ -121,9 +123,9 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: _typing.Any) -> None:
     """Called by `%load_ext tracefn`."""
-    _importlib.import_module("tracefn_ipython._extension").load(shell)
+    _importlib.import_module("tracefn_ipython.extension").load(shell)
 
 
 def unload_ipython_extension(shell: _typing.Any) -> None:
     """Called by `%unload_ext tracefn`."""
-    _importlib.import_module("tracefn_ipython._extension").unload(shell)
+    _importlib.import_module("tracefn_ipython.extension").unload(shell)

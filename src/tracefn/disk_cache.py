@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from ._describe import describe
+from ._base.describe import describe
 
 if TYPE_CHECKING:  # These load on first use, to keep `import tracefn` quick.
-    from .runtime._disk_entries import Entries
-    from .runtime._disk_keeper import Keeper
+    from ._execution.disk_entries import Entries
+    from ._execution.disk_keeper import Keeper
 
 __all__ = ["Status", "clear", "disable", "enable", "status"]
 
@@ -69,7 +69,7 @@ def enable(
     `path` defaults to tracefn's per-user cache folder. Entries are machine code, so use no folder
     that someone you do not trust can write to. Beyond `max_bytes`, the least recently used go.
     """
-    from .runtime._disk_keeper import Keeper
+    from ._execution.disk_keeper import Keeper
 
     global _keeper
     folder = _default_folder() if path is None else _checked_folder(path)
@@ -113,7 +113,7 @@ def status() -> Status:
 
 
 def _entries() -> "Entries":
-    from .runtime._disk_entries import Entries
+    from ._execution.disk_entries import Entries
 
     return Entries(_keeper.entries.folder if _keeper else _default_folder())
 

@@ -10,8 +10,8 @@ from pexpect.fdpexpect import fdspawn
 
 import tracefn
 from kernelext.shells import own_environment, without_colour
-from tracefn._observers import observers
-from tracefn.diagnostics._watch import watches
+from tracefn._base.observers import observers
+from tracefn._diagnostics.watch import watches
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 # Stands in for a slow XLA: the compile lasts until the indicator's timer has fired.

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._concrete import ConcreteFunction
-from .._describe import describe
-from .._function import Function
-from .._tracebacks import hide_library_frames
+from .._api.concrete import ConcreteFunction
+from .._api.function import Function
+from .._base.describe import describe
+from .._objects.tracebacks import hide_library_frames
 
 
 def save(
@@ -22,7 +22,7 @@ def save(
     A Function is saved with all its signatures. A ConcreteFunction is saved flat: it loads with a
     keyword for each array, and returns a dict. If anything fails, an earlier file stays as it was.
     """
-    from ._writer import write  # On first use, to keep `import tracefn` quick.
+    from .writer import write  # On first use, to keep `import tracefn` quick.
 
     try:
         write(x, _checked(path, "save(x, path)"))
@@ -37,7 +37,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Each has `variables`, `trainable_variables` and `concrete_functions`. Loading runs no Python
     from the file, but a call runs its XLA programs, so call only what comes from someone you trust.
     """
-    from ._reader import read
+    from .reader import read
 
     try:
         return read(_checked(path, "load(path)"))

@@ -9,8 +9,8 @@ import ipywidgets
 import pytest
 
 import tracefn
-from tracefn_ipython._timeline import COLUMNS, columns_of, misses_of
-from tracefn_ipython._widgets._signatures_panel import PAGE
+from tracefn_ipython.display.timeline import COLUMNS, columns_of, misses_of
+from tracefn_ipython.widgets.signatures_panel import PAGE
 
 STEP = "%%tracefn step(v, lr)\nruns.append(lr)\nv * lr"
 

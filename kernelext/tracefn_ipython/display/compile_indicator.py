@@ -1,0 +1,66 @@
+"""Shows that a long compile is under way, and takes that back when it is over."""
+
+import contextvars
+import sys
+import threading
+import uuid
+from html import escape
+from typing import Any
+
+from tracefn._base.describe import cut
+from tracefn._base.observers import Observer
+
+PATIENCE_SECONDS = 1.0
+
+
+class CompileIndicator(Observer):
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._timers: dict[int, threading.Timer] = {}
+        """By the thread that is compiling."""
+        self._is_showing = False
+        self._display_id: str | None = None
+        self._lock = threading.Lock()
+
+    def new_cell(self) -> None:
+        self._display_id = None
+
+    def compile_started(self, name: str) -> None:
+        # The context tells the kernel which cell an output belongs to.
+        context, thread = contextvars.copy_context(), threading.get_ident()
+        timer = threading.Timer(PATIENCE_SECONDS, context.run, (self._appear, thread, name))
+        timer.daemon = True
+        with self._lock:
+            self._timers[thread] = timer
+        timer.start()
+
+    def compile_ended(self, name: str) -> None:
+        with self._lock:
+            if timer := self._timers.pop(threading.get_ident(), None):
+                timer.cancel()
+            if self._is_showing and not self._timers:
+                self._is_showing = False
+                self._draw("")
+
+    def _appear(self, thread: int, name: str) -> None:
+        with self._lock:
+            if self._timers.get(thread) is threading.current_thread():
+                self._is_showing = True
+                self._draw(f"XLA is compiling {cut(name, 40)}…")
+
+    def _draw(self, text: str) -> None:
+        publisher = self._shell.display_pub
+        if hasattr(publisher, "pub_socket"):  # Neither a terminal nor `%%capture`.
+            self._update_output(publisher, text)
+        elif sys.stderr.isatty():
+            sys.stderr.write(f"\x1b[K{text}" + "\b" * len(text))
+            sys.stderr.flush()
+
+    def _update_output(self, publisher: Any, text: str) -> None:
+        """The output starts and ends empty. nbval ignores updates, so it sees no difference."""
+        if self._display_id is None:
+            self._display_id = uuid.uuid4().hex
+            publisher.publish({}, transient={"display_id": self._display_id})
+        html = f'<div style="font-size:13px"><progress></progress> {escape(text)}</div>'
+        data = {"text/plain": text, "text/html": html} if text else {}
+        publisher.publish(data, transient={"display_id": self._display_id}, update=True)

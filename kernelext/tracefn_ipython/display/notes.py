@@ -1,0 +1,67 @@
+"""The note, or the warning card, that ends a cell which traced or compiled."""
+
+import collections
+import warnings
+from typing import Any
+
+from tracefn import Event, FrozenValueWarning, RetracingWarning, config
+from tracefn._base.observers import Observer, observers
+from tracefn._diagnostics.event_log import Ledger
+from tracefn._diagnostics.explanation import Explanation, note, storm
+from tracefn._diagnostics.html import WARNING_ACCENT
+
+from .output import show_explanations
+
+_NOTES_SHOWN = 8
+
+
+class Notes(Observer):
+    """Collects events and tracefn's warnings while a cell runs."""
+
+    def __init__(self) -> None:
+        self._events: dict[Ledger, collections.deque[Event]] = {}
+        self._storms: dict[Any, Ledger] = {}
+        self._frozen: dict[str, None] = {}
+        self._show_warning: Any = None
+
+    def install(self) -> None:
+        observers.append(self)
+        self._show_warning = warnings.showwarning
+        warnings.showwarning = self._hold_back
+
+    def remove(self) -> None:
+        observers.remove(self)
+        if warnings.showwarning == self._hold_back:
+            warnings.showwarning = self._show_warning
+
+    def _hold_back(self, message: Any, category: Any, *rest: Any, **more: Any) -> None:
+        """Python's own form would show a temporary file's path, and repeat itself."""
+        ledger = getattr(message, "_ledger", None)
+        if self in observers and isinstance(message, RetracingWarning) and ledger is not None:
+            self._storms[ledger.history] = ledger
+        elif self in observers and isinstance(message, FrozenValueWarning):
+            self._frozen[str(message)] = None
+        else:
+            self._show_warning(message, category, *rest, **more)
+
+    def recorded(self, ledger: Ledger, event: Event) -> None:
+        if ledger not in self._events:
+            self._events[ledger] = collections.deque(maxlen=config.max_events)
+        self._events[ledger].append(event)
+
+    def flush(self, with_notes: bool) -> None:
+        events, storms, frozen = self._events, self._storms, self._frozen
+        self._events, self._storms, self._frozen = {}, {}, {}
+        # The methods of many objects, or one def wrapped many times, share a note.
+        merged: dict[Any, tuple[Ledger, list[Event]]] = {}
+        for ledger, seen in events.items():
+            if with_notes and not ledger.is_quiet and ledger.history not in storms:
+                merged.setdefault(ledger.history, (ledger, []))[1].extend(seen)
+        notes = [note(ledger, seen) for ledger, seen in merged.values()]
+        if len(notes) > _NOTES_SHOWN:
+            more = f"… and {len(notes) - _NOTES_SHOWN} more Functions: see %tracefn report"
+            notes[_NOTES_SHOWN:] = [Explanation(more)]
+        if notes:
+            show_explanations(notes)
+        for card in [*map(storm, storms.values()), *(Explanation(f"⚠ {text}") for text in frozen)]:
+            show_explanations([card], WARNING_ACCENT)

@@ -1,0 +1,32 @@
+"""Shows text and HTML together. The text is complete, for terminals and for nbval."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from IPython.display import display
+
+from tracefn._diagnostics.explanation import Explanation
+from tracefn._diagnostics.html import ACCENT, explanation_html
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def show(text: str, html: str | None = None, widget: Any = None) -> None:
+    """A front end that can draw `widget` shows it in place of the rest."""
+    if html is None:
+        html = f'<pre style="margin:3px 0;background:none;font-size:13px">{escape(text)}</pre>'
+    bundle: dict[str, Any] = {"text/plain": text, "text/html": html}
+    if widget is not None:
+        bundle[WIDGET_VIEW] = widget._repr_mimebundle_()[WIDGET_VIEW]
+    display(bundle, raw=True)
+
+
+def show_explanations(explanations: Sequence[Explanation], accent: str = ACCENT) -> None:
+    html = "".join(explanation_html(explanation, accent) for explanation in explanations)
+    show("\n".join(map(str, explanations)), html)
+
+
+def is_kernel(shell: Any) -> bool:
+    """Whether there may be a front end with widgets. A kernel cannot tell that from nbval."""
+    return getattr(shell, "kernel", None) is not None

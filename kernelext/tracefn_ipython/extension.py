@@ -1,0 +1,135 @@
+"""The magics, and the hooks around each cell. Whatever loading registers, unloading removes."""
+
+import ast
+import re
+from typing import Any
+
+import traitlets
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+import tracefn
+from tracefn._base.observers import observers
+from tracefn._guards.conditions import recheck_large_arrays
+from tracefn._objects.tracebacks import hide_library_frames
+
+from . import autoreload
+from .display.compile_indicator import CompileIndicator
+from .display.views import announce
+from .magics.cell_options import parse_cell_line
+from .magics.cell_source import CellSource
+from .magics.commands import COMMANDS, run_command, show_help
+from .magics.definitions import define_from_defs, define_from_header
+from .run_cell.cell import RunCell
+from .session import Session
+from .usage import MagicError
+
+_RUN_CELLS_KEPT = 200
+
+
+@magics_class
+class TraceFn(Magics):
+    notes = traitlets.Bool(True, help="End a cell that traced or compiled with a note.").tag(
+        config=True
+    )
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.session = Session(shell)
+        self.indicator = CompileIndicator(shell)
+
+    @no_var_expand
+    @line_cell_magic
+    def tracefn(self, line: str, cell: str | None = None) -> Any:
+        """Traces a cell with `%%tracefn`, or asks about Functions. See `%tracefn --help`."""
+        try:
+            if cell is None:
+                return run_command(self.session, line)
+            return self._run_cell(line, cell)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    def _run_cell(self, text: str, cell: str) -> Any:
+        command = next(iter(text.split()), "")
+        if command in COMMANDS and f"def {command}" not in cell:
+            raise MagicError(f"`{command}` is a command, so it takes one percent sign: `%tracefn`.")
+        line, session = parse_cell_line(text), self.session
+        if "--help" in line.flags:
+            return show_help()
+        source = CellSource(self.shell, cell)
+        has_def = any(isinstance(node, ast.FunctionDef) for node in source.tree.body)
+        value = None
+        if line.header is not None:
+            made = define_from_header(source, line)
+        elif line.names or (has_def and not {"--run", "--name"} & line.flags.keys()):
+            made, value = define_from_defs(source, line)
+        else:
+            run_cell = session.run_cells.pop((text, cell), None) or RunCell(source, line)
+            session.run_cells.put((text, cell), run_cell, _RUN_CELLS_KEPT)
+            function, arguments = run_cell.function()
+            session.run_functions[run_cell.name] = function
+            made, value = [], run_cell.run(function, arguments)
+        for function in made:
+            session.run_functions.pop(function.__name__, None)
+        if made and self.notes and "--quiet" not in line.flags:
+            announce(session, made)
+        return None if source.ends_with_semicolon else value
+
+    def before_cell(self, _: Any = None) -> None:
+        recheck_large_arrays()
+        self.indicator.new_cell()
+
+    def after_cell(self, _: Any = None) -> None:
+        self.session.notes.flush(self.notes)
+        self.session.refresh_views()
+
+
+def _tidy_cell(lines: list[str]) -> list[str]:
+    """IPython turns down these cells with a `UsageError`, which nbval does not count as a failure.
+
+    Comments above the magic move below it, and a cell with no body gets a blank one.
+    """
+    first = next((i for i, line in enumerate(lines) if line.strip()[:1] not in ("", "#")), None)
+    if first is None or lines[first].split(None, 1)[0] != "%%tracefn":
+        return lines
+    body = [*lines[:first], *lines[first + 1 :]]
+    return [re.sub(r"^\s*%%tracefn\t", "%%tracefn ", lines[first]).lstrip(), *(body or ["\n"])]
+
+
+# Keeps it out of the terminal's test for a finished cell, where a blank line would end the cell.
+vars(_tidy_cell)["has_side_effects"] = True
+
+
+def load(shell: Any) -> None:
+    unload(shell)
+    magics = TraceFn(shell)
+    shell.register_magics(magics)
+    shell.events.register("pre_run_cell", magics.before_cell)
+    shell.events.register("post_run_cell", magics.after_cell)
+    shell.input_transformers_cleanup.append(_tidy_cell)
+    observers.append(magics.indicator)
+    autoreload.install()
+    magics.session.notes.install()
+
+
+def unload(shell: Any) -> None:
+    manager = shell.magics_manager
+    magics = manager.registry.pop("TraceFn", None)
+    if magics is None:
+        return
+    for table in manager.magics.values():
+        table.pop("tracefn", None)
+    if magics in shell.configurables:
+        shell.configurables.remove(magics)
+    shell.events.unregister("pre_run_cell", magics.before_cell)
+    shell.events.unregister("post_run_cell", magics.after_cell)
+    shell.input_transformers_cleanup.remove(_tidy_cell)
+    observers.remove(magics.indicator)
+    autoreload.remove()
+    session = magics.session
+    session.notes.remove()
+    if session.watch is not None:
+        session.watch.stop()
+    for view in session.views.values():
+        view.close()
+    tracefn.config.run_eagerly = False

@@ -1,0 +1,92 @@
+"""Reads annotations such as `f32[batch, 3]`. They are parsed, never evaluated."""
+
+import ast
+import difflib
+import io
+import re
+import tokenize
+from collections.abc import Collection
+
+from tracefn import ArraySpec
+from tracefn._base.describe import cut
+from tracefn._signatures.specs import DTYPE_NAMES
+
+from ..usage import MagicError
+
+_ANY_RANK = "_any_rank"
+_DTYPE_LIKE = re.compile(r"(?i)(b?f|[iuc]|b?float|u?int|complex|fp)\d+")
+
+
+def make_parsable(source: str) -> str:
+    """Respells `f32[]` and `f32[*]`, which are not Python, without moving any line."""
+    lines = io.StringIO(source).readlines()
+    try:
+        tokens = [
+            t for t in tokenize.generate_tokens(io.StringIO(source).readline) if t.string.strip()
+        ]
+    except (tokenize.TokenError, SyntaxError):
+        return source
+    for index in reversed(range(1, len(tokens) - 2)):
+        before, name, opening, inside = tokens[index - 1 : index + 3]
+        is_spec = name.string in DTYPE_NAMES or _DTYPE_LIKE.fullmatch(name.string)
+        if before.string in (":", "->") and is_spec and opening.string == "[":
+            row, column = inside.start[0] - 1, inside.start[1]
+            closing = tokens[index + 3].string if index + 3 < len(tokens) else ""
+            if inside.string == "]":
+                lines[row] = f"{lines[row][:column]}(){lines[row][column:]}"
+            elif inside.string + closing == "*]":
+                lines[row] = f"{lines[row][:column]}{_ANY_RANK}{lines[row][column + 1 :]}"
+    return "".join(lines)
+
+
+def take_specs(function: ast.FunctionDef, defined: Collection[str]) -> dict[str, ArraySpec]:
+    """The spec of each annotated parameter. Such annotations become text, so that none is run."""
+    arguments = function.args
+    specs = {}
+    for argument in [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]:
+        if argument.annotation and (spec := _spec(argument.annotation, argument.arg, defined)):
+            specs[argument.arg] = spec
+            argument.annotation = ast.copy_location(ast.Constant(str(spec)), argument.annotation)
+    for star in filter(None, (arguments.vararg, arguments.kwarg)):
+        if star.annotation and _spec(star.annotation, star.arg, defined):
+            raise MagicError(f"A spec fixes one array, so `{star.arg}` cannot have one.")
+    if function.returns and (spec := _spec(function.returns, "the result", defined)):
+        function.returns = ast.copy_location(ast.Constant(str(spec)), function.returns)
+    return specs
+
+
+def _spec(annotation: ast.expr, owner: str, defined: Collection[str]) -> ArraySpec | None:
+    base = annotation.value if isinstance(annotation, ast.Subscript) else annotation
+    if not isinstance(base, ast.Name):
+        return None
+    text = f"`{cut(ast.unparse(annotation))}` on `{owner}`"
+    if not isinstance(annotation, ast.Subscript):
+        if base.id in DTYPE_NAMES and base.id != "bool" and base.id not in defined:
+            raise MagicError(
+                f"{text} needs a shape: `{base.id}[]`, `{base.id}[2, n]` or `{base.id}[*]`."
+            )
+        return None
+    if base.id not in DTYPE_NAMES:
+        near = difflib.get_close_matches(base.id.lower(), DTYPE_NAMES, n=1, cutoff=0.5)
+        looks_like_one = _DTYPE_LIKE.fullmatch(base.id) and base.id not in defined
+        if looks_like_one or base.id in ("float", "int"):
+            raise MagicError(f"{text} has no such dtype. Did you mean `{(near or ['f32'])[0]}`?")
+        return None
+    inner = annotation.slice
+    if isinstance(inner, ast.Name) and inner.id == _ANY_RANK:
+        return ArraySpec(None, base.id)
+    sizes = inner.elts if isinstance(inner, ast.Tuple) else [inner]
+    return ArraySpec([_size(size, text) for size in sizes], base.id)
+
+
+def _size(size: ast.expr, text: str) -> int | str | None:
+    match size:
+        case ast.Constant(None):
+            return None
+        case ast.Constant(int(number)) if not isinstance(number, bool):
+            return number
+        case ast.Name(name) if not name.startswith("_"):
+            return name
+    raise MagicError(
+        f"{text} has the size `{cut(ast.unparse(size))}`. Write a whole number, a name or None."
+    )

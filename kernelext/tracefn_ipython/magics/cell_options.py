@@ -1,0 +1,108 @@
+"""The line after `%%tracefn`: options, and a header or the names of defs."""
+
+import dataclasses
+import re
+from typing import Any
+
+from tracefn._base.describe import cut
+from tracefn._base.options import Options
+
+from ..usage import MagicError, Option, parse_options, split_words, whole_number
+
+OPTIONS = (
+    Option("--xla", "run as one XLA executable (the default)"),
+    Option("--no-xla", "replay the trace primitive by primitive"),
+    Option("--reduce-retracing", "generalise sizes that vary"),
+    Option("--pad", "also pad them to a few buckets, exactly"),
+    Option("--dynamic", "pass these parameters' numbers at run time", "a,b"),
+    Option("--donate", "let XLA overwrite these parameters' arrays", "a,b"),
+    Option("--max-traces", "raise BudgetError beyond N", "N"),
+    Option("--no-autograph", "leave Python control flow unconverted"),
+    Option("--check-numerics", "stop at the first NaN or infinity"),
+    Option("--quiet", "no notes, and no toggle, for these Functions"),
+    Option("--run", "run the cell traced, even if it has a def"),
+    Option("--name", "name a run cell, for `why` and `expect`", "N"),
+    Option("--help", "show the help"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class CellLine:
+    flags: dict[str, Any]
+    header: str | None
+    """`name(parameters)`, for the header form."""
+    names: list[str]
+    """The defs that were picked."""
+    options: Options
+
+    def spell(self, options: Options) -> str:
+        """This line, with other options."""
+        flags = self.flags | {"--pad": bool(options.pad)}
+        flags["--dynamic"] = ",".join(dict.fromkeys([*self.options.dynamic, *options.dynamic]))
+        words = [
+            option.flag + (f" {value}" if option.value else "")
+            for option in OPTIONS
+            if (value := flags.get(option.flag))
+        ]
+        return " ".join(["%%tracefn", *filter(None, [self.header, *self.names]), *words])
+
+
+def parse_cell_line(line: str) -> CellLine:
+    header, rest = _take_header(line)
+    flags, names = parse_options(split_words(rest), OPTIONS)
+    names = [name for word in names for name in word.split(",") if name]
+    if header and names:
+        raise MagicError(f"`{cut(names[0])}` is neither part of the header nor an option.")
+    for name in [*names, flags.get("--name", "_")]:
+        if not name.isidentifier():
+            raise MagicError(f"`{cut(name)}` is not a name. A header looks like `predict(w, x)`.")
+    if "--xla" in flags and "--no-xla" in flags:
+        raise MagicError("Give `--xla` or `--no-xla`, not both.")
+    if (header or names) and ("--run" in flags or "--name" in flags):
+        raise MagicError("`--run` and `--name` are for a cell with no header, and no def picked.")
+    limit = flags.get("--max-traces")
+    options = Options(
+        reduce_retracing="--reduce-retracing" in flags,
+        jit_compile="--no-xla" not in flags,
+        autograph="--no-autograph" not in flags,
+        dynamic=_listed(flags.get("--dynamic", "")),
+        pad="--pad" in flags,
+        max_traces=None if limit is None else whole_number("--max-traces", limit),
+        donate_argnames=_listed(flags.get("--donate", "")),
+    )
+    return CellLine(flags, header, names, options)
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(name for name in text.split(",") if name)
+
+
+def _take_header(line: str) -> tuple[str | None, str]:
+    """The header, if there is one, and the line without it. Options may stand on either side."""
+    opening = line.find("(")
+    comment = line.find("#")
+    if opening < 0 or 0 <= comment < opening:
+        return None, line
+    start = re.search(r"(?:\bdef\s+)?([^\s(]*)\s*$", line[:opening])
+    assert start is not None
+    end = _closing_bracket(line, opening) + 1
+    # A return annotation and a colon may follow, as on a `def` line.
+    tail = re.match(r"\s*(->\s*[\w.]+(\[[^\]]*\])?)?\s*:?", line[end:])
+    assert tail is not None
+    header = start[1] + line[opening:end] + (f" {tail[1]}" if tail[1] else "")
+    if not start[1].isidentifier():
+        raise MagicError(f"`{cut(header)}` needs a name before the bracket, as in `predict(w, x)`.")
+    return header, f"{line[: start.start()]} {line[end + tail.end() :]}"
+
+
+def _closing_bracket(line: str, opening: int) -> int:
+    depth = 0
+    for token in re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[()]""").finditer(
+        line, opening
+    ):
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        if depth == 0:
+            return token.start()
+    raise MagicError(
+        f"The header `{cut(line.strip())}` has no closing `)`. It must fit on the magic's line."
+    )

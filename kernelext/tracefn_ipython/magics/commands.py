@@ -1,0 +1,283 @@
+"""The subcommands of `%tracefn`. Each parses, calls the library, and displays."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tracefn
+from tracefn._base.describe import count, cut, suggest
+from tracefn._base.files import write_atomically
+from tracefn._diagnostics import report as reports
+from tracefn._diagnostics.explanation import explain, outcome
+from tracefn._diagnostics.fixes import fixes_and_objections
+from tracefn._diagnostics.watch import watches
+from tracefn.autograph import converted_source
+
+from ..display import views
+from ..display.output import show, show_explanations
+from ..display.programs import program_text
+from ..display.signature_table import function_table, signature_table
+from ..session import Session, busiest_ledger, concretes_of, ledgers_of, total
+from ..usage import MagicError, Option, columns, parse_options, split_words, whole_number
+from .cell_options import OPTIONS
+from .cell_source import parse
+
+STAGES = ("jaxpr", "stablehlo", "hlo", "python")
+
+
+class Command(NamedTuple):
+    run: Callable[..., None]
+    usage: str
+    help: str
+    options: Sequence[Option] = ()
+
+
+def _words(text: str, name: str, least: int, most: int) -> tuple[dict[str, Any], list[str]]:
+    command = COMMANDS[name]
+    flags, words = parse_options(split_words(text), command.options)
+    if not least <= len(words) <= most:
+        problem = (
+            f"`{cut(words[most])}` is one word too many" if words[most:] else "Something is missing"
+        )
+        raise MagicError(f"{problem}. Write `%tracefn {name} {command.usage}`.")
+    return flags, words
+
+
+def _choice(word: str, choices: Sequence[str]) -> str:
+    if word.lower() not in choices:
+        raise MagicError(f"`{cut(word)}` is not {' or '.join(choices)}. {suggest(word, choices)}")
+    return word.lower()
+
+
+def _is_on(word: str) -> bool:
+    return _choice(word, ("on", "off")) == "on"
+
+
+def list_functions(session: Session) -> None:
+    if functions := session.functions():
+        show(*function_table(functions))
+    else:
+        show(views.NO_FUNCTIONS)
+
+
+def signatures(session: Session, text: str) -> None:
+    (name,) = _words(text, "signatures", 1, 1)[1]
+    show(*signature_table(name, session.function(name)))
+
+
+def why(session: Session, text: str) -> None:
+    (name,) = _words(text, "why", 1, 1)[1]
+    ledgers = ledgers_of(session.function(name))
+    used = [ledger for ledger in ledgers if ledger.events] or ledgers[:1]
+    show_explanations([explain(ledger, checked=True) for ledger in used[-5:]])
+
+
+def fix(session: Session, text: str) -> None:
+    (name,) = _words(text, "fix", 1, 1)[1]
+    ledger = busiest_ledger(session.function(name))
+    fixes, objections = fixes_and_objections(ledger, list(ledger.events), checked=True)
+    best = next((fix for fix in fixes if fix.can_apply), None)
+    if best is not None:
+        best.apply()
+        lines = [f"Applied to {name}; it {outcome(best)}.", "Keep this line in its definition:"]
+        show("\n".join([*lines, best.code]))
+    elif fixes:
+        lines = [
+            f"No option helps {name}.",
+            *objections,
+            "Change your code instead:",
+            fixes[0].code,
+        ]
+        show("\n".join([*lines, outcome(fixes[0])]))
+    else:
+        show("\n".join(objections) or f"{name} has nothing to fix.")
+
+
+def xla(session: Session, text: str) -> None:
+    state, *names = _words(text, "xla", 1, 2)[1]
+    if names and state.lower() not in ("on", "off") and names[0].lower() in ("on", "off"):
+        state, names = names[0], [state]
+    on = _is_on(state)
+    if names:
+        session.function(names[0]).jit_compile = on
+    else:
+        tracefn.config.jit_compile = on
+    how = "one fused executable" if on else "replayed primitive by primitive"
+    show(f"XLA is {state.lower()} for {names[0] if names else 'all Functions'}: {how}.")
+
+
+def eager(session: Session, text: str) -> None:
+    tracefn.config.run_eagerly = on = _is_on(_words(text, "eager", 1, 1)[1][0])
+    show("Bodies run as plain Python." if on else "Bodies are traced.")
+
+
+def compare(session: Session, text: str) -> None:
+    match parse(text.strip(), "The call").body:
+        case [ast.Expr(ast.Call() as call)]:
+            function = session.function(ast.unparse(call.func))
+        case _:
+            raise MagicError("Write one call, as in `%tracefn compare f(x)`.")
+    call.func = ast.Name("_tracefn_compare", ast.Load())
+    code = compile(ast.fix_missing_locations(ast.Expression(call)), "<tracefn compare>", "eval")
+    show(str(eval(code, session.shell.user_ns | {"_tracefn_compare": function.compare})))
+
+
+def ir(session: Session, text: str) -> None:
+    flags, (name,) = _words(text, "ir", 1, 1)
+    function, stage = session.function(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
+    if stage == "python":
+        converts = function._definition.options.autograph
+        show(converted_source(function.python_function) if converts else "# Autograph is off.")
+        return
+    concretes = concretes_of(function)
+    if not concretes:
+        raise MagicError(f"`{name}` has no trace yet. Call it first.")
+    number = whole_number("--signature", flags.get("--signature", str(len(concretes))))
+    if not 1 <= number <= len(concretes):
+        raise MagicError(
+            f"`{name}` has {count(len(concretes), 'signature')}, so no number {number}."
+        )
+    try:
+        program, estimates = program_text(concretes[number - 1], stage)
+    except ValueError as error:
+        raise MagicError(str(error)) from None
+    heading = concretes[number - 1].pretty_printed_signature()
+    show("\n".join(filter(None, [heading, estimates, program])))
+
+
+def inspect(session: Session, text: str) -> None:
+    views.inspect(session, next(iter(_words(text, "inspect", 0, 1)[1]), None))
+
+
+def watch(session: Session, text: str) -> None:
+    on = _is_on(_words(text, "watch", 1, 1)[1][0])
+    if on and session.watch not in watches:
+        session.watch = tracefn.watch()
+    elif not on and session.watch is not None:
+        session.watch.stop()
+    show(
+        "Watching jax.jit, Flax, Equinox and eager code: see %tracefn report."
+        if on
+        else "Not watching."
+    )
+
+
+def report(session: Session, text: str) -> None:
+    flags, _ = _words(text, "report", 0, 0)
+    sources = [session.watch] if session.watch else watches[:1]
+    sections = reports.function_sections() + reports.watched_sections(sources)
+    times = "--times" in flags
+    written = []
+    for kind in ("html", "json"):
+        if path := flags.get(f"--{kind}"):
+            try:
+                write_atomically(path, reports.render(sections, times, kind).encode())
+            except OSError as error:
+                raise MagicError(f"Cannot write `{cut(path)}`: {error.strerror}.") from None
+            written.append(kind.upper())
+    if written:
+        show(f"Wrote the {' and the '.join(written)} report.")
+    else:
+        show_explanations(reports.explanations(sections, times))
+
+
+def expect(session: Session, text: str) -> None:
+    name, *terms = _words(re.sub(r"\s*=\s*", "=", text).replace(",", " "), "expect", 2, 3)[1]
+    function, limits = session.function(name), {}
+    for term in terms:
+        key, _, value = term.partition("=")
+        if _choice(key, ("traces", "compiles")) in limits:
+            raise MagicError(f"`{key}` is given twice.")
+        limits[key.lower()] = whole_number(f"{key}=", value)
+    for key, limit in limits.items():
+        if (made := total(function, key)) > limit:
+            expected = f"`{name}` made {count(made, key[:-1])}, but the limit is {limit}."
+            raise ExpectationError(f"{expected}\n{explain(busiest_ledger(function))}")
+    within = " and ".join(count(limit, key[:-1]) for key, limit in limits.items())
+    show(f"{name}: within {within}.")
+
+
+class ExpectationError(MagicError, tracefn.BudgetError):
+    """`%tracefn expect` found a count too high."""
+
+
+def cache(session: Session, text: str) -> None:
+    disk = tracefn.disk_cache
+    actions: dict[str, tuple[Callable[[], object], str | None]] = {
+        "on": (disk.enable, "The disk cache is on: executables outlive the kernel."),
+        "off": (disk.disable, "The disk cache is off. Its files stay."),
+        "clear": (disk.clear, "The disk cache is empty."),
+        "status": (disk.status, None),
+    }
+    word = _choice(_words(text, "cache", 1, 1)[1][0], tuple(actions))
+    action, done = actions[word]
+    try:
+        result = action()
+    except OSError as error:
+        raise MagicError(f"`cache {word}` failed: {error.strerror or error}.") from None
+    show(done or str(result))
+
+
+def show_help() -> None:
+    commands = [(f"%tracefn {name} {c.usage}".rstrip(), c.help) for name, c in COMMANDS.items()]
+    options = [(f"{option.flag} {option.value}".rstrip(), option.help) for option in OPTIONS]
+    forms = [
+        ("%%tracefn predict(w, x: f32[batch, 3])", "header form: the cell is the function's body"),
+        ("%%tracefn [names]", "def form: each top-level def, or those named, is traced"),
+        ("%%tracefn", "run form: with no def, the cell runs now, traced"),
+    ]
+    listing = [("%tracefn", "list the Functions, with calls, traces, compiles and mode")]
+    parts = [
+        f"Cells\n{columns(forms, '  ')}",
+        "  Annotations such as f32[batch, 3], i32[None], bool[] and f32[*] fix a parameter's type.",
+        f"Cell options\n{columns(options, '  ')}",
+        f"Commands\n{columns(listing + commands, '  ')}",
+        "Turn notes off with %config TraceFn.notes = False",
+    ]
+    show("\n".join(parts))
+
+
+COMMANDS = {
+    "signatures": Command(signatures, "f", "the concrete signatures, with what differs «marked»"),
+    "why": Command(why, "f", "every trace and compile with its causes, then the fixes"),
+    "fix": Command(fix, "f", "apply the best fix, and print the line to keep"),
+    "xla": Command(xla, "on|off [f]", "the XLA toggle, for one Function or all; never retraces"),
+    "eager": Command(eager, "on|off", "run bodies as plain Python, for print and %debug"),
+    "compare": Command(compare, "f(x)", "run a call with XLA on and off: differences and times"),
+    "ir": Command(
+        ir,
+        "f [--stage S] [--signature N]",
+        f"the latest program; S is {', '.join(STAGES)}",
+        [Option("--stage", "", "S"), Option("--signature", "", "N")],
+    ),
+    "inspect": Command(inspect, "[f]", "the inspector: all of the above, live"),
+    "watch": Command(watch, "on|off", "also report on plain jax.jit, Flax and Equinox code"),
+    "report": Command(
+        report,
+        "[--times] [--html FILE] [--json FILE]",
+        "all that traced or compiled, by count or by seconds lost",
+        [Option("--times", ""), Option("--html", "", "FILE"), Option("--json", "", "FILE")],
+    ),
+    "expect": Command(expect, "f traces=N compiles=N", "fail the cell if a count is higher"),
+    "cache": Command(cache, "on|off|clear|status", "executables on disk, across kernel restarts"),
+}
+
+
+def run_command(session: Session, line: str) -> None:
+    name, rest = [*line.split(None, 1), "", ""][:2]
+    if not name or name.startswith("#"):
+        list_functions(session)
+    elif name in ("--help", "-h", "help") or rest.strip() in ("--help", "-h"):
+        show_help()
+    elif name in COMMANDS:
+        COMMANDS[name].run(session, rest)
+    elif "(" in name or name.partition("=")[0] in (option.flag for option in OPTIONS):
+        raise MagicError(
+            "A header or a cell option needs two percent signs, on the cell's first line: "
+            "`%%tracefn`."
+        )
+    elif session.find(name) is not None:
+        raise MagicError(f"`{cut(name)}` needs a command before it: `%tracefn why {cut(name)}`.")
+    else:
+        raise MagicError(f"There is no command `{cut(name)}`. {suggest(name, COMMANDS)}")

@@ -1,0 +1,145 @@
+"""The header form and the def form of `%%tracefn`."""
+
+import ast
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tracefn
+from tracefn._api.function import source_of
+from tracefn._base.describe import suggest
+from tracefn._base.options import Options
+from tracefn._signatures.binding import layers
+from tracefn.autograph import register_source
+
+from ..usage import MagicError
+from .annotations import make_parsable, take_specs
+from .cell_options import CellLine
+from .cell_source import CellSource, parse
+
+_HOOK = "_tracefn_define"
+
+
+def make_function(
+    fn: Callable[..., Any], name: str, line: CellLine, options: Options
+) -> tracefn.Function:
+    try:
+        function = tracefn.Function(fn, **options.changed())
+    except (TypeError, ValueError) as error:
+        raise MagicError(str(error)) from None
+    definition = function._definition
+    function.__name__ = definition.name = definition.ledger.name = name
+    if definition.ledger.lineage is None:
+        definition.ledger.take_over(("__main__", name), source_of(fn))
+    definition.ledger.spell = line.spell
+    definition.ledger.is_quiet = "--quiet" in line.flags
+    definition.checks_numerics = "--check-numerics" in line.flags
+    if "--xla" in line.flags:
+        function.jit_compile = True
+    return function
+
+
+def _parameters(node: ast.FunctionDef) -> list[str]:
+    return [argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)]
+
+
+def _options_for(
+    nodes: list[ast.FunctionDef], line: CellLine, defined: Mapping[str, Any]
+) -> list[Options]:
+    """`--dynamic` and `--donate` apply to the defs that have that parameter."""
+    known = [name for node in nodes for name in _parameters(node)]
+    wanted = {"--dynamic": line.options.dynamic, "--donate": line.options.donate_argnames}
+    for flag, names in wanted.items():
+        for name in names:
+            if name not in known:
+                raise MagicError(
+                    f"`{flag}` names `{name}`, which is no parameter. {suggest(name, known)}"
+                )
+    return [
+        dataclasses.replace(
+            line.options,
+            input_signature=take_specs(node, defined) or None,
+            dynamic=tuple(n for n in wanted["--dynamic"] if n in _parameters(node)),
+            donate_argnames=tuple(n for n in wanted["--donate"] if n in _parameters(node)),
+        )
+        for node in nodes
+    ]
+
+
+def returning_last_expression(body: list[ast.stmt]) -> list[ast.stmt]:
+    *rest, last = body
+    return (
+        [*rest, ast.copy_location(ast.Return(last.value), last)]
+        if isinstance(last, ast.Expr)
+        else body
+    )
+
+
+def define_from_header(source: CellSource, line: CellLine) -> list[tracefn.Function]:
+    assert line.header is not None
+    tree = parse(make_parsable(f"def {line.header}: pass"), "The header")
+    node = tree.body[0]
+    assert isinstance(node, ast.FunctionDef)
+    namespace = source.shell.user_ns
+    (options,) = _options_for([node], line, namespace)
+    fn = source.define(node, line.header, returning_last_expression(source.tree.body))
+    function = namespace[node.name] = make_function(fn, node.name, line, options)
+    return [function]
+
+
+def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.Function], Any]:
+    """Runs the cell with its top-level defs as Functions. Gives them, and the cell's value."""
+    body, shell = source.tree.body, source.shell
+    defs = [node for node in body if isinstance(node, ast.FunctionDef)]
+    for name in line.names:
+        if name not in (node.name for node in defs):
+            advice = (
+                suggest(name, (node.name for node in defs))
+                if defs
+                else f"Write `{name}()` for a header."
+            )
+            raise MagicError(f"The cell has no top-level `def {name}`. {advice}")
+    nodes = [node for node in defs if node.name in line.names or not line.names]
+    options = _options_for(nodes, line, shell.user_ns)
+    for node in defs:
+        take_specs(node, shell.user_ns)  # A def that was not picked must not evaluate them either.
+    for index, node in enumerate(nodes):
+        hook = ast.parse(f"{_HOOK}({index})", mode="eval").body
+        for part in ast.walk(hook):
+            ast.copy_location(part, node.decorator_list[0] if node.decorator_list else node)
+        node.decorator_list.insert(0, hook)  # Outermost, so that the def's own apply first.
+    code, last = source.compile_statements(body)
+    made: list[tracefn.Function] = []
+
+    def define(index: int) -> Callable[[Any], Any]:
+        def decorate(fn: Any) -> Any:
+            node = nodes[index]
+            for layer in layers(fn):
+                own = getattr(layer, "__code__", None)
+                if own is not None and (own.co_filename, own.co_name) == (
+                    code.co_filename,
+                    node.name,
+                ):
+                    register_source(own, node)
+            try:
+                made.append(make_function(fn, node.name, line, options[index]))
+            except MagicError as error:
+                advice = f"To leave `{node.name}` as it is, name the other defs after `%%tracefn`."
+                raise MagicError(f"{error} {advice}" if len(nodes) > 1 else str(error)) from None
+            return made[-1]
+
+        return decorate
+
+    earlier = {node.name: shell.user_ns[node.name] for node in defs if node.name in shell.user_ns}
+    shell.user_global_ns[_HOOK] = define
+    try:
+        exec(code, shell.user_global_ns, shell.user_ns)
+        value = eval(last, shell.user_global_ns, shell.user_ns) if last else None
+    except MagicError:
+        for node in defs:
+            shell.user_ns.pop(node.name, None)
+        shell.user_ns.update(earlier)
+        raise
+    finally:
+        shell.user_global_ns.pop(_HOOK, None)
+    return made, value

@@ -1,0 +1,131 @@
+"""A run cell as a Function.
+
+The notebook's arrays that the cell reads become its arguments. The names that it assigns come back
+as results, and are then written to the notebook.
+"""
+
+import ast
+import dataclasses
+from typing import Any
+
+import tracefn
+from tracefn._base.describe import suggest
+from tracefn._signatures.binding import Argument
+from tracefn._signatures.calls import describe_call
+
+from ..display.output import show
+from ..magics.cell_options import CellLine
+from ..magics.cell_source import CellSource, parse
+from ..magics.definitions import make_function
+from ..usage import MagicError
+from .in_cell import printing_afterwards
+from .names import bound_names, notebook_reads, own_nodes, repeatable_definitions
+from .outcome import SHOWN
+from .reach import read_by_helpers
+from .rewriting import Layout, function_body
+
+_BYPASS_THE_TRACE = {
+    "get_ipython": "A magic or a shell command",
+    "globals": "`globals()`",
+    "exec": "`exec`",
+    "eval": "`eval`",
+}
+
+
+class RunCell:
+    """One cell's text, with a Function for each set of arguments that it has needed."""
+
+    def __init__(self, source: CellSource, line: CellLine) -> None:
+        self._source, self._line = source, line
+        body = source.tree.body
+        _require_traceable(source.tree)
+        self._assigned = list(dict.fromkeys(bound_names(source.tree)))
+        self._reads = list(dict.fromkeys(notebook_reads(body)))
+        self._definitions = repeatable_definitions(body)
+        targets = (
+            name
+            for statement in body
+            if statement not in self._definitions
+            and not isinstance(statement, ast.Import | ast.ImportFrom | ast.ClassDef)
+            for name in bound_names(statement)
+        )
+        self.name: str = line.flags.get("--name") or next(targets, "cell")
+        self._functions: dict[tuple[tuple[str, ...], ...], tracefn.Function] = {}
+        for name in (*line.options.dynamic, *line.options.donate_argnames):
+            if name not in self._reads:
+                raise MagicError(f"The cell does not read `{name}`. {suggest(name, self._reads)}")
+
+    def function(self) -> tuple[tracefn.Function, dict[str, Any]]:
+        """The Function for the notebook as it now is, and its arguments."""
+        namespace = self._source.shell.user_ns
+        seen = read_by_helpers(self._reads, namespace)
+        lent = tuple(name for name in self._assigned if seen is None or name in seen)
+        # A name that the cell reads and also assigns must be a local, whatever it holds.
+        always = {*self._assigned, *self._line.options.dynamic}
+        names = tuple(
+            name
+            for name in self._reads
+            if name in namespace and (name in always or _is_tree_of_arrays(namespace[name]))
+        )
+        if (names, lent) not in self._functions:
+            self._functions[names, lent] = self._define(names, lent)
+        return self._functions[names, lent], {name: namespace[name] for name in names}
+
+    def _define(self, parameters: tuple[str, ...], lent: tuple[str, ...]) -> tracefn.Function:
+        source, options = self._source, self._line.options
+        options = dataclasses.replace(
+            options,
+            dynamic=tuple(name for name in options.dynamic if name in parameters),
+            donate_argnames=tuple(name for name in options.donate_argnames if name in parameters),
+        )
+        defined = {name for statement in self._definitions for name in bound_names(statement)}
+        results = [name for name in self._assigned if name not in defined]
+        layout = Layout(parameters, options.donate_argnames, self._reads, lent, results)
+        header = f"{self.name}({', '.join(parameters)})"
+        node = parse(f"def {header}: pass", "The cell's name").body[0]
+        assert isinstance(node, ast.FunctionDef)
+        fn = source.define(node, header, function_body(source.tree.body, layout))
+        return make_function(fn, self.name, self._line, options)
+
+    def run(self, function: tracefn.Function, arguments: dict[str, Any]) -> Any:
+        """Calls, writes the names back, and gives the value of a last expression."""
+        shell = self._source.shell
+        with printing_afterwards():
+            outcome = function(*arguments.values())
+        values, rest = outcome.rest.unpack(outcome.arrays, arguments), outcome.rest
+        shown = values.pop(SHOWN, None)
+        statements = (s for s in self._source.tree.body if isinstance(s, ast.Delete))
+        deleted = {*arguments, *(name for s in statements for name in bound_names(s))}
+        for name in [*rest.unknown, *deleted.intersection(rest.unbound)]:
+            shell.user_ns.pop(name, None)
+        shell.user_ns.update(values)
+        if self._definitions:
+            code, _ = self._source.compile_statements(self._definitions)
+            exec(code, shell.user_global_ns, shell.user_ns)
+        if (unknown := [name for name in rest.unknown if name != "_"]) and (
+            "--quiet" not in self._line.flags
+        ):
+            show(f"Now undefined, since only some run-time paths assign them: {', '.join(unknown)}")
+        return shown
+
+
+def _require_traceable(tree: ast.Module) -> None:
+    for node in own_nodes(tree):
+        match node:
+            case ast.Return() | ast.Global() | ast.Nonlocal():
+                raise MagicError(
+                    f"`{type(node).__name__.lower()}` in line {node.lineno} belongs in a function. "
+                    "Give the cell a header, as in `%%tracefn predict(w, x)`."
+                )
+            case ast.Call(ast.Name(name)) if name in _BYPASS_THE_TRACE:
+                raise MagicError(
+                    f"{_BYPASS_THE_TRACE[name]} in line {node.lineno} would run only while the "
+                    "cell is traced, and not see its names. Move it to another cell."
+                )
+
+
+def _is_tree_of_arrays(value: Any) -> bool:
+    try:
+        return any(True for _ in describe_call([Argument("", value, ())]).exact.arrays())
+    except (TypeError, ValueError):
+        return False

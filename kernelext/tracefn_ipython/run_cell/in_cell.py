@@ -1,0 +1,114 @@
+"""What the rewritten body of a run cell calls while it is traced."""
+
+import contextlib
+import sys
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import tracefn
+from tracefn._base.modes import modes
+from tracefn._objects.trees import flatten
+
+from .changes import ABSENT, ChangeWatch
+from .outcome import Outcome, Rest, require_portable
+
+_waiting_prints: list[Callable[[], object]] = []
+
+
+class Run:
+    """One run of the body. The cell's statements stand in its `with` block."""
+
+    def __init__(
+        self, reads: Sequence[str], arguments: Mapping[str, Any], donated: Collection[str]
+    ) -> None:
+        frame = sys._getframe(1)
+        self._code, namespace = frame.f_code, frame.f_globals
+        self._arguments = {name: x for name, x in arguments.items() if name not in donated}
+        roots = {name: namespace[name] for name in reads if name in namespace}
+        self._watch = ChangeWatch(roots | dict(arguments) if modes.frame else {}, namespace)
+        # The arguments' containers are copies that hold traced values.
+        reached = (value for name, value in self._watch.objects if name not in arguments)
+        self._notebook = [*namespace.values(), *reached]
+        self._roots = list(roots.values())
+        self._lent: dict[str, Any] = {}
+        self._values: dict[str, Any] = {}
+        self._rest = Rest()
+
+    def __enter__(self) -> "Run":
+        self._watch.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._watch.stop()
+        for name, value in self._lent.items():
+            self._watch.bind(name, value)
+
+    def refuse_changes(self) -> None:
+        self._watch.refuse_changes()
+
+    def lend(self, name: str, value: Any) -> None:
+        """Lets the notebook's functions see the cell's value for a global, as in a plain cell."""
+        self._lent.setdefault(name, self._watch.binding(name))
+        self._watch.bind(name, value)
+
+    def take_back(self, name: str, error: Exception) -> None:
+        """Before the cell has assigned the name, the notebook's own value stands."""
+        if not isinstance(error, NameError):
+            self.lend(name, ABSENT)
+        elif name in self._lent:
+            self._watch.bind(name, self._lent[name])
+
+    def keep(self, name: str, value: Any, is_imported: bool) -> None:
+        if is_imported:
+            self._notebook.append(value)
+            self._roots.append(value)
+        else:
+            own = [name for name in self._code.co_cellvars if not name.startswith("_tracefn")]
+            require_portable(name, value, self._code, own)
+        self._values[name] = value
+
+    def lack(self, name: str, error: Exception) -> None:
+        # Python's own error means that no assignment ran. Any other comes from a run-time branch.
+        (self._rest.unbound if isinstance(error, NameError) else self._rest.unknown).append(name)
+
+    def outcome(self) -> Outcome:
+        modules = [root for root in self._roots if isinstance(root, types.ModuleType)]
+        shared = [*self._notebook, *(x for module in modules for x in vars(module).values())]
+        return self._rest.pack(self._values, self._arguments, shared)
+
+
+def print_later(show: Callable[..., object], *values: Any) -> None:
+    """Has `show` called with the real values once the cell's program has run."""
+    if modes.frame is None:
+        show(*values)
+        return
+    leaves, structure = flatten(values)
+    sizes = {index for index, leaf in enumerate(leaves) if jax.export.is_symbolic_dim(leaf)}
+    traced = {
+        index: jnp.asarray(leaf)
+        for index, leaf in enumerate(leaves)
+        if index in sizes or isinstance(leaf, jax.core.Tracer | tracefn.Variable)
+    }
+    leaves = [None if index in traced else leaf for index, leaf in enumerate(leaves)]
+
+    def arrived(real: Mapping[int, Any]) -> None:
+        known = dict(enumerate(leaves)) | {i: int(x) if i in sizes else x for i, x in real.items()}
+        _waiting_prints.append(lambda: show(*structure.build(known.values())[0]))
+
+    jax.debug.callback(arrived, traced, ordered=True)
+
+
+@contextlib.contextmanager
+def printing_afterwards() -> Iterator[None]:
+    """Prints on the cell's own thread, where its output belongs."""
+    try:
+        yield
+        jax.effects_barrier()
+    finally:
+        prints, _waiting_prints[:] = list(_waiting_prints), []
+        for show in prints:
+            show()

@@ -1,0 +1,106 @@
+"""The state of the extension in one shell, and the look-up of Functions by name."""
+
+import re
+import weakref
+from collections.abc import Hashable, Iterator
+from typing import Any, Protocol
+
+import tracefn
+from tracefn._base.bounded import Bounded
+from tracefn._base.describe import cut, suggest
+from tracefn._diagnostics.event_log import Ledger
+
+from .display.notes import Notes
+from .usage import MagicError
+
+_OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+")
+_MISSING = object()
+
+
+class View(Protocol):
+    """Live widgets."""
+
+    def refresh(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Session:
+    def __init__(self, shell: Any) -> None:
+        self.shell = shell
+        self.notes = Notes()
+        self.run_cells: Bounded[tuple[str, str], Any] = Bounded()
+        """By line and text."""
+        self.run_functions: weakref.WeakValueDictionary[str, tracefn.Function] = (
+            weakref.WeakValueDictionary()
+        )
+        """A run cell's name is usually that of its result, so its Function is kept here."""
+        self.watch: Any = None
+        """The latest watch, running or not."""
+        self.views: dict[Hashable, View] = {}
+
+    def add_view(self, key: Hashable, view: View) -> None:
+        """It replaces the view with that key, whose output then falls back to its saved form."""
+        if key in self.views:
+            self.views[key].close()
+        self.views[key] = view
+
+    def refresh_views(self) -> None:
+        for view in list(self.views.values()):
+            view.refresh()
+
+    def _named_values(self) -> Iterator[tuple[str, Any]]:
+        for name, value in list(self.shell.user_ns.items()):
+            if not _OUTPUT_HISTORY.fullmatch(name):
+                yield name, value
+                if issubclass(type(value), type) and value.__module__ == "__main__":
+                    yield from ((f"{name}.{key}", member) for key, member in vars(value).items())
+        yield from self.run_functions.items()
+
+    def functions(self) -> dict[str, tracefn.Function]:
+        """The notebook's Functions, and its classes', each under the first name that it has."""
+        found: dict[int, tuple[str, tracefn.Function]] = {}
+        for name, value in self._named_values():
+            if issubclass(type(value), tracefn.Function):
+                found.setdefault(id(value), (name, value))
+        return dict(sorted(found.values(), key=lambda entry: entry[0]))
+
+    def _value(self, name: str) -> Any:
+        first, *attributes = name.split(".")
+        value = self.shell.user_ns.get(first, _MISSING)
+        for attribute in attributes:
+            value = getattr(value, attribute, _MISSING)
+        return value
+
+    def find(self, name: str) -> tracefn.Function | None:
+        """The Function that a name, or a dotted one such as `model.step`, now stands for."""
+        value = self._value(name)
+        return value if isinstance(value, tracefn.Function) else self.run_functions.get(name)
+
+    def function(self, name: str) -> tracefn.Function:
+        if (function := self.find(name)) is not None:
+            return function
+        if (value := self._value(name)) is not _MISSING:
+            raise MagicError(
+                f"`{cut(name)}` is a {type(value).__name__}, not a Function. Define it with "
+                "`%%tracefn`, or see `%tracefn watch on` for plain `jax.jit`."
+            )
+        known = self.functions()
+        advice = suggest(name, known) if known else "Define one with `%%tracefn`."
+        raise MagicError(f"There is no Function `{cut(name)}`. {advice}")
+
+
+def ledgers_of(function: tracefn.Function) -> list[Ledger]:
+    """A method that is named by its class has one for each object."""
+    return [dispatcher.definition.ledger for dispatcher in function._dispatchers()]
+
+
+def busiest_ledger(function: tracefn.Function) -> Ledger:
+    return max(ledgers_of(function), key=lambda ledger: ledger.traces + ledger.compiles)
+
+
+def total(function: tracefn.Function, counter: str) -> Any:
+    return sum(getattr(ledger, counter) for ledger in ledgers_of(function))
+
+
+def concretes_of(function: tracefn.Function) -> list[tracefn.ConcreteFunction]:
+    return [c for dispatcher in function._dispatchers() for c in dispatcher.concrete_functions()]

@@ -1,0 +1,137 @@
+"""Compares a notebook's saved outputs with those of a run under nbval, and rewrites them."""
+
+import contextlib
+import copy
+import difflib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class NotebookUpdate:
+    """Saves a notebook's changed outputs once all its cells have run, in order, and none failed."""
+
+    def __init__(self, path: Path, notebook: Any, selected: Sequence[int]) -> None:
+        self._path = path
+        self._sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+        self._is_whole = list(selected) == list(range(len(self._sources)))
+        self._passed = 0
+        self._changed: dict[int, list[Any]] = {}
+
+    @contextlib.contextmanager
+    def running(self, item: Any) -> Iterator[None]:
+        """Around nbval's run of one cell. It takes over the comparison of outputs."""
+        from nbval.plugin import coalesce_streams
+
+        if not self._is_whole:
+            pytest.fail("--tracefn-update needs all of a notebook's cells, in order.")
+        is_checked, item.options["check"] = item.options["check"], False
+        is_new = item.cell.execution_count is None
+        if is_new:
+            item.cell.outputs = []
+        try:
+            yield
+        except pytest.skip.Exception:
+            self._passed += 1
+            raise
+        outputs = item.test_outputs
+        saved = coalesce_streams(copy.deepcopy(item.cell.outputs))
+        if is_new or (is_checked and not item.compare_outputs(outputs, saved)):
+            if objection := _objection(outputs, item.options["check_exception"]):
+                item.raise_cell_error("--tracefn-update will not save this", objection)
+            self._changed[item.cell_num] = outputs
+        self._passed += 1
+
+    def save_if_complete(self) -> list[int]:
+        """The numbers of the cells that it saved."""
+        if self._passed < len(self._sources) or not self._changed:
+            return []
+        from tracefn._base.files import write_atomically  # Late, since the package imports JAX.
+
+        # The file's own JSON, since nbformat would also normalise the rest of it.
+        text = self._path.read_bytes().decode()
+        notebook = json.loads(text)
+        cells = [cell for cell in notebook.get("cells", ()) if cell["cell_type"] == "code"]
+        if ["".join(cell["source"]) for cell in cells] != self._sources:
+            pytest.fail(f"{self._path.name} was edited while it ran, or is not in format 4.")
+        if any(cells[number]["execution_count"] is None for number in self._changed):
+            _renumber(cells, self._changed)
+        for number, outputs in self._changed.items():
+            cells[number]["outputs"] = _as_saved(outputs, cells[number]["execution_count"])
+        write_atomically(self._path, _laid_out_like(text, notebook).encode())
+        return list(self._changed)
+
+
+def _objection(outputs: Sequence[Any], should_raise: bool) -> str | None:
+    """Why these outputs show a failure, though nbval would accept them."""
+    errors = [output for output in outputs if output.output_type == "error"]
+    text = _text(outputs)
+    if any(error.ename == "ExpectationError" for error in errors):
+        return f"A failed `%tracefn expect` is never saved.\n{text}"
+    if re.search(r"^UsageError: ", _text([o for o in outputs if o.get("name") == "stderr"]), re.M):
+        return f"IPython refused the cell.\n{text}"
+    if should_raise and not errors:
+        return "The cell is marked as raising an exception, but it raised none."
+    return None
+
+
+def _renumber(cells: Sequence[dict[str, Any]], changed: dict[int, Any]) -> None:
+    """As running all cells would. nbval compares only the cells that have a count."""
+    ran = (c for n, c in enumerate(cells) if n in changed or c["execution_count"] is not None)
+    for count, cell in enumerate(ran, 1):
+        for holder in (cell, *cell["outputs"]):
+            if "execution_count" in holder:
+                holder["execution_count"] = count
+
+
+def _as_saved(outputs: Sequence[Any], count: int) -> list[Any]:
+    """Without what nbval skips and what differs on each run: widget ids, and tracebacks' paths."""
+    saved = []
+    for output in json.loads(json.dumps(outputs)):
+        if "text" in output:
+            output["text"] = output["text"].splitlines(keepends=True)
+        if "traceback" in output:
+            output["traceback"] = [f"{output['ename']}: {output['evalue']}"]
+        if "execution_count" in output:
+            output["execution_count"] = count
+        if "data" in output:
+            output["data"] = {
+                kind: value.splitlines(keepends=True) if kind.startswith("text/") else value
+                for kind, value in output["data"].items()
+                if kind != _WIDGET
+            }
+        if output.get("data") != {}:
+            saved.append(json.loads(json.dumps(output, sort_keys=True)))
+    return saved
+
+
+def _laid_out_like(original: str, notebook: Any) -> str:
+    indent = re.match(r"\{\r?\n([ \t]*)", original)
+    escapes = original.isascii() and re.search(r"(?<!\\)\\u(?!00[01])", original) is not None
+    text = json.dumps(notebook, indent=indent[1] if indent else None, ensure_ascii=escapes)
+    text += "\n" * original.endswith("\n")
+    return text.replace("\n", "\r\n") if "\r\n" in original else text
+
+
+def _text(outputs: Sequence[Any]) -> str:
+    parts = []
+    for output in outputs:
+        if output.output_type == "error":
+            parts.append(f"{output.ename}: {output.evalue}")
+        else:
+            parts.append(output.get("text") or output.get("data", {}).get("text/plain", ""))
+    return "\n".join(part.rstrip("\n") for part in parts if part)
+
+
+def describe_change(saved: Sequence[Any], now: Sequence[Any]) -> str:
+    """A diff of the outputs' text, or nothing if that is the same."""
+    before, after = _text(saved).splitlines(), _text(now).splitlines()
+    lines = list(difflib.unified_diff(before, after, "saved", "this run", lineterm=""))
+    advice = "If the change is intended, save it with `pytest --tracefn-update`."
+    return "\n".join([*lines, advice]) if lines else ""

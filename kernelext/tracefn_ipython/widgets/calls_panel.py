@@ -1,0 +1,72 @@
+"""The inspector's picture of the calls, and the causes of the miss that is chosen in it."""
+
+import functools
+from typing import Any
+
+import ipywidgets
+
+from tracefn._base.describe import cut
+from tracefn._diagnostics.event_log import Ledger
+from tracefn._diagnostics.explanation import Explanation, rows_of
+from tracefn._diagnostics.html import code, explanation_body
+
+from ..display.timeline import COLUMNS, Column, Miss, columns_of, legend, misses_of, picture
+from .parts import Controls, row, set_visible, styled
+
+
+class CallsPanel:
+    def __init__(self) -> None:
+        self._controls = Controls()
+        self._misses: list[Miss] = []
+        self._columns: list[Column] = []
+        self.picture = styled(ipywidgets.HTML(), "picture")
+        # An HTML widget cannot report a click, so a clear button lies over each column.
+        self.targets = [ipywidgets.Button() for _ in range(COLUMNS)]
+        for index, target in enumerate(self.targets):
+            target.on_click(functools.partial(self._choose_column, index))
+        plot = ipywidgets.Box([self.picture, styled(ipywidgets.HBox(self.targets), "targets")])
+        self.chooser = styled(ipywidgets.Dropdown(tooltip="The miss to explain"), "misses")
+        self._controls.on_change(self.chooser, self._draw)
+        self.cost, self.causes = ipywidgets.HTML(), styled(ipywidgets.HTML(), "causes")
+        timeline = ipywidgets.HBox([ipywidgets.HTML(legend()), styled(plot, "plot")])
+        self.widget = ipywidgets.VBox(
+            [styled(timeline, "timeline"), row(self.chooser, self.cost), self.causes]
+        )
+
+    def show(self, ledger: Ledger) -> None:
+        """It stays on a miss that the user chose, and otherwise follows the latest."""
+        position = self.chooser.value
+        chosen = None if position in (None, len(self._misses) - 1) else self._misses[position]
+        self._misses = misses_of(ledger)
+        self._columns = columns_of(ledger, self._misses)
+        same = (i for i, m in enumerate(self._misses) if chosen and m.events[0] is chosen.events[0])
+        options = [(miss.label(), index) for index, miss in enumerate(self._misses)]
+        self._controls.offer(self.chooser, options, next(same, None))
+        set_visible(self.chooser, bool(options))
+        for index, target in enumerate(self.targets):
+            set_visible(target, index < len(self._columns))
+            if index < len(self._columns):
+                target.tooltip = self._columns[index].label()
+        self._draw()
+
+    def _choose_column(self, index: int, _: Any) -> None:
+        """Each further click goes on to the column's next miss."""
+        if misses := self._columns[index].misses:
+            later = [miss for miss in misses if miss > self.chooser.value]
+            self.chooser.value = later[0] if later else misses[0]
+
+    def _draw(self) -> None:
+        position = self.chooser.value
+        self.picture.value = picture(self._columns, position)
+        if position is None:
+            self.cost.value, self.causes.value = "Nothing has traced or compiled yet.", ""
+            return
+        events = self._misses[position].events
+        lost = duration(sum(event.seconds for event in events))
+        self.cost.value = f"{lost} for {code(cut(events[-1].signature, 120))}"
+        rows = [cause._replace(cost="") for cause in rows_of(events)]
+        self.causes.value = explanation_body(Explanation("", rows))
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.0f} ms"

@@ -1,0 +1,90 @@
+"""The inspector's signatures, a page at a time, and the chosen one's program."""
+
+from html import escape
+from typing import Any
+
+import ipywidgets
+
+import tracefn
+from tracefn._base.describe import cut
+from tracefn._diagnostics.html import prose, table
+
+from ..display.programs import program_text
+from ..display.signature_table import signature_rows
+from ..session import concretes_of
+from .parts import Controls, row, set_visible, styled
+
+PAGE = 8
+_CHARACTERS_SHOWN = 200_000
+_STAGES = {"jaxpr": "jaxpr", "stablehlo": "StableHLO", "hlo": "optimised HLO"}
+
+
+class SignaturesPanel:
+    def __init__(self) -> None:
+        self._controls = Controls()
+        self._function: tracefn.Function | None = None
+        self._loaded: tuple[Any, str] | None = None
+        self.table = styled(ipywidgets.HTML(), "signatures")
+        self.page = styled(ipywidgets.Dropdown(tooltip="The signatures to list"), "page")
+        self.chooser = styled(ipywidgets.Dropdown(tooltip="The signature to open"), "signature")
+        self.stages = {
+            stage: ipywidgets.ToggleButton(description=_STAGES[stage]) for stage in _STAGES
+        }
+        self.program = styled(ipywidgets.HTML(), "program")
+        self._controls.on_change(self.page, self._draw)
+        self._controls.on_change(self.chooser, self._load)
+        for stage, button in self.stages.items():
+            self._controls.on_change(button, lambda stage=stage: self._open(stage))  # type: ignore[misc]
+        self._actions = row(self.page, self.chooser, *self.stages.values())
+        self.widget = ipywidgets.VBox([self.table, self._actions, self.program])
+
+    def show(self, function: tracefn.Function) -> None:
+        is_same, self._function = function is self._function, function
+        number = len(concretes_of(function))
+        pages = [
+            (f"{start + 1} to {min(start + PAGE, number)} of {number}", start)
+            for start in range(0, number, PAGE)
+        ]
+        self._controls.offer(self.page, pages, self.page.value or 0 if is_same else 0)
+        set_visible(self.page, len(pages) > 1)
+        set_visible(self._actions, bool(pages))
+        self._draw(may_load=False)
+
+    def _draw(self, may_load: bool = True) -> None:
+        assert self._function is not None
+        start = self.page.value or 0
+        rows = signature_rows(self._function, start, start + PAGE)
+        self.table.value = table(entry.cells(with_hits=True) for entry in rows) or "None is cached."
+        concretes = concretes_of(self._function)[start : start + PAGE]
+        options = [
+            (f"{number}. {cut(str(concrete._entry.signature), 80)}", concrete)
+            for number, concrete in enumerate(concretes, start + 1)
+        ]
+        self._controls.offer(self.chooser, options, self.chooser.value)
+        if may_load:
+            self._load()
+        elif self._loaded is not None and self._loaded[0] is not self.chooser.value:
+            self._open(None)  # Loading may compile, which only a click should set off.
+
+    def _open(self, stage: str | None) -> None:
+        with self._controls.updating():
+            for other, button in self.stages.items():
+                button.value = button.value and other == stage
+        self._load()
+
+    def _load(self) -> None:
+        stage = next((stage for stage, button in self.stages.items() if button.value), None)
+        concrete = self.chooser.value
+        self._loaded = None if stage is None or concrete is None else (concrete, stage)
+        if self._loaded is None:
+            self.program.value = ""
+            return
+        self.program.value = "Loading…"
+        try:
+            text, estimates = program_text(*self._loaded)
+        except Exception as error:  # A callback's exception would reach only the browser's log.
+            self.program.value = prose(f"{type(error).__name__}: {error}")
+            return
+        if len(text) > _CHARACTERS_SHOWN:
+            text = f"{text[:_CHARACTERS_SHOWN]}\n… `%tracefn ir` shows the rest."
+        self.program.value = f"<div>{escape(estimates)}</div><pre>{escape(text)}</pre>"

@@ -1,0 +1,60 @@
+"""The XLA toggle, as it appears under a defining cell and in the inspector."""
+
+from collections.abc import Callable, Sequence
+
+import ipywidgets
+
+import tracefn
+from tracefn._base.describe import cut
+from tracefn._diagnostics.html import code
+
+from ..display.signature_table import mode_of
+from ..session import Session
+from .parts import Controls, close, row, style_sheet, styled
+
+
+class XlaToggle:
+    """It holds a name and no Function, so that it follows a redefinition."""
+
+    def __init__(self, session: Session, name: Callable[[], str | None]) -> None:
+        self._session, self._name, self._controls = session, name, Controls()
+        self.widget = styled(ipywidgets.ToggleButton(), "xla")
+        self._controls.on_change(self.widget, self._switch)
+        self.refresh()
+
+    def _function(self) -> tracefn.Function | None:
+        name = self._name()
+        return None if name is None else self._session.find(name)
+
+    def _switch(self) -> None:
+        if (function := self._function()) is not None:
+            function.jit_compile = self.widget.value
+        self._session.refresh_views()
+
+    def refresh(self) -> None:
+        function, widget = self._function(), self.widget
+        mode = "no Function" if function is None else mode_of(function)
+        with self._controls.updating():
+            widget.value = function is not None and function.jit_compile
+        widget.description, widget.disabled = mode, not mode.startswith("XLA")
+        widget.icon = "toggle-on" if mode == "XLA on" else "toggle-off"
+        widget.tooltip = "On: one fused executable. Off: primitive by primitive. It never retraces."
+
+
+class CellToggles:
+    """A toggle for each Function that a cell defined."""
+
+    def __init__(self, session: Session, names: Sequence[str]) -> None:
+        self._toggles = [XlaToggle(session, name.__str__) for name in names]
+        pairs = [
+            row(ipywidgets.HTML(f"Function <b>{code(cut(name))}</b>"), toggle.widget)
+            for name, toggle in zip(names, self._toggles, strict=True)
+        ]
+        self.widget = styled(styled(ipywidgets.HBox([style_sheet(), *pairs]), "view"), "cell")
+
+    def refresh(self) -> None:
+        for toggle in self._toggles:
+            toggle.refresh()
+
+    def close(self) -> None:
+        close(self.widget)

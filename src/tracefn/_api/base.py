@@ -1,0 +1,67 @@
+"""What a Function and a ConcreteFunction share: the way in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from .._base.errors import NotWarm
+from .._base.modes import unusual
+from .._dispatch.warm_calls import MISS, Router
+from .._execution.donation import explain_use_after_donation
+from .._guards.lookups import Guarded
+from .._objects.tracebacks import hide_library_frames
+from .._state.call_time import Resized
+from .._tracing.errors import explain_error
+
+
+class Routed(Guarded):
+    __slots__ = ("__weakref__", "_router")
+    _router: Router
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Every line here costs about 1% of a small call.
+        try:
+            if not unusual:
+                router = self._router
+                array = router.array_type
+                try:
+                    if router.flatten:
+                        leaves, tree = router.flatten([args, kwargs] if kwargs else args)
+                    elif kwargs:
+                        leaves, tree = (*args, *kwargs.values()), tuple(kwargs)
+                    else:
+                        leaves, tree = args, ()
+                    key = tuple([x.aval if type(x) is array else type(x) for x in leaves])
+                    for known, route in router.table[key]:  # noqa: B007
+                        if known == tree:
+                            break
+                    else:
+                        raise LookupError
+                except Exception:
+                    pass
+                else:
+                    try:
+                        result = route(leaves, tree)
+                        if result is not MISS:
+                            return result
+                    except (NotWarm, Resized):
+                        pass
+            return self._call(args, kwargs)
+        except BaseException as error:
+            if isinstance(error, RuntimeError | ValueError) and "deleted" in str(error):
+                explain_use_after_donation(error, *self._named(args, kwargs))
+            elif isinstance(error, jax.errors.UnexpectedTracerError):
+                explain_error(error, self._named(args, kwargs)[0], ())
+            hide_library_frames(error)
+            raise
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The full path."""
+        raise NotImplementedError
+
+    def _named(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[str, Mapping[str, Any]]:
+        """The callable's name, and these arguments by parameter."""
+        raise NotImplementedError

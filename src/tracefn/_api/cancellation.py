@@ -1,0 +1,68 @@
+"""Lets one thread stop waiting for a call that another has started."""
+
+import concurrent.futures
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from .._base.describe import describe
+from .._base.errors import CancelledError
+from .._base.jax_settings import carry_settings
+from .._base.modes import modes, using
+
+
+class CancellationToken:
+    """Cancels the calls that are bound to it.
+
+    XLA cannot be stopped. A cancelled call releases its caller at once and changes no Variable,
+    while its computation runs to the end in the background.
+    """
+
+    def __init__(self) -> None:
+        self._cancelled: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._lock = threading.Lock()
+
+    def cancel(self) -> None:
+        with self._lock:
+            if not self._cancelled.done():
+                self._cancelled.set_result(None)
+
+    def bind(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """A callable like `fn`, whose calls raise `CancelledError` once this token is cancelled."""
+        if not callable(fn):
+            raise TypeError(f"`bind` needs a Function, not {describe(fn)}.")
+
+        @functools.wraps(fn, updated=())
+        def bound(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            self._raise_if_cancelled()
+            with using(token=self):
+                return fn(*args, **kwargs)
+
+        return bound
+
+    def _raise_if_cancelled(self) -> None:
+        if self._cancelled.done():
+            raise CancelledError("The call's CancellationToken was cancelled.")
+
+    def _run(self, run: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
+        """Runs a program on another thread, since a host callback can block the one it is on."""
+        self._raise_if_cancelled()
+        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        settings, own_modes = carry_settings(), vars(modes) | {"token": None}
+
+        def work() -> None:
+            try:
+                with settings(), using(**own_modes):
+                    outcome.set_result(jax.block_until_ready(run(inputs)))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=work, name="tracefn call", daemon=True).start()
+        concurrent.futures.wait([outcome, self._cancelled], return_when="FIRST_COMPLETED")
+        if not outcome.done():
+            self._raise_if_cancelled()
+        return outcome.result()

@@ -1,0 +1,73 @@
+"""Runs one call with XLA on and off."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._base.modes import using
+from .._dispatch.call_path import Execution
+from .._dispatch.trace_cache import Dispatcher
+from .._objects.trees import flatten
+from .._state.variable import Variable
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The largest absolute difference in each output and written Variable, and both warm times."""
+
+    differences: Mapping[str, float]
+    seconds_on: float
+    seconds_off: float
+
+    def __str__(self) -> str:
+        width = max(map(len, self.differences), default=0)
+        rows = [f"    {path:{width}}   {gap:.3g}" for path, gap in self.differences.items()]
+        times = f"XLA on {1e3 * self.seconds_on:.3g} ms, off {1e3 * self.seconds_off:.3g} ms"
+        return "\n".join([f"{times}. Largest differences:", *rows])
+
+
+def compare(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Comparison:
+    def run(compiled: bool) -> tuple[dict[str, Any], float]:
+        call = dispatcher.definition.describe(args, kwargs)
+        with using(jit_compile=compiled):
+            execution = Execution(dispatcher.concrete_for(call)._entry, call)
+            runner = execution.runner
+            for index in runner.donated_leaves:
+                call.leaves[index] = jnp.copy(call.leaves[index])
+            written: list[Variable] = [runner.variable(i, call.leaves) for i in runner.pure.written]
+            before = [variable.read_value() for variable in written]
+            flax = [
+                (variable, variable.get_raw_value()) for variable in call.flax_variables.values()
+            ]
+            try:
+                started = time.perf_counter()
+                leaves, structure = flatten(execution.run(), "result")
+                values = {structure.leaf_path(index): leaf for index, leaf in enumerate(leaves)}
+                for index, variable in enumerate(written):
+                    name = f"Variable {variable.name}"
+                    values[f"{name} ({index})" if name in values else name] = variable.read_value()
+                arrays = {path: x for path, x in values.items() if isinstance(x, jax.Array)}
+                return jax.block_until_ready(arrays), time.perf_counter() - started
+            finally:
+                for variable, value in zip(written, before, strict=True):
+                    variable._store(value)
+                for holder, contents in flax:
+                    holder.set_raw_value(contents)
+
+    # The first run of each kind pays for compiles.
+    _, (on, seconds_on), _, (off, seconds_off) = map(run, (True, True, False, False))
+    return Comparison({path: _gap(on[path], off[path]) for path in on}, seconds_on, seconds_off)
+
+
+def _gap(left: Any, right: Any) -> float:
+    if jnp.issubdtype(left.dtype, jax.dtypes.prng_key):
+        left, right = jax.random.key_data(left), jax.random.key_data(right)
+    a, b = np.asarray(left).astype(complex), np.asarray(right).astype(complex)
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    with np.errstate(invalid="ignore"):
+        return float(np.where(same, 0.0, np.abs(a - b)).max(initial=0.0))

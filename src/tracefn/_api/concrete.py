@@ -1,0 +1,332 @@
+"""ConcreteFunction: one signature of a Function, ready to call and to look into."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from .._base.describe import describe
+from .._base.modes import modes
+from .._diagnostics.storms import CallHistory
+from .._dispatch.call_path import Execution
+from .._dispatch.flat_calls import flat_names, read_call
+from .._dispatch.signature_traces import Entry
+from .._dispatch.warm_calls import Router
+from .._execution.program import Program
+from .._execution.runner import Runner
+from .._signatures.binding import spell
+from .._signatures.conversion import to_array
+from .._signatures.leaf_types import ArrayType, LiteralType, array_type
+from .._signatures.signature import build_specs, tree_texts
+from .._signatures.specs import ArraySpec
+from .._state.call_time import CallTimeValue
+from .._state.variable import Variable
+from .._tracing.trace import CallTime, Passed
+from .base import Routed
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionType:
+    """Specs stand for arrays, and bound Python values for themselves."""
+
+    parameters: Mapping[str, Any]
+    captures: tuple[ArraySpec, ...]
+    output: Any
+
+
+class ConcreteFunction(Routed):
+    """One signature of a Function, from `get_concrete_function`.
+
+    It keeps the values and helpers that it was traced with. Call it with the original arguments,
+    or with just their arrays, in order or by flat name.
+    """
+
+    __slots__ = ("_entry",)
+    _entry: Entry
+
+    def __init__(self) -> None:
+        raise TypeError("Get a ConcreteFunction from a Function's `get_concrete_function`.")
+
+    @classmethod
+    def _of(cls, entry: Entry) -> "ConcreteFunction":
+        concrete = object.__new__(cls)
+        concrete._entry, concrete._router = entry, Router()
+        return concrete
+
+    def _bound_to(self, instance: Any) -> "ConcreteFunction":
+        bound: Any = _BoundConcreteFunction._of(self._entry)
+        bound._instance = instance
+        return bound  # type: ignore[no-any-return]
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        entry = self._entry
+        call = read_call(entry.definition.binder, entry.signature, args, kwargs)
+        execution = Execution(entry, call)
+        if modes.frame is not None:
+            modes.frame.inner[id(self)] = self
+            return execution.run()
+        entry.definition.ledger.calls += 1
+        result = execution.run()
+        entry.hits += 1
+        self._router.learn(args, kwargs, execution, _always, CallHistory())
+        return result
+
+    def _named(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[str, Mapping[str, Any]]:
+        call = read_call(self._entry.definition.binder, self._entry.signature, args, kwargs)
+        return self.name, {argument.name: argument.value for argument in call.arguments}
+
+    def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
+        yield self._entry, "version"
+
+    @property
+    def name(self) -> str:
+        return self._entry.definition.name
+
+    @property
+    def _runner(self) -> Runner:
+        if not self._entry.runners:
+            raise ValueError(
+                f"`{self.name}{self._entry.signature}` cannot be traced until it is called, "
+                "because it needs a rank or an exact size. Call it, or ask for a fixed shape."
+            )
+        return self._entry.runners[0]
+
+    # Types.
+
+    def _output_types(self) -> list[Any]:
+        runner = self._runner
+        general = self._entry.signature.is_general and not runner.trace.signature.is_general
+        types: list[Any] = []
+        for output, value, argument in runner.trace.results.leaves:
+            if output is None:
+                types.append(
+                    LiteralType(value)
+                    if argument is None
+                    else runner.trace.signature.types[argument]
+                )
+                continue
+            aval = runner.pure.jaxpr.outvars[output].aval
+            shape = tuple(_shown_size(size) for size in aval.shape)
+            unknown = general or any(t.shape is None for _, t in self._entry.signature.arrays())
+            types.append(ArrayType(None if unknown else shape, aval.dtype))
+        return types
+
+    def _outputs(self, describe_array: Callable[[ArrayType], Any]) -> Any:
+        leaves = [
+            describe_array(t) if isinstance(t, ArrayType) else None for t in self._output_types()
+        ]
+        return self._runner.trace.results.structure.build(leaves)[0]
+
+    @property
+    def output_shapes(self) -> Any:
+        """The result with a shape for each array. Open sizes are `None`, as is an unknown rank."""
+        return self._outputs(
+            lambda t: t.shape and tuple(s if type(s) is int else None for s in t.shape)
+        )
+
+    @property
+    def output_dtypes(self) -> Any:
+        return self._outputs(lambda leaf: leaf.dtype)
+
+    @property
+    def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """`(args, kwargs)`, with a named spec for each array."""
+        signature = self._entry.signature
+        specs = signature.parameter_specs(flat_names(signature) | dict(signature.names))
+        args, kwargs = spell(signature.structure, specs)
+        return tuple(args), kwargs
+
+    @property
+    def function_type(self) -> FunctionType:
+        signature = self._entry.signature
+        specs = signature.parameter_specs(signature.names)
+        parameters = dict(zip(signature.structure.names, specs, strict=True))
+        if not self._entry.runners:
+            return FunctionType(parameters, (), None)
+        outputs = [
+            t.spec()
+            if isinstance(t, ArrayType)
+            else t.value
+            if isinstance(t, LiteralType)
+            else t.get()
+            for t in self._output_types()
+        ]
+        captures = tuple(self._capture_type(index).spec() for index in self._capture_positions())
+        return FunctionType(
+            parameters, captures, build_specs(self._runner.trace.results.structure, outputs)[0]
+        )
+
+    def _output_text(self) -> str:
+        if not self._entry.runners:
+            return "known once called"
+        return tree_texts(self._runner.trace.results.structure, self._output_types())[0]
+
+    def pretty_printed_signature(self, verbose: bool = False) -> str:
+        """One line, or with `verbose` the parameters, the output and the captures in turn."""
+        signature = self._entry.signature
+        if not verbose:
+            return f"{self.name}{signature} -> {self._output_text()}"
+        parameters = self._entry.definition.binder.signature.parameters
+        lines = ["Input Parameters:"]
+        for name, text in signature.parameter_texts.items():
+            kind = parameters[name].kind.name if name in parameters else "KEYWORD_ONLY"
+            lines.append(f"  {name} ({kind}): {text}")
+        lines += ["Output Type:", f"  {self._output_text()}", "Captures:"]
+        return "\n".join(lines + [f"  {text}" for text in self._capture_texts() or ["None"]])
+
+    def __str__(self) -> str:
+        return f"ConcreteFunction {self.name}\n{self.pretty_printed_signature(verbose=True)}"
+
+    def __repr__(self) -> str:
+        return f"<ConcreteFunction {self.pretty_printed_signature()}>"
+
+    # Captures.
+
+    def _capture_positions(self) -> list[int]:
+        captures = self._runner.captures if self._entry.runners else ()
+        return [index for index, capture in enumerate(captures) if not isinstance(capture, Passed)]
+
+    def _capture_type(self, index: int) -> ArrayType:
+        aval = self._runner.capture_aval(index)
+        return ArrayType(aval.shape, aval.dtype)
+
+    def _capture_texts(self, only_variables: bool = False) -> list[str]:
+        texts = []
+        for index, capture in enumerate(self._runner.captures if self._entry.runners else ()):
+            kind = self._capture_type(index)
+            if isinstance(capture, Variable | Passed):
+                structure = self._entry.signature.structure
+                name = (
+                    capture.name
+                    if isinstance(capture, Variable)
+                    else structure.leaf_path(capture.leaf)
+                )
+                use = "written" if index in self._runner.pure.written else "read"
+                texts.append(f"Variable {name}: {kind}, {use}")
+            elif not only_variables:
+                texts.append(
+                    f"{capture.value.name}: {kind}" if isinstance(capture, CallTime) else str(kind)
+                )
+        return texts
+
+    @property
+    def captured_inputs(self) -> list[Any]:
+        """The hidden inputs, each once: arrays, Variables, and call-time callables."""
+        captures = [self._runner.captures[index] for index in self._capture_positions()]
+        return [c.value.fn if isinstance(c, CallTime) else c for c in captures]
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The Variables that it captures or created, also through the Functions that it calls."""
+        found = [
+            *self.captured_inputs,
+            *(self._runner.trace.frame.created if self._entry.runners else ()),
+        ]
+        return tuple({id(v): v for v in found if isinstance(v, Variable)}.values())
+
+    @property
+    def trainable_variables(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.trainable)
+
+    def replace_capture(self, old: Any, fn: Callable[[], Any], spec: ArraySpec) -> None:
+        """Has `fn` supply, on each call, the capture that is `old`. Nothing is retraced."""
+        items = self.captured_inputs
+        position = next((index for index, item in enumerate(items) if item is old), None)
+        if position is None:
+            raise ValueError(
+                f"{describe(old)} is not among the `captured_inputs` of `{self.name}`."
+            )
+        traced = self._capture_type(self._capture_positions()[position])
+        if not callable(fn):
+            raise TypeError(f"`replace_capture` needs a callable, not {describe(fn)}.")
+        try:
+            if not isinstance(spec, ArraySpec):
+                raise TypeError
+            to_array(array_type(spec), "the capture", traced.spec())
+        except TypeError:
+            raise ValueError(
+                f"The capture is {traced}, which does not fit the spec {spec}."
+            ) from None
+        self.set_captures([fn if index == position else item for index, item in enumerate(items)])
+
+    def set_captures(self, items: Sequence[Any]) -> None:
+        """Rebinds all of `captured_inputs`, each to an array or to a callable run on every call."""
+        runner, positions = self._runner, self._capture_positions()
+        if len(items) != len(positions):
+            raise ValueError(f"`{self.name}` has {len(positions)} captures, but got {len(items)}.")
+        captures = list(runner.captures)
+        for index, item, current in zip(positions, items, self.captured_inputs, strict=True):
+            if item is not current:
+                captures[index] = self._new_capture(index, item)
+        variables = [id(capture) for capture in captures if isinstance(capture, Variable)]
+        if len(set(variables)) < len(variables):
+            raise ValueError("One Variable cannot stand for two captures. Trace it again instead.")
+        runner.set_captures(captures)
+        del self._entry.runners[1:]
+        self._entry.version += 1
+
+    def _new_capture(self, index: int, item: Any) -> Any:
+        traced = self._capture_type(index)
+        if index in self._runner.pure.written and not isinstance(item, Variable):
+            raise ValueError(
+                f"`{self.name}` writes that capture, so only a Variable can replace it."
+            )
+        if callable(item):
+            return CallTime(CallTimeValue(item, traced.spec()), 0)
+        try:
+            if not isinstance(item, Variable):
+                return jax.numpy.array(to_array(traced, "the capture", item))
+            to_array(traced, "the capture", ArraySpec(item.shape, item.dtype))
+        except TypeError as error:
+            raise ValueError(str(error).replace("`the capture`", "The capture")) from None
+        return item
+
+    # The program.
+
+    @property
+    def inner_functions(self) -> tuple[str, ...]:
+        """The name of each trace that this one calls directly."""
+        return tuple(inner.name for inner in self._runner.trace.frame.inner.values())
+
+    @property
+    def jaxpr(self) -> Any:
+        """The pure program. It takes the captures, then the arguments' arrays."""
+        return self._runner.pure.jaxpr
+
+    def _latest_program(self) -> Program:
+        runner = self._runner
+        if not runner.trace.signature.is_general:
+            return runner.planner.plan({}, False, True).program
+        programs = [p for runner in self._entry.runners for p in runner.planner.programs()]
+        if not programs:
+            raise ValueError(f"`{self.name}` has open sizes. Call it once, to lower it for those.")
+        return programs[-1]
+
+    def lower(self) -> jax.stages.Lowered:
+        """The program as StableHLO, at the latest sizes if some are open."""
+        program = self._latest_program()
+        return program.traceable.lower(*(variable.aval for variable in program.jaxpr.invars))  # type: ignore[no-any-return]
+
+
+class _BoundConcreteFunction(ConcreteFunction):
+    """For a method of a pytree, which is its first argument."""
+
+    __slots__ = ("_instance",)
+    _instance: Any
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return ConcreteFunction.__call__(self, self._instance, *args, **kwargs)
+
+
+def _always() -> bool:
+    return True
+
+
+def _shown_size(size: Any) -> Any:
+    if isinstance(size, int):
+        return size
+    return str(size) if str(size).isidentifier() and not str(size).startswith("_") else None

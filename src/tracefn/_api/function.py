@@ -1,0 +1,343 @@
+"""Function: a Python callable that is traced once for each signature that it meets."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+
+from .._base.describe import describe
+from .._base.events import Cause, Event
+from .._base.options import Options, require_bool
+from .._diagnostics.explanation import explain
+from .._diagnostics.fixes import Fix, find_fixes
+from .._dispatch.definition import Definition, code_of
+from .._dispatch.trace_cache import Dispatcher
+from .._execution.initial_values import initialize_variables
+from .._objects.keys import is_dataclass_instance, reference
+from .._objects.tracebacks import hide_library_frames
+from .._signatures.binding import layers
+from .._signatures.input_signature import checked_signature
+from .._signatures.specs import ArraySpec
+from .base import Routed
+from .comparison import Comparison, compare
+from .concrete import ConcreteFunction
+
+
+class Function(Routed):
+    """A Python callable with a cache of traces. Make one with `tracefn.function`."""
+
+    __slots__ = ("__dict__", "_dispatcher", "_instance", "_methods", "_owner")
+    __name__: str
+    _instance: Any
+    """For a method: its object, which the Function keeps alive as a bound method would."""
+    _owner: Any
+    """A weak reference to the class that it was defined in."""
+
+    def __init__(self, fn: Callable[..., Any], **options: Any) -> None:
+        if not callable(fn):
+            raise TypeError(f"tracefn.function needs a callable, not {describe(fn)}.")
+        name = next((n for layer in layers(fn) if (n := getattr(layer, "__name__", None))), "")
+        name = type(fn).__name__ if name in ("", "__call__") else name
+        _refuse_generators(fn, name)
+        options["input_signature"] = checked_signature(options.get("input_signature"))
+        self._attach(Dispatcher(Definition(fn, name, Options(**options))))
+        functools.update_wrapper(self, fn, updated=())
+        vars(self).update(__name__=name, __signature__=_public_signature(fn))
+        if isinstance(fn, types.FunctionType) and name == fn.__qualname__ != "<lambda>":
+            self._definition.ledger.take_over((fn.__module__, name), source_of(fn))
+
+    def _attach(self, dispatcher: Dispatcher, instance: Any = None) -> None:
+        self._dispatcher, self._router = dispatcher, dispatcher.router
+        self._instance, self._owner = instance, None
+        self._methods: dict[int, _Method] | None = None
+
+    @property
+    def _definition(self) -> Definition:
+        return self._dispatcher.definition
+
+    @property
+    def _prefix(self) -> tuple[Any, ...]:
+        """The arguments that it puts in front of the caller's."""
+        return ()
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        owner = self._owner and self._owner()
+        if owner and args and isinstance(args[0], owner) and not _is_value(args[0]):
+            return self.__get__(args[0])(*args[1:], **kwargs)  # Called as `Class.method(obj)`.
+        return self._dispatcher.call(args, kwargs)
+
+    def _named(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[str, Mapping[str, Any]]:
+        arguments = self._definition.binder.bind(args, kwargs)
+        return self.__name__, {argument.name: argument.value for argument in arguments}
+
+    def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
+        yield self._definition, "fn"
+        if self._instance is not None:
+            yield self, "_instance"
+
+    # As a method.
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner = weakref.ref(owner)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Function":
+        method = self._methods and self._methods.get(id(instance))
+        if method and (bound := method.bound()) is not None:
+            return bound
+        fn = self._definition.fn
+        binds = hasattr(type(fn), "__get__") and not isinstance(
+            fn, functools.partial | types.MethodType
+        )
+        if instance is None or not binds or self._instance is not None:
+            return self
+        if method:
+            return method.bind(instance)
+        if _is_value(instance):
+            return _Method(self, self._dispatcher).bind(instance, _ValueMethod)
+        return self._new_method(instance).bind(instance)
+
+    def _new_method(self, instance: Any) -> "_Method":
+        definition = self._definition
+        own = Definition(definition.fn, definition.name, definition.options, reference(instance))
+        own.switch.on = definition.switch.on
+        if definition.ledger.history.signatures:
+            kind = type(instance).__name__
+            own.ledger.origin = Cause("identity", "self", f"<{kind}>", f"another <{kind}>")
+        if self._methods is None:
+            self._methods = {}
+        method = self._methods.setdefault(id(instance), _Method(self, Dispatcher(own)))
+        if type(instance).__weakrefoffset__:
+            weakref.finalize(instance, self._methods.pop, id(instance), None).atexit = False
+        return method
+
+    def _dispatchers(self) -> list[Dispatcher]:
+        """Its own cache, and those of the objects whose method it is."""
+        return [self._dispatcher, *(m.dispatcher for m in list((self._methods or {}).values()))]
+
+    # Traces.
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for these values or specs. It traces if there is none, but runs nothing."""
+        try:
+            call = self._definition.describe((*self._prefix, *args), kwargs, specs=True)
+            return self._dispatcher.concrete_for(call)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    def get_initialization_function(self, /, *args: Any, **kwargs: Any) -> Callable[..., None]:
+        """Creates the body's Variables without values, and returns a callable that gives them.
+
+        The callable uses these arguments, unless it is given others of the same types.
+        """
+        definition, prefix = self._definition, self._prefix
+        if definition.has_traced:
+            raise RuntimeError(f"`{self.__name__}` has been used, so its Variables already exist.")
+        request = definition.describe((*prefix, *args), kwargs, specs=True)
+        runner = definition.trace(request.exact, [Cause("first_call")], None, defers=True)
+        definition.ledger.origin = Cause("variables_created")
+
+        def initialize(*new_args: Any, **new_kwargs: Any) -> None:
+            call = request if not any(map(_is_spec, request.leaves)) else None
+            if new_args or new_kwargs:
+                call = definition.describe((*prefix, *new_args), new_kwargs)
+                if not request.exact.accepts(call.exact):
+                    raise TypeError(f"The initialiser takes {request.exact}, not {call.exact}.")
+            initialize_variables(runner, call)
+
+        return initialize
+
+    @property
+    def concrete_functions(self) -> list[ConcreteFunction]:
+        return self._dispatcher.concrete_functions()
+
+    def pretty_printed_concrete_signatures(self, verbose: bool = False) -> str:
+        texts = (concrete.pretty_printed_signature(verbose) for concrete in self.concrete_functions)
+        return ("\n\n" if verbose else "\n").join(texts)
+
+    def clear_cache(self) -> None:
+        """Drops the traces and their executables. Counts and events stay."""
+        self._dispatcher.clear()
+
+    @property
+    def python_function(self) -> Callable[..., Any]:
+        fn = self._definition.fn
+        return fn if self._instance is None else types.MethodType(fn, self._instance)
+
+    @property
+    def input_signature(self) -> Any:
+        return self._definition.options.input_signature
+
+    @property
+    def jit_compile(self) -> bool:
+        """True runs a trace as one XLA executable, False op by op. Setting it never retraces."""
+        return self._definition.switch.on
+
+    @jit_compile.setter
+    def jit_compile(self, on: bool) -> None:
+        require_bool("jit_compile", on)
+        for dispatcher in self._dispatchers():
+            dispatcher.definition.switch.on = on
+
+    # Diagnostics.
+
+    @property
+    def tracing_count(self) -> int:
+        """How often the body has run for a trace, fallbacks and failures included."""
+        return self._definition.ledger.traces
+
+    @property
+    def compile_count(self) -> int:
+        """How many executables XLA has built, or loaded from disk, for calls of this Function."""
+        return self._definition.ledger.compiles
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """The latest traces, compiles and reuses, also those from before a redefinition."""
+        return self._definition.ledger.all_events()
+
+    def explain(self) -> str:
+        """Why it traced and compiled, and what to do about it. This never runs the body."""
+        return str(explain(self._definition.ledger))
+
+    def fixes(self) -> list[Fix]:
+        """Best first. Each change of options is tried first, by tracing the body abstractly."""
+        ledger = self._definition.ledger
+        return find_fixes(ledger, list(ledger.events), checked=True)
+
+    def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
+        """Runs a call with XLA on and off. Variables and donated arguments stay as they are."""
+        return compare(self._dispatcher, (*self._prefix, *args), kwargs)
+
+    # Copies.
+
+    def _options(self) -> dict[str, Any]:
+        return dataclasses.replace(self._definition.options, jit_compile=self.jit_compile).changed()
+
+    def clone(self, python_function: Callable[..., Any] | None = None) -> "Function":
+        """A Function with this name and these options, and no traces."""
+        body = self.python_function if python_function is None else python_function
+        return _named_function(body, self.__name__, self._options())
+
+    def decorate(self, decorator: Callable[[Any], Any]) -> None:
+        """Replaces the body with `decorator(body)`. It works only before the first trace."""
+        definition = self._definition
+        if definition.ledger.traces:
+            raise ValueError(f"`{self.__name__}` has been traced. Decorate a `clone()` instead.")
+        body, earlier = decorator(definition.fn), definition.fn
+        if not callable(body):
+            raise TypeError(f"The decorator must return a callable, not {describe(body)}.")
+        definition.fn = body
+        try:
+            definition.read_parameters()
+        except TypeError:
+            definition.fn = earlier
+            raise
+        vars(self).update(__wrapped__=body, __signature__=_public_signature(body))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._instance is not None:
+            return getattr, (self._instance, self.__name__)
+        name = vars(self).get("__qualname__", "")
+        found: Any = sys.modules.get(vars(self).get("__module__", ""))
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return str(name)
+        return _named_function, (self.python_function, self.__name__, self._options())
+
+    def __repr__(self) -> str:
+        return f"<tracefn.Function {self.__name__}>"
+
+
+class _ValueMethod(Function):
+    """A method of a pytree: the object is traced by its fields, like any other argument."""
+
+    __slots__ = ()
+
+    @property
+    def _prefix(self) -> tuple[Any, ...]:
+        return (self._instance,)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return Function.__call__(self, self._instance, *args, **kwargs)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        return super().get_concrete_function(*args, **kwargs)._bound_to(self._instance)
+
+
+class _Method:
+    """One object's own cache. Neither keeps the other alive."""
+
+    def __init__(self, function: Function, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.bound: Callable[[], Function | None] = lambda: None
+        signature = vars(function)["__signature__"]
+        if signature is not None and signature.parameters:
+            first, *rest = signature.parameters.values()
+            signature = (
+                signature
+                if first.kind is first.VAR_POSITIONAL
+                else signature.replace(parameters=rest)
+            )
+        self._attributes = vars(function) | {"__signature__": signature}
+
+    def bind(self, instance: Any, kind: type[Function] = Function) -> Function:
+        bound = object.__new__(kind)
+        bound._attach(self.dispatcher, instance)
+        bound.__dict__ = self._attributes
+        self.bound = weakref.ref(bound)
+        return bound
+
+
+def _is_value(instance: Any) -> bool:
+    frozen = is_dataclass_instance(instance) and type(instance).__dataclass_params__.frozen
+    return frozen or isinstance(instance, tuple) or jax.tree_util.is_tree_node(type(instance))
+
+
+def _is_spec(leaf: Any) -> bool:
+    return isinstance(leaf, ArraySpec | jax.ShapeDtypeStruct)
+
+
+def _named_function(fn: Callable[..., Any], name: str, options: Mapping[str, Any]) -> Function:
+    made = Function(fn, **options)
+    made.__name__ = made._definition.name = made._definition.ledger.name = name
+    made._definition.read_parameters()
+    return made
+
+
+def _public_signature(fn: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(fn)
+    except (TypeError, ValueError):
+        return None
+
+
+def _refuse_generators(fn: Callable[..., Any], name: str) -> None:
+    tests = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    outermost = next((f for f in layers(fn) if isinstance(f, types.FunctionType)), None)
+    if any(test(outermost) for test in tests):
+        raise TypeError(
+            f"`{name}` is a generator or a coroutine, which cannot be traced. "
+            "Trace the function that computes each step instead."
+        )
+
+
+def source_of(fn: Any) -> Any:
+    """What a definition does, whatever its comments and line numbers."""
+    return _source(code_of(fn))
+
+
+def _source(code: Any) -> Any:
+    if not isinstance(code, types.CodeType):
+        return repr(code)
+    return code.co_code, code.co_names, code.co_varnames, tuple(map(_source, code.co_consts))

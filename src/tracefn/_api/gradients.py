@@ -1,0 +1,147 @@
+"""Gradients with respect to Variables."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .._base.describe import describe
+from .._base.modes import modes
+from .._guards.epoch import epoch_for
+from .._guards.guards import Guards
+from .._jaxprs.interpreter import evaluate
+from .._objects.tracebacks import hide_library_frames
+from .._objects.trees import Structure, flatten
+from .._signatures.calls import describe_call
+from .._state.checks import report_failure
+from .._state.discharge import discharge
+from .._state.frames import Frame
+from .._state.variable import Variable
+from .._tracing.results import Results, split_result
+from .._tracing.trace import CallTime, stage
+
+
+def value_and_grad(
+    fn: Callable[..., Any], wrt: Any, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """Like `grad`, but the function that it returns gives `(value, gradients)`."""
+    if not callable(fn):
+        raise TypeError(f"A gradient needs a callable, not {describe(fn)}.")
+    if not callable(wrt):
+        _targets(wrt)
+
+    @functools.wraps(fn, assigned=("__name__", "__doc__"), updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        try:
+            return _differentiate(fn, args, kwargs, wrt, has_aux)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    return differentiated
+
+
+def grad(fn: Callable[..., Any], wrt: Any, has_aux: bool = False) -> Callable[..., Any]:
+    """A function that runs `fn`, and gives the gradient of its scalar result for each Variable.
+
+    `wrt` is a Variable, a container of them, or a callable that gives either after `fn` has run,
+    for Variables that `fn` creates. The gradients have its structure. With `has_aux`, `fn` returns
+    `(value, aux)` and the result is `(gradients, aux)`. Writes in `fn` happen once per call.
+
+        gradients = tracefn.grad(loss, wrt=[w, b])(x, y)
+    """
+    both = value_and_grad(fn, wrt, has_aux)
+
+    @functools.wraps(fn, assigned=("__name__", "__doc__"), updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def _targets(wrt: Any) -> tuple[list[Variable], Structure]:
+    variables, structure = flatten(wrt, "wrt")
+    for index, variable in enumerate(variables):
+        path = structure.leaf_path(index)
+        if not isinstance(variable, Variable):
+            raise TypeError(f"`{path}` is {describe(variable)}, not a Variable. Use `jax.grad`.")
+        if not jnp.issubdtype(variable.dtype, jnp.inexact):
+            raise TypeError(
+                f"`{path}` is Variable `{variable.name}` of {variable.dtype}: no gradient."
+            )
+    return variables, structure
+
+
+def _differentiate(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], wrt: Any, has_aux: bool
+) -> tuple[Any, Any]:
+    from .._autograph import convert
+
+    name, outer = getattr(fn, "__name__", "fn"), modes.frame
+    nothing = describe_call([]).signature
+    frame = Frame(outer.name if outer else name, may_create=True)
+    body = convert(fn) if outer is None or outer.autograph else fn
+    rebuild: list[Results] = []
+
+    def run() -> list[Any]:
+        result = body(*args, **kwargs)
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError(f"With `has_aux`, `{name}` must return a pair, not {describe(result)}.")
+        value, aux = result if has_aux else (result, None)
+        if not isinstance(value, jax.Array | Variable | float) or jnp.shape(value) != ():
+            raise TypeError(f"A gradient needs a scalar, but `{name}` returned {describe(value)}.")
+        results, outputs = split_result(aux, name, nothing, None)
+        rebuild.append(results)
+        return [*outputs, jnp.asarray(value)]
+
+    if outer is None:  # Inside a Function, its guards have already seen to JAX's caches.
+        call = functools.partial(fn, *args, **kwargs)
+        epoch = epoch_for(Guards(call, name, nothing, weak_self=False).survey.helper_inputs)
+    jaxpr, captures = stage(run, [], frame, outer.epoch if outer else epoch)
+    pure = discharge(jaxpr, captures)
+    waiting = {id(entry.variable) for entry in frame.pending}
+    inputs = _values(captures, waiting)
+    variables, structure = _targets(wrt() if callable(wrt) else wrt)
+    positions = {id(capture): index for index, capture in enumerate(captures)}
+
+    def scalar(chosen: dict[int, Any]) -> tuple[Any, list[Any]]:
+        values = [chosen.get(index, value) for index, value in enumerate(inputs)]
+        outputs = evaluate(pure.jaxpr, pure.consts, values)
+        return outputs[rebuild[0].count] if rebuild else 0.0, outputs
+
+    chosen = {positions[id(v)]: inputs[positions[id(v)]] for v in variables if id(v) in positions}
+    (value, outputs), found = jax.value_and_grad(scalar, has_aux=True)(chosen)
+    end = len(jaxpr.outvars)
+    for entry, initial in zip(frame.pending, outputs[end - len(frame.pending) : end], strict=True):
+        entry.variable._begin(jnp.asarray(initial), entry.device)
+    if outer is not None:
+        outer.created += frame.created
+        outer.inner |= frame.inner
+    if frame.error is not None:
+        raise frame.error
+    if pure.failures:
+        report_failure(outputs[-1], pure.failures)
+    for index, new in zip(pure.written, outputs[end:], strict=False):
+        captures[index].assign(new)
+    gradients = structure.build(
+        found[positions[id(v)]] if id(v) in positions else jnp.zeros(v.shape, v.dtype)
+        for v in variables
+    )[0]
+    aux = rebuild[0].build(outputs, (), nested=outer is not None)
+    return ((value, aux) if has_aux else value), gradients
+
+
+def _values(captures: Sequence[Any], waiting: set[int]) -> list[Any]:
+    evaluated: dict[Any, list[Any]] = {}
+
+    def value_of(capture: Any) -> Any:
+        if isinstance(capture, Variable):
+            new = id(capture) in waiting
+            return jnp.zeros(capture.shape, capture.dtype) if new else capture.read_value()
+        return capture.read(evaluated) if isinstance(capture, CallTime) else capture
+
+    return list(map(value_of, captures))

@@ -1,0 +1,5 @@
+from .callables import convert, converted_source
+from .context import note_unconverted
+from .rewriting.source import register_source
+
+__all__ = ["convert", "converted_source", "note_unconverted", "register_source"]

@@ -1,0 +1,84 @@
+"""Refuses changes to containers whose identity is decided at run time.
+
+After `if c: best = params`, `best` is a new dict of traced values, although in Python it might be
+`params` itself. That is harmless until one of the two is changed in place.
+"""
+
+import collections
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..._objects.snapshots import COPY_LIMIT_BYTES, Snapshot
+from ..context import Site, context, fail
+from .merging import is_tracer, one_level
+
+
+class _Group:
+    """Containers that might be one object."""
+
+    def __init__(self, members: list[Any], site: Site) -> None:
+        self.members = members
+        self.site = site
+        self.contents = [_contents(member) for member in members]
+        self.active = True
+
+
+def _contents(container: Any) -> tuple[Any, list[Any]]:
+    if isinstance(container, np.ndarray):
+        return container.tobytes() if container.nbytes <= COPY_LIMIT_BYTES else b"", []
+    level = one_level(container)
+    return (level[0].keys, level[1]) if level else ((), [])
+
+
+def watch_copies(copies: list[tuple[Any, tuple[Any, ...]]], site: Site) -> None:
+    """Watches each (copy, origins) whose origins can still be seen."""
+    if not copies:
+        return
+    visible = Snapshot(_visible_variables(site)).seen
+    uses = collections.Counter(key for _, origins in copies for key in set(map(id, origins)))
+    earlier = {id(member): group for group in context.aliases for member in group.members}
+    for copy, origins in copies:
+        others = [origin for origin in origins if id(origin) in visible]
+        for origin in origins:
+            if id(origin) in earlier:
+                others += earlier[id(origin)].members
+        if others or any(uses[id(origin)] > 1 for origin in origins):
+            # A tracer cannot change, and holding one would look like a leak.
+            members = {id(member): member for member in (copy, *others) if not is_tracer(member)}
+            context.aliases.append(_Group(list(members.values()), site))
+
+
+def _visible_variables(site: Site) -> Iterable[tuple[str, Any]]:
+    for frame in context.frames:
+        own = site.in_scope and frame is context.frames[-1]
+        for name, value in frame.f_locals.items():
+            generated = name.endswith("__")
+            if name in site.live if own else not generated:
+                yield name, value
+        for name in frame.f_code.co_names:
+            yield name, frame.f_globals.get(name)
+
+
+def check_aliases() -> None:
+    """Raises if a watched container has been changed in place."""
+    for group in context.aliases:
+        for member, (keys, children) in zip(group.members, group.contents, strict=True):
+            now_keys, now = _contents(member) if group.active else (keys, children)
+            if now_keys != keys or any(map(operator.is_not, now, children)):
+                kind = "NumPy array" if isinstance(member, np.ndarray) else type(member).__name__
+                raise fail(
+                    ValueError(
+                        f"A {kind} is changed in place, but {group.site} decides at run time "
+                        f"whether another variable is that same {kind}. Build a new {kind} in "
+                        "place of changing it, or assign a copy there."
+                    )
+                )
+
+
+def retire_aliases(start: int) -> None:
+    """Stops checking the groups of a finished region. Copies made from them inherit them."""
+    for group in context.aliases[start:]:
+        group.active = False

@@ -1,0 +1,195 @@
+"""Run-time branches: traces both sides, and merges what they leave behind."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from ..._objects.places import Place
+from ..context import Site, context, fail
+from .aliases import watch_copies
+from .derivatives import is_differentiable
+from .merging import (
+    Mismatch,
+    Slot,
+    Tree,
+    build,
+    cast,
+    dissect,
+    export,
+    is_immutable_value,
+    is_unbound,
+    slots,
+    unify,
+)
+from .messages import mismatch_error, unusable
+from .regions import (
+    DROPPED,
+    Block,
+    Exit,
+    Jump,
+    Outcome,
+    Region,
+    install,
+    really_changed,
+    settle,
+)
+
+__tracebackhide__ = True
+
+# Cheap and defined for every input, so running them on the side not taken does no harm.
+_HARMLESS_PRIMITIVES = frozenset(
+    "lt le gt ge eq ne and or not add sub mul neg abs select_n convert_element_type".split()  # noqa: SIM905
+)
+
+
+def nothing() -> None:
+    """The block of an absent `else`."""
+
+
+def branch(
+    condition: Any,
+    if_true: Block,
+    if_false: Block,
+    site: Site,
+    blocks: Sequence[Any],
+    pending: Jump | None = None,
+    self_guarded: bool = False,
+) -> Jump | None:
+    """Runs one of two sides on a traced `condition`. `blocks` is the user's code in them.
+
+    `self_guarded` sides do nothing when they are not taken, so both may run.
+    """
+    region = Region(site, blocks, pending)
+    sides = region.trace(if_true, lambda: condition), region.trace(if_false, lambda: ~condition)
+
+    changed = {}
+    for place, tree in {
+        **really_changed(sides[0].changed),
+        **really_changed(sides[1].changed),
+    }.items():
+        region.check_change(place, tree)
+        changed[place] = _merge(region, place, [side.changed for side in sides])
+    ways = {
+        kind: _merge_way(region, kind, sides) for kind in sorted({*sides[0].ways, *sides[1].ways})
+    }
+    code = unify(Tree(sides[0].code), Tree(sides[1].code), "")
+
+    trees = [code, *changed.values(), *(tree for way in ways.values() for tree in way.values())]
+    needed = [slot for tree in trees for slot in slots(tree)]
+    context.has_stand_ins |= any(
+        is_immutable_value(source) for slot in needed for source in slot.sources
+    )
+    arrays = _select(condition, sides, needed, self_guarded)
+    return finish(site, build(code, arrays, []), changed, ways, arrays)
+
+
+def finish(
+    site: Site,
+    code: Any,
+    changed: dict[Place, Tree],
+    ways: dict[Exit, dict[Place | None, Tree]],
+    arrays: dict[Slot, Any],
+) -> Jump | None:
+    """Puts the results of a run-time branch or loop where the code after it will look."""
+    shared: list[Any] = []
+    install({place: build(tree, arrays, shared) for place, tree in changed.items()})
+    copies: dict[Exit, list[Any]] = {kind: list(shared) for kind in ways}
+    values = {
+        kind: {place: build(tree, arrays, copies[kind]) for place, tree in way.items()}
+        for kind, way in ways.items()
+    }
+    for kind, way in values.items():
+        install(way)
+        watch_copies(copies[kind], site)
+    return settle(Jump(code, values))
+
+
+def resume(
+    jump: Jump | None, kind: Exit, block: Block, site: Site, blocks: Sequence[Any] = ()
+) -> Jump | None:
+    """Goes on with `block` if `jump` ended in the way `kind`, and keeps the other ways."""
+    if jump is None:
+        return block() if kind == Exit.NEXT else None
+    if kind not in jump.ways:
+        return jump
+
+    def resumed() -> Jump | None:
+        install(jump.ways[kind])
+        return block()
+
+    if len(jump.ways) == 1:
+        return resumed()
+    return branch(jump.code == int(kind), resumed, lambda: jump.without(kind), site, blocks, jump)
+
+
+def _merge(region: Region, place: Place | None, sides: Sequence[dict[Any, Tree]]) -> Tree:
+    first, second = (
+        side[place] if place is None or place in side else dissect(place.get()) for side in sides
+    )
+    if first.value is DROPPED or second.value is DROPPED:
+        return Tree(DROPPED)
+    try:
+        return unify(first, second, str(place or ""))
+    except Mismatch as mismatch:
+        if is_unbound(first.value) and is_unbound(second.value):
+            return first
+        if place is not None and place in region.own:
+            return unusable(mismatch, region.site, place, in_loop=False)
+        raise fail(mismatch_error(mismatch, region.site, place, in_loop=False)) from None
+
+
+def _merge_way(region: Region, kind: Exit, sides: Sequence[Outcome]) -> dict[Place | None, Tree]:
+    # Every way lists every variable that another way changed, since they share the cells.
+    places: dict[Place | None, None] = {
+        place: None
+        for side in sides
+        for way in side.ways.values()
+        for place in way
+        if place is not None or way is side.ways.get(kind)
+    }
+    if all(kind in side.ways for side in sides):
+        return {place: _merge(region, place, [s.ways[kind] for s in sides]) for place in places}
+    index = 0 if kind in sides[0].ways else 1
+    way = sides[index].ways[kind]
+    return {
+        place: export(way[place], index, lambda value: region.is_outer(value, sides[index]))
+        if place is None or place in way
+        else Tree(place.get())
+        for place in places
+    }
+
+
+def _select(
+    condition: Any, sides: Sequence[Outcome], needed: list[Slot], self_guarded: bool
+) -> dict[Slot, Any]:
+    """Emits the branch, and gives each slot its array."""
+
+    def key(slot: Slot) -> tuple[int, ...]:
+        return tuple(map(id, slot.sources))
+
+    distinct = {key(slot): slot for slot in needed}
+
+    def side(index: int) -> Callable[[], list[Any]]:
+        def run() -> list[Any]:
+            replayed = sides[index].replay(sides[index].jaxpr.consts)
+            return [cast(replayed(slot.sources[index]), slot.type) for slot in distinct.values()]
+
+        return run
+
+    equations = [equation for outcome in sides for equation in outcome.jaxpr.eqns]
+    # A select is cheaper than a branch, but would let a NaN into the gradient of the other side.
+    differentiable = any(is_differentiable(slot.type) for slot in needed)
+    harmless = not equations or (not differentiable and all(map(_is_harmless, equations)))
+    if self_guarded or harmless:
+        results = [
+            jax.lax.select(condition, *pair) for pair in zip(side(0)(), side(1)(), strict=True)
+        ]
+    else:
+        results = jax.lax.cond(condition, side(0), side(1))
+    by_key = dict(zip(distinct, results, strict=True))
+    return {slot: by_key[key(slot)] for slot in needed}
+
+
+def _is_harmless(equation: Any) -> bool:
+    return equation.primitive.name in _HARMLESS_PRIMITIVES and not equation.outvars[0].aval.shape

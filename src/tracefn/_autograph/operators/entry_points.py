@@ -1,0 +1,230 @@
+"""What converted code calls. On Python values each operator does just what Python would.
+
+Those that pick a block return it for the caller to call, which keeps our frames out of
+tracebacks and off the recursion limit.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType, FunctionType, TracebackType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ..._objects.ownership import calling_line
+from ..._objects.places import MISSING, Cell, Place
+from ..._state.checks import check
+from .. import callables
+from ..context import (
+    Site,
+    Unroll,
+    Unset,
+    context,
+    fail,
+    note_unconverted,
+    raise_swallowed_failure,
+)
+from .aliases import check_aliases
+from .branches import branch, nothing, resume
+from .loops import for_, while_
+from .messages import side_effect_error
+from .regions import Block, Exit, Jump, truth
+from .sequences import sequence
+from .stand_ins import (
+    classified,
+    formatted,
+    guarded_builtin,
+    identical,
+    identified,
+    summed,
+)
+
+__all__ = [
+    "classified",
+    "for_",
+    "formatted",
+    "identical",
+    "identified",
+    "nothing",
+    "sequence",
+    "summed",
+    "truth",
+    "while_",
+]
+__tracebackhide__ = True
+
+BREAK = Jump(int(Exit.BREAK), {Exit.BREAK: {}})
+CONTINUE = Jump(int(Exit.CONTINUE), {Exit.CONTINUE: {}})
+unset = Unset
+
+_Thunk = Callable[[], Any]
+
+
+class scope:
+    """Surrounds the body of a converted function."""
+
+    def __enter__(self) -> None:
+        context.reset_if_idle()
+        # Cleanup code may call this function while an earlier failure is on its way out.
+        self._earlier, context.failure = context.failure, None
+        context.frames.append(sys._getframe(1))
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is None:
+                raise_swallowed_failure()
+                check_aliases()
+            else:
+                note_unconverted(error)
+        finally:
+            frame = context.frames.pop()
+            if context.failure is None or _ends_a_trace(frame):
+                context.failure = self._earlier
+            context.reset_if_idle()
+
+
+def _ends_a_trace(frame: FrameType) -> bool:
+    """Whether `frame` is the body of an inner Function, which may recover by tracing again."""
+    caller = frame.f_back
+    while context.frames and caller is not None and caller is not context.frames[-1]:
+        package = caller.f_globals.get("__package__") or ""
+        if package.partition(".")[0] == "tracefn" and not package.startswith("tracefn._autograph"):
+            return True
+        caller = caller.f_back
+    return False
+
+
+def caught() -> None:
+    """Starts each `except` clause."""
+    error = sys.exception()
+    raise_swallowed_failure()
+    if context.indexed_scans:
+        raise fail(Unroll("it catches an exception, which a traced index may have caused"))
+    if context.regions and isinstance(error, jax.errors.JAXTypeError):
+        raise fail(error)
+
+
+def handled() -> None:
+    """Starts an `except` clause that may swallow one of our errors."""
+    context.failure = None
+
+
+def read(value: Any) -> Any:
+    if type(value) is not Unset:
+        return value
+    if value.explain is None:
+        raise UnboundLocalError(
+            f"cannot access local variable {value.name!r} where it is not associated with a value"
+        )
+    error = value.explain()
+    raise fail(type(error)(f"{error} It is used at {calling_line()}."))
+
+
+def assign(variable: FunctionType, value: Any) -> Any:
+    """`name := value` from inside a lambda of our making. `variable` is `lambda: name`."""
+    if variable.__closure__:
+        variable.__closure__[0].cell_contents = value
+    else:
+        variable.__globals__[variable.__code__.co_names[0]] = value
+    return value
+
+
+class _Locals(dict[str, Any]):
+    """`locals()` without the names that a run-time branch or loop left with no one value."""
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        super().__init__({k: v for k, v in variables.items() if type(v) is not Unset})
+        self._unusable = {k: v for k, v in variables.items() if type(v) is Unset and v.explain}
+
+    def __missing__(self, name: str) -> Any:
+        read(self._unusable.get(name))
+        raise KeyError(name)
+
+
+def locals_(function: Any, variables: FunctionType) -> Any:
+    """`locals()`, where `variables` is a lambda that closes over each of them."""
+    if function is not locals:
+        return callee(function)()
+    cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
+    values = {name: Place(Cell(cell, name)).get() for name, cell in cells}
+    return _Locals({name: value for name, value in values.items() if value is not MISSING})
+
+
+def callee(function: Any) -> Any:
+    if function is next and context.regions:
+        return _next
+    return guarded_builtin(function) or callables.callee(function)
+
+
+def _next(iterator: Any, /, *default: Any) -> Any:
+    region = context.regions[-1]
+    label = region.snapshot.iterators.get(id(iterator))
+    if label is not None:
+        raise fail(side_effect_error(f"the iterator `{label}`", region.site))
+    return next(iterator, *default)
+
+
+def return_(value: Any) -> Jump:
+    return Jump(int(Exit.RETURN), {Exit.RETURN: {None: value}})
+
+
+def result(jump: Jump | None, site: Site) -> Any:
+    """The value that a function returns, given how its body ended."""
+    ended = resume(jump, Exit.NEXT, lambda: return_(None), site)
+    return ended and ended.ways[Exit.RETURN][None]
+
+
+def if_(test: Any, body: Block, orelse: Block, site: Site) -> Block:
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return body if condition else orelse
+    return functools.partial(branch, condition, body, orelse, site, (body, orelse))
+
+
+def after(jump: Jump | None, rest: Block, site: Site) -> Block:
+    """The statements that follow one that may have jumped."""
+    return rest if jump is None else functools.partial(resume, jump, Exit.NEXT, rest, site, [rest])
+
+
+def choose(test: Any, body: _Thunk, orelse: _Thunk, site: Site) -> _Thunk:
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return body if condition else orelse
+    return lambda: result(
+        branch(condition, lambda: return_(body()), lambda: return_(orelse()), site, (body, orelse)),
+        site,
+    )
+
+
+def and_(first: Any, rest: _Thunk, site: Site) -> Any:
+    return choose(first, rest, lambda: first, site)()
+
+
+def or_(first: Any, rest: _Thunk, site: Site) -> Any:
+    return choose(first, lambda: first, rest, site)()
+
+
+def not_(value: Any) -> Any:
+    condition = truth(value)
+    if isinstance(condition, bool):
+        return not condition
+    context.has_stand_ins = True
+    return jnp.logical_not(condition)
+
+
+def holds(test: Any, message: _Thunk, site: Site) -> bool:
+    """The test of an `assert`. A traced one becomes a check, and passes for now."""
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return condition
+    try:
+        text = message()
+    except (TypeError, jax.errors.JAXIndexError):
+        text = None  # It needs the values, as `f"{x:.2f}"` does.
+    shown = "" if text is None or "Tracer" in str(text) else f": {text}"
+    check(condition, f"Assertion failed at {site.line}{shown}")
+    return True

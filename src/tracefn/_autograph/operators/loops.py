@@ -1,0 +1,198 @@
+"""Runs `while` and `for` in Python for as long as it can, and at run time from then on."""
+
+import functools
+import itertools
+from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ..context import Site, context, fail
+from .branches import branch, nothing, resume
+from .carry import RunTimeLoop
+from .regions import Block, Exit, Jump, Region, is_traced, truth
+from .sequences import Steps, as_python, is_repeatable, sources_of, steps_of
+
+__tracebackhide__ = True
+
+# A loop that may stop at run time is unrolled into at most this many branches.
+_UNROLL_LIMIT = 1000
+_FINISHED = Jump(int(Exit.FINISHED), {Exit.FINISHED: {}})
+
+
+def while_(test: Callable[[], Any], body: Block, orelse: Block, site: Site) -> Jump | None:
+    blocks = (test, body)
+
+    def turn(*_: Any) -> Jump | None:
+        jump = _end_turn(body(), site)
+        return resume(jump, Exit.NEXT, lambda: _go_on_if(truth(test())), site, blocks)
+
+    def at_run_time(condition: Any) -> Jump | None:
+        return _repeat(condition, turn, site, blocks)
+
+    while (condition := truth(test())) is True:
+        jump = _end_turn(body(), site)
+        if jump is not None:
+            jump = resume(jump, Exit.NEXT, lambda: at_run_time(truth(test())), site, blocks)
+            return _leave(jump, orelse, site)
+    return _leave(at_run_time(condition), orelse, site)
+
+
+def for_(iterable: Any, body: Block, orelse: Block, site: Site) -> Jump | None:
+    return _leave(_For(iterable, body, site).run(), orelse, site)
+
+
+def _end_turn(jump: Jump | None, site: Site) -> Jump | None:
+    return jump and resume(jump, Exit.CONTINUE, nothing, site)
+
+
+def _go_on_if(condition: Any) -> Jump | None:
+    if isinstance(condition, bool):
+        return None if condition else _FINISHED
+    code = jax.lax.select(condition, jnp.asarray(int(Exit.NEXT)), jnp.asarray(int(Exit.FINISHED)))
+    return Jump(code, {Exit.NEXT: {}, Exit.FINISHED: {}})
+
+
+def _repeat(condition: Any, turn: Block, site: Site, blocks: tuple[Any, ...]) -> Jump | None:
+    """If `condition` holds, takes turns until one ends the loop."""
+
+    def run() -> Jump | None:
+        jump = RunTimeLoop(Region(site, blocks), turn).repeat()
+        return resume(jump, Exit.FINISHED, nothing, site)
+
+    if isinstance(condition, bool):
+        return run() if condition else None
+    # The loop takes no turn unless the conditions around it hold, this one included.
+    return branch(condition, run, nothing, site, blocks, self_guarded=True)
+
+
+def _leave(jump: Jump | None, orelse: Block, site: Site) -> Jump | None:
+    """Runs the loop's `else` unless it was left by a jump, and ends its `break`."""
+    if jump is not None and orelse is not nothing and Exit.BREAK in jump.ways:
+        # A `break` in `else` belongs to the next loop out, so this one needs another name.
+        left = Jump(int(Exit.LEFT), {Exit.LEFT: {}})
+        jump = resume(jump, Exit.BREAK, lambda: left, site)
+        return resume(resume(jump, Exit.NEXT, orelse, site, [orelse]), Exit.LEFT, nothing, site)
+    if orelse is nothing:
+        return resume(jump, Exit.BREAK, nothing, site)
+    return resume(jump, Exit.NEXT, orelse, site, [orelse])
+
+
+def _contents(source: Any) -> list[int]:
+    """What a list or a dict view has yet to give may change while the loop runs."""
+    if isinstance(source, ValuesView | ItemsView):
+        source = list(getattr(source, "mapping", {}).values())
+    return list(map(id, source)) if isinstance(source, list) else []
+
+
+class _For:
+    """One execution of a `for` statement."""
+
+    def __init__(self, iterable: Any, body: Block, site: Site) -> None:
+        self._iterable = iterable
+        self._body = body
+        self._site = site
+        self._steps = steps_of(iterable)
+        self._obstacle: str | None = None  # why the last attempt at a scan failed
+
+    def run(self) -> Jump | None:
+        steps = self._steps
+        if steps is not None and is_traced(steps.length):
+            return self._repeat(steps)
+        over_arrays = steps is not None and bool(steps.arrays)
+        if over_arrays and (scanned := self._scan(0)):
+            return scanned[0]
+        iterator = iter(as_python(self._iterable))
+        for done, item in enumerate(iterator, 1):
+            jump = self._turn(item)
+            if jump is not None:
+                if Exit.NEXT not in jump.ways:
+                    return jump
+                rest = functools.partial(self._finish_at_run_time, iterator, done)
+                blocks = [functools.partial(self._body, *sources_of(self._iterable))]
+                return resume(jump, Exit.NEXT, rest, self._site, blocks)
+            # The first turn often settles the types, as with `best = None` or `total = 0`.
+            if over_arrays and done == 1 and (scanned := self._scan(1)):
+                return scanned[0]
+        return None
+
+    def _turn(self, item: Any) -> Jump | None:
+        return _end_turn(self._body(item), self._site)
+
+    def _repeat(self, steps: Steps) -> Jump | None:
+        def turn(position: Any) -> Jump | None:
+            rows = (jax.lax.dynamic_index_in_dim(a, position, keepdims=False) for a in steps.arrays)
+            jump = self._turn(steps.item(position, rows))
+            if steps.length is None:
+                return jump
+            more = position + 1 < steps.length
+            return resume(jump, Exit.NEXT, lambda: _go_on_if(more), self._site)
+
+        return _repeat(steps.length is None or steps.length > 0, turn, self._site, (self._body,))
+
+    def _scan(self, done: int) -> tuple[Jump | None] | None:
+        """Runs the remaining turns as a scan. `None` if only unrolling keeps their meaning."""
+        if self._steps is None:
+            return None
+        steps = self._steps
+        if type(steps.length) is int and steps.length - done < 2:
+            return None
+        region = Region(self._site, [self._body])
+        if region.snapshot.iterators:
+            return None  # An attempt that advanced one could not be undone.
+        steps = steps.skip(done) if done else steps
+        loop = RunTimeLoop(
+            region, lambda position, *rows: self._turn(steps.item(position, iter(rows)))
+        )
+        failure = context.failure
+        context.indexed_scans += steps.indexed
+        try:
+            loop.prepare_scan(steps, _UNROLL_LIMIT)
+        except RecursionError:
+            raise
+        except Exception as error:
+            # If the error is the user's own, unrolling meets it again.
+            context.failure = failure
+            self._obstacle = str(error)
+            return None
+        finally:
+            context.indexed_scans -= steps.indexed
+        return (loop.scan(steps),)
+
+    def _finish_at_run_time(self, iterator: Iterator[Any], done: int) -> Jump | None:
+        """The turns after one that may have left the loop."""
+        if not is_repeatable(self._iterable):
+            raise fail(
+                ValueError(
+                    f"A traced condition may end {self._site}, so it cannot be known how far to "
+                    "advance its iterator. Loop over a list, a `range` or an array."
+                )
+            )
+        if self._steps is not None and self._steps.length is None:
+            return self._repeat(self._steps.skip(done))
+        if scanned := self._scan(done):
+            return scanned[0]
+        items = list(itertools.islice(iterator, _UNROLL_LIMIT + 1))
+        if len(items) > _UNROLL_LIMIT:
+            reason = self._obstacle or "it is not over a `range` or an array"
+            raise fail(
+                ValueError(
+                    f"A traced condition may end {self._site}, which has over {_UNROLL_LIMIT} "
+                    f"turns left. That is too many to unroll, and it cannot be a scan: {reason}"
+                )
+            )
+        jump, sources = None, sources_of(self._iterable)
+        before = [_contents(source) for source in sources]
+        for item in items:
+            turn = functools.partial(self._turn, item)
+            blocks = [functools.partial(self._body, item)]
+            jump = resume(jump, Exit.NEXT, turn, self._site, blocks)
+            if [_contents(source) for source in sources] != before:
+                raise fail(
+                    ValueError(
+                        f"A traced condition may end {self._site}, which changes what it "
+                        "iterates over. Loop over a copy, or over a `range` of its indices."
+                    )
+                )
+        return jump

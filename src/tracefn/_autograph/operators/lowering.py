@@ -1,0 +1,103 @@
+"""Emits a traced turn as `lax.while_loop` or `lax.scan`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..context import Site
+from .derivatives import forward_only, is_differentiable, with_derivative_of
+from .merging import vary
+from .regions import Exit
+
+__tracebackhide__ = True
+
+_NEXT = int(Exit.NEXT)
+_Result = tuple[Any, list[Any]]  # how the last turn ended, and the state that it left
+
+
+class Loop(NamedTuple):
+    # (constants, running, position, state, rows) -> (how the turn ended, new state)
+    step: Callable[..., _Result]
+    consts: list[Any]
+    initial: list[Any]
+    reached: Any  # False for the rows of a `vmap` that skip the loop
+    varying: frozenset[Any]  # the mesh axes over which the number of turns may vary
+
+
+def repeat(loop: Loop, site: Site) -> _Result:
+    """Takes turns until one does not end with `Exit.NEXT`."""
+    code, state = _while(loop, None)
+    reason = (
+        f"Reverse-mode differentiation cannot pass through {site}: its number of turns is known "
+        "only at run time, so there is no room to store them. Write it as `for _ in range(limit)` "
+        "with a Python `limit` and a `break`, or use forward mode (`jax.jvp`, `jax.jacfwd`)."
+    )
+    return code, [forward_only(x, reason) if is_differentiable(x) else x for x in state]
+
+
+def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: bool) -> _Result:
+    """Takes `length` turns, or fewer if it `may_stop`."""
+    sizes = [size for x in (*loop.consts, *loop.initial) for size in getattr(x, "shape", ())]
+    if arrays or not may_stop or not pure or any(map(jax.export.is_symbolic_dim, sizes)):
+        return _scan(loop, length, arrays, may_stop)
+
+    # A range is often a generous limit. A `while` skips the rest of it, though only a scan can be
+    # differentiated in reverse. The rule outlives this call, so must not hold the user's values.
+    turn, varying = jax.make_jaxpr(loop.step)(loop.consts, True, 0, loop.initial, []), loop.varying
+    operands, structure = jax.tree.flatten((loop.consts, loop.initial, loop.reached))
+
+    def step(*arguments: Any) -> _Result:
+        code, *state = jax.core.eval_jaxpr(turn.jaxpr, turn.consts, *jax.tree.leaves(arguments))
+        return code, state
+
+    def run(emit: Callable[..., _Result], *operands: Any) -> list[Any]:
+        consts, initial, reached = jax.tree.unflatten(structure, operands)
+        code, state = emit(Loop(step, consts, initial, reached, varying), length)
+        return [code, *state]
+
+    scanning = functools.partial(run, functools.partial(_scan, arrays=(), may_stop=True))
+    code, *state = with_derivative_of(functools.partial(run, _while), scanning)(*operands)
+    return code, state
+
+
+def row_type(array: Any) -> Any:
+    return jax.eval_shape(lambda rows: lax.index_in_dim(rows, 0, keepdims=False), array)
+
+
+def _while(loop: Loop, length: int | None) -> _Result:
+    def goes_on(carry: Any) -> Any:
+        code, position, _ = carry
+        return code == _NEXT if length is None else (code == _NEXT) & (position < length)
+
+    def turn(carry: Any) -> Any:
+        _, position, state = carry
+        code, state = loop.step(loop.consts, goes_on(carry), position, state, [])
+        return code, position + 1, state
+
+    first = _NEXT if loop.reached is True else jnp.where(loop.reached, _NEXT, int(Exit.FINISHED))
+    code, _, state = lax.while_loop(goes_on, turn, (vary(first, loop.varying), 0, loop.initial))
+    return code, state
+
+
+def _scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool) -> _Result:
+    def turn(carry: Any, rows: Any) -> tuple[Any, None]:
+        code, position, state = carry
+        if may_stop:
+            running = code == _NEXT
+            code, state = lax.cond(
+                running,
+                lambda: loop.step(loop.consts, running & loop.reached, position, state, rows),
+                lambda: (code, state),
+            )
+        else:
+            _, state = loop.step(loop.consts, loop.reached, position, state, rows)
+        return (code, position + 1, state), None
+
+    first = vary(_NEXT, loop.varying)
+    count = None if arrays else length  # A symbolic length can only be taken from the arrays.
+    (code, _, state), _ = lax.scan(turn, (first, 0, loop.initial), list(arrays), count)
+    return code, state

@@ -1,0 +1,133 @@
+"""The errors of run-time branches and loops."""
+
+from typing import Any
+
+from ..._objects.ownership import SourceLine
+from ..._objects.places import ListItems, Place
+from ..context import Site, Unset
+from .merging import (
+    Mismatch,
+    Slot,
+    Tree,
+    is_unset,
+    is_variable,
+    overflowing,
+    type_of,
+)
+
+_SHORT_DTYPES = {"complex": "c", "bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
+_RAISE_FIX = "Use `assert` or `tracefn.check`, which are evaluated on every call."
+
+
+def describe(tree: Tree) -> str:
+    """A value's type in a few words."""
+    value = tree.value
+    if isinstance(value, Slot) and value.type == type_of(value.sources[0]):
+        value = value.sources[0]
+    if is_unset(value):
+        return "not set"
+    if value is None:
+        return "None"
+    if type(value) in (bool, int, float, complex, str):
+        return f"the {type(value).__name__} {value!r:.40}"
+    if tree.form is not None:
+        kind, keys, _ = tree.form
+        if kind is dict:
+            return f"a dict with keys {list(keys)}"
+        return f"a {kind.__name__} of length {len(keys)}"
+    array_type = None if is_variable(value) else type_of(value)
+    if array_type is None:
+        return f"a {type(value).__name__}"
+    dtype = str(array_type.dtype)
+    for long, short in _SHORT_DTYPES.items():
+        dtype = short + dtype.removeprefix(long) if dtype.startswith(long) else dtype
+    return f"{dtype}[{','.join(map(str, array_type.shape))}]"
+
+
+def mismatch_error(mismatch: Mismatch, site: Site, place: Any, in_loop: bool) -> Exception:
+    """Why the values that two paths left in `place` (or as a result) cannot be merged."""
+    values = mismatch.first.value, mismatch.second.value
+    for value in values:
+        if type(value) is Unset and value.explain is not None:
+            return value.explain()
+    first, second = describe(mismatch.first), describe(mismatch.second)
+    unset = any(map(is_unset, values))
+    if unset and isinstance(place, Place) and isinstance(place.holder, ListItems):
+        noun = "loop" if in_loop or site.kind in ("for", "while") else "branch"
+        return ValueError(
+            f"The length of the list `{place.holder.label}` changes in {site}, which is decided "
+            f"at run time: `{place}` is {first} on one path and {second} on another, so a value "
+            f"would have escaped the {noun}. Make an array of the final size beforehand, and fill "
+            "it with `.at[i].set(value)`."
+        )
+    if first == second:
+        second = f"a different {second.removeprefix('a ')}"
+    subject = f"`{mismatch.path}`" if place is not None else f"The result{mismatch.path}"
+    if in_loop:
+        problem = f"{subject} is {first} before a turn of {site} and {second} after it"
+    elif site.kind in ("if", "expression"):
+        problem = f"{subject} is {first} if {site} is true, and {second} if it is false"
+    else:
+        problem = f"{subject} is {first} on one path through {site}, and {second} on another"
+    if unset:
+        return ValueError(f"{problem}. Give it a value before that line.")
+    if overflow := _overflow(values):
+        return OverflowError(
+            f"{problem}. That is decided at run time, so it becomes a JAX array, and {overflow}. "
+            "Use a float or a wider dtype. For 64 bits, turn on `jax_enable_x64`."
+        )
+    if any(map(is_variable, values)):
+        fix = "A Variable cannot be chosen at run time: choose its value, or assign to it there"
+    elif all(type_of(value) for value in values):
+        fix = (
+            "That is decided at run time, so both need one shape and dtype: "
+            "make them agree, with `jnp.zeros`, `jnp.broadcast_to` or `.astype`"
+        )
+    else:
+        fix = (
+            "That is decided at run time, so they may differ only in their numbers and arrays: "
+            "give both the same structure"
+        )
+    return TypeError(f"{problem}. {fix}.")
+
+
+def _overflow(values: tuple[Any, Any]) -> str | None:
+    """Says which int is too large, if that keeps two values of one shape apart."""
+    left, right = map(type_of, values)
+    if left is None or right is None or left.shape != right.shape:
+        return None
+    for value, own, other in ((values[0], left, right), (values[1], right, left)):
+        dtype = other.dtype if own.weak else own.dtype
+        if (number := overflowing(value, dtype)) is not None:
+            return f"{number} does not fit in {dtype}"
+    return None
+
+
+def unusable(mismatch: Mismatch, site: Site, place: Place, in_loop: bool) -> Tree:
+    """What a local variable holds after a mismatch, which is an error only if it is read."""
+    mismatch = mismatch.with_traceback(None)
+    return Tree(Unset(str(place), lambda: mismatch_error(mismatch, site, place, in_loop)))
+
+
+def side_effect_error(what: str, site: Site) -> ValueError:
+    return ValueError(
+        f"Python changes {what} in {site}, which is decided at run time. The change would happen "
+        "while tracing, whatever the condition. Move it out, or keep that state in a local array "
+        "or a `tracefn.Variable`."
+    )
+
+
+def outliving_error(place: Place, before: Tree, after: Tree, site: Site) -> ValueError:
+    noun = "loop" if site.kind in ("for", "while") else "branch"
+    return ValueError(
+        f"`{place}` is {describe(before)} before {site} and {describe(after)} in it. That is "
+        f"decided at run time, and `{place}` outlives the call, so the value would have escaped "
+        f"the {noun}. Return the value, or keep it in a `tracefn.Variable`."
+    )
+
+
+def raise_error(error: BaseException, line: SourceLine, site: Site) -> ValueError:
+    return ValueError(
+        f"`{type(error).__name__}` is raised at {line} under {site}, which is decided at run "
+        f"time, so it would be raised for every input. {_RAISE_FIX}"
+    )

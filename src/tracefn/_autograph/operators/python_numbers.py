@@ -1,0 +1,96 @@
+"""Finds arithmetic in a traced turn that Python would have done itself, had it been unrolled."""
+
+from typing import Any
+
+import jax
+from jax.extend.core import Literal
+
+from ..._jaxprs.equations import equations
+from ..context import Unroll
+from .merging import Slot
+from .regions import Outcome
+
+_GROWING_PRIMITIVES = frozenset({"mul", "pow", "integer_pow", "shift_left", "square"})
+# A position times a factor this small, as in `x[2 * i]`, stays far from the limit of an int32.
+_SMALL_FACTOR = 64
+_SMALL_TERM = 1 << 12
+# A product or quotient of floats is off by a rounding at most. These can make much more of one.
+_AMPLIFYING_PRIMITIVES = frozenset("add sub pow integer_pow rem lt le gt ge eq ne".split())  # noqa: SIM905
+
+
+def _is_number(atom: Any, kind: str) -> bool:
+    """Whether `atom` may stand for a Python int (`kind` "i") or float ("f")."""
+    aval = atom.aval
+    return getattr(aval, "weak_type", False) and not aval.shape and aval.dtype.kind == kind
+
+
+def _has_literal(equation: Any, limit: int) -> bool:
+    return any(isinstance(atom, Literal) and abs(atom.val) <= limit for atom in equation.invars)
+
+
+def may_overflow(closed: Any) -> bool:
+    """Whether ints that stand for Python's unbounded ones are multiplied."""
+    for equation in equations(closed):
+        if equation.primitive.name not in _GROWING_PRIMITIVES:
+            continue
+        aval = equation.outvars[0].aval
+        scaled = equation.primitive.name == "mul" and _has_literal(equation, _SMALL_FACTOR)
+        if aval.weak_type and aval.dtype.kind == "i" and not scaled:
+            return True
+    return False
+
+
+def may_lose_precision(closed: Any) -> bool:
+    """Whether floats are made from Python ints, and then need Python's double precision."""
+    from_ints = amplified = False
+    for equation in equations(closed):
+        name, operands = equation.primitive.name, equation.invars
+        if name in ("convert_element_type", "pow") and _is_number(equation.outvars[0], "f"):
+            from_ints |= _is_number(operands[-1], "i")
+        if name in _AMPLIFYING_PRIMITIVES and _is_number(operands[0], "f"):
+            amplified |= _is_number(operands[-1], "f") or _is_number(operands[-1], "i")
+    return from_ints and amplified and jax.dtypes.canonicalize_dtype(float).itemsize < 8
+
+
+def is_python_state(slot: Slot) -> bool:
+    """Whether a carried value starts as something that Python or NumPy can compute with."""
+    return not isinstance(slot.sources[0], jax.Array)
+
+
+def check_python_numbers(outcome: Outcome, carried: list[Slot], visible: list[Slot]) -> None:
+    """Raises `Unroll` if one of the `visible` values, such as a count, depends on no array.
+
+    It also does if a count that depends on none may grow by more than a little on each turn.
+    """
+    jaxpr = outcome.jaxpr.jaxpr
+    output_of = dict(zip(outcome.outputs, jaxpr.outvars, strict=True))
+    inputs = jaxpr.invars[2:]  # after "running" and the position
+    from_arrays = {*jaxpr.constvars, *inputs[len(carried) :]}
+
+    def depends(var: Any) -> bool:
+        return not isinstance(var, Literal) and var in from_arrays
+
+    def is_data(slot: Slot) -> bool:
+        return depends(output_of.get(id(slot.sources[1])))
+
+    # A carried number depends on an array as soon as the value for its next turn does.
+    size = -1
+    while size != len(from_arrays):
+        size = len(from_arrays)
+        for slot, var in zip(carried, inputs, strict=False):
+            if not is_python_state(slot) or is_data(slot):
+                from_arrays.add(var)
+        for equation in jaxpr.eqns:
+            if any(map(depends, equation.invars)):
+                from_arrays.update(equation.outvars)
+    if not all(map(is_data, visible)):
+        raise Unroll("it computes a Python number")
+    counts = {var for var in inputs[: len(carried)] if not depends(var)}
+    for equation in jaxpr.eqns:
+        operands = [atom for atom in equation.invars if not isinstance(atom, Literal)]
+        if counts.isdisjoint(operands) or any(map(depends, operands)):
+            continue
+        counts.update(equation.outvars)
+        sums = equation.primitive.name in ("add", "sub") and _is_number(equation.outvars[0], "i")
+        if sums and not _has_literal(equation, _SMALL_TERM):
+            raise Unroll("its Python ints might not fit in an array")

@@ -1,0 +1,262 @@
+"""Traces a block apart from its surroundings, and records all that it would have changed."""
+
+import contextlib
+import dis
+import enum
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend import source_info_util
+from jax.extend.core import get_opaque_trace_state
+
+from ..._objects.ownership import SourceLine, calling_line, is_user_file
+from ..._objects.places import Cell, Place
+from ..._objects.snapshots import Snapshot
+from ..context import Site, Unset, context, fail, raise_swallowed_failure
+from . import messages
+from .aliases import check_aliases, retire_aliases
+from .merging import Tree, dissect, is_tracer, is_variable, leaves, same_value
+
+__tracebackhide__ = True
+# JAX then attributes the `cond` or `while` itself to the user's line.
+source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)))
+
+# Stands in a variable that nothing reads again, so that it need not be carried.
+DROPPED = Unset("", lambda: ValueError("This variable was not kept by a run-time branch or loop."))
+
+
+class Exit(enum.IntEnum):
+    """How a block ends."""
+
+    NEXT = 0  # it reaches its end
+    CONTINUE = 1
+    BREAK = 2
+    RETURN = 3
+    FINISHED = 4  # a loop's condition is false
+    LEFT = 5  # a loop was left by `break`, as seen from its `else`
+
+
+# Each way out keeps its own local variables, and under `None` the value that it returns. A name
+# that is set on only some ways out is then no problem for the code that follows the others.
+Way = dict[Place | None, Any]
+
+
+class Jump(NamedTuple):
+    """The ways in which a block may have ended, and the `code` that says which one it did."""
+
+    code: Any
+    ways: dict[Exit, Way]
+
+    def without(self, kind: Exit) -> "Jump":
+        ways = {other: way for other, way in self.ways.items() if other != kind}
+        return Jump(self.code if len(ways) > 1 else int(next(iter(ways))), ways)
+
+
+Block = Callable[..., Jump | None]
+
+
+def install(way: Way) -> None:
+    for place, value in way.items():
+        if place is not None:
+            place.set(value)
+
+
+def settle(jump: Jump) -> Jump | None:
+    """Makes a jump with one way out an ordinary one, whose variables are in their cells."""
+    if len(jump.ways) > 1:
+        install(jump.ways.get(Exit.NEXT, {}))
+        return jump
+    ((kind, way),) = jump.ways.items()
+    install(way)
+    if kind == Exit.NEXT:
+        return None
+    return Jump(int(kind), {kind: {None: way[None]} if None in way else {}})
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` is unknown until run time. Under `jax.grad` alone, tracers are known."""
+    return is_tracer(value) and value.to_concrete_value() is None
+
+
+def truth(value: Any) -> Any:
+    """`bool(value)`, or a traced boolean scalar."""
+    if value is True or value is False:
+        return value
+    if is_variable(value):
+        value = value.__jax_array__()
+    if not is_traced(value):
+        return bool(value)
+    if value.size != 1:
+        raise ValueError(
+            f"The condition at {calling_line()} is {messages.describe(Tree(value))}, but must be "
+            "one value. Use `.any()` or `.all()`, or `jnp.where` to choose element by element."
+        )
+    value = value.reshape(()) if value.ndim else value
+    return value if value.dtype == jnp.bool_ else value != 0
+
+
+class Outcome(NamedTuple):
+    """A traced block."""
+
+    jaxpr: Any
+    outputs: dict[int, Any]  # the tracers that it gives, in order, by id
+    code: Any
+    ways: dict[Exit, dict[Place | None, Tree]]
+    changed: dict[Place, Tree]  # what every way out shares: attributes, items, outer variables
+
+    def replay(self, consts: Sequence[Any], *inputs: Any) -> Callable[[Any], Any]:
+        """Runs the block again. The result maps each of its tracers to the new value."""
+        results = jax.core.eval_jaxpr(self.jaxpr.jaxpr, consts, *inputs)
+        by_id = dict(zip(self.outputs, results, strict=True))
+        return lambda value: by_id.get(id(value), value)
+
+
+class _Entered(NamedTuple):
+    snapshot: Snapshot
+    site: Site
+    outside: Any  # JAX's trace state around the region, and inside it
+    inside: Any
+    taken: Callable[[], Any]
+
+
+def reached() -> Any:
+    """Whether the conditions around the running block hold.
+
+    Under `vmap` a block also runs for the rows that do not take it, and a loop might never end.
+    """
+    conditions, state = [], get_opaque_trace_state()
+    for region in reversed(context.regions):
+        if region.inside != state:
+            break
+        conditions.append(region.taken())
+        state = region.outside
+    return functools.reduce(jnp.logical_and, conditions) if conditions else True
+
+
+class Region:
+    """A statement that is decided at run time, with the state of Python just before it."""
+
+    def __init__(self, site: Site, blocks: Sequence[Any], pending: Jump | None = None) -> None:
+        """`blocks` are the user's code that will run, as functions or with a loop's item bound."""
+        context.reset_if_idle()  # A lambda or a generator has no scope that would do this.
+        self.site = site
+        functions = [getattr(block, "func", block) for block in blocks]
+        self.own = {
+            Place(Cell(cell, name))
+            for block in functions
+            for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
+            if name in site.sets
+        }
+        roots = [("item", block) for block in blocks]
+        for way in pending.ways.values() if pending else ():
+            roots += [(str(place or "result"), value) for place, value in way.items()]
+            roots += [(str(place), place.holder.owner) for place in way if place is not None]
+            self.own.update(place for place in way if place is not None)
+        self.snapshot = Snapshot(roots, site.outer)
+
+    def trace(
+        self,
+        run: Block,
+        taken: Callable[..., Any],
+        inputs: Sequence[Any] = (),
+        also: Sequence[Place] = (),
+    ) -> Outcome:
+        """Traces `run(*inputs)` and undoes it. The places in `also` count as changed."""
+        found: list[Any] = []
+        outside, aliases = get_opaque_trace_state(), len(context.aliases)
+
+        def traced(*arguments: Any) -> list[Any]:
+            condition = functools.partial(taken, *arguments)
+            inside = get_opaque_trace_state()
+            context.regions.append(_Entered(self.snapshot, self.site, outside, inside, condition))
+            try:
+                for level in levels:
+                    level.__init__()
+                jump = run(*arguments) or Jump(int(Exit.NEXT), {Exit.NEXT: {}})
+            finally:
+                context.regions.pop()
+            raise_swallowed_failure()
+            check_aliases()
+            found[:] = self._record(jump, also)
+            return list(found[0].values())
+
+        try:
+            # The outcome holds on to the block's tracers on purpose, to know them when it replays.
+            with self._guarded() as levels, jax.check_tracer_leaks(False):
+                jaxpr = jax.make_jaxpr(traced)(*inputs)
+        except Exception as error:
+            line = None if error is context.failure else _raising_line(error)
+            if line is not None:
+                raise fail(messages.raise_error(error, line, self.site)) from error
+            fail(error)
+            raise
+        finally:
+            self.snapshot.restore()
+            retire_aliases(aliases)
+        return Outcome(jaxpr, *found)
+
+    def is_outer(self, value: Any, outcome: Outcome) -> bool:
+        """Whether `value` existed before the block ran."""
+        return id(value) in self.snapshot.seen or any(value is c for c in outcome.jaxpr.consts)
+
+    def check_change(self, place: Place, after: Tree) -> None:
+        """Refuses to leave a traced value where it would outlive the trace."""
+        if place not in self.own and self.snapshot.outlives_trace(place):
+            raise fail(messages.outliving_error(place, dissect(place.get()), after, self.site))
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[list[Any]]:
+        """Locks large NumPy arrays, and yields the Flax trace levels that may follow us in."""
+        arrays = sorted(self.snapshot.large_arrays, key=lambda array: array.base is not None)
+        # Flax refuses changes from a deeper trace because they would be lost. We carry them.
+        levels = [level for level in self.snapshot.flax_levels if level.is_valid()]
+        saved = [level._jax_trace for level in levels]
+        for array in arrays:
+            array.flags.writeable = False
+        try:
+            yield levels
+        finally:
+            for array in arrays:
+                array.flags.writeable = True
+            for level, state in zip(levels, saved, strict=True):
+                level._jax_trace = state
+
+    def _record(self, jump: Jump, also: Sequence[Place]) -> tuple[Any, ...]:
+        label = self.snapshot.uncarried_change()
+        if label is not None:
+            raise fail(messages.side_effect_error(label, self.site))
+        changes = {place: place.get() for place in also} | self.snapshot.changes()
+        private = {place for place in self.own if str(place) not in self.site.shared}
+        local: Way = {place: value for place, value in changes.items() if place in private}
+        ways: dict[Exit, dict[Place | None, Tree]] = {}
+        for kind, way in jump.ways.items():
+            live = self.site.always if kind == Exit.RETURN else self.site.live
+            ways[kind] = {
+                place: dissect(value if place is None or str(place) in live else DROPPED)
+                for place, value in (local | way).items()
+            }
+        changed = {p: dissect(value) for p, value in changes.items() if p not in private}
+        trees = [Tree(jump.code), *changed.values()]
+        trees += [tree for way in ways.values() for tree in way.values()]
+        outputs = {id(leaf): leaf for tree in trees for leaf in leaves(tree) if is_tracer(leaf)}
+        return outputs, jump.code, ways, changed
+
+
+def really_changed(changed: dict[Place, Tree]) -> dict[Place, Tree]:
+    """Drops the places that were only given an equal number or string."""
+    return {p: tree for p, tree in changed.items() if not same_value(p.get(), tree.value)}
+
+
+def _raising_line(error: BaseException) -> SourceLine | None:
+    """The user's `raise` or `assert` that raised `error`, if one did."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+    if entry is None or not is_user_file((code := entry.tb_frame.f_code).co_filename):
+        return None
+    raises = code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return SourceLine(code.co_filename, entry.tb_lineno) if raises else None

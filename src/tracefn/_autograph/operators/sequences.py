@@ -1,0 +1,205 @@
+"""What a run-time `for` can iterate over: arrays and ranges, enumerated, zipped or reversed."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._objects.ownership import calling_line
+from ..._state.checks import check
+from ..callables import callee
+from .merging import Tree, fits, is_tracer, is_variable
+from .messages import describe
+from .regions import is_traced
+
+__tracebackhide__ = True
+
+
+class Steps(NamedTuple):
+    """A sequence whose items can be computed from a traced position."""
+
+    length: Any  # an int, a symbolic size, a traced value, or None if it never ends
+    arrays: tuple[Any, ...]  # those whose rows make up the items
+    item: Callable[[Any, Iterator[Any]], Any]  # from a position and a row of each array
+    indexed: bool  # the items hold numbers that Python would give as ints
+
+    def skip(self, count: int) -> "Steps":
+        return Steps(
+            None if self.length is None else self.length - count,
+            tuple(array[count:] for array in self.arrays),
+            lambda position, rows: self.item(position + count, rows),
+            self.indexed,
+        )
+
+
+class Call(NamedTuple):
+    """A call of `range`, `count`, `enumerate`, `zip` or `reversed` in the header of a `for`."""
+
+    python: Callable[[], Iterable[Any]]
+    steps: Steps | None
+    sources: tuple[Any, ...] = ()  # the iterables that it draws from
+
+
+def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for `function(*args, **kwargs)` in the header of a `for`."""
+    if function is range:
+        args = tuple(arg.__jax_array__() if is_variable(arg) else arg for arg in args)
+        if kwargs or len(args) > 3 or not any(map(is_traced, args)):
+            return range(*args, **kwargs)
+        return Call(lambda: range(*args), _traced_range(*args))
+
+    if function is itertools.count and not kwargs and all(type(arg) is int for arg in args):
+        start, step = args[0] if args else 0, args[1] if args[1:] else 1
+        return Call(lambda: itertools.count(*args), _counting(start, step, None))
+
+    def python() -> Any:
+        return callee(function)(*map(as_python, args), **kwargs)
+
+    if function is enumerate and len(args) == 1 and set(kwargs) <= {"start"}:
+        steps, sources = _enumerated(args[0], kwargs.get("start", 0)), args
+    elif function is enumerate and len(args) == 2 and not kwargs:
+        steps, sources = _enumerated(*args), args[:1]
+    elif function is zip and args and set(kwargs) <= {"strict"}:
+        steps, sources = _zipped(args, kwargs.get("strict", False)), args
+    elif function is reversed and len(args) == 1 and not kwargs:
+        if isinstance(args[0], range):
+            return args[0][::-1]
+        steps, sources = _reversed(args[0]), args
+    else:
+        return python()
+    return Call(python, steps, sources)
+
+
+def as_python(iterable: Any) -> Any:
+    return iterable.python() if type(iterable) is Call else iterable
+
+
+def sources_of(iterable: Any) -> list[Any]:
+    """The containers and iterators that `iterable` draws from."""
+    if type(iterable) is Call:
+        return [found for source in iterable.sources for found in sources_of(source)]
+    return [iterable]
+
+
+def is_repeatable(iterable: Any) -> bool:
+    """Whether reading ahead in `iterable` has no effect that the user could see."""
+    return all(
+        isinstance(source, Sized) and not isinstance(source, Iterator)
+        for source in sources_of(iterable)
+    )
+
+
+def steps_of(iterable: Any) -> Steps | None:
+    if type(iterable) is Call:
+        return iterable.steps
+    if is_variable(iterable):
+        iterable = iterable.__jax_array__()
+    if isinstance(iterable, range):
+        if not _fit(iterable.start, iterable.stop, iterable.step):
+            return None
+        return _counting(iterable.start, iterable.step, len(iterable))
+    if isinstance(iterable, jax.Array) and iterable.ndim and _is_staged(iterable):
+        return Steps(iterable.shape[0], (iterable,), lambda _, rows: next(rows), False)
+    return None
+
+
+def _fit(*numbers: int) -> bool:
+    return all(fits(number, jax.dtypes.canonicalize_dtype(int)) for number in numbers)
+
+
+def _is_staged(array: Any) -> bool:
+    """Whether the rows of `array` would be traced, as even a captured array's are in a trace."""
+    if is_tracer(array):
+        return is_traced(array)
+    return is_traced(jax.lax.neg(np.int32(0)))
+
+
+def _counting(start: Any, step: Any, length: Any) -> Steps:
+    def item(position: Any, _: Iterator[Any]) -> Any:
+        scaled = position if type(step) is int and step == 1 else position * step
+        return scaled if type(start) is int and start == 0 else scaled + start
+
+    return Steps(length, (), item, True)
+
+
+def _traced_range(*args: Any) -> Steps:
+    bounds = []
+    for bound in args:
+        if not is_tracer(bound) and not jax.export.is_symbolic_dim(bound):
+            bound = operator.index(bound)
+        elif is_tracer(bound):
+            if bound.shape or not jnp.issubdtype(bound.dtype, jnp.integer):
+                raise TypeError(
+                    f"`range` at {calling_line()} needs integer scalars, but was given "
+                    f"{describe(Tree(bound))}. Convert it with `.astype(int)`."
+                )
+            # Python counts in ints, which neither wrap at 0 nor at a narrow dtype's limit.
+            bound = bound.astype(int)
+        bounds.append(bound)
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    length: Any
+    if is_tracer(step):
+        check(step != 0, f"range() arg 3 must not be zero, at {calling_line()}")
+        length = jnp.where(step == 0, 0, -((start - stop) // step))
+    elif step == 0:
+        raise ValueError("range() arg 3 must not be zero")
+    else:
+        length = stop - start if step == 1 else -((start - stop) // step)
+    return _counting(start, step, length)
+
+
+def _enumerated(iterable: Any, start: Any) -> Steps | None:
+    steps = steps_of(iterable)
+    if steps is None or not (is_tracer(start) or type(start) is int):
+        return None
+    if type(start) is int and type(steps.length) is int and not _fit(start, start + steps.length):
+        return None
+    inner = steps.item
+    return steps._replace(
+        item=lambda position, rows: (position + start, inner(position, rows)), indexed=True
+    )
+
+
+def _zipped(iterables: tuple[Any, ...], strict: bool) -> Steps | None:
+    parts = [steps for steps in map(steps_of, iterables) if steps is not None]
+    if len(parts) < len(iterables):
+        return None
+    lengths = [part.length for part in parts if part.length is not None]
+    if not lengths or (strict and len(lengths) < len(parts)):
+        return None
+    arrays = tuple(array for part in parts for array in part.arrays)
+    if any(map(is_tracer, lengths)):
+        counts = jnp.maximum(jnp.stack([jnp.asarray(length) for length in lengths]), 0)
+        if strict:
+            check(
+                (counts == counts[0]).all(),
+                f"zip() arguments differ in length, at {calling_line()}",
+            )
+        length = counts.min() if all(array.shape[0] for array in arrays) else 0
+    elif strict and any(length != lengths[0] for length in lengths):
+        return None  # Python raises, once the shortest is used up.
+    else:
+        length = functools.reduce(jax.core.min_dim, lengths)
+        arrays = tuple(array if array.shape[0] == length else array[:length] for array in arrays)
+    return Steps(
+        length,
+        arrays,
+        lambda position, rows: tuple([part.item(position, rows) for part in parts]),
+        any(part.indexed for part in parts),
+    )
+
+
+def _reversed(iterable: Any) -> Steps | None:
+    steps = steps_of(iterable)
+    if steps is None or (type(iterable) is Call and (iterable.sources or steps.length is None)):
+        return None
+    inner, last = steps.item, steps.length - 1
+    return steps._replace(
+        arrays=tuple(array[::-1] for array in steps.arrays),
+        item=(lambda position, rows: inner(last - position, rows)) if steps.indexed else inner,
+    )

@@ -1,0 +1,125 @@
+"""Guards the few operations that treat a Python number and its traced stand-in differently.
+
+Most differences raise by themselves. These would not: `flag is True`, `isinstance(n, int)`,
+`True + True`, the text of a scan's index, and `best is params`.
+"""
+
+from collections.abc import Callable
+from types import BuiltinMethodType
+from typing import Any
+
+import numpy as np
+
+from ..._base.modes import modes
+from ..._objects.ownership import calling_line
+from ..context import Unroll, context, fail
+from .merging import dissect, is_tracer, leaves, type_of
+
+__tracebackhide__ = True
+
+_EXAMPLES = {"b": True, "i": 1, "f": 1.0, "c": 1j}
+_TEXT_BUILTINS = (str, repr, format)
+
+
+def _python_form(value: Any) -> Any:
+    """A Python number of the kind that `value` may stand for, or None."""
+    if not (context.has_stand_ins or context.indexed_scans) or not is_tracer(value) or value.shape:
+        return None
+    example = _EXAMPLES.get(getattr(value.dtype, "kind", ""))
+    return example if example is True or value.aval.weak_type else None
+
+
+def _refuse(action: str, fix: str) -> TypeError:
+    return fail(
+        TypeError(
+            f"The code at {calling_line()} {action} a traced scalar that may stand for a Python "
+            f"number, because a run-time branch or loop chose it. The two would differ. {fix}."
+        )
+    )
+
+
+def identified(value: Any) -> Any:
+    """Passes on what is about to be compared with `True` or `False` by identity."""
+    if _python_form(value) is True:
+        raise _refuse("tests the identity of", "Test its truth, as in `if flag:`")
+    return value
+
+
+def identical(left: Any, right: Any) -> bool:
+    """`left is right`."""
+    if left is right or not context.chosen:
+        return left is right
+    alike = type(left) is type(right) or (type_of(left) and type_of(right))
+    parts = (leaf for side in (left, right) for leaf in leaves(dissect(side)))
+    if alike and any(id(leaf) in context.chosen for leaf in parts):
+        raise fail(
+            TypeError(
+                f"The code at {calling_line()} tests the identity of a value that a run-time "
+                "branch or loop chose, which is a new object either way. Set a flag there, and "
+                "test that."
+            )
+        )
+    return False
+
+
+def classified(value: Any) -> Any:
+    """Passes on what is about to be asked for its type."""
+    if _python_form(value) is not None:
+        raise _refuse("depends on the type of", "Use `jnp.issubdtype` on its dtype")
+    return value
+
+
+def summed(result: Any) -> Any:
+    """Passes on the result of `+`. Python adds bools as ints, and JAX as `or`."""
+    if _python_form(result) is True:
+        raise _refuse("adds a bool to", "Write `1 * a + b` to count, or `a | b` for either")
+    return result
+
+
+def formatted(value: Any) -> Any:
+    """Passes on what is about to become text."""
+    if context.indexed_scans and _python_form(value) is not None:
+        raise fail(Unroll("it uses the text of its index"))
+    return value
+
+
+def guarded_builtin(function: Any) -> Any:
+    """A checking version of `function`, if it is one that needs it just now."""
+    has_dynamic = modes.frame is not None and modes.frame.dynamic_numbers
+    if not (context.has_stand_ins or context.indexed_scans or has_dynamic):
+        return None
+    if function is isinstance:
+        return _isinstance
+    if function is type:
+        return _type
+    is_format = type(function) is BuiltinMethodType and function.__name__ == "format"
+    if context.indexed_scans and (is_format or any(function is f for f in _TEXT_BUILTINS)):
+        return lambda *args, **kwargs: function(
+            *map(formatted, args), **{key: formatted(item) for key, item in kwargs.items()}
+        )
+    return None
+
+
+def _refuse_dynamic(value: Any, differs: Callable[[Any], bool]) -> None:
+    """A `dynamic` number is a traced value, and would fail a test that the number passes."""
+    path = modes.frame.dynamic_numbers.get(id(value)) if modes.frame is not None else None
+    if path is not None and differs(np.zeros((), value.dtype).item()):
+        raise fail(
+            TypeError(
+                f"The body asks for the Python type of `{path}` at {calling_line()}, but `dynamic` "
+                "has made it a traced value. Leave it out of `dynamic`, or drop the test."
+            )
+        )
+
+
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    _refuse_dynamic(value, lambda n: isinstance(n, classes) != isinstance(value, classes))
+    answer, number = isinstance(value, classes), _python_form(value)
+    if number is not None and isinstance(number, classes) != answer:
+        classified(value)
+    return answer
+
+
+def _type(value: Any, /, *definition: Any, **options: Any) -> Any:
+    _refuse_dynamic(value, lambda _: True)
+    return type(classified(value), *definition, **options)

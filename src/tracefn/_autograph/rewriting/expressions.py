@@ -1,0 +1,309 @@
+"""Rewrites expressions into calls of the operators. The original tree is never changed."""
+
+import ast
+import functools
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, NamedTuple, TypeVar
+
+from ..._objects.ownership import SourceLine
+from ..context import Site
+from .facts import Analysis, parameter_names
+from .source import Definition, parameters
+
+# The closure variables through which converted code reaches the operators and its sites.
+OPERATORS = "flow__"
+SITES = "at__"
+
+Position = dict[str, Any]
+_Node = TypeVar("_Node", bound=ast.AST)
+_LOAD = ast.Load()
+# Patterns allow no calls, and an annotation's text is visible to the user.
+_KEPT_FIELDS = frozenset({"ctx", "op", "ops", "pattern", "annotation", "returns", "type_params"})
+
+
+class Unit:
+    """What the scopes of one converted function share."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.filename = code.co_filename
+        self.outer = frozenset(code.co_freevars)
+        self.variables = tuple(
+            dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars)
+        )
+        self.analysis = Analysis()
+        self.sites: list[Site] = []
+        self.block_names: set[str] = set()
+        self.changed = False
+
+
+class Scope(NamedTuple):
+    """The Python scope that is being rewritten."""
+
+    kind: str  # "function", "lambda" or "class"
+    checked: frozenset[str]  # names that may hold an `Unset`
+    class_name: str | None
+    first_parameter: str | None
+    # Generated functions claim to start where the scope does. IPython numbers a frame's lines
+    # from its code's first line, but takes their text from the nearest `def` or `lambda` above.
+    start: Position
+
+
+def position_of(node: ast.stmt | ast.expr) -> Position:
+    """The part of `node` on its first line, which is where generated code claims to be."""
+    end = node.end_col_offset if node.end_lineno == node.lineno else node.col_offset
+    return {
+        "lineno": node.lineno,
+        "end_lineno": node.lineno,
+        "col_offset": node.col_offset,
+        "end_col_offset": end,
+    }
+
+
+def start_of(node: Definition | ast.ClassDef) -> Position:
+    """The start of the line that Python gives as the first of `node`'s code."""
+    line = [*getattr(node, "decorator_list", ()), node][0].lineno
+    return {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
+
+
+def load(name: str, at: Position) -> ast.Name:
+    return ast.Name(name, _LOAD, **at)
+
+
+def call(function: ast.expr, at: Position, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(function, list(arguments), [], **at)
+
+
+def operator(name: str, at: Position) -> ast.expr:
+    return _operator_on_line(name, at["lineno"])
+
+
+@functools.lru_cache(maxsize=1024)
+def _operator_on_line(name: str, line: int) -> ast.expr:
+    # Making nodes is a third of the cost of conversion, and the compiler lets them be shared.
+    at: Position = {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
+    return ast.Attribute(load(OPERATORS, at), name, _LOAD, **at)
+
+
+def replaced(node: _Node, **fields: Any) -> _Node:
+    """A shallow copy of `node` with other values in some fields."""
+    clone = type(node).__new__(type(node))
+    vars(clone).update(vars(node), **fields)
+    return clone
+
+
+class ExpressionRewriter:
+    """Rewrites the expressions of one scope."""
+
+    def __init__(self, unit: Unit, scope: Scope) -> None:
+        self.unit = unit
+        self.scope = scope
+        self._deferred = False  # inside a lambda of our own making
+
+    def operate(self, name: str, at: Position, *arguments: ast.expr) -> ast.Call:
+        self.unit.changed |= name not in ("read", "unset", "scope")
+        return call(operator(name, at), at, *arguments)
+
+    def site(self, at: Position, kind: str, **names: Any) -> ast.expr:
+        line = SourceLine(self.unit.filename, at["lineno"])
+        self.unit.sites.append(Site(line, kind, self.unit.outer, **names))
+        index = ast.Constant(len(self.unit.sites) - 1, **at)
+        return ast.Subscript(load(SITES, at), index, _LOAD, **at)
+
+    def _expression_site(self, node: ast.expr) -> ast.expr:
+        names = self.mangle(self.unit.analysis.of(node).walruses & self.scope.checked)
+        return self.site(position_of(node), "expression", sets=names, live=names, always=names)
+
+    def mangle(self, names: set[str] | frozenset[str]) -> frozenset[str]:
+        """The names as the compiler spells them in a class."""
+        prefix = (self.scope.class_name or "").lstrip("_")
+        if not prefix:
+            return frozenset(names)
+        return frozenset(
+            f"_{prefix}{name}" if name[:2] == "__" and name[-2:] != "__" else name for name in names
+        )
+
+    def rewrite(self, node: Any) -> Any:
+        """The converted form of an expression, or of any other node without statements."""
+        handler = _HANDLERS.get(type(node))
+        return handler(self, node) if handler else self.children(node)
+
+    def children(self, node: _Node, **given: Any) -> _Node:
+        """A copy of `node` with its children rewritten, except those that are `given`."""
+        for field in node._fields:
+            if field not in _KEPT_FIELDS and field not in given:
+                value = getattr(node, field, None)
+                if isinstance(value, ast.AST):
+                    given[field] = self.rewrite(value)
+                elif isinstance(value, list):
+                    given[field] = [
+                        self.rewrite(item) if isinstance(item, ast.AST) else item for item in value
+                    ]
+        return replaced(node, **given)
+
+    def condition(self, node: ast.expr) -> ast.expr:
+        """Like `rewrite`, where only truth matters, so that `and` and `or` may mix types."""
+        if isinstance(node, ast.BoolOp):
+            return self._boolean(
+                node, lambda value: self.operate("truth", position_of(value), self.condition(value))
+            )
+        rewritten: ast.expr = self.rewrite(node)
+        return rewritten
+
+    def lambda_(self, body: ast.expr, *names: str) -> ast.Lambda:
+        return ast.Lambda(parameters(names, self.scope.start), body, **self.scope.start)
+
+    def defer(self, build: Callable[[], ast.expr]) -> ast.Lambda:
+        """A lambda that evaluates an expression of this scope later."""
+        outer, self._deferred = self._deferred, True
+        body = build()
+        self._deferred = outer
+        return self.lambda_(body)
+
+    def can_defer(self, *nodes: ast.expr) -> bool:
+        facts = self.unit.analysis.of_all(nodes)
+        if facts.walruses and self.scope.kind == "lambda":
+            return False
+        return self.scope.kind != "class" and not facts.pinned
+
+    def iterable(self, node: ast.expr) -> ast.expr:
+        """Like `rewrite`, for what a `for` iterates over: here `range` takes traced bounds."""
+        match node:
+            case ast.Call(
+                func=ast.Name(id="range" | "count" | "enumerate" | "zip" | "reversed")
+                | ast.Attribute(attr="count")
+            ):
+                at = position_of(node)
+                arguments = [self.rewrite(node.func), *map(self.iterable, node.args)]
+                return self.children(node, func=operator("sequence", at), args=arguments)
+        rewritten: ast.expr = self.rewrite(node)
+        return rewritten
+
+    def _name(self, node: ast.Name) -> ast.expr:
+        if node.id in self.scope.checked and isinstance(node.ctx, ast.Load):
+            return self.operate("read", position_of(node), node)
+        return node
+
+    def _call(self, node: ast.Call) -> ast.expr:
+        at = position_of(node)
+        match node:
+            case ast.Call(func=ast.Name(id="locals"), args=[], keywords=[]):
+                names: list[ast.expr] = [load(name, at) for name in self.unit.variables]
+                variables = self.lambda_(ast.Tuple(names, _LOAD, **at))
+                return self.operate("locals_", at, self.rewrite(node.func), variables)
+            case ast.Call(func=ast.Name(id="super"), args=[], keywords=[]):
+                first = self.scope.first_parameter
+                if first is None or self.scope.class_name is None:
+                    return node
+                # The implicit form would look at the frame of the block that it was moved to.
+                return replaced(node, args=[load("__class__", at), load(first, at)])
+        converted = self.children(node, func=self.operate("callee", at, self.rewrite(node.func)))
+        if isinstance(node.func, ast.Attribute) and node.func.end_lineno != node.lineno:
+            # Python reports a call in a chain of methods at the line of the method's name.
+            converted.lineno = node.func.end_lineno or node.lineno
+            converted.col_offset = max((node.func.end_col_offset or 0) - len(node.func.attr), 0)
+        return converted
+
+    def _boolean(
+        self, node: ast.BoolOp, operand: Callable[[ast.expr], ast.expr] | None = None
+    ) -> ast.expr:
+        if not self.can_defer(*node.values[1:]):
+            return self.children(node)
+        at, convert = position_of(node), operand or self.rewrite
+        name = "and_" if isinstance(node.op, ast.And) else "or_"
+
+        def chain(first: ast.expr, *rest: ast.expr) -> ast.expr:
+            if not rest:
+                return convert(first)
+            later = self.defer(lambda: chain(*rest))
+            return self.operate(name, at, convert(first), later, self._expression_site(node))
+
+        return chain(*node.values)
+
+    def may_be_bool(self, node: ast.expr) -> bool:
+        """Whether `node` might give a Python bool that has become a traced one."""
+        match node:
+            case ast.UnaryOp(op=ast.Not()) | ast.Constant(bool()) | ast.Name() | ast.Call():
+                return True
+        return isinstance(
+            node, ast.Compare | ast.BoolOp | ast.IfExp | ast.Attribute | ast.Subscript
+        )
+
+    def _binary(self, node: ast.BinOp) -> ast.expr:
+        rewritten = self.children(node)
+        if isinstance(node.op, ast.Add) and all(map(self.may_be_bool, (node.left, node.right))):
+            return self.operate("summed", position_of(node), rewritten)
+        return rewritten
+
+    def _unary(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            return self.operate("not_", position_of(node), self.condition(node.operand))
+        return self.children(node)
+
+    def _conditional(self, node: ast.IfExp) -> ast.expr:
+        if not self.can_defer(node.body, node.orelse):
+            return self.children(node)
+        at = position_of(node)
+        body = self.defer(lambda: self.rewrite(node.body))
+        orelse = self.defer(lambda: self.rewrite(node.orelse))
+        site = self._expression_site(node)
+        return call(self.operate("choose", at, self.condition(node.test), body, orelse, site), at)
+
+    def _comparison(self, node: ast.Compare) -> ast.expr:
+        match node:
+            case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[ast.Constant(bool())]):
+                left = self.operate("identified", position_of(node), self.rewrite(node.left))
+                return self.children(node, left=left)
+            case ast.Compare(ops=[ast.Is() | ast.IsNot() as op], comparators=[right]):
+                if not isinstance(right, ast.Constant):
+                    at = position_of(node)
+                    same = self.operate("identical", at, *map(self.rewrite, (node.left, right)))
+                    return same if isinstance(op, ast.Is) else ast.UnaryOp(ast.Not(), same, **at)
+        if len(node.ops) == 1 or not self.can_defer(*node.comparators[1:]):
+            return self.children(node)
+        at = position_of(node)
+
+        def chain(left: ast.expr, index: int) -> ast.expr:
+            right, op = self.rewrite(node.comparators[index]), node.ops[index]
+            if index == len(node.ops) - 1:
+                return ast.Compare(left, [op], [right], **at)
+            # Parameters hold the operands, so that the middle one is evaluated once.
+            first = ast.Compare(load("left__", at), [op], [load("right__", at)], **at)
+            later = self.defer(lambda: chain(load("right__", at), index + 1))
+            both = self.operate("and_", at, first, later, self._expression_site(node))
+            return call(self.lambda_(both, "left__", "right__"), at, left, right)
+
+        return chain(self.rewrite(node.left), 0)
+
+    def _walrus(self, node: ast.NamedExpr) -> ast.expr:
+        if not self._deferred:
+            return self.children(node)
+        at = position_of(node)
+        variable = self.lambda_(load(node.target.id, at))
+        return self.operate("assign", at, variable, self.rewrite(node.value))
+
+    def _formatted(self, node: ast.FormattedValue) -> ast.expr:
+        value = self.operate("formatted", position_of(node.value), self.rewrite(node.value))
+        return self.children(node, value=value)
+
+    def _lambda(self, node: ast.Lambda) -> ast.expr:
+        names = parameter_names(node.args)
+        first = names[0] if node.args.posonlyargs or node.args.args else None
+        checked = self.scope.checked - set(names)
+        scope = Scope("lambda", checked, self.scope.class_name, first, start_of(node))
+        return self.children(node, body=ExpressionRewriter(self.unit, scope).rewrite(node.body))
+
+
+_HANDLERS: dict[type, Callable[[ExpressionRewriter, Any], ast.expr]] = {
+    ast.Constant: lambda _, node: node,
+    ast.Name: ExpressionRewriter._name,
+    ast.Call: ExpressionRewriter._call,
+    ast.BoolOp: ExpressionRewriter._boolean,
+    ast.BinOp: ExpressionRewriter._binary,
+    ast.UnaryOp: ExpressionRewriter._unary,
+    ast.IfExp: ExpressionRewriter._conditional,
+    ast.Compare: ExpressionRewriter._comparison,
+    ast.NamedExpr: ExpressionRewriter._walrus,
+    ast.FormattedValue: ExpressionRewriter._formatted,
+    ast.Lambda: ExpressionRewriter._lambda,
+}

@@ -1,0 +1,130 @@
+"""Converts plain Python functions, once for each code object."""
+
+import ast
+import itertools
+import re
+from types import CellType, CodeType, FunctionType
+from typing import NamedTuple
+
+from ..._objects.ownership import is_user_file
+from ..context import Site, converted_codes, skipped_codes
+from .expressions import (
+    OPERATORS,
+    SITES,
+    Scope,
+    Unit,
+    position_of,
+    replaced,
+    start_of,
+)
+from .source import (
+    CodeTable,
+    compile_in_place_of,
+    define,
+    find_definition,
+    nested_codes,
+)
+from .statements import rewrite_function
+
+_BLOCK_IN_QUALNAME = re.compile(r"\.<locals>\.[a-z]+_\d+__(?=\.|$)")
+
+
+class _Conversion(NamedTuple):
+    code: CodeType | None  # None if the function runs as it is
+    sites: tuple[Site, ...] = ()
+
+
+class NotConvertible(Exception):
+    """Says why a function has to run as it is."""
+
+
+_conversions: CodeTable[_Conversion] = CodeTable()
+
+
+def convert_function(function: FunctionType) -> FunctionType:
+    """A function with converted code and the same globals, closure and defaults."""
+    code = function.__code__
+    if converted_codes.get(code) or not is_user_file(code.co_filename):
+        return function
+    conversion = _conversions.get(code)
+    if conversion is None:
+        conversion = _convert_code(function)
+        _conversions.set(code, conversion)
+    if conversion.code is None:
+        return function
+    # The operators convert the functions that they call, so each module needs the other.
+    from ..operators import entry_points
+
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    cells[OPERATORS], cells[SITES] = CellType(entry_points), CellType(conversion.sites)
+    closure = tuple(cells[name] for name in conversion.code.co_freevars)
+    return copy_function(function, conversion.code, closure)
+
+
+def copy_function(
+    function: FunctionType, code: CodeType, closure: tuple[CellType, ...]
+) -> FunctionType:
+    """`function` with other code and another closure."""
+    copy = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, closure
+    )
+    for name in ("__kwdefaults__", "__qualname__", "__module__", "__doc__", "__annotations__"):
+        setattr(copy, name, getattr(function, name))
+    copy.__dict__ = function.__dict__
+    return copy
+
+
+def converted_tree(function: FunctionType) -> tuple[ast.FunctionDef | ast.AsyncFunctionDef, Unit]:
+    """The converted definition of `function`."""
+    code = function.__code__
+    node = find_definition(code, function.__globals__)
+    if node is None:
+        raise NotConvertible(
+            "its source is not available, or no longer matches its code. "
+            "Define it in a file or a cell, and reload it after an edit"
+        )
+    if isinstance(node, ast.Lambda):
+        result = ast.Return(node.body, **position_of(node.body))
+        node = define(code.co_name, node.args, [result], position_of(node))
+    unit = Unit(code)
+    reader = unit.analysis.of_all(node.body).frame_reader
+    if reader is not None:
+        raise NotConvertible(
+            f"it calls `{reader}()`, which would see the converter's variables. "
+            "Move that call into a helper"
+        )
+    scopes = code.co_qualname.split(".")
+    classes = [name for name, inner in itertools.pairwise(scopes) if inner != "<locals>"]
+    class_name = next((name for name in reversed(classes) if name.isidentifier()), None)
+    outer = Scope("function", frozenset(), class_name, None, start_of(node))
+    return replaced(node, body=rewrite_function(node, unit, outer)), unit
+
+
+def _convert_code(function: FunctionType) -> _Conversion:
+    code = function.__code__
+    try:
+        node, unit = converted_tree(function)
+        if not unit.changed:
+            return _Conversion(None)
+        compiled = compile_in_place_of(code, node, free=(OPERATORS, SITES))
+    except (NotConvertible, SyntaxError) as reason:
+        # Valid code can only fail to compile by reaching Python's limit on nested blocks.
+        for nested in nested_codes(code):
+            skipped_codes.set(nested, str(reason))
+        return _Conversion(None)
+    return _Conversion(_hide_blocks(compiled, code.co_name, unit.block_names), tuple(unit.sites))
+
+
+def _hide_blocks(code: CodeType, owner: str, block_names: set[str]) -> CodeType:
+    """Names blocks after the function that they came from, for tracebacks and `__qualname__`."""
+    name = owner if code.co_name in block_names else code.co_name
+    qualname = _BLOCK_IN_QUALNAME.sub("", code.co_qualname)
+    constants = list(code.co_consts)
+    for index, constant in enumerate(constants):
+        if isinstance(constant, CodeType):
+            constants[index] = _hide_blocks(constant, name, block_names)
+        elif isinstance(constant, str) and constant == code.co_qualname:
+            constants[index] = qualname  # a class body stores its own name
+    code = code.replace(co_name=name, co_qualname=qualname, co_consts=tuple(constants))
+    converted_codes.set(code, True)
+    return code

@@ -1,0 +1,327 @@
+"""Rewrites a function's statements into calls of the operators.
+
+The body of each `if` and loop becomes a nested function, a block, that shares the function's
+variables through `nonlocal`. A block returns `None` when it reaches its end, and a `Jump` for
+`break`, `continue` and `return`. What follows a statement that may jump is a block too, since
+it may have to run under a traced condition.
+"""
+
+import ast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .expressions import (
+    ExpressionRewriter,
+    Position,
+    Scope,
+    Unit,
+    call,
+    load,
+    operator,
+    position_of,
+    replaced,
+    start_of,
+)
+from .facts import Facts, iteration, parameter_names
+from .source import define, parameters
+from .walruses import split_test
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Names = frozenset[str]
+_COMPOUND = (ast.If, ast.While, ast.For, ast.AsyncFor, ast.Try, ast.TryStar, ast.Match)
+_WITH = (ast.With, ast.AsyncWith)
+
+
+class _Place(NamedTuple):
+    """What surrounds a statement."""
+
+    always: _Names  # may be read at any time: by a closure, a handler or `finally`
+    live: _Names = frozenset()  # may be read after it
+    loop_live: _Names = frozenset()  # may be read after a `break` or `continue`
+    cleanup: _Names = frozenset()  # may be used by the cleanup code that a jump passes through
+    in_block: bool = False
+
+
+def rewrite_function(node: _Function, unit: Unit, outer: Scope) -> list[ast.stmt]:
+    """The converted body of a function that is defined in the scope `outer`."""
+    facts = unit.analysis.of_all(node.body)
+    names = parameter_names(node.args)
+    movable = set(facts.walruses)
+    after_jump = False
+    for statement in node.body:
+        if after_jump or isinstance(statement, _COMPOUND + _WITH):
+            movable |= unit.analysis.of(statement).writes
+        after_jump |= unit.analysis.of(statement).conditional_jump
+    movable -= facts.globals | facts.nonlocals
+    inherited = outer.checked - set(names) - (facts.writes - facts.nonlocals)
+    first = names[0] if node.args.posonlyargs or node.args.args else None
+    scope = Scope("function", inherited | movable, outer.class_name, first, start_of(node))
+    rewriter = _StatementRewriter(unit, scope, facts, frozenset(movable))
+
+    at = position_of(node)
+    start = 0 if ast.get_docstring(node, clean=False) is None else 1
+    body = [rewriter.unset(name, at) for name in sorted(movable - set(names))]
+    always = facts.captures | movable if facts.calls_locals else facts.captures
+    body += rewriter.statements(node.body[start:], _Place(frozenset(always)))
+    if body and not facts.pinned:
+        body = [ast.With([ast.withitem(rewriter.operate("scope", at))], body, **at)]
+    return [*node.body[:start], *_declarations(facts.globals, facts.nonlocals, at), *body]
+
+
+def _declarations(global_names: set[str], nonlocal_names: set[str], at: Position) -> list[ast.stmt]:
+    declarations: list[ast.stmt] = [ast.Global(sorted(global_names), **at)] if global_names else []
+    if nonlocal_names:
+        declarations.append(ast.Nonlocal(sorted(nonlocal_names), **at))
+    return declarations
+
+
+class _StatementRewriter(ExpressionRewriter):
+    def __init__(self, unit: Unit, scope: Scope, facts: Facts, movable: _Names) -> None:
+        super().__init__(unit, scope)
+        self._function = facts
+        self._movable = movable
+        self._facts = unit.analysis.of_all
+
+    def unset(self, name: str, at: Position) -> ast.stmt:
+        value = self.operate("unset", at, ast.Constant(name, **at))
+        return ast.Assign([ast.Name(name, ast.Store(), **at)], value, **at)
+
+    def statements(self, nodes: Sequence[ast.stmt], place: _Place) -> list[ast.stmt]:
+        if self.scope.kind == "function":
+            nodes = [split_test(node, self.unit.analysis) for node in nodes]
+        lives = [place.live]
+        for node in reversed(nodes[1:]):
+            lives.append(self._live_before([node], place._replace(live=lives[-1])))
+        result: list[ast.stmt] = []
+        for index, node in enumerate(nodes):
+            here, facts = place._replace(live=lives.pop()), self.unit.analysis.of(node)
+            native = self.scope.kind == "class" or (
+                not place.in_block and (facts.pinned or (self._function.pinned and facts.jumps))
+            )
+            if not native and facts.conditional_jump:
+                return result + self._jumping(node, nodes[index + 1 :], here, place)
+            if not native and isinstance(node, ast.If | ast.While | ast.For):
+                blocks, jump = self._control_flow(node, here)
+                result += [*blocks, ast.Expr(jump, **position_of(node))]
+            else:
+                result += self._native(node, here)
+        return result
+
+    def _live_before(self, nodes: Sequence[ast.AST], place: _Place) -> _Names:
+        facts = self._facts(nodes)
+        live = frozenset(facts.reads if facts.ends else facts.reads | (place.live - facts.kills))
+        return live | place.loop_live if facts.jumps - {"return"} else live
+
+    def _site(
+        self, kind: str, nodes: Sequence[ast.AST], at: Position, place: _Place, **more: _Names
+    ) -> ast.expr:
+        facts = self._facts(nodes)
+        after = place.live | place.loop_live if facts.jumps - {"return"} else place.live
+        names = {"live": after, "after": after, "always": place.always, **more}
+        return self.site(
+            at,
+            kind,
+            sets=self.mangle(facts.writes & self._movable),
+            shared=self.mangle(place.cleanup if facts.jumps else set()),
+            in_scope=not self._function.pinned,
+            **{field: self.mangle(value | place.always) for field, value in names.items()},
+        )
+
+    def _block(
+        self,
+        role: str,
+        nodes: Sequence[ast.stmt],
+        at: Position,
+        place: _Place,
+        blocks: list[ast.stmt],
+    ) -> ast.expr:
+        """Adds a function that runs `nodes` to `blocks`, and returns a reference to it."""
+        if not nodes:
+            return operator("nothing", at)
+        body = self.statements(nodes, place._replace(in_block=True))
+        return self._define(role, nodes, body, at, blocks)
+
+    def _define(
+        self,
+        role: str,
+        nodes: Sequence[ast.AST],
+        body: list[ast.stmt],
+        at: Position,
+        blocks: list[ast.stmt],
+        *arguments: str,
+    ) -> ast.expr:
+        name = f"{role}_{len(self.unit.block_names) + 1}__"
+        self.unit.block_names.add(name)
+        writes, global_names = self._facts(nodes).writes, self._function.globals
+        body = _declarations(writes & global_names, writes - global_names, at) + body
+        blocks.append(define(name, parameters(arguments, at), body, self.scope.start))
+        return load(name, at)
+
+    def _jumping(
+        self, node: ast.stmt, rest: Sequence[ast.stmt], here: _Place, place: _Place
+    ) -> list[ast.stmt]:
+        """A statement that may or may not jump, together with all that follows it."""
+        at, everything = position_of(node), [node, *rest]
+        if isinstance(node, ast.If) and rest:
+            # If only one side goes on, the rest belongs to it, and one branch does for two.
+            if self._facts(node.body).ends:
+                node, rest, here = replaced(node, orelse=[*node.orelse, *rest]), (), place
+            elif self._facts(node.orelse).ends:
+                node, rest, here = replaced(node, body=[*node.body, *rest]), (), place
+        blocks: list[ast.stmt] = []
+        if isinstance(node, ast.If | ast.While | ast.For):
+            blocks, jump = self._control_flow(node, here)
+        else:
+            body = self._native(node, here._replace(in_block=True))
+            jump = call(self._define("block", [node], body, at, blocks), at)
+        if rest:
+            jump = self._after(jump, rest, everything, at, place, blocks)
+        if not place.in_block:
+            site = self._site("return", everything, at, _Place(place.always))
+            jump = self.operate("result", at, jump, site)
+        return [*blocks, ast.Return(jump, **at)]
+
+    def _after(
+        self,
+        jump: ast.expr,
+        rest: Sequence[ast.stmt],
+        everything: Sequence[ast.stmt],
+        at: Position,
+        place: _Place,
+        blocks: list[ast.stmt],
+    ) -> ast.expr:
+        block = self._block("rest", rest, position_of(rest[0]), place, blocks)
+        site = self._site("jump", everything, at, place)
+        return call(self.operate("after", at, jump, block, site), at)
+
+    def _control_flow(
+        self, node: ast.If | ast.While | ast.For, place: _Place
+    ) -> tuple[list[ast.stmt], ast.expr]:
+        """The blocks of a statement, and the expression that runs them and gives its jump."""
+        at = position_of(node)
+        blocks: list[ast.stmt] = []
+        if isinstance(node, ast.If):
+            body = self._block("then", node.body, at, place, blocks)
+            orelse = self._block("else", node.orelse, at, place, blocks)
+            site = self._site("if", [node], at, place)
+            test = self.condition(node.test)
+            return blocks, call(self.operate("if_", at, test, body, orelse, site), at)
+
+        after = place.live | place.loop_live | self._live_before(node.orelse, place)
+        reads = frozenset(self._facts(iteration(node)).reads)
+        live = after | reads
+        inside = place._replace(live=live, loop_live=live, in_block=True)
+        statements = self.statements(node.body, inside)
+        if isinstance(node, ast.While):
+            kind = "while"
+            head: ast.expr = self.defer(lambda: self.condition(node.test))
+            body = self._define("body", node.body, statements, at, blocks)
+        else:
+            kind, head = "for", self.iterable(node.iter)
+            statements.insert(0, ast.Assign([self.rewrite(node.target)], load("item__", at), **at))
+            body = self._define("body", iteration(node), statements, at, blocks, "item__")
+        orelse = self._block("else", node.orelse, at, place, blocks)
+        site = self._site(kind, [node], at, place, live=live, after=after)
+        return blocks, self.operate(f"{kind}_", at, head, body, orelse, site)
+
+    def _native(self, node: ast.stmt, place: _Place) -> list[ast.stmt]:
+        """A statement that stays what it is, with its parts converted."""
+        at = position_of(node)
+        match node:
+            case ast.Return() if place.in_block:
+                value = self.rewrite(node.value) if node.value else ast.Constant(None, **at)
+                return [replaced(node, value=self.operate("return_", at, value))]
+            case ast.Break() | ast.Continue() if place.in_block:
+                return [ast.Return(operator(type(node).__name__.upper(), at), **at)]
+            case ast.Global() | ast.Nonlocal() if self.scope.kind == "function":
+                return [ast.Pass(**at)]
+            case ast.AnnAssign(target=ast.Name()) if self.scope.kind == "function":
+                # Python ignores the annotation of a local, and forbids one on a `nonlocal`.
+                if node.value is not None:
+                    return [ast.Assign([node.target], self.rewrite(node.value), **at)]
+                return [ast.Pass(**at) if place.in_block else node]
+            case ast.AugAssign(target=ast.Name(id=name)):
+                statements = [self._check(name, at)] if name in self.scope.checked else []
+                statements.append(self.children(node))
+                if isinstance(node.op, ast.Add) and self.may_be_bool(node.value):
+                    statements.append(ast.Expr(self.operate("summed", at, load(name, at)), **at))
+                return statements
+            case ast.Delete():
+                return [part for target in node.targets for part in self._delete(target)]
+            case ast.Assert() if self.can_defer(node.msg or node.test):
+                text = node.msg or ast.Constant(None, **at)
+                message = self.defer(lambda: self.rewrite(text))
+                site = self.site(at, "assert")
+                test = self.operate("holds", at, self.condition(node.test), message, site)
+                return [self.children(node, test=test)]
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                return [self.children(node, body=rewrite_function(node, self.unit, self.scope))]
+            case ast.ClassDef():
+                scope = Scope("class", self.scope.checked, node.name, None, start_of(node))
+                rewriter = _StatementRewriter(self.unit, scope, Facts(), frozenset())
+                body = rewriter.statements(node.body, _Place(frozenset()))
+                return [self.children(node, body=body)]
+            case ast.Try() | ast.TryStar():
+                return self._try(node, place)
+            case ast.With() | ast.AsyncWith():
+                inside = place._replace(cleanup=place.cleanup | self._function.captures)
+                return [self.children(node, body=self.statements(node.body, inside))]
+            case ast.Match():
+                cases = [
+                    self.children(case, body=self.statements(case.body, place))
+                    for case in node.cases
+                ]
+                subject = self.rewrite(node.subject)
+                patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+                if any(isinstance(part, ast.MatchClass | ast.MatchSingleton) for part in patterns):
+                    subject = self.operate("classified", at, subject)
+                return [self.children(node, subject=subject, cases=cases)]
+            case ast.If() | ast.While() | ast.For() | ast.AsyncFor():
+                live = place.live | place.loop_live | self._facts(node.body).reads
+                live |= self._facts([node]).reads
+                inside = place._replace(live=live, loop_live=live)
+                body, orelse = (self.statements(part, inside) for part in (node.body, node.orelse))
+                return [self.children(node, body=body, orelse=orelse)]
+        return [self.children(node)]
+
+    def _check(self, name: str, at: Position) -> ast.stmt:
+        return ast.Expr(self.rewrite(load(name, at)), **at)
+
+    def _delete(self, target: ast.expr) -> list[ast.stmt]:
+        at = position_of(target)
+        if isinstance(target, ast.Tuple | ast.List):
+            return [part for item in target.elts for part in self._delete(item)]
+        checked = self.scope.checked if self.scope.kind == "function" else ()
+        if isinstance(target, ast.Name) and target.id in checked:
+            return [self._check(target.id, at), self.unset(target.id, at)]
+        return [ast.Delete([self.rewrite(target)], **at)]
+
+    def _try(self, node: ast.Try | ast.TryStar, place: _Place) -> list[ast.stmt]:
+        at, final = position_of(node), self._facts(node.finalbody)
+        # An exception can reach a handler from anywhere in the body.
+        later = self._facts([*node.orelse, *node.finalbody]).reads.union(
+            place.live, place.loop_live, *(self._facts([part]).reads for part in node.handlers)
+        )
+        cleanup = final.reads | final.writes | self._function.captures if node.finalbody else set()
+        inside = place._replace(always=place.always | later, cleanup=place.cleanup | cleanup)
+        parts: dict[str, Any] = {
+            "handlers": [],
+            "finalbody": self.statements(node.finalbody, place),
+        }
+        for handler in node.handlers:
+            # The handlers that `%%tracefn` generates know about variables with no one value.
+            trusted = (handler.name or "").startswith("_tracefn")
+            caught = ast.Expr(self.operate("handled" if trusted else "caught", at), **at)
+            body = [caught, *self.statements(handler.body, inside)]
+            parts["handlers"].append(self.children(handler, body=body))
+        if not (node.orelse and place.in_block and self._facts(node.body).conditional_jump):
+            parts["body"] = self.statements(node.body, inside)
+            parts["orelse"] = self.statements(node.orelse, inside)
+            return [replaced(node, **parts)]
+        # Returning the body's jump from inside `try` would skip `else` even if it did not jump.
+        blocks: list[ast.stmt] = []
+        attempt = call(self._block("try", node.body, at, inside, blocks), at)
+        parts["body"] = [ast.Assign([ast.Name("jump__", ast.Store(), **at)], attempt, **at)]
+        jump = self._after(load("jump__", at), node.orelse, [node], at, inside, blocks)
+        parts["orelse"] = [ast.Return(jump, **at)]
+        return [*blocks, replaced(node, **parts)]

@@ -1,0 +1,53 @@
+"""Process-wide settings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .describe import describe, suggest
+from .modes import XlaSwitch, unusual
+
+
+class Config:
+    """The settings behind `tracefn.config`. Assign to an attribute to change it."""
+
+    jit_compile: bool = True
+    """Assigning it flips every Function's XLA switch; False also holds for later Functions."""
+    run_eagerly: bool = False
+    """Runs every body as plain Python, in all threads."""
+    max_cached_traces: int = 256
+    """Traces kept per Function, and sizes kept per general trace."""
+    max_events: int = 1000
+    """Events kept per Function."""
+    max_shared_executables: int = 128
+    """Executables kept for reuse by other traces. 0 turns reuse off."""
+    full_guard_bytes: int = 1 << 20
+    """A captured NumPy array up to this size is compared whole on every call."""
+    full_tracebacks: bool = False
+    """Keeps tracefn's and JAX's own frames in tracebacks."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kinds = type(self).__annotations__
+        if name not in kinds:
+            raise AttributeError(f"tracefn.config has no `{name}`. {suggest(name, kinds)}")
+        if type(value) is not kinds[name]:
+            wanted = "True or False" if kinds[name] is bool else "a whole number"
+            raise TypeError(f"tracefn.config.{name} must be {wanted}, not {describe(value)}.")
+        least = 1 if name in ("max_cached_traces", "max_events") else 0
+        if value < least:
+            raise ValueError(f"tracefn.config.{name} must be at least {least}, not {value}.")
+        super().__setattr__(name, value)
+        if name == "jit_compile":
+            for switch in list(XlaSwitch.live.values()):
+                switch.on = value
+        elif name == "run_eagerly":
+            (unusual.add if value else unusual.discard)(name)
+        if name in on_change:
+            on_change[name]()
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={getattr(self, name)}" for name in type(self).__annotations__)
+        return f"tracefn.config({', '.join(settings)})"
+
+
+config = Config()
+on_change: dict[str, Callable[[], None]] = {}

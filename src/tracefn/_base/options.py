@@ -1,0 +1,77 @@
+"""The options of a Function, checked once."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from .describe import describe
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    input_signature: Any = None
+    reduce_retracing: bool = False
+    jit_compile: bool = True
+    autograph: bool = True
+    dynamic: tuple[str, ...] = ()
+    pad: bool | tuple[int, ...] = False
+    max_traces: int | None = None
+    donate_argnames: tuple[str, ...] = ()
+    in_shardings: Any = None
+    out_shardings: Any = None
+
+    def __post_init__(self) -> None:
+        for name in ("reduce_retracing", "jit_compile", "autograph"):
+            require_bool(name, getattr(self, name))
+        require_limit("max_traces", self.max_traces)
+        vars(self).update(
+            dynamic=_names("dynamic", self.dynamic),
+            donate_argnames=_names("donate_argnames", self.donate_argnames),
+            pad=_buckets(self.pad),
+        )
+
+    @property
+    def relaxes(self) -> bool:
+        return self.reduce_retracing or bool(self.pad)
+
+    def changed(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: value for field, value in values.items() if value != field.default}
+
+    def as_decorator(self) -> str:
+        """The line that asks for these options, with `...` for those too long to repeat."""
+        long = ("input_signature", "in_shardings", "out_shardings")
+        parts = [
+            f"{name}=" + ("..." if name in long else repr(value).replace("'", '"'))
+            for name, value in self.changed().items()
+        ]
+        return f"@tracefn.function({', '.join(parts)})"
+
+
+def require_bool(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"`{name}` must be True or False, not {describe(value)}.")
+
+
+def require_limit(name: str, value: Any) -> None:
+    if value is not None and (type(value) is not int or value < 0):
+        error = ValueError if type(value) is int else TypeError
+        raise error(f"`{name}` must be a whole number from 0 up, or None, not {describe(value)}.")
+
+
+def _names(option: str, value: Any) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f'`{option}` takes parameter names such as ("lr",), not {describe(value)}.')
+    return tuple(dict.fromkeys(names))
+
+
+def _buckets(pad: Any) -> bool | tuple[int, ...]:
+    if isinstance(pad, bool):
+        return pad
+    sizes = tuple(pad) if isinstance(pad, Iterable) else ()
+    if not sizes or not all(hasattr(size, "__index__") and size > 0 for size in sizes):
+        error = ValueError if isinstance(pad, list | tuple) else TypeError
+        raise error(f"`pad` is True, False or a list of positive sizes, not {describe(pad)}.")
+    return tuple(sorted(set(map(int, sizes))))

@@ -1,0 +1,65 @@
+"""Limits on traces and compiles, enforced before the work is done."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+from .._base.describe import count
+from .._base.errors import BudgetError
+from .._base.events import Event
+from .._base.observers import Observer, observers
+from .._base.options import require_limit
+from .event_log import Ledger
+from .explanation import Explanation, explain, rows_of
+
+
+class _Budget(Observer):
+    def __init__(self, traces: int | None, compiles: int | None) -> None:
+        self.limits = {"trace": traces, "compile": compiles}
+        self.spent = {"trace": 0, "compile": 0, "reuse": 0}
+
+    def recorded(self, ledger: Ledger, event: Event) -> None:
+        self.spent[event.kind] += 1
+
+
+@contextlib.contextmanager
+def budget(traces: int | None = None, compiles: int | None = None) -> Iterator[None]:
+    """Raises `BudgetError` in place of the trace or compile that would exceed a limit.
+
+    It counts for all Functions together, in all threads.
+
+        with tracefn.budget(traces=0, compiles=0):
+            train_one_epoch()
+    """
+    require_limit("traces", traces)
+    require_limit("compiles", compiles)
+    entry = _Budget(traces, compiles)
+    observers.append(entry)
+    try:
+        yield
+    finally:
+        observers.remove(entry)
+
+
+def admit(ledger: Ledger, event: Event, is_recompile: bool = False) -> None:
+    """Raises if the event that is about to happen would exceed a limit."""
+    if ledger.is_private:
+        return
+    limit = ledger.options.max_traces
+    counts = event.kind == "trace" or is_recompile
+    if counts and limit is not None and ledger.traces + ledger.recompiles >= limit:
+        also = " (a compile with no trace counts as one)" * bool(is_recompile or ledger.recompiles)
+        raise _exceeded(ledger, event, f"max_traces={limit}{also}")
+    for entry in list(observers):
+        if isinstance(entry, _Budget):
+            limit = entry.limits[event.kind]
+            if limit is not None and entry.spent[event.kind] >= limit:
+                raise _exceeded(ledger, event, f"the budget of {count(limit, event.kind)}")
+
+
+def _exceeded(ledger: Ledger, event: Event, limit: str) -> BudgetError:
+    rows = rows_of([event]) or rows_of(list(ledger.events)[-1:])
+    refusal = Explanation(f"`{ledger.name}` would {event.kind} and exceed {limit}:", rows)
+    so_far = explain(ledger)
+    so_far = dataclasses.replace(so_far, heading=f"So far, {so_far.heading}")
+    return BudgetError(f"{refusal}\n{so_far}")

@@ -1,0 +1,107 @@
+"""Names the cause of each compile that one call sets off."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from .._base.describe import cut
+from .._base.events import Cause, Event
+from .._base.observers import observers
+from .._execution.compiles import CompileListener
+from .._execution.placement import placement_causes, placements
+from .._execution.plans import Plan
+from .._execution.runner import Runner
+from .._signatures.calls import Call
+from .._signatures.differences import differences
+from .._tracing.trace import Passed
+from .budgets import admit
+from .event_log import Ledger
+
+
+class Accounts(CompileListener):
+    def __init__(self, ledger: Ledger, runner: Runner, plan: Plan, call: Call, name: str) -> None:
+        self._ledger, self._runner, self._plan, self._call = ledger, runner, plan, call
+        self._name = name
+        self.inputs: Sequence[Any] = ()
+        self.has_compiled = False
+        self._under_way: Event | None = None
+        self._from_disk = False
+
+    def started(self, name: str) -> None:
+        if self._name not in name:
+            return  # One of JAX's own small programs, such as a broadcast for `vmap`.
+        event = Event("compile", str(self._call.exact), tuple(self._causes()), 0.0)
+        admit(self._ledger, event, self._runner.last_compiled is not None)
+        self._under_way, self._from_disk = event, False
+        for observer in list(observers):
+            observer.compile_started(self._ledger.name)
+
+    def loaded_from_disk(self) -> None:
+        self._from_disk = True
+
+    def ended(self, name: str, seconds: float) -> None:
+        event = self._under_way
+        if event is not None:
+            self.close()
+            is_recompile = self._runner.last_compiled is not None
+            self._record("compile", event.causes, seconds, is_recompile)
+            self.has_compiled = True
+
+    def close(self) -> None:
+        if self._under_way is not None:
+            self._under_way = None
+            for observer in list(observers):
+                observer.compile_ended(self._ledger.name)
+
+    def note_reuse(self) -> None:
+        """Records that the program's first run needed no compile."""
+        program = self._plan.program
+        if not self.has_compiled and program.last_placement is None:
+            same = program.executable.floats == program.fingerprint.floats
+            self._record("reuse", (Cause("same_program" if same else "new_constants"),), 0.0)
+
+    def _record(
+        self, kind: str, causes: tuple[Cause, ...], seconds: float, is_recompile: bool = False
+    ) -> None:
+        ledger, exact = self._ledger, self._call.exact
+        self._runner.last_compiled = exact
+        if not self._transformation():
+            self._plan.program.last_placement = placements(self.inputs)
+        event = Event(kind, str(exact), causes, seconds, ledger.calls, self._from_disk)
+        ledger.record(event, is_recompile)
+
+    def _transformation(self) -> str | None:
+        kinds = {type(x).__name__ for x in self.inputs if isinstance(x, jax.core.Tracer)}
+        return ("jax.vmap" if "BatchTracer" in kinds else "jax.grad or jax.jvp") if kinds else None
+
+    def _causes(self) -> list[Cause]:
+        runner, plan = self._runner, self._plan
+        if transformation := self._transformation():
+            return [Cause("transformation", after=f"under {transformation}")]
+        if plan.program.last_placement is not None:
+            now = placements(self.inputs)
+            causes = placement_causes(plan.program.last_placement, now, self._path)
+            return causes or [Cause("jax_cache")]
+        padded = plan.padding is not None and plan.unpadded is None
+        source = plan.unpadded and f"not padded: {plan.unpadded}"
+        changes = (
+            differences(runner.last_compiled, self._call.exact) if runner.last_compiled else []
+        )
+        kind = "new_bucket" if padded else "new_size"
+        causes = [
+            Cause(kind, c.path, c.before, c.after, source) for c in changes if c.kind == "size"
+        ]
+        if not causes and source:
+            return [Cause("new_size", after="an exact size", source=source)]
+        return causes or [Cause("new_program")]
+
+    def _path(self, position: int) -> str:
+        runner, structure = self._runner, self._call.exact.structure
+        position -= len(self._plan.prefix)
+        if position >= len(runner.captures):
+            return structure.leaf_path(runner.inputs[position - len(runner.captures)])
+        capture = runner.captures[position] if position >= 0 else None
+        if isinstance(capture, Passed):
+            return structure.leaf_path(capture.leaf)
+        return cut(getattr(capture, "name", "a captured array"))

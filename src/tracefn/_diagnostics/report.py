@@ -1,0 +1,118 @@
+"""Ranks everything that traced or compiled, as text, HTML or JSON."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._base.describe import count, describe, suggest
+from .._base.events import Event
+from .event_log import active
+from .explanation import Explanation, rows_of
+from .fixes import Fix, find_fixes
+from .html import explanation_html
+from .watch import Watch, watches
+from .wording import advice
+
+JSON_VERSION = 1
+_FORMATS = ("text", "html", "json")
+_SECTIONS_SHOWN = 30
+_PAGE = (
+    '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><title>tracefn report</title>'
+    '<meta name="color-scheme" content="light dark"></head>'
+    '<body style="font-family:system-ui,sans-serif;margin:2em">{}</body></html>\n'
+)
+
+
+@dataclasses.dataclass
+class Section:
+    """One Function, one watched function, or one line of eager code."""
+
+    name: str
+    kind: str
+    line: str | None
+    traces: int
+    compiles: int
+    seconds: float
+    events: list[Event]
+    fixes: Sequence[Fix] = ()
+
+    def explanation(self, times: bool) -> Explanation:
+        counts = [count(self.traces, "trace")] * (self.kind != "eager")
+        counts.append(count(self.compiles, "XLA compile"))
+        if times:
+            loads = sum(event.from_disk for event in self.events)
+            counts += [f"{loads} from disk"] * bool(loads) + [f"{self.seconds:.3f} s"]
+        label = self.name + (" (jax.jit)" if self.kind == "jit" else "")
+        notes = [f"called at {self.line}"] if self.line else []
+        if self.kind != "function":
+            notes += _hints(self)
+        return Explanation(f"{label}: {', '.join(counts)}", rows_of(self.events), self.fixes, notes)
+
+
+def _hints(section: Section) -> list[str]:
+    lines = (advice(cause) for event in section.events[1:] for cause in event.causes)
+    return [f"Fix: {code} — {reason}" for code, reason in dict.fromkeys(filter(None, lines))][:3]
+
+
+def function_sections() -> list[Section]:
+    """Functions of one name and one definition, such as the methods of many objects, share one."""
+    sections: dict[Any, Section] = {}
+    for ledger in list(active):
+        key = ledger.lineage or (ledger.name, ledger.history)
+        section = sections.setdefault(key, Section(ledger.name, "function", None, 0, 0, 0.0, []))
+        section.traces += ledger.traces
+        section.compiles += ledger.compiles
+        section.seconds += ledger.seconds
+        section.events += ledger.events
+        section.fixes = find_fixes(ledger, list(ledger.events), checked=False)[:2]
+    return list(sections.values())
+
+
+def watched_sections(sources: Iterable[Watch]) -> list[Section]:
+    return [
+        Section(
+            watched.name,
+            "jit" if watched.name != "eager code" else "eager",
+            watched.line and str(watched.line),
+            watched.traces,
+            watched.compiles,
+            watched.seconds,
+            list(watched.events),
+        )
+        for source in sources
+        for watched in list(source.watched.values())
+    ]
+
+
+def _ranked(sections: Iterable[Section], times: bool) -> list[Section]:
+    return sorted(sections, key=lambda s: -(s.seconds if times else s.traces + s.compiles))
+
+
+def explanations(sections: Sequence[Section], times: bool) -> list[Explanation]:
+    ranked = _ranked(sections, times)
+    shown = [section.explanation(times) for section in ranked[:_SECTIONS_SHOWN]]
+    if len(ranked) > len(shown):
+        shown.append(Explanation(f"… and {len(ranked) - len(shown)} more, in the JSON report"))
+    return shown or [Explanation("Nothing has traced or compiled.")]
+
+
+def render(sections: Sequence[Section], times: bool, format: str) -> str:
+    if format not in _FORMATS:
+        raise ValueError(f"There is no format {describe(format)}. {suggest(str(format), _FORMATS)}")
+    if format == "json":
+        entries = [dataclasses.asdict(section) for section in _ranked(sections, times)]
+        return json.dumps({"version": JSON_VERSION, "entries": entries}, indent=1) + "\n"
+    shown = explanations(sections, times)
+    if format == "text":
+        return "\n".join(map(str, shown))
+    return _PAGE.format("<h1>tracefn report</h1>" + "".join(map(explanation_html, shown)))
+
+
+def report(times: bool = False, format: str = "text") -> str:
+    """Everything that traced or compiled: all Functions, and what the running watches have seen.
+
+    It is ranked by count, or with `times` by the seconds lost. `format` is `"text"`, `"html"` (a
+    self-contained page) or `"json"`.
+    """
+    return render(function_sections() + watched_sections(watches[:1]), times, format)

@@ -1,0 +1,130 @@
+"""The two ways to call a ConcreteFunction: with the original structure, or with its arrays."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._base.describe import count, cut, suggest
+from .._objects.containers import StateLeaf, is_flax_variable
+from .._objects.keys import is_array
+from .._signatures.binding import MISSING, Argument, Binder
+from .._signatures.calls import Call, fit_call
+from .._signatures.conversion import value_text
+from .._signatures.leaf_types import LiteralType, ObjectType
+from .._signatures.signature import Signature
+
+
+def flat_names(signature: Signature) -> dict[int, str]:
+    """The keyword of each leaf that is an array or a Variable."""
+    structure, names = signature.structure, {}
+    taken: set[str] = set()
+    for parameter, passing, span in zip(
+        structure.names, structure.passing, structure.spans, strict=True
+    ):
+        for index in span:
+            if isinstance(signature.types[index], LiteralType | ObjectType):
+                continue
+            stem = signature.names.get(index, parameter)
+            if passing == "*" and index not in signature.names:
+                position = structure.leaf_positions[index]
+                chain = [position, *structure.ancestors(position)]
+                stem = f"{parameter}_{structure.ancestry[chain[-2]][1]}"
+            name = stem = _plain(stem)
+            repeat = 0
+            while name in taken:
+                repeat += 1
+                name = f"{stem}_{repeat}"
+            names[index] = name
+            taken.add(name)
+    return names
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name)
+
+
+def _bound_values(signature: Signature, arrays: Mapping[int, Any]) -> list[Any]:
+    leaves = [
+        leaf.value
+        if isinstance(leaf, LiteralType)
+        else leaf.get()
+        if isinstance(leaf, ObjectType)
+        else arrays.get(index)
+        for index, leaf in enumerate(signature.types)
+    ]
+    return signature.structure.build(leaves)
+
+
+def structured_call(
+    binder: Binder, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Call:
+    """Arguments that hold no array may be left out."""
+    structure = signature.structure
+    given = {a.name: a for a in binder.bind(args, kwargs, partial=True) if a.sources}
+    for name in given.keys() - structure.names:
+        raise TypeError(f"it got an unexpected argument `{name}`. {suggest(name, structure.names)}")
+    arguments = []
+    for position, (name, span) in enumerate(zip(structure.names, structure.spans, strict=True)):
+        if name not in given:
+            parameter = binder.signature.parameters.get(name)
+            value = MISSING if parameter is None else parameter.default
+            if all(isinstance(signature.types[i], LiteralType | ObjectType) for i in span):
+                value = _bound_values(signature, {})[position]
+            elif value is MISSING:
+                raise TypeError(f"it is missing the required argument `{name}`.")
+            given[name] = Argument(name, value, ())
+        arguments.append(given[name])
+    return fit_call(signature, arguments)
+
+
+def flat_call(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    names = flat_names(signature)
+    leaves = {name: index for index, name in names.items()}
+    if len(args) > len(names):
+        raise TypeError(
+            f"it takes {count(len(names), 'array')}, but too many were given: {len(args)}."
+        )
+    arrays = dict(zip(names, args, strict=False))
+    spelled: dict[str, str] = {}
+    for keyword, value in kwargs.items():
+        name = _plain(keyword)
+        if spelled.setdefault(name, keyword) != keyword:
+            raise ValueError(f"The keywords `{spelled[name]}` and `{keyword}` are both `{name}`.")
+        if name not in leaves:
+            raise TypeError(f"it got an unexpected keyword `{keyword}`.")
+        if leaves[name] in arrays:
+            raise TypeError(f"it got multiple values for `{name}`.")
+        arrays[leaves[name]] = value
+    for index, name in names.items():
+        if index not in arrays:
+            raise TypeError(f"it is missing `{name}`.")
+        if not (is_array(arrays[index]) or isinstance(arrays[index], StateLeaf)):
+            raise TypeError(f"`{name}` must be an array, not {value_text(arrays[index])}.")
+    structure = signature.structure
+    if any(node and is_flax_variable(node.kind) for node in structure.nodes):
+        raise TypeError("it needs the Flax variables themselves, to update them.")
+    values = _bound_values(signature, arrays)
+    call = fit_call(
+        signature, [Argument(n, v, ()) for n, v in zip(structure.names, values, strict=True)]
+    )
+    call.converters = None
+    return call
+
+
+def read_call(
+    binder: Binder, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Call:
+    """The structured reading if it fits, else the flat one."""
+    try:
+        return structured_call(binder, signature, args, kwargs)
+    except TypeError as error:
+        structured = str(error).removeprefix(f"{binder.name}() ")
+    try:
+        return flat_call(signature, args, kwargs)
+    except TypeError as error:
+        flat = str(error)
+    message = f"{binder.name}{signature} cannot take this call: {structured}"
+    if flat != structured:
+        names = cut(", ".join(flat_names(signature).values()), 200)
+        message += f"\nAs the flat call {binder.name}({names}): {flat}"
+    raise TypeError(message)

@@ -1,0 +1,80 @@
+"""What a warm call checks besides JAX's tree and array types: Python leaves and static data."""
+
+import operator
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._objects.containers import StateLeaf
+from .._objects.keys import NUMBER_TYPES, has_loose_equality, is_literal, strict_key
+from .._signatures.leaf_types import ArrayType, object_key
+
+flatten = jax.tree_util.default_registry.flatten
+_shape_and_dtype = operator.attrgetter("shape", "dtype")
+
+
+def keyer_for(leaf: Any, leaf_type: Any) -> Callable[[Any], Any] | None:
+    """What tells this leaf from others of its class, or None if nothing does."""
+    kind = type(leaf)
+    if isinstance(leaf_type, ArrayType):
+        if kind in NUMBER_TYPES or isinstance(leaf, np.generic):
+            return None
+        return operator.attrgetter("aval") if hasattr(leaf, "aval") else _shape_and_dtype
+    if kind in (int, bool, str):
+        return kind
+    if kind is float:
+        return float.hex
+    if isinstance(leaf, StateLeaf):
+        return weakref.ref
+    if is_literal(leaf):
+        return strict_key
+    # Guards watch one object, so an equal one has to be surveyed on the full path.
+    return object_key if kind is types.MethodType else lambda value: (object_key(value), id(value))
+
+
+def _static_data(treedef: Any) -> list[Any]:
+    found: list[Any] = []
+    treedef.walk(lambda _, data: found.append(data), id, [None] * treedef.num_leaves)
+    return found
+
+
+def static_check(treedef: Any) -> Callable[[Any], bool] | None:
+    """JAX compares static data with `==`, which takes 1 for 1.0 and misses a change in place.
+
+    None if that is good enough for this tree.
+    """
+    data = _static_data(treedef)
+    parts, layout = flatten(data)
+    if any(
+        type(part).__hash__ is None
+        or hasattr(part, "__dataclass_fields__")
+        or has_loose_equality(part)
+        for part in parts
+    ):
+        key = strict_key(data)
+        return lambda other: strict_key(_static_data(other)) == key
+    loose = any(isinstance(part, int | float | complex | np.generic | frozenset) for part in parts)
+    if not loose and not any(_has_mutable_part(item) for item in data if type(item) is not list):
+        return None
+    key = strict_key(data)
+
+    def same(other: Any) -> bool:
+        data = _static_data(other)
+        found, found_layout = flatten(data)
+        if found_layout == layout and all(map(operator.is_, found, parts)):
+            return True
+        return strict_key(data) == key
+
+    return same
+
+
+def _has_mutable_part(data: Any) -> bool:
+    try:
+        hash(data)
+    except TypeError:
+        return True
+    return False

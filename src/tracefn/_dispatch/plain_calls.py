@@ -1,0 +1,44 @@
+"""Runs a body with no trace of its own, on arguments converted as they would be for one."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .._base.modes import modes, using
+from .._signatures.binding import spell
+from .._signatures.calls import Call
+from .._tracing.argument_changes import ArgumentWatch
+from .._tracing.results import numbers_as_arrays
+
+
+def run_eagerly() -> contextlib.AbstractContextManager[None]:
+    """In this block, and this thread, Functions run their bodies as plain Python.
+
+    `print`, `breakpoint()` and `%debug` then see real values. Nothing is traced or counted.
+    """
+    return using(eager=True)
+
+
+def check_numerics() -> contextlib.AbstractContextManager[None]:
+    """In this block, and this thread, Functions run op by op and watch for NaN and infinity.
+
+    The first primitive that makes one from finite inputs raises `CheckError`. Nothing retraces.
+    """
+    return using(check_numerics=True)
+
+
+def call_plainly(name: str, body: Callable[..., Any], call: Call) -> Any:
+    structure, leaves = call.exact.structure, list(call.leaves)
+    for index, _ in call.exact.arrays():
+        if not isinstance(leaves[index], jax.Array):
+            leaves[index] = jnp.asarray(leaves[index])
+    values = structure.build(leaves)
+    watch = ArgumentWatch(name, structure, values)
+    args, kwargs = spell(structure, values)
+    result = body(*args, **kwargs)
+    for position, contents in watch.updates().items():
+        call.flax_variables[position].set_raw_value(contents)
+    return result if modes.frame is not None else numbers_as_arrays(result, call.exact)

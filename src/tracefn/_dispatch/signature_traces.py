@@ -1,0 +1,244 @@
+"""One cached signature, and the traces that serve the calls it accepts."""
+
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from .._base.config import config
+from .._base.errors import BudgetError
+from .._base.events import Cause
+from .._execution.plans import Plan
+from .._execution.runner import Runner
+from .._guards.guards import Guards
+from .._objects.keys import Identity
+from .._objects.tracebacks import failing_line
+from .._shapes.symbolic import Range
+from .._shapes.thresholds import Cuts
+from .._signatures.calls import Call
+from .._signatures.differences import differences
+from .._signatures.generalizing import has_unknown_layout, ways_to_name_sizes, with_named_sizes
+from .._signatures.leaf_types import VariableType
+from .._signatures.signature import Signature
+from .._state.variable import Variable
+from .definition import Definition
+
+_NOT_ABOUT_SIZES = (BudgetError, RecursionError, Warning)
+
+
+class Entry:
+    """An exact signature has one trace. A general one has as many as its calls turn out to need."""
+
+    def __init__(self, definition: Definition, signature: Signature) -> None:
+        self.definition = definition
+        self.signature = signature
+        self.runners: list[Runner] = []
+        self.guards: Guards | None = None
+        self.hits = 0
+        self.version = 0
+        """Advances when the captures are replaced."""
+        self._refusals: dict[Hashable, str] = {}
+        self._cuts: dict[Signature, Cuts] = {}
+        self._lock = threading.RLock()
+
+    def first_trace(self, causes: Sequence[Cause], call: Call, guards: Guards | None) -> None:
+        """Traces for `call`, or as far as can be done if it holds specs."""
+        if not self.signature.is_general or not call.exact.is_general:
+            self._trace_for(call, causes, guards)
+        elif not has_unknown_layout(self.signature):
+            for pattern in ways_to_name_sizes(self.signature):
+                reason = self._try_general(pattern, {}, causes, None, guards, only_sizes=True)
+                if reason is None:
+                    return
+                causes, guards = [Cause("fallback", source=reason)], None
+
+    def plan_for(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan]:
+        """The trace and program for a call that the signature accepts. It traces if it must."""
+        found = self._find(call, traced, may_pad)
+        while isinstance(found, list):
+            with self._lock:
+                found = self._find(call, traced, may_pad)
+                if isinstance(found, list):
+                    self._trace_for(call, found, None)
+                    found = self._find(call, traced, may_pad)
+        reached = self.guards.survey.flax_variables if self.guards else ()
+        for position in found[0].trace.write_backs if reached else ():
+            if id(call.flax_variables[position]) in reached:
+                path = call.exact.structure.paths[position]
+                raise ValueError(
+                    f"`{self.definition.name}` updates `{path}`, "
+                    "and also reaches it through a global or a closure, which would miss the "
+                    "update. Use the argument throughout."
+                )
+        return found
+
+    def _find(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan] | list[Cause]:
+        exact, reason = self._pinned(call), None
+        runners = tuple(self.runners)
+        for runner in runners:
+            pattern = runner.trace.signature
+            if not pattern.is_general:
+                if pattern == exact:
+                    return runner, runner.planner.plan({}, traced, may_pad)
+                continue
+            sizes = pattern.sizes_in(exact)
+            if sizes is None or not all(isinstance(n, int) and n > 0 for n in sizes.values()):
+                continue
+            if not runner.trace.sizes.covers(sizes):
+                continue
+            from .._shapes.specializing import CannotSpecialize
+
+            reason = runner.trace.sizes.violation(sizes)
+            try:
+                if reason is None:
+                    return runner, runner.planner.plan(sizes, traced, may_pad)
+            except CannotSpecialize as refusal:
+                reason = refusal.reason
+        if reason is not None:
+            return [Cause("fallback", source=reason)]
+        if not runners:
+            return [Cause("first_call")]
+        latest = runners[-1].trace.signature
+        changes = [cause for cause in differences(latest, exact) if cause.kind != "size"]
+        if changes or not latest.is_general:
+            return changes or differences(latest, exact)
+        return [Cause("fallback", source="sizes that were equal in the general trace now differ")]
+
+    def _pinned(self, call: Call, guards: Guards | None = None) -> Signature:
+        """The exact signature, naming the passed Variables that a stand-in could not replace.
+
+        Those are the ones that the body also reaches by itself, or could tell apart.
+        """
+        exact = call.exact
+        passed = [i for i, leaf in enumerate(call.leaves) if isinstance(leaf, Variable)]
+        guards = guards or self.guards
+        if not passed or guards is None:
+            return exact
+        captures = (capture for runner in self.runners for capture in runner.captures)
+        reached = guards.survey.variables | set(map(id, captures))
+        types: list[Any] = list(exact.types)
+        for index in passed:
+            pins = guards.survey.tells_variables_apart or id(call.leaves[index]) in reached
+            if pins and isinstance(types[index], VariableType):
+                types[index] = types[index]._replace(pinned=Identity(call.leaves[index]))
+        return exact.with_types(types)
+
+    def _refuse_to_mix(self, call: Call) -> None:
+        """A ConcreteFunction that the user holds keeps what it was traced with."""
+        name, changed = self.definition.name, "its captures were replaced" * bool(self.version)
+        if self.guards is not None and not self.guards.hold():
+            now = self.guards.again(self.definition.body(), call.signature)
+            changed = next((f"`{c.path}` has changed" for c in self.guards.changes(now)), changed)
+        if changed:
+            raise TypeError(
+                f"This ConcreteFunction of `{name}` needs another trace for {call.exact}, but "
+                f"{changed} since its first. Call the Function, or get a new ConcreteFunction."
+            )
+
+    def _trace_for(self, call: Call, causes: Sequence[Cause], guards: Guards | None) -> None:
+        self._refuse_to_mix(call)
+        guards = guards or self.definition.survey(call.exact)
+        exact = self._pinned(call, guards)
+        values = call if call.has_values else None
+        sizes = [size for _, _, size in self.signature.open_sizes(exact)]
+        pattern = with_named_sizes(self.signature, exact) if sizes else exact
+        reason = None
+        ranges: dict[str, Range] = {}
+        if 0 in sizes:
+            reason = "a size is 0"
+        elif pattern.is_general and all(isinstance(size, int) for size in sizes):
+            named = pattern.sizes_in(exact) or {}
+            cuts = self._cuts.setdefault(pattern, Cuts())
+            # A failure is either refused next time round, or has taught a narrower range.
+            while not self._has_general_trace(pattern, named):
+                ranges = cuts.ranges_around(named)
+                if reason := self._refusal(pattern, ranges):
+                    break
+                if ranges:
+                    causes = _instead_of_fallback(causes, *_range_causes(pattern, ranges, cuts))
+                if self._try_general(pattern, ranges, causes, values, guards) is None:
+                    return
+                causes, guards = [], None
+        if reason is not None:
+            causes = _instead_of_fallback(causes, Cause("fallback", source=reason))
+        try:
+            self._add(self.definition.trace(exact, causes, values, guards))
+        except Exception:
+            # The body is at fault, not the open sizes.
+            self._refusals.pop((pattern, *ranges.items()), None)
+            raise
+
+    def _has_general_trace(self, pattern: Signature, sizes: Mapping[str, Any]) -> bool:
+        traces = (runner.trace for runner in self.runners)
+        return any(trace.signature == pattern and trace.sizes.covers(sizes) for trace in traces)
+
+    def _refusal(self, pattern: Signature, ranges: Mapping[str, Range]) -> str | None:
+        for name, limits in ranges.items():
+            if limits.least == limits.most:
+                line = self._cuts[pattern].line_behind(name, limits)
+                return f"{line or 'the body'} singles out size {limits.least}"
+        return self._refusals.get((pattern, *ranges.items()))
+
+    def _try_general(
+        self,
+        pattern: Signature,
+        ranges: Mapping[str, Range],
+        causes: Sequence[Cause],
+        call: Call | None,
+        guards: Guards | None,
+        only_sizes: bool = False,
+    ) -> str | None:
+        """Traces with symbolic sizes, or gives the reason why that fails."""
+        try:
+            self._add(self.definition.trace(pattern, causes, call, guards, ranges=ranges))
+        except _NOT_ABOUT_SIZES:
+            raise
+        except Exception as error:
+            if only_sizes and not _is_about_sizes(error, pattern):
+                raise
+            self._cuts.setdefault(pattern, Cuts()).learn(error, _axes_by_name(pattern))
+            reason = f"{failing_line(error) or 'the body'} needs an exact size"
+            self._refusals[pattern, *ranges.items()] = reason
+            return reason
+        return None
+
+    def _add(self, runner: Runner) -> None:
+        self.guards, runner.guards = runner.guards, None
+        self.runners.append(runner)
+        if len(self.runners) > config.max_cached_traces:
+            del self.runners[1]
+
+    @property
+    def closes_over_tracers(self) -> bool:
+        captures = (capture for runner in self.runners for capture in runner.captures)
+        return any(isinstance(capture, jax.core.Tracer) for capture in captures)
+
+
+def _axes_by_name(pattern: Signature) -> dict[str, str]:
+    """The first axis with each size variable, as the user would type it."""
+    axes: dict[str, str] = {}
+    for index, leaf in pattern.arrays():
+        for axis, size in enumerate(leaf.shape or ()):
+            if isinstance(size, str):
+                axes.setdefault(size, f"{pattern.structure.leaf_path(index)}.shape[{axis}]")
+    return axes
+
+
+def _range_causes(pattern: Signature, ranges: Mapping[str, Range], cuts: Cuts) -> list[Cause]:
+    axes, causes = _axes_by_name(pattern), []
+    for name, limits in ranges.items():
+        line = cuts.line_behind(name, limits)
+        causes.append(Cause("size_range", axes[name], "", str(limits), str(line) if line else None))
+    return causes
+
+
+def _instead_of_fallback(causes: Sequence[Cause], *others: Cause) -> list[Cause]:
+    return [*(cause for cause in causes if cause.kind != "fallback"), *others]
+
+
+def _is_about_sizes(error: Exception, pattern: Signature) -> bool:
+    words = ("symbolic", "_DimExpr", "polymorph", *_axes_by_name(pattern))
+    return isinstance(error, jax.errors.InconclusiveDimensionOperation | AttributeError) or any(
+        word in str(error) for word in words
+    )

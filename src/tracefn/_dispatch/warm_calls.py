@@ -1,0 +1,276 @@
+"""The warm call: flatten, one dict look-up, guards, and into the executable.
+
+A route is learnt from a call that took the full path. Whatever a route cannot vouch for (a failed
+guard, a compile, another JAX setting) sends the call back there.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.config import config
+from .._execution.compiles import enters_executable
+from .._execution.donation import note_donation
+from .._objects.containers import StateLeaf, is_flax_variable
+from .._signatures.calls import Call
+from .call_path import Execution
+from .leaf_keys import flatten, keyer_for, static_check
+
+MISS: Any = object()
+Route = Callable[[Sequence[Any], Any], Any]
+"""Takes a call's leaves and its tree. Gives the result, or `MISS`."""
+
+
+def _flatten_to_variables(tree: Any) -> Any:
+    return flatten(tree, lambda value: isinstance(value, StateLeaf))
+
+
+def _flatten_noting_flax_variables(tree: Any) -> Any:
+    """The list of the Flax variables comes after the leaves."""
+    found = []
+
+    def is_leaf(value: Any) -> bool:
+        kind: Any = type(value)
+        if is_flax_variable(kind):
+            found.append(value)
+        return isinstance(value, StateLeaf)
+
+    leaves, treedef = flatten(tree, is_leaf)
+    if len(set(map(id, found))) < len(found):
+        raise LookupError  # Shared ones are for the full path.
+    return [*leaves, found], treedef
+
+
+# Each takes apart all that the one before it does, at a higher cost. None means no containers.
+_FLATTENERS = (None, flatten, _flatten_to_variables, _flatten_noting_flax_variables)
+
+
+class Router:
+    """The routes of one Function or ConcreteFunction, by the types of the leaves."""
+
+    __slots__ = ("_size", "array_type", "flatten", "table")
+
+    def __init__(self) -> None:
+        self.table: dict[Any, _Trees] = {}
+        self.flatten: Any = None
+        self.array_type: Any = None
+        """JAX's concrete array class, which has no public name."""
+        self._size = 0
+
+    def clear(self) -> None:
+        self.table.clear()
+        self._size = 0
+
+    def _adapt_to(self, call: Call, given: Mapping[Any, Any]) -> None:
+        needed = 0
+        if self.flatten is not None or not all(map(_is_leaf, given.values())):
+            needed = 1 + any(isinstance(leaf, StateLeaf) for leaf in call.leaves)
+        if any(node and is_flax_variable(node.kind) for node in call.exact.structure.nodes):
+            needed = 3
+        if needed > _FLATTENERS.index(self.flatten):
+            self.flatten = _FLATTENERS[needed]
+            self.clear()
+        if self._size > 16 * config.max_cached_traces:
+            self.clear()
+        self.array_type = self.array_type or type(jax.device_put(np.float32(0)))
+
+    def learn(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        execution: Execution,
+        hold: Callable[[], bool],
+        history: Any,
+    ) -> None:
+        """Adds a route for calls like this one, if they need nothing from the full path."""
+        call = execution.call
+        if not (execution.uses_executable and call.exact.structure.is_native):
+            return
+        if call.converters is None or not all(
+            a.sources or _is_fixed(a.value) for a in call.arguments
+        ):
+            return
+        guards = execution.entry.guards
+        if execution.runner.trace.write_backs and guards and guards.survey.flax_variables:
+            return  # Each call has to be checked for passing one of those.
+        given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
+        self._adapt_to(call, given)
+        if self.flatten is None:
+            leaves, tree = list(given.values()), tuple(kwargs)
+            sizes = dict.fromkeys(given, 1)
+        else:
+            leaves, tree = self.flatten([args, kwargs] if kwargs else args)
+            order = [*range(len(args)), *sorted(kwargs)]
+            sizes = {source: len(_flatten_to_variables(given[source])[0]) for source in order}
+        sources = _sources(sizes, len(leaves), call)
+        if sources is None:
+            return
+        notes_flax = self.flatten is _flatten_noting_flax_variables
+        arrange = _arranger(sources, call, len(leaves))
+        route = _route(execution, hold, history, arrange, notes_flax)
+        if self.flatten is not None and (same_statics := static_check(tree)):
+            route = _checking_statics(route, same_statics)
+        types = dict(zip(sources, call.exact.types, strict=True))
+        keyers = [
+            (index, keyer)
+            for index, leaf in enumerate(leaves)
+            if index in types and type(leaf) is not self.array_type
+            if (keyer := keyer_for(leaf, types[index]))
+        ]
+        self._size += 1
+        key = tuple([x.aval if type(x) is self.array_type else type(x) for x in leaves])
+        others = self.table.get(key, ())
+        known = next((known for known_tree, known in others if known_tree == tree), None)
+        if keyers:
+            fork = known if isinstance(known, _Fork) else _Fork(keyers)
+            fork.routes[fork.key(leaves)] = route
+            route = fork
+        # Comparing a tree costs no more than hashing it, and there is seldom a second one.
+        self.table[key] = (
+            (tree, route),
+            *[other for other in others[:15] if other[1] is not known],
+        )
+
+
+_Trees = tuple[tuple[Any, Route], ...]
+
+
+class _Fork:
+    """Chooses among the routes whose calls differ only in leaves that are not JAX arrays."""
+
+    __slots__ = ("keyers", "routes")
+
+    def __init__(self, keyers: Sequence[tuple[int, Callable[[Any], Any]]]) -> None:
+        self.keyers = keyers
+        self.routes: dict[Any, Route] = {}
+
+    def key(self, leaves: Sequence[Any]) -> Any:
+        return tuple([keyer(leaves[index]) for index, keyer in self.keyers])
+
+    def __call__(self, leaves: Sequence[Any], tree: Any) -> Any:
+        try:
+            route = self.routes[self.key(leaves)]
+        except Exception:
+            return MISS
+        return route(leaves, tree)
+
+
+def _sources(sizes: Mapping[Any, int], given: int, call: Call) -> list[int] | None:
+    """For each of the call's leaves, its position among the `given` ones. Defaults follow those."""
+    ends = itertools.accumulate(sizes.values())
+    spans = {
+        source: range(end - sizes[source], end) for source, end in zip(sizes, ends, strict=True)
+    }
+    sources: list[int] = []
+    for argument, span in zip(call.arguments, call.exact.structure.spans, strict=True):
+        found = [index for source in argument.sources for index in spans[source]]
+        if not argument.sources:
+            found, given = list(range(given, given + len(span))), given + len(span)
+        if len(found) != len(span):
+            return None
+        sources += found
+    return sources
+
+
+def _is_leaf(value: Any) -> bool:
+    return isinstance(value, StateLeaf) or jax.tree_util.all_leaves([value])
+
+
+def _is_fixed(default: Any) -> bool:
+    """Whether a default's type cannot change."""
+    if isinstance(default, tuple):
+        return all(map(_is_fixed, default))
+    changeable = isinstance(default, np.ndarray) or hasattr(type(default), "__tracing_key__")
+    return default is None or (_is_leaf(default) and not changeable)
+
+
+def _arranger(sources: list[int], call: Call, given: int) -> Callable[[Any], Any] | None:
+    """What turns the given leaves into the call's, or None if they are the same."""
+    converters = list((call.converters or {}).items())
+    defaults = [leaf for leaf, source in zip(call.leaves, sources, strict=True) if source >= given]
+    if not converters and not defaults:
+        return None if sources == list(range(given)) else _picker(sources)
+    pick = _picker(sources)
+
+    def arrange(leaves: Sequence[Any]) -> list[Any]:
+        arranged = list(pick([*leaves, *defaults]))
+        for index, convert in converters:
+            arranged[index] = convert(arranged[index])
+        return arranged
+
+    return arrange
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _checking_statics(route: Route, same: Any) -> Route:
+    return lambda leaves, tree: route(leaves, tree) if same(tree) else MISS
+
+
+def _route(
+    execution: Execution, hold: Callable[[], bool], history: Any, arrange: Any, notes_flax: bool
+) -> Route:
+    entry, runner, plan = execution.entry, execution.runner, execution.plan
+    ledger, switch, version = entry.definition.ledger, entry.definition.switch, entry.version
+    jitted, constants = plan.program.executable.jitted, plan.program.constants
+    results, head = runner.trace.results, (*plan.prefix, *runner.captures)
+    if any(primitive.name == "random_seed" for primitive in plan.program.fingerprint.primitives):
+        hold = _and_same_prng(hold)
+    pick = None if len(runner.inputs) == len(execution.call.leaves) else _picker(runner.inputs)
+    unflatten: Any = None
+    if results.treedef is not None and results.count == len(results.leaves):
+        bare = results.structure.nodes == (None,)
+        unflatten = operator.itemgetter(0) if bare else results.treedef.unflatten
+    nodes = enumerate(execution.call.exact.structure.nodes)
+    flax_positions = [position for position, node in nodes if node and is_flax_variable(node.kind)]
+
+    @enters_executable
+    def direct_route(leaves: Sequence[Any], _: Any) -> Any:
+        if not (switch.on and hold() and entry.version == version):
+            return MISS
+        if arrange:
+            leaves = arrange(leaves)
+        arrays = pick(leaves) if pick else leaves
+        outputs = jitted(*head, *arrays, *constants) if head or constants else jitted(*arrays)
+        entry.hits += 1
+        ledger.calls += 1
+        history.calls += 1
+        return unflatten(outputs) if unflatten else results.build(outputs, leaves, plan.sizes)
+
+    @enters_executable
+    def enter(arrays: list[Any], done: list[Any]) -> None:
+        # An interrupt cannot come between this call and the keeping of its outputs.
+        done.extend(itertools.starmap(jitted, [(*arrays, *constants)]))
+
+    def full_route(leaves: Sequence[Any], _: Any) -> Any:
+        if not (switch.on and hold() and entry.version == version):
+            return MISS
+        flax = dict(zip(flax_positions, leaves[-1], strict=True)) if notes_flax else {}
+        if arrange:
+            leaves = arrange(leaves)
+        result = runner.run(plan, enter, leaves, flax, True, True)
+        if runner.donated_leaves:
+            note_donation(runner.name, [leaves[index] for index in runner.donated_leaves])
+        entry.hits += 1
+        ledger.calls += 1
+        history.calls += 1
+        return result
+
+    direct = runner.is_plain and plan.padding is None and not runner.donated_leaves
+    return direct_route if direct else full_route
+
+
+def _and_same_prng(hold: Callable[[], bool]) -> Callable[[], bool]:
+    """JAX's cache does not notice this one setting."""
+    current = functools.partial(getattr, jax.config, "jax_default_prng_impl")
+    traced = current()
+    return lambda: current() == traced and hold()

@@ -1,0 +1,46 @@
+"""Remembers which call donated which arrays, to name it when one is used again."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+
+from .._objects.ownership import SourceLine, calling_line
+from .._objects.trees import flatten
+
+_donations: collections.deque[tuple[str, SourceLine | None, list[int]]] = collections.deque(
+    maxlen=256
+)
+
+
+def note_donation(name: str, arrays: Sequence[Any]) -> None:
+    _donations.append((name, calling_line(), list(map(id, arrays))))
+
+
+def explain_use_after_donation(error: Exception, name: str, arguments: Mapping[str, Any]) -> None:
+    """Rewrites JAX's error about a deleted array, if one of `arguments` holds such an array."""
+    for parameter, tree in arguments.items():
+        leaves, structure = flatten(tree, parameter)
+        for index, leaf in enumerate(leaves):
+            concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+            if concrete and leaf.is_deleted():
+                error.args = (f"{name}(): `{structure.leaf_path(index)}` {_fate(leaf)}",)
+                return
+    if str(error).startswith("Array has been deleted"):
+        donor = next((f", such as the last one to `{n}`" for n, _, _ in reversed(_donations)), "")
+        error.args = (
+            f"`{name}` reads an array that has been deleted, or donated to an earlier call{donor}. "
+            "Rebind its name to that call's result, or do not donate it.",
+        )
+
+
+def _fate(array: Any) -> str:
+    for name, line, identities in reversed(_donations):
+        if id(array) in identities:
+            where = f" at {line}" if line else ""
+            return (
+                f"was deleted when it was donated to `{name}`{where}. Use that call's result in "
+                "its place, or do not donate it."
+            )
+    return "has been deleted, or donated to an earlier call. Use that call's result in its place."

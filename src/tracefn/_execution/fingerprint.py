@@ -1,0 +1,152 @@
+"""What makes two programs the same to XLA, whatever their names, lines and float constants."""
+
+import functools
+import sys
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal, Primitive
+
+from .._base.compat import ClosedJaxpr, Jaxpr
+from .._jaxprs.nested import CALLS, CONTROL_FLOW, CUSTOM_DERIVATIVES
+from .._objects.keys import strict_key
+
+_LARGEST_EMBEDDED_BYTES = 1 << 16
+# These may run the user's Python when they are lowered or executed.
+_RUNS_PYTHON = ("callback", "custom_partitioning", "debug_", "pallas", "hi_primitive")
+# Only the primal is shared, so how a program would be differentiated does not matter.
+_IGNORED = {"jit": ("name",), "remat2": ("policy",)}
+
+
+class Constant(NamedTuple):
+    """A float literal that could be an input: an operand of an equation, or else an output."""
+
+    holder: Any
+    position: int
+    literal: Any
+
+
+class Fingerprint:
+    """Two programs with equal `shape`, `fixed` and `floats` compute the same thing."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.is_shareable = not jaxpr.effects
+        self.constants: list[Constant] = []
+        self.primitives: set[Any] = set()
+        self.outline: list[tuple[str, int]] = []
+        """Each equation's primitive, with a hash of its shapes."""
+        self._fixed: list[Hashable] = []
+        self._seen: dict[tuple[int, bool], int] = {}
+        self.shape = self._jaxpr(jaxpr, hoistable=True, outermost=True)
+        """Everything but the values of scalar literals."""
+        self.fixed = tuple(self._fixed)
+        self.floats = tuple(_contents(constant.literal) for constant in self.constants)
+        try:
+            self.shape_hash = hash(self.shape)
+        except TypeError:
+            self.is_shareable, self.shape_hash = False, id(self)
+
+    @property
+    def is_only_jax(self) -> bool:
+        """False with a user's own primitive, whose lowering rule may have been replaced."""
+        return self.primitives <= _jax_primitives(len(sys.modules))
+
+    def _jaxpr(self, closed: Any, hoistable: bool, outermost: bool = False) -> Hashable:
+        if (id(closed), hoistable) in self._seen:
+            return self._seen[id(closed), hoistable]
+        self._seen[id(closed), hoistable] = len(self._seen)
+        jaxpr = getattr(closed, "jaxpr", closed)
+        inputs = [*jaxpr.constvars, *jaxpr.invars]
+        numbers = {variable: number for number, variable in enumerate(inputs)}
+
+        def atoms(holder: Any, operands: Any, hoistable: bool) -> tuple[Any, ...]:
+            return tuple(
+                self._literal(Constant(holder, position, atom), hoistable)
+                if isinstance(atom, Literal)
+                else numbers[atom]
+                for position, atom in enumerate(operands)
+            )
+
+        parts: list[Any] = [tuple([variable.aval for variable in inputs])]
+        parts += map(self._embedded, getattr(closed, "consts", ()))
+        for equation in jaxpr.eqns:
+            avals = tuple([variable.aval for variable in equation.outvars])
+            operands = atoms(equation, equation.invars, hoistable)
+            params = self._params(equation, hoistable)
+            parts.append((equation.primitive, operands, params, avals, equation.ctx))
+            shapes = [
+                getattr(atom.aval, "shape", ()) for atom in equation.invars + equation.outvars
+            ]
+            self.outline.append((equation.primitive.name, hash(tuple(shapes))))
+            for variable in equation.outvars:
+                numbers[variable] = len(numbers)
+        return *parts, atoms(None, jaxpr.outvars, outermost)
+
+    def _literal(self, constant: Constant, hoistable: bool) -> Any:
+        aval = constant.literal.aval
+        if aval.shape:
+            return aval, self._embedded(constant.literal.val)
+        if hoistable and jnp.issubdtype(aval.dtype, jnp.floating):
+            self.constants.append(constant)
+        else:
+            self._fixed.append(_contents(constant.literal))
+        return aval
+
+    def _embedded(self, array: Any) -> Hashable:
+        try:
+            if array.nbytes <= _LARGEST_EMBEDDED_BYTES:
+                return np.asarray(array).tobytes()
+        except (AttributeError, TypeError, RuntimeError):
+            pass
+        self.is_shareable = False
+        return None
+
+    def _params(self, equation: Any, hoistable: bool) -> Any:
+        name, params = equation.primitive.name, equation.params
+        self.primitives.add(equation.primitive)
+        if any(word in name for word in _RUNS_PYTHON):
+            self.is_shareable = False
+            return None
+        if name in CUSTOM_DERIVATIVES:
+            return self._param(params["call_jaxpr"], hoistable)
+        hoistable = hoistable and can_reenter(equation)
+        ignored = _IGNORED.get(name, ())
+        return tuple(
+            [(k, self._param(v, hoistable)) for k, v in params.items() if k not in ignored]
+        )
+
+    def _param(self, value: Any, hoistable: bool) -> Any:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            return self._jaxpr(value, hoistable)
+        if isinstance(value, tuple | list):
+            return type(value), *[self._param(item, hoistable) for item in value]
+        if isinstance(value, float | complex | np.generic):
+            return strict_key(value)
+        return type(value), value
+
+
+def can_reenter(equation: Any) -> bool:
+    """Whether an equation can be rebuilt around new contents with nothing lost."""
+    name, params = equation.primitive.name, equation.params
+    shardings = (*params.get("in_shardings", ()), *params.get("out_shardings", ()))
+    plain = not params.get("branches_platforms") and all(
+        type(sharding).__name__ == "UnspecifiedValue" for sharding in shardings
+    )
+    return plain and (name in CALLS or name in CONTROL_FLOW or name in CUSTOM_DERIVATIVES)
+
+
+def _contents(literal: Any) -> bytes:
+    return np.asarray(literal.val).astype(literal.aval.dtype).tobytes()
+
+
+@functools.lru_cache(maxsize=1)
+def _jax_primitives(modules_loaded: int) -> frozenset[Any]:
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
+    return frozenset(
+        value
+        for module in modules
+        for value in list(vars(module).values())
+        if issubclass(type(value), Primitive)
+    )

@@ -1,0 +1,99 @@
+"""Spreads `donate_argnames`, `in_shardings` and `out_shardings` over a trace's flat inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Literal
+
+from .._base.describe import describe
+from .._base.options import Options
+from .._objects.trees import Structure, flatten
+from .._tracing.trace import Trace
+from .program import Placement
+
+
+def placement_of(name: str, trace: Trace, options: Options, outputs: int) -> Placement:
+    """Positions count the captures and then the arguments' arrays. `outputs` counts them all."""
+    structure, first = trace.signature.structure, len(trace.captures)
+    positions = {leaf: first + offset for offset, leaf in enumerate(trace.inputs)}
+    donated = tuple(
+        positions[leaf]
+        for parameter, span in zip(structure.names, structure.spans, strict=True)
+        for leaf in (span if parameter in options.donate_argnames else ())
+        if leaf in positions
+    )
+    in_shardings = out_shardings = None
+    if options.in_shardings is not None:
+        by_leaf = _spread(
+            name, "in_shardings", _per_parameter(options.in_shardings, structure), structure
+        )
+        in_shardings = (None,) * first + tuple(by_leaf.get(leaf) for leaf in trace.inputs)
+    if options.out_shardings is not None and trace.results.leaves:
+        results = trace.results
+        by_leaf = _spread(name, "out_shardings", [options.out_shardings], results.structure)
+        by_output = {leaf.output: by_leaf.get(index) for index, leaf in enumerate(results.leaves)}
+        out_shardings = tuple(by_output.get(output) for output in range(outputs))
+    return Placement(donated, in_shardings, out_shardings)
+
+
+def _per_parameter(shardings: Any, structure: Structure) -> Sequence[Any]:
+    names = structure.names
+    if isinstance(shardings, Mapping):
+        return [shardings.get(name) for name in names]
+    if not isinstance(shardings, list | tuple) or isinstance(shardings, jax.sharding.PartitionSpec):
+        return [shardings] * len(names)
+    return [*shardings, *[None] * (len(names) - len(shardings))]
+
+
+def _spread(
+    name: str, option: str, prefixes: Sequence[Any], structure: Structure
+) -> dict[int, Any]:
+    """The sharding of each leaf, from one prefix tree for each tree of `structure`."""
+    by_leaf: dict[int, Any] = {}
+
+    def assign(sharding: Any, tree: Any) -> None:
+        if not isinstance(sharding, jax.sharding.Sharding | jax.sharding.PartitionSpec | None):
+            raise ValueError(f"{describe(sharding)} is not a sharding")
+        by_leaf.update(dict.fromkeys(flatten(tree)[0], sharding))
+
+    trees = structure.build(range(len(structure.leaf_positions)))
+    try:
+        if len(prefixes) > len(trees):
+            raise ValueError(f"it has {len(prefixes)} entries for {len(trees)} parameters")
+        jax.tree.map(assign, list(prefixes), trees, is_leaf=lambda part: part is None)
+    except ValueError as error:
+        raise ValueError(
+            f"`{option}` does not fit `{name}`: {str(error).splitlines()[0]}. Give one sharding or "
+            "None for each value, or for each part of it."
+        ) from None
+    return by_leaf
+
+
+def devices_of_outputs(jaxpr: Any, given: Sequence[Any] = ()) -> list[Any]:
+    """The device that `jax.device_put` in the body commits each output to, or None.
+
+    Inside `jax.jit` that call does nothing, so such outputs are moved afterwards.
+    """
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    placed = dict(zip(jaxpr.invars, given, strict=False))
+
+    def device_of(atom: Any) -> Any:
+        return None if isinstance(atom, Literal) else placed.get(atom)
+
+    for equation in jaxpr.eqns:
+        operands = list(map(device_of, equation.invars))
+        results = [next(filter(None, operands), None)] * len(equation.outvars)
+        if equation.primitive.name == "jit":
+            results = devices_of_outputs(equation.params["jaxpr"], operands)
+        elif equation.primitive.name == "device_put":
+            targets = zip(equation.params["devices"], operands, strict=True)
+            results = [to if _is_one_device(to) else at for to, at in targets]
+        placed.update(zip(equation.outvars, results, strict=True))
+    return list(map(device_of, jaxpr.outvars))
+
+
+def _is_one_device(target: Any) -> bool:
+    if isinstance(target, jax.sharding.Sharding) and not isinstance(target, jax.NamedSharding):
+        return len(target.device_set) == 1
+    return isinstance(target, jax.Device)

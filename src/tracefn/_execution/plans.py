@@ -1,0 +1,148 @@
+"""Turns one trace into the program that serves given sizes: as it is, specialised, or padded."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._base.bounded import Bounded
+from .._base.compat import with_consts_as_inputs
+from .._base.config import config
+from .._base.jax_settings import Settings
+from .._shapes.symbolic import Range, evaluate_size
+from .._state.discharge import Pure
+from .program import Placement, Program
+
+
+class Padding:
+    """The shapes that one call's arrays are padded to, and cut back to, by position."""
+
+    def __init__(
+        self, jaxpr: Any, first: int, true: Mapping[str, int], padded: Mapping[str, int]
+    ) -> None:
+        from .._shapes.padding import cut_array, pad_array
+
+        self._pad_array, self._cut_array = pad_array, cut_array
+        self._inputs = _differing_shapes(jaxpr.invars[first:], padded, true)
+        self._outputs = _differing_shapes(jaxpr.outvars, true, padded)
+
+    def pad(self, inputs: list[Any]) -> None:
+        for position, shape in self._inputs:
+            inputs[position] = self._pad_array(inputs[position], shape)
+
+    def cut(self, outputs: Sequence[Any]) -> list[Any]:
+        outputs = list(outputs)
+        for position, shape in self._outputs:
+            outputs[position] = self._cut_array(outputs[position], shape)
+        return outputs
+
+
+class Plan(NamedTuple):
+    """A program, and how a call of some sizes goes through it."""
+
+    program: Program
+    prefix: tuple[Any, ...]
+    """The inputs that come before the captures."""
+    sizes: Mapping[str, Any]
+    padding: Padding | None = None
+    unpadded: str | None = None
+    """Why some size is not padded, though the Function asks for it."""
+
+
+class Planner:
+    def __init__(
+        self,
+        name: str,
+        pure: Pure,
+        settings: Settings,
+        placement: Placement,
+        pad: bool | tuple[int, ...],
+        ranges: Mapping[str, Range],
+    ) -> None:
+        self._name, self._pure, self._settings, self._placement = name, pure, settings, placement
+        self._pad, self._ranges = pad, ranges
+        self._plans: Bounded[Any, Plan] = Bounded()
+        self._programs: Bounded[Any, Program] = Bounded()
+        self._paddable: tuple[Collection[str], str | None] | None = None
+
+    def programs(self) -> list[Program]:
+        return list(self._programs.values())
+
+    def plan(self, sizes: Mapping[str, Any], traced: bool, may_pad: bool) -> Plan:
+        """Raises `CannotSpecialize`. `traced` calls may be differentiated, and are not padded."""
+        pads = bool(sizes and self._pad) and may_pad and not traced
+        key = tuple(sizes.values()), traced and bool(sizes), pads
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = (self._padded(sizes) if pads else None) or self._exact(sizes, key[1])
+            self._plans.put(key, plan, 8 * config.max_cached_traces)
+        return plan
+
+    def _program(self, key: Any, build: Any, true_sizes: int = 0) -> Program:
+        if key in self._programs:
+            return self._programs[key]
+        closed = build()
+        jaxpr = self._pure.jaxpr if closed is None else with_consts_as_inputs(closed)
+        consts = () if closed is None else closed.consts
+        placement = self._placement.shifted(len(consts) + true_sizes + len(self._pure.consts))
+        program = Program(self._name, jaxpr, consts, self._settings, placement)
+        if self._programs.put(key, program, config.max_cached_traces):
+            self._plans.clear()  # They would keep the evicted program's executable alive.
+        return program
+
+    def _exact(self, sizes: Mapping[str, Any], differentiable: bool) -> Plan:
+        def build() -> Any:
+            if not sizes:
+                return None
+            from .._shapes.specializing import specialize
+
+            return specialize(self._pure.jaxpr, sizes, differentiable=differentiable)
+
+        program = self._program((*sizes.values(), differentiable), build)
+        reason = self._paddable[1] if self._paddable else None
+        return Plan(program, (*program.consts, *self._pure.consts), sizes, unpadded=reason)
+
+    def _padded(self, sizes: Mapping[str, int]) -> Plan | None:
+        from .._shapes.padding import bucket, pad_program
+        from .._shapes.specializing import CannotSpecialize
+
+        jaxpr = self._pure.jaxpr
+        names, reason = self._paddable or (sizes, None)
+        if not names:
+            return None
+        listed = None if isinstance(self._pad, bool) else self._pad
+        buckets = {n: self._ranges[n].clamp(bucket(sizes[n], listed)) for n in sorted(names)}
+        exact = {name: size for name, size in sizes.items() if name not in buckets}
+        key = tuple(buckets.items()), tuple(exact.items())
+        try:
+            program = self._program(key, lambda: pad_program(jaxpr, buckets, exact), len(buckets))
+        except CannotSpecialize as refusal:
+            if self._paddable is not None:
+                return None
+            self._paddable = self.paddable_sizes(sizes), refusal.reason
+            return self._padded(sizes)
+        true_sizes = [jax.device_put(np.int32(sizes[name])) for name in buckets]
+        padding = Padding(jaxpr, len(self._pure.consts), sizes, exact | buckets)
+        prefix = (*program.consts, *true_sizes, *self._pure.consts)
+        return Plan(program, prefix, sizes, padding, reason)
+
+    def paddable_sizes(self, names: Collection[str]) -> list[str]:
+        from .._shapes.padding import why_not_paddable
+
+        found: list[str] = []
+        for name in names:
+            if why_not_paddable(self._pure.jaxpr, [*found, name]) is None:
+                found.append(name)
+        return found
+
+
+def _differing_shapes(
+    atoms: Sequence[Any], sizes: Mapping[str, int], others: Mapping[str, int]
+) -> list[tuple[int, tuple[int, ...]]]:
+    """The shape at `sizes` of each of `atoms` that has another shape at `others`."""
+    shapes = [
+        [tuple(evaluate_size(size, at) for size in atom.aval.shape) for at in (sizes, others)]
+        for atom in atoms
+    ]
+    return [(position, shape) for position, (shape, other) in enumerate(shapes) if shape != other]

@@ -1,0 +1,195 @@
+"""A pure program of fixed shapes, and the executables that can run it."""
+
+import functools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+
+from .._base.config import config, on_change
+from .._base.errors import NotWarm
+from .._base.jax_settings import Settings, current_settings
+from .._jaxprs.interpreter import bind, evaluate
+from .._jaxprs.nested import reenter
+from .fingerprint import Constant, Fingerprint, can_reenter
+from .replay import has_callbacks
+
+# Each input adds to the cost of every call.
+_MOST_CONSTANTS_AS_INPUTS = 64
+
+
+class Placement(NamedTuple):
+    """How a program's inputs and outputs are handed over. Positions count every input."""
+
+    donated: tuple[int, ...] = ()
+    in_shardings: tuple[Any, ...] | None = None
+    out_shardings: tuple[Any, ...] | None = None
+
+    def shifted(self, inputs: int) -> "Placement":
+        """For a program with some more inputs in front."""
+        shardings = self.in_shardings and (None,) * inputs + self.in_shardings
+        return Placement(tuple(i + inputs for i in self.donated), shardings, self.out_shardings)
+
+    def jit(self, run: Callable[..., Any], name: str, extra_inputs: int = 0) -> Any:
+        run.__name__ = run.__qualname__ = name
+        options: dict[str, Any] = {"donate_argnums": self.donated}
+        if self.in_shardings is not None:
+            options["in_shardings"] = self.in_shardings + (None,) * extra_inputs
+        if self.out_shardings is not None:
+            options["out_shardings"] = self.out_shardings
+        return jax.jit(run, **options)
+
+
+class Executable:
+    """A jitted program whose `varying` float constants are its last inputs."""
+
+    def __init__(self, program: "Program", varying: frozenset[int]) -> None:
+        jaxpr, settings = program.jaxpr, program.settings
+        self.name = program.name
+        self.floats = program.fingerprint.floats
+        self.varying = varying
+        constants = [program.fingerprint.constants[index] for index in sorted(varying)]
+
+        def run(*inputs: Any) -> tuple[Any, ...]:
+            # JAX notices a change of settings for free, and comes here. Warm calls rely on that.
+            if current_settings() != settings:
+                raise NotWarm
+            return tuple(_evaluate_with(jaxpr, inputs, constants))
+
+        self.jitted = program.placement.jit(run, self.name, len(varying))
+
+    def differences(self, floats: Sequence[bytes]) -> frozenset[int]:
+        pairs = enumerate(zip(self.floats, floats, strict=True))
+        return frozenset(index for index, (mine, theirs) in pairs if mine != theirs)
+
+
+def _evaluate_with(jaxpr: Any, inputs: Sequence[Any], constants: Sequence[Constant]) -> list[Any]:
+    """Runs a jaxpr with the last of `inputs` in place of its `constants`."""
+    if not constants:
+        return evaluate(jaxpr, (), inputs)  # type: ignore[no-any-return]
+    replaced: dict[int, dict[int, Any]] = {}
+    for constant, value in zip(constants, inputs[-len(constants) :], strict=True):
+        replaced.setdefault(id(constant.holder), {})[constant.position] = value
+
+    def leads_to_one(equation: Any) -> bool:
+        inner = (e for j in jaxprs_in_params(equation.params) for e in j.eqns)
+        return can_reenter(equation) and any(id(e) in replaced or leads_to_one(e) for e in inner)
+
+    def substituted(holder: Any, values: Sequence[Any]) -> list[Any]:
+        return [replaced.get(id(holder), {}).get(i, value) for i, value in enumerate(values)]
+
+    def rule(equation: Any, operands: list[Any]) -> Any:
+        operands = substituted(equation, operands)
+        return (
+            reenter(equation, operands, rule)
+            if leads_to_one(equation)
+            else bind(equation, operands)
+        )
+
+    return substituted(None, evaluate(jaxpr, (), inputs[: -len(constants)], rule))
+
+
+class SharedExecutables:
+    """The most recently wanted executables, by what they compute."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._families: dict[Hashable, list[Executable]] = {}
+        self._recent: OrderedDict[Executable, Hashable] = OrderedDict()
+
+    def executable_for(self, program: "Program") -> Executable:
+        """One that serves `program`. If others differ only in constants, those become inputs."""
+        fingerprint = program.fingerprint
+        if not fingerprint.is_shareable or not config.max_shared_executables:
+            return Executable(program, frozenset())
+        key = fingerprint.shape, fingerprint.fixed, program.settings, program.placement
+        with self._lock:
+            family = self._families.setdefault(key, [])
+            if family and not fingerprint.is_only_jax:
+                return Executable(program, frozenset())
+            varying: frozenset[int] = frozenset()
+            for executable in family:
+                varying = executable.varying | executable.differences(fingerprint.floats)
+                if varying == executable.varying:
+                    self._recent.move_to_end(executable)
+                    return executable
+            if len(family) > 1 and len(fingerprint.floats) <= _MOST_CONSTANTS_AS_INPUTS:
+                varying = frozenset(range(len(fingerprint.floats)))  # Any of them may be next.
+            executable = Executable(program, varying)
+            family.append(executable)
+            self._recent[executable] = key
+            self.trim()
+            return executable
+
+    def trim(self) -> None:
+        with self._lock:
+            while len(self._recent) > config.max_shared_executables:
+                self.discard(next(iter(self._recent)))
+
+    def discard(self, executable: Executable) -> None:
+        with self._lock:
+            if executable in self._recent:
+                key = self._recent.pop(executable)
+                self._families[key].remove(executable)
+                if not self._families[key]:
+                    del self._families[key]
+
+
+shared_executables = SharedExecutables()
+on_change["max_shared_executables"] = shared_executables.trim
+
+
+class Program:
+    """An open jaxpr. Its first inputs are `consts`."""
+
+    def __init__(
+        self, name: str, jaxpr: Any, consts: Sequence[Any], settings: Settings, placement: Placement
+    ) -> None:
+        self.name = name
+        self.jaxpr = jaxpr
+        self.consts = tuple(consts)
+        self.settings = settings
+        self.placement = placement
+        self.last_placement: Any = None
+        """Where the inputs were when it last compiled."""
+
+    @functools.cached_property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.jaxpr)
+
+    @functools.cached_property
+    def has_callbacks(self) -> bool:
+        return has_callbacks(self.jaxpr)
+
+    @functools.cached_property
+    def traceable(self) -> Any:
+        """For calls under a trace or a transformation. It has this program's own derivatives."""
+        jaxpr = self.jaxpr
+        placement = self.placement._replace(donated=())
+        return placement.jit(lambda *inputs: tuple(evaluate(jaxpr, (), inputs)), self.name)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        """For calls on real arrays. Pass it `constants` after the other inputs."""
+        return shared_executables.executable_for(self)
+
+    @functools.cached_property
+    def constants(self) -> tuple[Any, ...]:
+        literals = [self.fingerprint.constants[i].literal for i in sorted(self.executable.varying)]
+        values = [np.asarray(literal.val).astype(literal.aval.dtype) for literal in literals]
+        return tuple(
+            jax.device_put(value.item() if _is_python_float(literal.aval) else value)
+            for literal, value in zip(literals, values, strict=True)
+        )
+
+    def stop_sharing(self) -> None:
+        if "executable" in vars(self):
+            shared_executables.discard(self.executable)
+
+
+def _is_python_float(aval: Any) -> bool:
+    return bool(aval.weak_type and aval.dtype == jax.dtypes.canonicalize_dtype(float))

@@ -1,0 +1,193 @@
+"""XLA off: runs a program one primitive at a time, into its calls, branches and loops."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._base.describe import array_text
+from .._base.errors import CheckError
+from .._base.modes import XlaSwitch, modes, using
+from .._jaxprs.equations import equations
+from .._jaxprs.interpreter import bind, evaluate, evaluate_closed
+from .._jaxprs.nested import (
+    CALLS,
+    CONTROL_FLOW,
+    CUSTOM_DERIVATIVES,
+    advance_lanes,
+    called_jaxpr,
+    split_scan,
+    split_while,
+)
+from .._objects.ownership import SourceLine, equation_line
+from .recording import record, record_primitive
+
+_CALL_SCOPE = re.compile(r"tracefn_call_(\d+)")
+
+
+def call_scope(switch: XlaSwitch) -> contextlib.AbstractContextManager[Any]:
+    """Marks an inner Function's call in the outer trace, so that a replay can ask its switch."""
+    return jax.named_scope(f"tracefn_call_{switch.number}")
+
+
+def _switch_of(equation: Any) -> XlaSwitch | None:
+    numbers = _CALL_SCOPE.findall(str(equation.source_info.name_stack))
+    return XlaSwitch.live.get(int(numbers[-1])) if numbers else None
+
+
+def has_callbacks(jaxpr: Any) -> bool:
+    """Whether running it does anything but compute its outputs."""
+    return bool(jaxpr.effects) or any("callback" in e.primitive.name for e in equations(jaxpr))
+
+
+def _is_traced(values: Sequence[Any]) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def replay(name: str, jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The outputs of an open jaxpr, op by op."""
+    arrays = [x if isinstance(x, jax.Array | jax.Ref) else _as_array(x) for x in inputs]
+    outputs = evaluate(jaxpr, (), arrays, _Replay(name))
+    return [x if isinstance(x, jax.Array) else _as_array(x) for x in outputs]
+
+
+def _as_array(value: Any) -> Any:
+    return jnp.array(value) if not isinstance(value, jax.core.Tracer) else value
+
+
+def record_compiled(name: str, jaxpr: Any, inputs: Sequence[Any]) -> None:
+    """Logs the primitives that the executable of an open jaxpr is about to run."""
+    branches = any(e.primitive.name in ("cond", "while") for e in equations(jaxpr))
+    if branches and not has_callbacks(jaxpr) and not _is_traced(inputs):
+        with using(check_numerics=False):
+            evaluate(jaxpr, (), inputs, _Replay(name, shadow=True))
+    else:
+        _record_without_running(jaxpr, compiled=True)
+
+
+def _record_without_running(jaxpr: Any, compiled: bool) -> None:
+    for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+        _record_equation(equation, compiled)
+
+
+def _record_equation(equation: Any, compiled: bool) -> None:
+    name = equation.primitive.name
+    if name == "jit" and _switch_of(equation) is not None:
+        record("function", equation.params["name"], equation.invars, compiled)
+    if name in CALLS or name in CUSTOM_DERIVATIVES or name in ("remat2", "scan"):
+        for _ in range(equation.params.get("length", 1)):
+            _record_without_running(called_jaxpr(equation), compiled)
+    else:
+        record_primitive(equation, compiled)
+
+
+class _Replay:
+    """A `shadow` replay only follows a compiled run, to log it."""
+
+    def __init__(self, name: str, shadow: bool = False) -> None:
+        self._functions = [name]
+        self._shadow = shadow
+        self._callers: list[Any] = []
+
+    def __call__(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+        name = equation.primitive.name
+        if name in CALLS:
+            return self._call(equation, operands)
+        # Stepping inside would lose a custom derivative, or what a checkpoint saves.
+        if (name in CUSTOM_DERIVATIVES or name == "remat2") and not _is_traced(operands):
+            return self._inside(equation, called_jaxpr(equation), operands)
+        if name in CONTROL_FLOW:
+            results = getattr(self, f"_{name}")(equation, operands)
+            if results is not None:
+                return results  # type: ignore[no-any-return]
+        if modes.recorders:
+            _record_equation(equation, self._shadow)
+        results = bind(equation, operands)
+        if modes.check_numerics:
+            self._check_numerics(equation, operands, results)
+        return results  # type: ignore[no-any-return]
+
+    def _inside(self, equation: Any, jaxpr: Any, operands: Sequence[Any]) -> list[Any]:
+        with _pushed(self._callers, equation):
+            return evaluate_closed(jaxpr, operands, self)  # type: ignore[no-any-return]
+
+    def _call(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+        jaxpr, switch = called_jaxpr(equation), _switch_of(equation)
+        if switch is None:
+            return self._inside(equation, jaxpr, operands)
+        name = equation.params["name"]
+        compiled = self._shadow or switch.compiled
+        if modes.recorders:
+            record("function", name, equation.invars, compiled)
+        if compiled and not self._shadow:
+            if modes.recorders:
+                record_compiled(name, jaxpr.jaxpr, [*jaxpr.consts, *operands])
+            return bind(equation, operands)  # type: ignore[no-any-return]
+        with _pushed(self._functions, name):
+            return self._inside(equation, jaxpr, operands)
+
+    def _cond(self, equation: Any, operands: list[Any]) -> list[Any] | None:
+        if _is_traced(operands[:1]) or equation.params.get("branches_platforms"):
+            return None
+        return self._inside(equation, equation.params["branches"][int(operands[0])], operands[1:])
+
+    def _while(self, equation: Any, operands: list[Any]) -> list[Any]:
+        test_consts, consts, carried = split_while(equation, operands)
+        while True:
+            (going,) = self._inside(equation, equation.params["cond_jaxpr"], test_consts + carried)
+            if isinstance(going, jax.core.Tracer):  # Under `vmap` or `jit`: JAX runs the rest.
+                return bind(equation, test_consts + consts + carried)  # type: ignore[no-any-return]
+            if not np.any(np.asarray(going)):
+                return carried
+            advanced = self._inside(equation, equation.params["body_jaxpr"], consts + carried)
+            carried = advance_lanes(going, advanced, carried)
+
+    def _scan(self, equation: Any, operands: list[Any]) -> list[Any] | None:
+        params = equation.params
+        consts, carried, scanned = split_scan(equation, operands)
+        if not params["length"] or any(isinstance(array, jax.Ref) for array in scanned):
+            return None
+        rows: list[Any] = [None] * params["length"]
+        for index in range(len(rows))[:: -1 if params["reverse"] else 1]:
+            row = [jax.lax.dynamic_index_in_dim(x, index, keepdims=False) for x in scanned]
+            results = self._inside(equation, params["jaxpr"], consts + carried + row)
+            carried, rows[index] = results[: len(carried)], results[len(carried) :]
+        return carried + [jnp.stack(column) for column in zip(*rows, strict=True)]
+
+    def _check_numerics(self, equation: Any, operands: Sequence[Any], results: Any) -> None:
+        bad = next((result for result in results if _is_finite(result) is False), None)
+        if bad is None or any(_is_finite(operand) is False for operand in operands):
+            return
+        lines = (equation_line(e) for e in [equation, *reversed(self._callers)])
+        line: SourceLine | None = next(filter(None, lines), None)
+        what = "a NaN" if jnp.isnan(bad).any() else "an infinity"
+        raise CheckError(
+            f"`{equation.primitive.name}` made {what} from finite inputs "
+            f"({', '.join(array_text(np.shape(x), jnp.result_type(x)) for x in operands)})"
+            + (f"\n  at {line}" if line else "")
+            + f"\n  in {' → '.join(self._functions)}"
+        )
+
+
+def _is_finite(value: Any) -> bool | None:
+    """None for a value that is not known yet."""
+    if not jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact) or isinstance(value, jax.Ref):
+        return True
+    if isinstance(value, jax.core.Tracer):
+        value = jax.lax.stop_gradient(value)
+    return (
+        None if isinstance(value, jax.core.Tracer) else bool(np.isfinite(np.asarray(value)).all())
+    )
+
+
+@contextlib.contextmanager
+def _pushed(stack: list[Any], item: Any) -> Iterator[None]:
+    stack.append(item)
+    try:
+        yield
+    finally:
+        stack.pop()

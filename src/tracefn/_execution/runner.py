@@ -1,0 +1,147 @@
+"""Runs one trace: gathers its inputs, enters a program, and puts its outputs where they go."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from .._base.errors import BudgetError, CancelledError
+from .._base.modes import modes
+from .._base.options import Options
+from .._state.checks import report_failure
+from .._state.discharge import discharge
+from .._state.frames import is_staged
+from .._state.variable import Variable
+from .._state.write_back import Updates
+from .._tracing.trace import CallTime, Passed, Trace, is_state
+from .placing import devices_of_outputs, placement_of
+from .plans import Plan, Planner
+from .replay import has_callbacks
+
+# Below this a copy costs less than making sure that nobody else holds the buffer.
+OVERWRITE_FROM_BYTES = 1 << 16
+
+Enter = Callable[[list[Any], list[Any]], None]
+"""Runs a program on its inputs, and appends the outputs, as one item, to the second list."""
+
+
+class Runner:
+    def __init__(self, name: str, trace: Trace, options: Options, guards: Any) -> None:
+        self.name = name
+        self.trace = trace
+        self.guards = guards
+        self.inputs = trace.inputs
+        self.pure = pure = discharge(trace.jaxpr, trace.captures)
+        self.has_callbacks = has_callbacks(pure.jaxpr)
+        self.last_compiled: Any = None
+        """The exact signature of the last call that compiled."""
+        end = len(pure.jaxpr.outvars) - bool(pure.failures)
+        self._new_values = slice(end - len(pure.written), end)
+        self._output_devices = devices_of_outputs(pure.jaxpr)
+        self.set_captures(trace.captures)
+        placement = placement_of(name, trace, options, len(pure.jaxpr.outvars))
+        self.donated_leaves = [self.inputs[i - len(self.captures)] for i in placement.donated]
+        # A run that can fail must leave the old values intact.
+        safe = not (pure.failures or self.has_callbacks)
+        self._overwritten = [index for index in pure.written if safe and self._is_large(index)]
+        placement = placement._replace(donated=(*self._overwritten, *placement.donated))
+        settings = trace.signature.settings
+        self.planner = Planner(name, pure, settings, placement, options.pad, trace.ranges)
+
+    def set_captures(self, captures: Sequence[Any]) -> None:
+        self.captures = list(captures)
+        self._variables = [i for i, c in enumerate(captures) if isinstance(c, Variable | Passed)]
+        self._call_time = [i for i, c in enumerate(captures) if isinstance(c, CallTime)]
+        passes_variables = any(isinstance(capture, Passed) for capture in captures)
+        self._own_updates = None if passes_variables else self._updates(())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a call is nothing but inputs in and outputs out."""
+        special = self.pure.failures or self.has_callbacks or self.trace.write_backs
+        return not (special or any(self._output_devices) or any(map(is_state, self.captures)))
+
+    def capture_aval(self, index: int) -> Any:
+        return self.pure.jaxpr.invars[len(self.pure.consts) + index].aval
+
+    def _is_large(self, index: int) -> bool:
+        aval = self.capture_aval(index)
+        return bool(aval.size * aval.dtype.itemsize >= OVERWRITE_FROM_BYTES)
+
+    def variable(self, index: int, leaves: Sequence[Any]) -> Variable:
+        capture = self.captures[index]
+        return leaves[capture.leaf] if isinstance(capture, Passed) else capture  # type: ignore[no-any-return]
+
+    def _updates(self, leaves: Sequence[Any]) -> Updates:
+        used = {index: self.variable(index, leaves) for index in self._variables}
+        return Updates(self.name, used, self.pure.written, self._new_values)
+
+    def gather(self, leaves: Sequence[Any], read: Callable[[Variable], Any] | None) -> list[Any]:
+        """The captures' values, then the arguments' arrays. Variables are left to `read`."""
+        inputs = self.captures + [leaves[index] for index in self.inputs]
+        evaluated: dict[Any, list[Any]] = {}
+        for index in self._call_time:
+            inputs[index] = inputs[index].read(evaluated)
+        if read is not None:
+            for index in self._variables:
+                inputs[index] = read(self.variable(index, leaves))
+        return inputs
+
+    def run(
+        self,
+        plan: Plan,
+        enter: Enter,
+        leaves: Sequence[Any],
+        flax_variables: Mapping[int, Any],
+        executable: bool = False,
+        warm: bool = False,
+    ) -> Any:
+        """`executable` says that `enter` leads to one, and `warm` that it will not compile."""
+        nested = modes.frame is not None
+        inputs = self.gather(leaves, Variable.read_value if nested else None)
+        if plan.padding is not None:
+            plan.padding.pad(inputs)
+        if self._variables and not nested:
+            updates = self._own_updates or self._updates(leaves)
+            checked = functools.partial(self._enter_and_check, plan, enter)
+            outputs = updates.run(checked, inputs, self._overwritten if executable else None, warm)
+        else:
+            outputs = self._enter_and_check(plan, enter, inputs, [])
+            for index, value in zip(self.pure.written, outputs[self._new_values], strict=True):
+                self.variable(index, leaves).assign(value)
+        if plan.padding is not None:
+            outputs = plan.padding.cut(outputs)
+        if executable and any(self._output_devices):
+            placed = zip(outputs, self._output_devices, strict=True)
+            outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
+        for position, contents in self.trace.write_backs.items():
+            _write_back(flax_variables[position], contents.build(outputs, ()))
+        in_a_trace = nested or (not executable and is_staged())
+        return self.trace.results.build(outputs, leaves, plan.sizes, in_a_trace)
+
+    def _enter_and_check(self, plan: Plan, enter: Enter, inputs: list[Any], done: list[Any]) -> Any:
+        """Raises whatever the program has to raise, before anything is stored."""
+        try:
+            enter([*plan.prefix, *inputs], done)
+            if self.has_callbacks and not any(isinstance(x, jax.core.Tracer) for x in done[0]):
+                jax.block_until_ready(done[0])
+        except (BudgetError, CancelledError):
+            raise
+        except (RuntimeError, ValueError) as error:
+            if self.has_callbacks and "callback" in str(error).lower():
+                cause = str(error).strip().splitlines()[-1]
+                raise type(error)(f"`{self.name}` failed in a host callback: {cause}") from error
+            raise
+        if self.pure.failures:
+            report_failure(done[0][-1], [f.inside(self.name) for f in self.pure.failures])
+        return done[0]
+
+
+def _write_back(variable: Any, contents: Any) -> None:
+    if isinstance(contents, jax.core.Tracer) and not variable._can_update:
+        raise TypeError(
+            f"A Flax {type(variable).__name__} is updated under a JAX transformation that it was "
+            "not passed through. Use Flax's own `nnx.grad` or `nnx.vmap`, or pass it in."
+        )
+    variable.set_raw_value(contents)

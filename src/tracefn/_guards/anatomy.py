@@ -1,0 +1,83 @@
+"""Where Python keeps the parts of classes, descriptors and library wrappers."""
+
+import collections
+import functools
+import gc
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+
+from .._objects.containers import StateLeaf
+from .._objects.keys import is_dataclass_instance, is_literal
+from .._objects.ownership import package_of
+from .lookups import CONTAINERS, Guarded, instance_attributes
+
+_LIBRARY_OBJECTS_SEARCHED = 2000
+_MODEL_LIBRARIES = frozenset({"jax", "flax", "equinox", "optax"})
+
+
+def library_parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, types.FunctionType):
+        return [*(value.__closure__ or ()), *(value.__defaults__ or ()), *vars(value).values()]
+    if isinstance(value, (*CONTAINERS, tuple, types.CellType, types.MethodType, functools.partial)):
+        return gc.get_referents(value)
+    if type(value).__name__ == "PyTreeDef":
+        return [*(value.node_data() or ()), *value.children()]
+    # Other objects, such as a logger or a progress bar, can lead to the whole notebook.
+    if (
+        callable(value)
+        or is_dataclass_instance(value)
+        or package_of(type(value)) in _MODEL_LIBRARIES
+    ):
+        return _stored_parts(value)
+    return ()
+
+
+def users_parts(wrapper: Any, is_users: Callable[[Any], bool]) -> Iterator[Any]:
+    """The user's code and objects inside a library's, such as `helper` in `jax.jit(helper)`."""
+    pending, seen = collections.deque([wrapper]), {id(wrapper): wrapper}
+    while pending and len(seen) < _LIBRARY_OBJECTS_SEARCHED:
+        for part in library_parts(pending.popleft()):
+            if id(part) in seen or is_literal(part) or isinstance(part, types.ModuleType):
+                continue
+            seen[id(part)] = part
+            definition = part if isinstance(part, types.FunctionType | type) else type(part)
+            if isinstance(part, Guarded) or is_users(definition):
+                yield part
+            elif not isinstance(part, type | StateLeaf | jax.Array):
+                pending.append(part)
+
+
+def members(kind: type) -> list[tuple[str, bool]]:
+    return [
+        (name, not name.startswith("__"))
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+
+
+def functions_in(stored: Any) -> list[Any]:
+    """The callables behind a class's attribute."""
+    if isinstance(stored, property):
+        return [stored.fget] if stored.fget else []
+    if isinstance(stored, classmethod | staticmethod):
+        return [stored.__func__]
+    if isinstance(stored, functools.cached_property | functools.partialmethod):
+        return [stored.func]
+    if hasattr(type(stored), "__get__") and not isinstance(stored, types.FunctionType | Guarded):
+        return [
+            part for part in _stored_parts(stored) if callable(part) and not isinstance(part, type)
+        ]
+    return [stored] if isinstance(stored, types.FunctionType | Guarded) else []
+
+
+def _stored_parts(value: Any) -> list[Any]:
+    slots = [getattr(value, name, None) for name, public in members(type(value)) if public]
+    return [*instance_attributes(value).values(), *slots]
+
+
+def is_frozen(kind: Any) -> bool:
+    return bool(kind.__dataclass_params__.frozen)

@@ -1,0 +1,142 @@
+"""A record of the values that a body can reach, and of the tests that they are still there."""
+
+import collections
+import keyword
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from .._base.describe import describe
+from .._objects.keys import Identity
+from .._objects.ownership import SourceLine
+from .body_writes import Slot
+from .conditions import Absent, Condition, fingerprint, identity_of, weakly
+from .frozen_values import HostSources
+
+
+class Place(NamedTuple):
+    """How a value was reached."""
+
+    path: str
+    owner: str = ""
+    """The function whose global or closure the path starts from."""
+    line: SourceLine | None = None
+    weak: bool = False
+    """Whether it hangs off an argument, which guards must not keep alive."""
+
+    def then(self, step: str, line: SourceLine | None = None) -> "Place":
+        return Place(self.path + step, self.owner, line or self.line, self.weak)
+
+    def hold(self, value: Any) -> Any:
+        return weakly(value) if self.weak else value
+
+
+class Observation(NamedTuple):
+    """A value as the body would find it. Equal keys mean that nothing changed."""
+
+    key: Hashable
+    text: str
+    place: Place
+
+
+class Guard(NamedTuple):
+    condition: Condition
+    name: tuple[str, str, Any]
+    """Finds the same guard in a later survey."""
+    slot: Hashable
+    value: Hashable
+    """The fingerprint of what the slot holds."""
+
+
+class Survey:
+    """Guards say quickly that nothing moved. Observations say whether a move matters."""
+
+    def __init__(self, unguarded: frozenset[Hashable]) -> None:
+        self.unguarded = unguarded
+        self.body: Any = None
+        """The innermost Python function of what is being traced, during the walk."""
+        self.guards: dict[Hashable, Guard] = {}
+        self.observations: dict[Hashable, Observation] = {}
+        self.helper_inputs: dict[Hashable, Hashable] = {}
+        """What JAX's caches of helpers may depend on."""
+        self.slots: dict[Hashable, Slot] = {}
+        self.variables: set[int] = set()
+        """The ids of the Variables that were reached, and `flax_variables` those of Flax's."""
+        self.flax_variables: set[int] = set()
+        self.tells_variables_apart = False
+        """Whether the code may read a Variable's name or identity."""
+        self.partly_guarded: list[str] = []
+        self.host_sources = HostSources()
+        self.is_complete = True
+        """False if the body imports a module that is not loaded yet."""
+        self._repeats: collections.Counter[Hashable] = collections.Counter()
+
+    def observe(self, place: Place, key: Any, text: str) -> None:
+        name = place.owner, place.path
+        self._repeats[name] += 1
+        self.observations[*name, self._repeats[name]] = Observation(key, text, place)
+
+    def observe_identity(self, place: Place, value: Any) -> None:
+        self.observe(place, Identity(value), "not set" if value is Absent else describe(value))
+
+    def guard(
+        self,
+        place: Place,
+        slot: tuple[Any, ...],
+        value: Any,
+        template: str,
+        *operands: Any,
+        reader: Any = None,
+    ) -> bool:
+        """Guards `slot`, a holder and a key, and says whether to look into its `value`.
+
+        The body's own changes are not guarded, and so are not looked into. `reader` is the
+        function whose global or closure variable it is.
+        """
+        holder, key = slot
+        name = place.owner, place.path, key
+        if name in self.unguarded:
+            return False
+        where, what = (identity_of(holder), key), fingerprint(value)
+        # JAX has no cache of the body itself, nor of a helper that has only just been defined.
+        if reader is None or reader is not self.body:
+            self.helper_inputs[fingerprint(reader), where] = what
+        guard = Guard(Condition(template, operands), name, where, what)
+        self.guards.setdefault((id(holder), key), guard)
+        return True
+
+    def note_slot(self, place: Place, kind: str, holder: Any, key: Any, value: Any) -> None:
+        slot = Slot(place.path, kind, place.hold(holder), key, place.hold(value))
+        self.slots.setdefault((id(holder), key), slot)
+
+    def guard_item(self, place: Place, holder: Any, key: Any, reader: Any = None) -> Any:
+        """Guards a key of a dict, and gives its value, or `Skipped`."""
+        value = holder.get(key, Absent)
+        if value is Absent:
+            test: tuple[Any, ...] = "{1} not in {0}", holder, key
+        else:
+            test = "{0}.get({1}, {2}) is {3}", holder, key, Absent, place.hold(value)
+            if type(holder) is dict:
+                test = "{0}[{1}] is {2}", holder, key, place.hold(value)
+        self.note_slot(place, "item", holder, key, value)
+        guarded = self.guard(place, (holder, key), value, *test, reader=reader)
+        return value if guarded else Skipped
+
+    def guard_attribute(self, place: Place, holder: Any, name: str) -> Any:
+        """Guards a stored attribute, and gives its value, or `Skipped`."""
+        value = getattr(holder, name, Absent)
+        if (
+            value is Absent
+            or not name.isidentifier()
+            or not name.isascii()
+            or keyword.iskeyword(name)
+        ):
+            test = "getattr({0}, {2}, {3}) is {1}"
+        else:
+            test = f"{{0}}.{name} is {{1}}"
+        operands = place.hold(holder), place.hold(value), name, Absent
+        self.note_slot(place, "attribute", holder, name, value)
+        return value if self.guard(place, (holder, name), value, test, *operands) else Skipped
+
+
+class Skipped:
+    """In place of a value that the body itself changes."""

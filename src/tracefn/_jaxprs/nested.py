@@ -1,0 +1,116 @@
+"""Runs a rule inside calls, branches and loops, and builds them anew around the outcome."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._base.compat import scan_layout
+from .interpreter import Rule, evaluate_closed
+
+CALLS = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
+}
+"""Primitives that only call a jaxpr, with the parameter that holds it."""
+CUSTOM_DERIVATIVES = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+CONTROL_FLOW = frozenset({"cond", "while", "scan"})
+
+
+def called_jaxpr(equation: Any) -> Any:
+    """The jaxpr of a call, a checkpoint or a function with a custom derivative."""
+    return equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
+
+
+class Cell:
+    """A value that equations update in place, and that loops and branches must carry."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def split_while(equation: Any, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The constants of the test, those of the body, and the carried values."""
+    first = equation.params["cond_nconsts"]
+    second = first + equation.params["body_nconsts"]
+    return list(operands[:first]), list(operands[first:second]), list(operands[second:])
+
+
+def split_scan(equation: Any, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The constants, the carried values and the scanned arrays."""
+    consts, carried = scan_layout(equation)
+    end = consts + carried
+    return list(operands[:consts]), list(operands[consts:end]), list(operands[end:])
+
+
+def advance_lanes(going: Any, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
+    """Under `vmap` a loop's test has one answer per lane, and finished lanes keep their values."""
+    rank = jnp.ndim(going)
+    if not rank:
+        return list(new)
+    masks = (lax.broadcast_in_dim(going, jnp.shape(value), range(rank)) for value in new)
+    return [lax.select(mask, a, b) for mask, a, b in zip(masks, new, old, strict=True)]
+
+
+def reenter(
+    equation: Any,
+    operands: Sequence[Any],
+    rule: Rule,
+    cells: Sequence[Cell] = (),
+    may_continue: Callable[[], Any] = lambda: True,
+) -> list[Any]:
+    """Applies `rule` within a call, checkpoint, `cond`, `scan` or `while`, carrying `cells`."""
+    name, params = equation.primitive.name, equation.params
+
+    def save() -> list[Any]:
+        return [cell.value for cell in cells]
+
+    def load(values: Sequence[Any]) -> None:
+        for cell, value in zip(cells, values, strict=True):
+            cell.value = value
+
+    def run(jaxpr: Any, state: Sequence[Any], args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        load(state)
+        results = evaluate_closed(jaxpr, args, rule)
+        return save(), results
+
+    if name == "cond":
+        branches = [lambda state, j=j: run(j, state, operands[1:]) for j in params["branches"]]
+        state, results = lax.switch(operands[0], branches, save())
+    elif name == "scan":
+        consts, carried, scanned = split_scan(equation, operands)
+
+        def step(both: Any, row: Any) -> tuple[Any, Any]:
+            state, results = run(params["jaxpr"], both[0], [*consts, *both[1], *row])
+            return (state, results[: len(carried)]), results[len(carried) :]
+
+        options = {key: params[key] for key in ("length", "reverse", "unroll")}
+        (state, results), stacked = lax.scan(step, (save(), carried), scanned, **options)
+        results += stacked
+    elif name == "while":
+        test_consts, consts, carried = split_while(equation, operands)
+
+        def tested(state: Any, values: Any) -> tuple[Any, Any, Any]:
+            # The test may write too, so it runs at the end of the body and its answer is carried.
+            state, (going,) = run(params["cond_jaxpr"], state, [*test_consts, *values])
+            return state, values, going & may_continue()
+
+        def turn(loop: Any) -> Any:
+            state, values = run(params["body_jaxpr"], loop[0], [*consts, *loop[1]])
+            return tested(state, advance_lanes(loop[2], values, loop[1]))
+
+        state, results, _ = lax.while_loop(
+            lambda loop: loop[2].any(), turn, tested(save(), carried)
+        )
+    elif name == "remat2":
+        body = jax.checkpoint(
+            lambda state: run(params["jaxpr"], state, operands), policy=params["policy"]
+        )
+        state, results = body(save())
+    else:
+        state, results = run(called_jaxpr(equation), save(), operands)
+    load(state)
+    return list(results)

@@ -1,0 +1,180 @@
+"""Takes one container apart: a list, a mapping, a dataclass or any registered pytree."""
+
+import copy
+import dataclasses
+import functools
+import sys
+import types
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jax import tree_util
+
+from .._base.describe import describe
+from .._signatures.specs import SPEC_TYPES, VariableSpec
+from .keys import is_dataclass_instance, is_literal, strict_key
+
+
+class StateLeaf:
+    """A leaf that JAX would take apart, but that a call passes by reference: a Variable."""
+
+    __slots__ = ()
+    shape: tuple[int, ...]
+    dtype: Any
+    trainable: bool
+
+
+class Attribute(str):
+    """A child's key that reads as `.name` in a path."""
+
+    __slots__ = ()
+
+
+class Node(NamedTuple):
+    """A container without its children."""
+
+    kind: type
+    static: Hashable
+    """All else that keys it: a mapping's keys, a pytree's static fields."""
+    keys: Sequence[Any]
+    build: Callable[[list[Any]], Any]
+    native: bool = True
+    """Whether JAX takes it apart in the same way."""
+    aux: Any = None
+    """A registered pytree's static data."""
+    fields: Mapping[str, tuple[Hashable, str]] = types.MappingProxyType({})
+    """The key and description of each static field whose name is known."""
+
+    @property
+    def key(self) -> Hashable:
+        return self.kind, self.static, len(self.keys)
+
+    @property
+    def is_plain(self) -> bool:
+        return issubclass(self.kind, tuple) or self.kind in (list, dict, OrderedDict, defaultdict)
+
+
+def label(key: Any) -> str:
+    """How a child's key extends a path."""
+    return f".{key}" if isinstance(key, Attribute) else f"[{describe(key)}]"
+
+
+@functools.lru_cache(maxsize=256)
+def is_flax_variable(kind: type) -> bool:
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and issubclass(kind, nnx.Variable)
+
+
+def is_sparse(kind: type) -> bool:
+    sparse = sys.modules.get("jax.experimental.sparse")
+    return sparse is not None and kind is sparse.BCOO
+
+
+_NAMESPACES = (("types", "SimpleNamespace"), ("argparse", "Namespace"))
+_NONE = Node(type(None), None, (), lambda _: None)
+
+
+def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
+    """A container's node and children, or None for a leaf."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return Node(kind, None, range(len(value)), kind), value
+    if kind is dict:
+        return _split_mapping(value)
+    if value is None:
+        return _NONE, ()
+    if isinstance(value, (StateLeaf, VariableSpec, *SPEC_TYPES)):
+        return None
+    if tree_util.is_tree_node(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
+        return _split_registered(value)
+    if hasattr(kind, "__tracing_key__") or _is_known_by_identity(value):
+        return None
+    if is_dataclass_instance(value) or (kind.__module__, kind.__name__) in _NAMESPACES:
+        return _split_dataclass(value)
+    if isinstance(value, Mapping) and _holds_only_items(value):
+        return _split_mapping(value)
+    return None
+
+
+def _is_known_by_identity(value: Any) -> bool:
+    """An `eq=False` dataclass of Python values. A copy of it would not equal it."""
+    kind: Any = type(value)
+    if not is_dataclass_instance(value) or kind.__eq__ is not object.__eq__:
+        return False
+    return all(map(is_literal, tree_util.tree_leaves(_split_dataclass(value)[1])))
+
+
+def _holds_only_items(mapping: Mapping[Any, Any]) -> bool:
+    """Whether a mapping of an unknown class can be rebuilt from its items with nothing lost."""
+    if not all(isinstance(part, Mapping) for part in getattr(mapping, "__dict__", {}).values()):
+        return False
+    try:
+        rebuilt = type(mapping)(dict(mapping))  # type: ignore[call-arg]
+        same_attributes = dir(rebuilt) == dir(mapping)
+        return (
+            same_attributes
+            and len(rebuilt) == len(mapping)
+            and all(rebuilt[k] is v for k, v in mapping.items())
+        )
+    except Exception:
+        return False
+
+
+def _split_mapping(mapping: Mapping[Any, Any]) -> tuple[Node, list[Any]]:
+    kind: Any = type(mapping)
+    native = kind is dict
+    try:
+        keys = sorted(mapping)
+    except TypeError:
+        keys = sorted(mapping, key=lambda key: (type(key).__name__, describe(key), hash(key)))
+        native = False
+
+    def build(children: list[Any]) -> Any:
+        return kind(dict(zip(keys, children, strict=True)))
+
+    return Node(kind, strict_key(keys), keys, build, native), [mapping[key] for key in keys]
+
+
+def _split_dataclass(value: Any) -> tuple[Node, list[Any]]:
+    kind = type(value)
+    fields = dataclasses.fields(value) if is_dataclass_instance(value) else ()
+    names = [field.name for field in fields if hasattr(value, field.name)]
+    # Attributes set outside the fields count too, or the body's copy would lack them.
+    names += sorted(name for name in getattr(value, "__dict__", ()) if name not in names)
+
+    def build(children: list[Any]) -> Any:
+        instance = kind() if kind is types.SimpleNamespace else object.__new__(kind)
+        for name, child in zip(names, children, strict=True):
+            object.__setattr__(instance, name, child)
+        return instance
+
+    node = Node(kind, tuple(names), [Attribute(name) for name in names], build, native=False)
+    return node, [getattr(value, name) for name in names]
+
+
+def _split_registered(value: Any) -> tuple[Node, list[Any]]:
+    if is_sparse(type(value)) and (value.indices_sorted or value.unique_indices):
+        value = copy.copy(value)  # These are only hints, and must not cost a trace.
+        value.indices_sorted = value.unique_indices = False
+    visits = iter([False])
+    treedef: Any
+    entries, treedef = tree_util.tree_flatten_with_path(value, lambda _: next(visits, True))
+    kind, aux = treedef.node_data()
+    keys = [_plain_key(path[0]) for path, _ in entries]
+    fields = {}
+    if is_dataclass_instance(value):
+        for field in dataclasses.fields(value):
+            if field.name not in keys and hasattr(value, field.name):
+                static = getattr(value, field.name)
+                fields[field.name] = strict_key(static), describe(static)
+    node = Node(kind, strict_key(aux), keys, treedef.unflatten, aux=aux, fields=fields)
+    return node, [child for _, child in entries]
+
+
+def _plain_key(entry: Any) -> Any:
+    if isinstance(entry, tree_util.GetAttrKey):
+        return Attribute(entry.name)
+    if isinstance(entry, tree_util.SequenceKey):
+        return entry.idx
+    return getattr(entry, "key", entry)

@@ -1,0 +1,135 @@
+"""Hashable keys that tell apart what `==` confuses: 1, 1.0 and True, or 0.0 and -0.0."""
+
+import dataclasses
+import enum
+import types
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from .ownership import is_user_file
+
+NUMBER_TYPES = frozenset({bool, int, float, complex})
+_PLAIN_TYPES = frozenset({bool, int, str, bytes, type(None), type(Ellipsis)})
+
+
+class ArrayInKey(TypeError):
+    """An array turned up where only Python values can be."""
+
+
+def is_literal(value: object) -> bool:
+    """Whether `value` is a Python value that keys a trace by what it is worth."""
+    return (
+        isinstance(
+            value,
+            int | float | complex | str | bytes | enum.Enum | range | slice | frozenset | np.dtype,
+        )
+        or value is None
+        or value is Ellipsis
+    )
+
+
+def is_array(value: object) -> bool:
+    """Whether `value` is a JAX array, a traced value, or a NumPy array or number."""
+    if isinstance(value, jax.core.Tracer):
+        return isinstance(value.aval, jax.core.ShapedArray)
+    return isinstance(value, jax.Array | np.ndarray | np.number | np.bool_) or (
+        isinstance(value, np.generic) and jax.numpy.issubdtype(value.dtype, np.number)
+    )
+
+
+def is_dataclass_instance(value: object) -> bool:
+    return hasattr(type(value), "__dataclass_fields__")
+
+
+def reference(value: Any) -> Callable[[], Any]:
+    """A weak reference to `value` where Python allows one, else a strong one."""
+    try:
+        return weakref.WeakMethod(value) if type(value) is types.MethodType else weakref.ref(value)
+    except TypeError:
+        return lambda: value
+
+
+class Identity:
+    """Equal only to a key for the very same live object, which it does not keep alive."""
+
+    __slots__ = ("_id", "get")
+
+    def __init__(self, value: object) -> None:
+        self._id = id(value)
+        self.get: Callable[[], Any] = (
+            (lambda: value) if type(value) is types.MethodType else reference(value)
+        )
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Identity)
+            and self._id == other._id
+            and self.get() is other.get() is not None
+        )
+
+
+class _Unhashable:
+    """Keys an unhashable object by `==`."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unhashable) and (
+            self.value is other.value or bool(self.value == other.value)
+        )
+
+
+def strict_key(value: Any, arrays: bool = False) -> Hashable:
+    """A snapshot of a Python value, which later changes to the value do not alter.
+
+    Arrays are refused with `ArrayInKey`, unless `arrays` admits NumPy's by their contents.
+    """
+    kind: Any = type(value)
+    if kind in _PLAIN_TYPES:
+        return kind, value
+    if isinstance(value, np.generic) or (arrays and isinstance(value, np.ndarray)):
+        return kind, value.dtype, value.shape, value.tobytes()
+    if isinstance(value, float):
+        return kind, float.hex(value)
+    if isinstance(value, complex):
+        return kind, value.real.hex(), value.imag.hex()
+    if isinstance(value, tuple | list):
+        return kind, *[strict_key(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return kind, *[strict_key(item, arrays) for item in value.items()]
+    if isinstance(value, set | frozenset):
+        return kind, frozenset(strict_key(item, arrays) for item in value)
+    if kind is range or kind is slice:
+        return kind, strict_key((value.start, value.stop, value.step))
+    if is_array(value):
+        raise ArrayInKey
+    if is_dataclass_instance(value) and kind.__dataclass_params__.eq:
+        fields = [getattr(value, f.name, None) for f in dataclasses.fields(value)]
+        return kind, strict_key(fields, arrays)
+    try:
+        hash(value)
+    except TypeError:
+        return kind, _Unhashable(value)
+    if has_loose_equality(value):
+        attributes = {
+            k: Identity(v) if is_array(v) or v is value else v for k, v in vars(value).items()
+        }
+        return kind, value, strict_key(attributes)
+    return kind, value
+
+
+def has_loose_equality(value: Any) -> bool:
+    """Whether it has the user's own `==`, which may ignore attributes that a body reads."""
+    equals = getattr(type(value).__eq__, "__code__", None)
+    return equals is not None and is_user_file(equals.co_filename) and hasattr(value, "__dict__")

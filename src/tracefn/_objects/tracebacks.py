@@ -1,0 +1,48 @@
+"""Makes tracebacks end at the user's own line."""
+
+from types import TracebackType
+
+from .._base.config import config
+from .ownership import SourceLine, is_user_file
+
+_HIDDEN_PACKAGES = ("tracefn", "tracefn_ipython", "jax", "jaxlib", "contextlib")
+
+
+def _entries(error: BaseException) -> list[TracebackType]:
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def hide_library_frames(error: BaseException, depth: int = 5) -> None:
+    """Drops tracefn's and JAX's frames from `error`. Follow it with a bare `raise`."""
+    if config.full_tracebacks:
+        return
+    kept = None
+    for entry in reversed(_entries(error)):
+        frame = entry.tb_frame
+        package = str(frame.f_globals.get("__name__", "tracefn")).partition(".")[0]
+        if package not in _HIDDEN_PACKAGES or is_user_file(frame.f_code.co_filename):
+            kept = TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = kept
+    # Errors that a library raised and handled on the way say nothing new.
+    for link in ("__cause__", "__context__"):
+        if (earlier := getattr(error, link)) is not None and depth:
+            repeats = type(earlier).__name__.endswith(("StackTrace", "BeforeTransformation"))
+            raised = earlier.__traceback__ is not None
+            hide_library_frames(earlier, depth - 1)
+            if repeats or (raised and earlier.__traceback__ is None):
+                setattr(error, link, None)
+    if hasattr(error, "__notes__"):
+        error.__notes__ = [note for note in error.__notes__ if "JAX_TRACEBACK_FILT" not in note]
+
+
+def failing_line(error: BaseException) -> SourceLine | None:
+    """The innermost line of the user's code that `error` passed through."""
+    for entry in reversed(_entries(error)):
+        filename = entry.tb_frame.f_code.co_filename
+        if is_user_file(filename):
+            return SourceLine(filename, entry.tb_lineno)
+    return None

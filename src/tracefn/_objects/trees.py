@@ -1,0 +1,171 @@
+"""The structure of nested containers, with paths as the user would type them."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from .._base.describe import cut
+from .containers import Node, is_flax_variable, label, split
+from .keys import ArrayInKey, is_array
+
+MAX_DEPTH = 100
+
+
+class Alias:
+    """The kind of a node that stands for a Flax variable met earlier in the same tree."""
+
+
+class Structure:
+    """A row of named trees without their leaves.
+
+    `nodes` lists containers parent first, with None for each leaf. For a call's arguments,
+    `passing` says how the body receives each.
+    """
+
+    def __init__(
+        self, names: Sequence[str], nodes: Sequence[Node | None], passing: Sequence[str] = ()
+    ) -> None:
+        self.names = tuple(names)
+        self.nodes = tuple(nodes)
+        self.passing = tuple(passing)
+        self.key: Hashable = (self.names, self.passing, *[node and node.key for node in nodes])
+
+    @property
+    def is_native(self) -> bool:
+        """Whether JAX finds the same leaves in the same order."""
+        return all(node is None or node.native for node in self.nodes)
+
+    def fold(
+        self, leaves: Iterable[Any], build: Callable[[int, Node, list[Any]], Any]
+    ) -> list[Any]:
+        """Combines the leaves from the bottom up, and gives one value for each tree."""
+        nodes, remaining = enumerate(self.nodes), iter(leaves)
+        return [_fold(nodes, remaining, build) for _ in self.names]
+
+    def build(self, leaves: Iterable[Any]) -> list[Any]:
+        """Puts the trees together again."""
+        variables: dict[Hashable, Any] = {}
+
+        def build_node(position: int, node: Node, children: list[Any]) -> Any:
+            if node.kind is Alias:
+                return variables[node.static]
+            value = node.build(children)
+            if is_flax_variable(node.kind):
+                variables[position] = value
+            return value
+
+        return self.fold(leaves, build_node)
+
+    @functools.cached_property
+    def ancestry(self) -> list[tuple[int, Any]]:
+        """For each entry of `nodes`, its parent's position (-1 at the top) and its key there."""
+        pending = [(-1, name) for name in reversed(self.names)]
+        entries = []
+        for position, node in enumerate(self.nodes):
+            entries.append(pending.pop())
+            if node is not None:
+                pending += [(position, key) for key in reversed(node.keys)]
+        return entries
+
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        """The path of each entry of `nodes`."""
+        paths: list[str] = []
+        for parent, key in self.ancestry:
+            paths.append(key if parent < 0 else paths[parent] + label(key))
+        return paths
+
+    @functools.cached_property
+    def leaf_positions(self) -> list[int]:
+        return [position for position, node in enumerate(self.nodes) if node is None]
+
+    def leaf_path(self, index: int) -> str:
+        return cut(self.paths[self.leaf_positions[index]], 100)
+
+    def ancestors(self, position: int) -> Iterator[int]:
+        while (position := self.ancestry[position][0]) >= 0:
+            yield position
+
+    @functools.cached_property
+    def spans(self) -> list[range]:
+        """The leaves of each tree."""
+        sizes = self.fold([1] * len(self.leaf_positions), lambda _, __, counts: sum(counts))
+        spans, start = [], 0
+        for size in sizes:
+            spans.append(range(start, start + size))
+            start += size
+        return spans
+
+
+def _fold(nodes: Iterator[tuple[int, Any]], leaves: Iterator[Any], build: Any) -> Any:
+    position, node = next(nodes)
+    if node is None:
+        return next(leaves)
+    return build(position, node, [_fold(nodes, leaves, build) for _ in node.keys])
+
+
+class Flattener:
+    """Takes trees apart one after another."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.nodes: list[Node | None] = []
+        self.leaves: list[Any] = []
+        self.flax_variables: dict[int, Any] = {}
+        """The Flax variables met, by their position in `nodes`."""
+        self.containers: list[tuple[Node, Any]] = []
+        self._positions: dict[int, int] = {}
+        self._trail: list[Any] = []
+
+    def add(self, name: str, tree: Any) -> None:
+        self.names.append(name)
+        self._visit(tree)
+
+    def structure(self) -> Structure:
+        return Structure(self.names, self.nodes)
+
+    def _visit(self, value: Any) -> None:
+        if id(value) in self._positions:
+            self.nodes.append(Node(Alias, self._positions[id(value)], (), list, native=False))
+            return
+        try:
+            parts = None if is_array(value) else split(value)
+        except ArrayInKey:
+            raise TypeError(
+                f"`{self._path()}` is a {type(value).__name__} with an array in a static field. "
+                "Static fields must hold Python values: make it a data field, or use a tuple."
+            ) from None
+        if parts is None:
+            self.nodes.append(None)
+            self.leaves.append(value)
+            return
+        node, children = parts
+        if len(self._trail) >= MAX_DEPTH:
+            raise ValueError(
+                f"`{self._path()}` contains itself, or is nested over {MAX_DEPTH} levels deep. "
+                "Pass a flatter structure with no cycle."
+            )
+        if is_flax_variable(node.kind):
+            self._positions[id(value)] = len(self.nodes)
+            self.flax_variables[len(self.nodes)] = value
+        self.nodes.append(node)
+        self.containers.append((node, value))
+        for key, child in zip(node.keys, children, strict=True):
+            self._trail.append(key)
+            self._visit(child)
+            self._trail.pop()
+
+    def _path(self) -> str:
+        return cut(self.names[-1] + "".join(map(label, self._trail)))
+
+
+def flatten(tree: Any, name: str = "") -> tuple[list[Any], Structure]:
+    """The leaves and the structure of one tree."""
+    flattener = Flattener()
+    flattener.add(name, tree)
+    return flattener.leaves, flattener.structure()
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any, name: str = "") -> Any:
+    leaves, structure = flatten(tree, name)
+    return structure.build(map(change, leaves))[0]

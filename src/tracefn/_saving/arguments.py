@@ -1,0 +1,226 @@
+"""Describes how a trace is called and what it returns: as the Function is, or flat."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from .._dispatch.definition import Definition
+from .._dispatch.flat_calls import flat_names
+from .._objects.containers import Node, is_sparse
+from .._objects.trees import Structure
+from .._signatures.binding import MISSING, Argument
+from .._signatures.calls import describe_call
+from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, VariableType, is_open
+from .._signatures.signature import Signature
+from .._tracing.results import Leaf
+from .._tracing.trace import Trace
+from .sizes import encode_size
+from .trees import encode_node
+from .values import NotPlain, Unsavable, encode, holds_enum
+
+Tree = dict[str, Any]
+Refer = Callable[[Any], Any]
+"""Stores an array or a Variable, and gives the reference to it."""
+
+
+def input_leaves(signature: Signature) -> list[int]:
+    """The leaves that a loaded call supplies. The file numbers them in this order."""
+    return [i for i, t in enumerate(signature.types) if isinstance(t, ArrayType | VariableType)]
+
+
+def _encode_trees(structure: Structure, leaf: Callable[[int], Tree]) -> list[Any]:
+    """One tree for each of `structure`, or else the text that says what in it is not plain."""
+
+    def attempt(position: int, make: Callable[[], Tree]) -> Any:
+        try:
+            return make()
+        except NotPlain as error:
+            verb = "is" if structure.nodes[position] is None else "holds"
+            return f"`{structure.paths[position]}` {verb} {error}"
+
+    def combine(position: int, node: Node, children: list[Any]) -> Any:
+        problem = next((child for child in children if isinstance(child, str)), None)
+        return problem or attempt(
+            position, lambda: {"node": encode_node(node), "children": children}
+        )
+
+    leaves = [
+        attempt(position, lambda index=index: leaf(index))  # type: ignore[misc]
+        for index, position in enumerate(structure.leaf_positions)
+    ]
+    return structure.fold(leaves, combine)
+
+
+def _static_value(signature: Signature, index: int) -> Any:
+    leaf: Any = signature.types[index]
+    if isinstance(leaf, ObjectType) and leaf.get() is None:
+        raise NotPlain(str(leaf))
+    return leaf.value if isinstance(leaf, LiteralType) else leaf.get()
+
+
+def _result_leaf(trace: Trace, leaf: Leaf) -> Tree:
+    value = leaf.value if leaf.argument is None else _static_value(trace.signature, leaf.argument)
+    if leaf.output is not None and value is None:
+        return {"output": leaf.output}
+    symbolic = jax.export.is_symbolic_dim(value)
+    plain = {"size": encode_size(value)} if symbolic else {"literal": encode(value)}
+    return plain if leaf.output is None else {"output": leaf.output, "in_a_trace": plain}
+
+
+def _checked_result(tree: Any) -> Tree:
+    if isinstance(tree, str) or holds_enum(tree):
+        what = tree if isinstance(tree, str) else "its result holds an enum"
+        raise Unsavable(
+            f"{what}, which only Python code could bring back. Return arrays and plain values."
+        )
+    return tree  # type: ignore[no-any-return]
+
+
+class Structured:
+    """Called as the Function is. `prefix` holds the object, if it is a pytree's method."""
+
+    def __init__(self, definition: Definition, prefix: Sequence[Any]) -> None:
+        self._definition, self._binder = definition, definition.binder
+        self._bound = dict(zip(self._binder.positional, prefix, strict=False))
+        if prefix and (self._binder.is_opaque or not self._bound):
+            raise Unsavable("it is a wrapped method of a pytree. Save a Function that calls it.")
+
+    def parameters(self) -> list[dict[str, Any]]:
+        signature = self._binder.signature
+        if self._binder.is_opaque:  # The wrapper sees how a call is spelled, so that must match.
+            signature = inspect.signature(lambda *args, **kwargs: None)
+        return [
+            {"name": p.name, "kind": p.kind.name, "has_default": p.default is not MISSING}
+            for p in signature.parameters.values()
+            if p.name not in self._bound
+        ]
+
+    def acceptance(self, signature: Signature) -> Iterator[str]:
+        """For each leaf, what a call may give for it if it is an array."""
+        structure, dynamic = signature.structure, self._dynamic(signature)
+        for name, span in zip(structure.names, structure.spans, strict=True):
+            free = "number" if name in dynamic else "array"
+            yield from ["convertible" if name in self._definition._fixed else free] * len(span)
+
+    def _dynamic(self, signature: Signature) -> Any:
+        arguments = [Argument(name, None, ()) for name in signature.structure.names]
+        return self._binder.covered(self._definition.options.dynamic, arguments)
+
+    def serves(self, signature: Signature) -> bool:
+        """False for a trace of the same method that another kind of object made."""
+        return all(self._fitted(signature, *bound) is not None for bound in self._bound.items())
+
+    def arguments(self, signature: Signature, refer: Refer) -> dict[str, Any]:
+        numbers = {index: number for number, index in enumerate(input_leaves(signature))}
+
+        def leaf(index: int) -> Tree:
+            if index in numbers:
+                return {"input": numbers[index]}
+            return {"literal": encode(_static_value(signature, index))}
+
+        structure, arguments = signature.structure, dict[str, Any]()
+        for name, tree in zip(structure.names, _encode_trees(structure, leaf), strict=True):
+            default = self._default(signature, name)
+            if isinstance(tree, str) and default is None:
+                raise Unsavable(
+                    f"the argument {tree}, which a loaded call could not tell from another. Have "
+                    "the body close over it, or save a ConcreteFunction, which binds it."
+                )
+            arguments[name] = {} if isinstance(tree, str) or name in self._bound else {"tree": tree}
+            if default is not None:
+                given = [[numbers[i], refer(x)] for i, x in default.items() if i in numbers]
+                arguments[name]["default"] = given
+        return _as_spelled(structure, arguments) if self._binder.is_opaque else arguments
+
+    def _default(self, signature: Signature, name: str) -> Mapping[int, Any] | None:
+        parameter = self._binder.signature.parameters.get(name)
+        value = self._bound.get(name, MISSING if parameter is None else parameter.default)
+        unknown = value is MISSING or self._binder.is_opaque
+        return None if unknown else self._fitted(signature, name, value)
+
+    def _fitted(self, signature: Signature, name: str, value: Any) -> Mapping[int, Any] | None:
+        """The leaves of `value`, if it has this argument's type but perhaps for array sizes."""
+        try:
+            call = describe_call(
+                [Argument(name, value, ())], self._definition._fixed, self._dynamic(signature)
+            )
+        except (TypeError, ValueError):
+            return None
+        structure = signature.structure
+        position = structure.names.index(name)
+        span, given = structure.spans[position], call.exact
+        if _outlines(structure)[position] != _outlines(given.structure)[0]:
+            return None
+        for wanted, actual in zip((signature.types[i] for i in span), given.types, strict=True):
+            if type(wanted) is not type(actual) or _kind(wanted) != _kind(actual):
+                return None
+        return dict(zip(span, call.leaves, strict=True))
+
+    def result(self, trace: Trace) -> Tree:
+        leaves = trace.results.leaves
+        (tree,) = _encode_trees(trace.results.structure, lambda i: _result_leaf(trace, leaves[i]))
+        return _checked_result(tree)
+
+
+def _outlines(structure: Structure) -> list[Any]:
+    leaves = [None] * len(structure.leaf_positions)
+    return structure.fold(leaves, lambda _, node, children: (node.key, children))
+
+
+def _kind(leaf: Any) -> Any:
+    if isinstance(leaf, VariableType):
+        return leaf.array
+    return leaf[1:] if isinstance(leaf, ArrayType) else leaf.key
+
+
+def _as_spelled(structure: Structure, arguments: dict[str, Any]) -> dict[str, Any]:
+    positional: list[Tree] = []
+    keywords = {}
+    for (name, argument), passing in zip(arguments.items(), structure.passing, strict=True):
+        if passing == "=":
+            keywords[name] = argument
+        else:
+            positional += argument["tree"]["children"] if passing == "*" else [argument["tree"]]
+    return {"args": {"tree": {"node": {"kind": "tuple"}, "children": positional}}, **keywords}
+
+
+class Flat:
+    """Called with a keyword for each array or Variable. All else is bound. It returns a dict."""
+
+    def __init__(self, signature: Signature) -> None:
+        sparse = [node for node in signature.structure.nodes if node and is_sparse(node.kind)]
+        if any(is_open(size) for node in sparse for size in node.build([None, None]).shape):
+            raise Unsavable(
+                "a flat call could not tell the open shape of its sparse array. Save the Function."
+            )
+        self._names = list(flat_names(signature).values())
+
+    def parameters(self) -> list[dict[str, Any]]:
+        names = sorted(self._names)
+        return [{"name": name, "kind": "KEYWORD_ONLY", "has_default": False} for name in names]
+
+    def acceptance(self, signature: Signature) -> Iterator[str]:
+        return iter(["convertible"] * len(signature.types))
+
+    def serves(self, signature: Signature) -> bool:
+        return True
+
+    def arguments(self, signature: Signature, refer: Refer) -> dict[str, Any]:
+        return {name: {"tree": {"input": number}} for number, name in enumerate(self._names)}
+
+    def result(self, trace: Trace) -> Tree:
+        structure, leaves = trace.results.structure, trace.results.leaves
+        root, *rest = structure.nodes
+        names = [f"output_{number}" for number in range(len(leaves))]
+        if root and root.kind is dict and not any(rest) and all(type(k) is str for k in root.keys):
+            names = list(root.keys)
+        children = []
+        for index, leaf in enumerate(leaves):
+            try:
+                children.append(_result_leaf(trace, leaf))
+            except NotPlain as error:
+                _checked_result(f"`{structure.leaf_path(index)}` is {error}")
+        header = {"kind": "dict", "keys": list(map(encode, names))}
+        return _checked_result({"node": header, "children": children})

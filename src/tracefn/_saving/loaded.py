@@ -1,0 +1,187 @@
+"""What `load` gives: a callable that picks a saved trace and runs it."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from .._base.describe import count
+from .._base.modes import modes
+from .._guards.lookups import Guarded
+from .._objects.tracebacks import hide_library_frames
+from .._objects.trees import flatten
+from .._signatures.binding import Binder
+from .._signatures.signature import build_specs
+from .._signatures.specs import ArraySpec, VariableSpec
+from .._state.checks import Failure, report_failure
+from .._state.variable import Variable
+from .matching import Fit, Mismatch, SizeMismatch
+from .sizes import size_value
+from .trees import build
+from .values import decode_dtype
+
+_SIGNATURES_LISTED = 20
+
+
+class LoadedTrace(NamedTuple):
+    described: Mapping[str, Any]
+    run: Callable[..., Sequence[Any]]
+
+
+class LoadedSignature(NamedTuple):
+    text: str
+    specs: Sequence[Mapping[str, Any]]
+    variables: Sequence[Variable]
+    traces: Sequence[LoadedTrace]
+
+
+class LoadedFunction(Guarded):
+    """A saved Function or ConcreteFunction. It has no body, so it never traces."""
+
+    def __init__(
+        self,
+        name: str,
+        parameters: inspect.Signature,
+        signatures: Sequence[LoadedSignature],
+        stored: Callable[[Mapping[str, int]], Any],
+    ) -> None:
+        self.__name__, self.__signature__ = name, parameters
+        self._signatures, self._stored = signatures, stored
+        self._binder = Binder(_with_signature(parameters), name)
+        traces = [trace for signature in signatures for trace in signature.traces]
+        # An exact trace can have a gradient where a general one has none, as for `fori_loop`.
+        self._traces = sorted(traces, key=lambda trace: bool(trace.described["conditions"]))
+
+    def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
+        return iter(())  # Only its Variables change, and a trace reads those on every call.
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._run(*self._choose(args, kwargs))
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    def _choose(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[LoadedTrace, Fit]:
+        try:
+            arguments = {a.name: a.value for a in self._binder.bind(args, kwargs)}
+        except TypeError as error:
+            raise TypeError(f"{error}\n{self._listing({})}") from None
+        reasons: dict[int, Mismatch] = {}
+        for any_weakness in (False, True):
+            for trace in self._traces:
+                try:
+                    return trace, Fit(trace.described, arguments, self._stored, any_weakness)
+                except Mismatch as reason:
+                    reasons[id(trace)] = reason.with_traceback(None)
+        raise TypeError(
+            f"The loaded `{self.__name__}` has no trace for this call, and cannot make one. Trace "
+            f"it for these arguments and save it again.\n{self._listing(reasons)}"
+        )
+
+    def _listing(self, reasons: Mapping[int, Mismatch]) -> str:
+        lines = ["Its saved signatures:"]
+        for signature in self._signatures[:_SIGNATURES_LISTED]:
+            lines.append(f"  {self.__name__}{signature.text}")
+            own = [reasons[id(trace)] for trace in signature.traces if reasons]
+            nearest = [reason for reason in own if isinstance(reason, SizeMismatch)] or own
+            lines += [f"    {reason}" for reason in nearest[:1]]
+        if (more := len(self._signatures) - _SIGNATURES_LISTED) > 0:
+            lines.append(f"  and {more} more, which `pretty_printed_concrete_signatures()` lists")
+        return "\n".join(lines)
+
+    def _run(self, trace: LoadedTrace, fit: Fit) -> Any:
+        described, nested = trace.described, modes.frame is not None
+        operands = [
+            fit.inputs[operand["input"]] if "input" in operand else self._stored(operand)
+            for operand in described["operands"]
+        ]
+        with contextlib.ExitStack() as locks:
+            variables = [operand for operand in operands if isinstance(operand, Variable)]
+            for variable in () if nested else sorted(variables, key=id):
+                locks.enter_context(variable._lock)
+            outputs = list(
+                trace.run(*[x.read_value() if isinstance(x, Variable) else x for x in operands])
+            )
+            if failures := described["failures"]:
+                code = jax.lax.stop_gradient(outputs.pop())
+                report_failure(code, [Failure(*f).inside(self.__name__) for f in failures])
+            written = [operands[index] for index in described["written"]]
+            updates = list(zip(written, outputs[len(outputs) - len(written) :], strict=True))
+            if not nested:  # If one cannot be stored, none is.
+                updates = [(variable, variable._concrete(value)) for variable, value in updates]
+            for variable, value in updates:
+                variable.assign(value)
+
+        def leaf(tree: Mapping[str, Any]) -> Any:
+            if nested and "in_a_trace" in tree:
+                return build(tree["in_a_trace"], leaf, {})
+            return (
+                size_value(tree["size"], fit.sizes) if "size" in tree else outputs[tree["output"]]
+            )
+
+        return build(described["result"], leaf, fit.builders)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """Its own copies of the saved Variables, shared with the other functions of its file."""
+        found = (variable for signature in self._signatures for variable in signature.variables)
+        return tuple({id(variable): variable for variable in found}.values())
+
+    @property
+    def trainable_variables(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.trainable)
+
+    @property
+    def concrete_functions(self) -> list["LoadedFunction"]:
+        """A callable like this one for each signature alone."""
+        return [
+            LoadedFunction(self.__name__, self.__signature__, [signature], self._stored)
+            for signature in self._signatures
+        ]
+
+    def pretty_printed_concrete_signatures(self) -> str:
+        return "\n".join(f"{self.__name__}{signature.text}" for signature in self._signatures)
+
+    @property
+    def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """`(args, kwargs)` with a named spec for each array, if there is just one signature."""
+        if len(self._signatures) != 1:
+            raise AttributeError(
+                f"`{self.__name__}` has several signatures. Ask one of its `concrete_functions`."
+            )
+        specs, described = self._signatures[0].specs, self._signatures[0].traces[0].described
+
+        def leaf(tree: Mapping[str, Any]) -> Any:
+            spec, wanted = specs[tree["input"]], described["inputs"][tree["input"]]
+            dtype = decode_dtype(wanted["dtype"])
+            if wanted["accepts"] == "variable":
+                return VariableSpec(tuple(spec["shape"]), dtype, wanted["alias"])
+            return ArraySpec(spec["shape"], dtype, spec["name"])
+
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for name, saved in described["arguments"].items():
+            if "tree" in saved:
+                leaves, structure = flatten(build(saved["tree"], leaf, {}))
+                (value,) = build_specs(structure, leaves)
+                if name == self._binder.varargs:
+                    args += value
+                elif self._binder.positional[len(args) : len(args) + 1] == [name]:
+                    args.append(value)
+                else:
+                    kwargs[name] = value
+        return tuple(args), dict(sorted(kwargs.items()))
+
+    def __repr__(self) -> str:
+        return f"<loaded function {self.__name__}, {count(len(self._signatures), 'signature')}>"
+
+
+def _with_signature(parameters: inspect.Signature) -> Callable[..., None]:
+    def placeholder() -> None:
+        """`Binder` reads parameters from a callable."""
+
+    vars(placeholder)["__signature__"] = parameters
+    return placeholder

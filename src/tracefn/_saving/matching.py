@@ -1,0 +1,210 @@
+"""Fits a call to one saved trace, or says why it does not fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.describe import array_text, cut, describe
+from .._base.jax_settings import setting_text
+from .._objects.containers import label
+from .._objects.keys import NUMBER_TYPES, is_array
+from .._signatures.conversion import container_text, to_array, value_text
+from .._signatures.leaf_types import ArrayType, array_type
+from .._state.variable import Variable
+from .sizes import holds
+from .trees import build, decode_key, header_text, take_apart
+from .values import NotPlain, decode, decode_dtype, encode
+
+# Those that change an answer and mean the same in every version of JAX.
+_SETTINGS = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+    "jax_random_seed_offset",
+)
+
+
+class Omitted:
+    """The default of a loaded parameter. Each trace knows whether it was made for the real one."""
+
+    def __repr__(self) -> str:
+        return "<saved>"
+
+
+class Mismatch(Exception):
+    """Why a trace does not serve a call."""
+
+
+class SizeMismatch(Mismatch):
+    """All fits but a condition on the sizes."""
+
+
+def relevant_settings() -> dict[str, str]:
+    return {name: setting_text(getattr(jax.config, name, None)) for name in _SETTINGS}
+
+
+class Fit:
+    """One call, matched with one trace. With `any_weakness`, weak and strong arrays are alike."""
+
+    def __init__(
+        self,
+        trace: Mapping[str, Any],
+        arguments: Mapping[str, Any],
+        stored: Callable[[Mapping[str, int]], Any],
+        any_weakness: bool,
+    ) -> None:
+        self.trace = trace
+        self.inputs: dict[int, Any] = {}
+        self.sizes: dict[str, int] = {}
+        self.builders: dict[str, Callable[[list[Any]], Any]] = {}
+        self._stored, self._any_weakness = stored, any_weakness
+        self._variables: dict[int, tuple[Variable, str]] = {}
+        self._sized_by: dict[str, str] = {}
+        for name, now in relevant_settings().items():
+            if (then := trace["settings"].get(name, now)) != now:
+                raise Mismatch(f"it was traced with {name}={then}, which is now {now}")
+        for name in sorted(arguments.keys() - trace["arguments"].keys()):
+            raise Mismatch(f"it was traced without `{name}`")
+        for name, saved in trace["arguments"].items():
+            self._argument(name, saved, arguments.get(name, Omitted()))
+        for condition in trace["conditions"]:
+            if not holds(condition, self.sizes):
+                raise SizeMismatch(f"it has no trace for these sizes: {condition['reason']}")
+
+    def _argument(self, name: str, saved: Mapping[str, Any], value: Any) -> None:
+        if not isinstance(value, Omitted):
+            if "tree" not in saved:
+                raise Mismatch(f"`{name}` was saved at its default, and has to be left out")
+            self._tree(saved["tree"], value, name)
+        elif "default" not in saved:
+            raise Mismatch(f"`{name}` has to be given")
+        else:
+            for number, reference in saved["default"]:
+                self._keep(number, self._stored(reference), name)
+
+    def _tree(self, tree: Mapping[str, Any], value: Any, path: str) -> None:
+        if "input" in tree:
+            number = tree["input"]
+            self._keep(number, self._typed(self.trace["inputs"][number], value, path), path)
+        elif "literal" in tree:
+            if not _is_literal(tree["literal"], value):
+                raise _mismatch(path, describe(decode(tree["literal"])), value_text(value))
+        else:
+            self._container(tree, value, path)
+
+    def _container(self, tree: Mapping[str, Any], value: Any, path: str) -> None:
+        wanted, saved_children = tree["node"], tree["children"]
+        parts = None if is_array(value) else take_apart(value)
+        if parts is None:
+            raise _mismatch(path, _tree_text(tree), value_text(value))
+        header, node, children = parts
+        pairs = list(zip(node.keys, children, strict=True))
+        if header["kind"] == wanted["kind"] == "dict" and header != wanted:
+            # Keys that cannot be sorted come in an order that differs between processes.
+            by_key = dict(zip(map(repr, header["keys"]), pairs, strict=True))
+            if by_key.keys() == set(map(repr, wanted["keys"])):
+                header, pairs = wanted, [by_key[repr(key)] for key in wanted["keys"]]
+        if header != wanted or len(pairs) != len(saved_children):
+            given = {"node": header, "children": children}
+            raise _mismatch(path, _tree_text(tree), _tree_text(given))
+        if "name" in header:
+            self.builders[header_text(header)] = node.build
+        for child_tree, (key, child) in zip(saved_children, pairs, strict=True):
+            self._tree(child_tree, child, path + label(key))
+
+    def _typed(self, wanted: Mapping[str, Any], value: Any, path: str) -> Any:
+        """`value` if it is of the wanted kind and dtype, converted where the Function would."""
+        accepts, dtype = wanted["accepts"], decode_dtype(wanted["dtype"])
+        if accepts == "variable":
+            if not isinstance(value, Variable) or value.dtype != dtype:
+                raise _mismatch(path, _input_text(wanted), value_text(value))
+            return value
+        if accepts == "convertible":
+            if is_array(value) or not hasattr(value, "shape") or isinstance(value, Variable):
+                try:
+                    return to_array(ArrayType(None, dtype), path, value)
+                except TypeError:
+                    pass
+        elif _is_numbers(value) or (accepts == "number" and type(value) in NUMBER_TYPES):
+            given = array_type(value)
+            alike = self._any_weakness and not self.trace["weak_types_matter"]
+            if given.dtype == dtype and (alike or given.weak == wanted["weak"]):
+                return value
+            raise _mismatch(path, _input_text(wanted), str(given))
+        raise _mismatch(path, _input_text(wanted), value_text(value))
+
+    def _keep(self, number: int, value: Any, path: str) -> None:
+        wanted, shape = self.trace["inputs"][number], getattr(value, "shape", ())
+        if any(map(jax.export.is_symbolic_dim, shape)):
+            # The enclosing Function takes this as its cue to trace for exact sizes.
+            raise jax.errors.InconclusiveDimensionOperation(
+                f"A loaded function needs exact sizes, but `{path}` has symbolic ones."
+            )
+        if len(shape) != len(wanted["shape"]):
+            raise _mismatch(path, _input_text(wanted), value_text(value))
+        for size, given in zip(wanted["shape"], shape, strict=True):
+            if not isinstance(size, str):
+                if size != given:
+                    raise _mismatch(path, _input_text(wanted), value_text(value))
+            elif self.sizes.setdefault(size, given) != given:
+                raise SizeMismatch(
+                    f"it has no trace in which a size of `{self._sized_by[size]}` "
+                    f"({self.sizes[size]}) differs from one of `{path}` ({given})"
+                )
+            else:
+                self._sized_by.setdefault(size, path)
+        if wanted["accepts"] == "variable":
+            self._check_aliasing(wanted, value, path)
+        self.inputs[number] = value
+
+    def _check_aliasing(self, wanted: Mapping[str, Any], variable: Variable, path: str) -> None:
+        if variable.trainable != wanted["trainable"]:
+            raise Mismatch(f"`{path}` was traced with trainable={wanted['trainable']}")
+        for alias, (other, other_path) in self._variables.items():
+            if (other is variable) != (alias == wanted["alias"]):
+                then = "different Variables" if other is variable else "one Variable"
+                raise Mismatch(f"`{other_path}` and `{path}` were traced as {then}")
+        self._variables[wanted["alias"]] = variable, path
+        if "variable" in wanted:
+            if variable is not self._stored(wanted):
+                raise Mismatch(f"`{path}` was traced as the loaded `{self._stored(wanted).name}`")
+        elif any(self._stored(o) is variable for o in self.trace["operands"] if "variable" in o):
+            raise Mismatch(f"`{path}` is also captured, but was traced as another Variable")
+
+
+def _is_numbers(value: Any) -> bool:
+    return is_array(value) and not (isinstance(value, np.ndarray) and value.dtype.kind in "OSUMm")
+
+
+def _is_literal(data: Sequence[Any], value: Any) -> bool:
+    try:
+        return encode(value) == data
+    except NotPlain:
+        return False
+
+
+def _mismatch(path: str, expected: str, given: str) -> Mismatch:
+    return Mismatch(f"`{cut(path)}` expected {expected}, but received {given}")
+
+
+def _input_text(wanted: Mapping[str, Any]) -> str:
+    shape = [None if str(size).startswith("_") else size for size in wanted["shape"]]
+    kind = "a Variable of " if wanted["accepts"] == "variable" else "weak " * wanted["weak"]
+    return kind + array_text(shape, wanted["dtype"])
+
+
+def _tree_text(tree: Mapping[str, Any]) -> str:
+    header = tree["node"]
+    if "name" not in header:
+        hollow = {"node": header, "children": [{"literal": ["none"]}] * len(tree["children"])}
+        parts = take_apart(build(hollow, lambda _: None, {}))
+        return container_text(parts[1]) if parts else header["kind"]
+    fields = [str(decode_key(key)) for key in header["keys"]]
+    fields += [f"{k}={describe(decode(v))}" for k, v in header.get("static", {}).items()]
+    if not header.get("static") and (aux := decode(header.get("aux", ["none"]))) not in (None, ()):
+        fields.append(f"static {describe(aux)}")
+    kind = "namedtuple" if header["kind"] == "namedtuple" else "class"
+    return cut(f"the {kind} {header['name']}({', '.join(fields)})", 160)

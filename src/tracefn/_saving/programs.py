@@ -1,0 +1,206 @@
+"""Exports a pure program with its gradients, and makes a JAX function of them again."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import export
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core.primitives import convert_element_type_p
+
+from .._base.describe import cut
+from .floats import carriers, with_python_floats
+from .values import Unsavable
+
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+_MOST_SEPARATE_GRADIENTS = 16
+_MOST_INPUTS = 1 << 16  # `jax.export` numbers them in 16 bits.
+_FILE_NAMES = "jax_hlo_source_file_canonicalization_regex"
+_exporting = threading.Lock()
+
+Flat = Callable[..., Sequence[Any]]
+Store = Callable[[bytearray], list[int]]
+Read = Callable[[list[int]], export.Exported]
+
+
+def export_program(run: Flat, avals: Sequence[Any], results: int, store: Store) -> dict[str, Any]:
+    """Only the first `results` outputs have gradients. The others are state."""
+    try:
+        outputs, program = _stored(run, avals, store)
+    except Exception as error:
+        raise Unsavable(f"`jax.export` refuses its program: {_first_line(error)}") from error
+    moving = [index for index, aval in enumerate(avals) if _is_inexact(aval)]
+    gradients = []
+    for group in _groups(outputs[:results]) if moving else ():
+        gradient: dict[str, Any] = {"outputs": group}
+        pull_back = functools.partial(_pull_back, run, len(avals), moving, group)
+        try:
+            cotangents = [outputs[index] for index in group]
+            gradient |= _stored(pull_back, [*avals, *cotangents], store)[1]
+        except Exception as error:  # As for a `while` loop. The program itself is still of use.
+            gradient["problem"] = _first_line(error)
+        gradients.append(gradient)
+    return program | {"gradients": gradients}
+
+
+def _stored(run: Flat, avals: Sequence[Any], store: Store) -> tuple[Any, dict[str, Any]]:
+    """The types of a program's outputs, and its entry in the manifest."""
+    if len(avals) > _MOST_INPUTS:
+        raise ValueError(f"it has over {_MOST_INPUTS} inputs")
+    specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+    run, specs, floats = with_python_floats(run, specs)
+    exported = _export(run, specs)
+    return exported.out_avals, {"code": store(exported.serialize()), "floats": floats}
+
+
+def _groups(outputs: Sequence[Any]) -> list[list[int]]:
+    """The outputs that share a gradient program.
+
+    A group is differentiated whole or not at all, since a cotangent of 0 for an unused output is a
+    NaN after an infinite slope. Each program repeats the body, so each output has its own only if
+    they are few. Otherwise the first scalars do, as the likely losses.
+    """
+    inexact = [index for index, aval in enumerate(outputs) if _is_inexact(aval)]
+    if len(inexact) <= _MOST_SEPARATE_GRADIENTS:
+        return [[index] for index in inexact]
+    alone = [index for index in inexact if not outputs[index].shape][: _MOST_SEPARATE_GRADIENTS - 1]
+    return [*([index] for index in alone), [index for index in inexact if index not in alone]]
+
+
+def _pull_back(run: Flat, count: int, moving: list[int], group: list[int], *values: Any) -> Any:
+    def chosen(*moved: Any) -> list[Any]:
+        inputs = dict(enumerate(values[:count])) | dict(zip(moving, moved, strict=True))
+        outputs = run(*inputs.values())
+        return [outputs[index] for index in group]
+
+    return jax.vjp(chosen, *(values[index] for index in moving))[1](list(values[count:]))
+
+
+def _export(run: Flat, specs: Sequence[Any]) -> export.Exported:
+    """For every platform if JAX can lower it for all, else for fewer."""
+
+    @jax.jit
+    def saved(*inputs: Any) -> tuple[Any, ...]:
+        return tuple(run(*inputs))
+
+    own = export.default_export_platform()
+    *wider, narrowest = dict.fromkeys(
+        tuple(dict.fromkeys([*platforms, own])) for platforms in (_PLATFORMS, ("cpu",), ())
+    )
+    with _without_file_names():
+        for platforms in wider:
+            with contextlib.suppress(Exception):  # The last try raises whatever is at fault.
+                return _on_one_device(export.export(saved, platforms=platforms)(*specs))
+        return _on_one_device(export.export(saved, platforms=narrowest)(*specs))
+
+
+def _on_one_device(exported: export.Exported) -> export.Exported:
+    if exported.nr_devices != 1:
+        raise ValueError(f"its body places values on a mesh of {exported.nr_devices} devices")
+    return exported
+
+
+@contextlib.contextmanager
+def _without_file_names() -> Iterator[None]:
+    """A file is for sharing, and the folders on its author's machine are not."""
+    with _exporting:
+        earlier = jax.config.values[_FILE_NAMES]
+        jax.config.update(_FILE_NAMES, ".*")
+        try:
+            yield
+        finally:
+            jax.config.update(_FILE_NAMES, earlier)
+
+
+def _first_line(error: Exception) -> str:
+    return cut(str(error).strip().partition("\n")[0] or type(error).__name__, 300)
+
+
+def _is_inexact(aval: Any) -> bool:
+    return bool(jnp.issubdtype(aval.dtype, jnp.inexact))
+
+
+def import_program(
+    name: str,
+    program: Mapping[str, Any],
+    weak_outputs: Sequence[bool],
+    read: Read,
+) -> Flat:
+    """A jitted function of the program's inputs that `jax.grad` and `jax.vmap` can transform."""
+    once = "a file holds only first derivatives"
+    gradients = [
+        (gradient["outputs"], _transformable(name, gradient, read, [], once))
+        if "code" in gradient
+        else (gradient["outputs"], functools.partial(_no_gradient, name, gradient["problem"]))
+        for gradient in program["gradients"]
+    ]
+    call = _transformable(name, program, read, gradients, "it has no such gradient")
+
+    def run(*inputs: Any) -> list[Any]:
+        return [_typed(*pair) for pair in zip(call(*inputs), weak_outputs, strict=True)]
+
+    run.__name__ = run.__qualname__ = name
+    return jax.jit(run)
+
+
+def _typed(array: Any, weak: bool) -> Any:
+    """Older versions of JAX drop weak types from what they export."""
+    if jax.typeof(array).weak_type == weak:
+        return array
+    return convert_element_type_p.bind(array, new_dtype=array.dtype, weak_type=weak, sharding=None)
+
+
+def _no_gradient(name: str, problem: str, *_: Any) -> Any:
+    raise TypeError(f"The loaded `{name}` cannot be differentiated here: {problem}")
+
+
+def _transformable(
+    name: str,
+    program: Mapping[str, Any],
+    read: Read,
+    gradients: Sequence[tuple[list[int], Flat]],
+    lack: str,
+) -> Flat:
+    exported, floats = read(program["code"]), program["floats"]
+    moving = [index for index, aval in enumerate(exported.in_avals) if _is_inexact(aval)]
+
+    def run(*inputs: Any) -> Any:
+        return exported.call(*inputs, *carriers(floats, exported.in_avals, inputs))
+
+    # JAX cannot batch an exported program, so `vmap` runs it once for each item.
+    call = jax.custom_vjp(jax.custom_batching.sequential_vmap(run))
+
+    def forward(*inputs: Any) -> Any:
+        values = [given.value for given in inputs]
+        return call(*values), values
+
+    def backward(inputs: list[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
+        used = {i for i, c in enumerate(cotangents) if _is_inexact(c) and not _is_zero(c)}
+        if used.difference(*(group for group, _ in gradients)):
+            _no_gradient(name, lack)
+        for group, _ in gradients:
+            if used.intersection(group) and not used.issuperset(group):
+                _no_gradient(
+                    name,
+                    f"it has over {_MOST_SEPARATE_GRADIENTS} float outputs, so {len(group)} of "
+                    f"them share one saved gradient, and only {len(used.intersection(group))} of "
+                    "those are used. Save a Function that returns just what you differentiate.",
+                )
+        parts = [
+            pull_back(*inputs, *(cotangents[index] for index in group))
+            for group, pull_back in gradients
+            if used.intersection(group)
+        ]
+        sums = [functools.reduce(jnp.add, terms) for terms in zip(*parts, strict=True)]
+        return tuple(map(dict(zip(moving, sums, strict=False)).get, range(len(inputs))))
+
+    call.defvjp(forward, backward, symbolic_zeros=True)
+    return call
+
+
+def _is_zero(cotangent: Any) -> bool:
+    return isinstance(cotangent, SymbolicZero)

@@ -1,0 +1,96 @@
+"""Turns a file's manifest into arrays, Variables and callables."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from jax import export
+
+from .._base.describe import cut
+from .._state.frames import init_scope
+from .._state.variable import _restore
+from .container import BadFile, part, unpack
+from .loaded import LoadedFunction, LoadedSignature, LoadedTrace
+from .matching import Omitted
+from .programs import import_program
+from .values import decode_array
+
+_Parameter = inspect.Parameter
+_KINDS: Any = type(_Parameter.KEYWORD_ONLY)
+
+
+def read(path: str) -> Any:
+    try:
+        manifest, data = unpack(path)
+        with init_scope():
+            reader = _Reader(manifest, data)
+            if "function" in manifest:
+                return reader.function(manifest["function"])
+            return {key: reader.function(saved) for key, saved in manifest["functions"].items()}
+    except BadFile as problem:
+        raise ValueError(f"{path} {problem}") from problem.__cause__
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise ValueError(
+            f"{path} is damaged: its manifest is not valid ({type(error).__name__}: "
+            f"{cut(str(error), 200)}). Save it again."
+        ) from error
+
+
+class _Stored:
+    """The file's arrays and Variables. Unlike the reader, it does not hold the file's bytes."""
+
+    def __init__(self, manifest: Mapping[str, Any], data: memoryview) -> None:
+        self.arrays = [decode_array(a, part(data, a["data"])) for a in manifest["arrays"]]
+        self.variables = [
+            _restore(variable["name"], variable["trainable"], self.arrays[variable["array"]])
+            for variable in manifest["variables"]
+        ]
+
+    def __call__(self, reference: Mapping[str, int]) -> Any:
+        if "variable" in reference:
+            return self.variables[reference["variable"]]
+        return self.arrays[reference["array"]]
+
+
+class _Reader:
+    def __init__(self, manifest: Mapping[str, Any], data: memoryview) -> None:
+        self._data, self._saved_with = data, manifest["jax"]
+        self._stored = _Stored(manifest, data)
+
+    def function(self, saved: Mapping[str, Any]) -> LoadedFunction:
+        name = saved["name"]
+        parameters = [
+            _Parameter(
+                parameter["name"],
+                _KINDS[parameter["kind"]],
+                default=Omitted() if parameter["has_default"] else _Parameter.empty,
+            )
+            for parameter in saved["parameters"]
+        ]
+        signatures = [
+            LoadedSignature(
+                signature["text"],
+                signature["specs"],
+                [self._stored.variables[number] for number in signature["variables"]],
+                [self._trace(name, trace) for trace in signature["traces"]],
+            )
+            for signature in saved["signatures"]
+        ]
+        return LoadedFunction(name, inspect.Signature(parameters), signatures, self._stored)
+
+    def _trace(self, name: str, trace: Mapping[str, Any]) -> LoadedTrace:
+        run = import_program(name, trace["program"], trace["weak_outputs"], self._exported)
+        return LoadedTrace(trace, run)
+
+    def _exported(self, span: list[int]) -> export.Exported:
+        code = bytearray(part(self._data, span))
+        try:
+            exported = export.deserialize(code)
+            exported.mlir_module()  # Or JAX would only find out at the first call.
+        except Exception as error:
+            raise BadFile(
+                f"was saved with JAX {self._saved_with}, and JAX {jax.__version__} cannot read its "
+                f"programs. Load it with JAX {self._saved_with}, or save it again with this one."
+            ) from error
+        return exported

@@ -1,0 +1,137 @@
+"""Symbolic sizes as plain data, and the conditions under which a general trace holds."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._jaxprs.equations import equations
+from .._shapes.symbolic import Range, SymbolicSizes, evaluate_size, size_names
+
+Size = Any
+"""An int, a name, or a list of an operation and its two operands."""
+Condition = dict[str, Any]
+
+_OPERATIONS: Mapping[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "max": max,
+    "min": min,
+}
+
+
+class _Formula:
+    """Stands in for a size while its text is evaluated, and records the arithmetic."""
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+
+    def __add__(self, other: Any) -> "_Formula":
+        return _applied("add", self, other)
+
+    def __mul__(self, other: Any) -> "_Formula":
+        return _applied("mul", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "_Formula":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "_Formula":
+        return _applied("add", self, -other)
+
+    def __rsub__(self, other: Any) -> "_Formula":
+        return _applied("add", -self, other)
+
+    def __pow__(self, power: int) -> "_Formula":
+        return functools.reduce(operator.mul, [self] * power)
+
+
+def _applied(operation: str, *operands: Any) -> _Formula:
+    return _Formula([operation, *(getattr(operand, "size", operand) for operand in operands)])
+
+
+def encode_size(dim: Any) -> Size:
+    if not jax.export.is_symbolic_dim(dim):
+        return operator.index(dim)
+    functions = {n: functools.partial(_applied, n) for n in ("floordiv", "mod", "max", "min")}
+    return evaluate_size(dim, {name: _Formula(name) for name in size_names(dim)}, **functions).size
+
+
+def size_value(size: Size, sizes: Mapping[str, int]) -> int:
+    if isinstance(size, list):
+        operation, left, right = size
+        return _OPERATIONS[operation](size_value(left, sizes), size_value(right, sizes))
+    return sizes[size] if isinstance(size, str) else operator.index(size)
+
+
+def _parts(size: Size) -> Iterator[Size]:
+    yield size
+    for operand in size[1:] if isinstance(size, list) else ():
+        yield from _parts(operand)
+
+
+def holds(condition: Condition, sizes: Mapping[str, int]) -> bool:
+    try:
+        value = size_value(condition["size"], sizes)
+    except ZeroDivisionError:
+        return False
+    within = condition.get("at_least", value) <= value <= condition.get("at_most", value)
+    return bool(within and value != condition.get("not"))
+
+
+def conditions_of(sizes: SymbolicSizes, jaxpr: Any) -> list[Condition]:
+    """What `SymbolicSizes` and `specialize` would test at each new size."""
+    found = [{"size": name, "at_least": 1, "reason": "a size is 0"} for name in sizes.dims]
+    for name, limits in sizes.ranges.items():
+        if limits != Range():
+            ends = {"at_least": limits.least} | ({"at_most": limits.most} if limits.most else {})
+            found.append({"size": name, **ends, "reason": f"the traced range is {limits}"})
+    for (left, right), line in dict(sizes._unequal).items():
+        reason = f"{line or 'the body'} tests whether a size equals {_shown(right)}"
+        found.append({"size": encode_size(left - right), "not": 0, "reason": reason})
+    dims: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    for equation in equations(jaxpr):
+        for variable in equation.outvars:
+            shape = getattr(variable.aval, "shape", ())
+            dims |= {str(dim): dim for dim in shape if jax.export.is_symbolic_dim(dim)}
+        if equation.primitive.name == "dim_as_value":
+            values[str(equation.params["dim"])] = equation.params["dim"]
+    found += [
+        {"size": encode_size(dim), "at_least": 1, "reason": "an array in the body is empty"}
+        for text, dim in dims.items()
+        if text not in sizes.dims
+    ]
+    # Python's integers do not overflow, but the program's do.
+    limit = int(np.iinfo(jax.dtypes.canonicalize_dtype(int)).max)
+    found += [
+        {"size": part, "at_least": -limit, "at_most": limit, "reason": "a size overflows"}
+        for dim in values.values()
+        for part in _parts(encode_size(dim))
+        if isinstance(part, list)
+    ]
+    return found
+
+
+def _shown(dim: Any) -> str:
+    return "another" if jax.export.is_symbolic_dim(dim) else str(dim)
+
+
+def excluded_sizes(conditions: list[Condition]) -> Iterator[tuple[str, int | str]]:
+    """Some simple cases that fail: a name with a value, or with another name that it equals."""
+    for condition in conditions:
+        parts = list(_parts(condition["size"]))
+        names = list(dict.fromkeys(part for part in parts if isinstance(part, str)))
+        if len(names) == 1:
+            numbers = {1, 2, *(abs(part) for part in parts if isinstance(part, int))}
+            for value in sorted({0, *numbers}):
+                if not holds(condition, {names[0]: value}):
+                    yield names[0], value
+        elif len(names) == 2 and not holds(condition, dict.fromkeys(names, 7)):
+            yield names[1], names[0]

@@ -1,0 +1,114 @@
+"""Rules for calls, branches and loops.
+
+A padded program is never differentiated, so calls are inlined without their derivative rules,
+and a scan over a padded axis becomes a loop that stops at the true length.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._base.compat import scan_layout
+from ..._jaxprs.interpreter import bind
+from ..specializing import Unsupported
+from .extents import Extents, is_padded, padded_axes
+
+Run = Callable[[Extents, Any, Sequence[Any]], list[Any]]
+"""Runs a nested jaxpr on padded values."""
+
+
+def _call(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    params = equation.params
+    shardings = [*params.get("in_shardings", ()), *params.get("out_shardings", ())]
+    if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
+        raise Unsupported("fixes the sharding of its arguments or results")
+    return run(extents, params["jaxpr"] if "jaxpr" in params else params["call_jaxpr"], operands)
+
+
+def _remat(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    if equation.params["differentiated"] and equation.params["prevent_cse"]:
+        operands = lax.optimization_barrier(operands)  # Or XLA would undo the recomputation.
+    return run(extents, equation.params["jaxpr"], operands)
+
+
+def _cond(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (index, *args), true_sizes = operands, list(extents.true_sizes.values())
+
+    def padded(branch: Any) -> Any:
+        def body(sizes: list[Any], values: list[Any]) -> list[Any]:
+            named = dict(zip(extents.true_sizes, sizes, strict=True))
+            return run(Extents(extents.buckets, named), branch, values)
+
+        return jax.make_jaxpr(body)(true_sizes, args)
+
+    branches = tuple(map(padded, equation.params["branches"]))
+    return list(
+        bind(equation, [index, *true_sizes, *args], equation.params | {"branches": branches})
+    )
+
+
+def _while(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    params = equation.params
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    # Under `vmap` there is a test for each row, and rows of padding must count as finished.
+    (verdict,) = params["cond_jaxpr"].jaxpr.outvars
+
+    def unfinished(carry: list[Any]) -> Any:
+        inner = extents.nested()
+        (test,) = run(inner, params["cond_jaxpr"], [*operands[:first], *carry])
+        return inner.filled(test, verdict, padded_axes(verdict), False)
+
+    def step(carry: list[Any]) -> list[Any]:
+        new = run(extents.nested(), params["body_jaxpr"], [*operands[first:second], *carry])
+        if not verdict.aval.ndim:
+            return new
+        rows, axes = unfinished(carry), tuple(range(verdict.aval.ndim))
+        return [
+            lax.select(lax.broadcast_in_dim(rows, jnp.shape(before), axes), after, before)
+            for after, before in zip(new, carry, strict=True)
+        ]
+
+    return lax.while_loop(lambda carry: jnp.any(unfinished(carry)), step, operands[second:])
+
+
+def _scan(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    params, (fixed, carried) = equation.params, scan_layout(equation)
+    consts, start, xs = operands[:fixed], operands[fixed:][:carried], operands[fixed + carried :]
+    length, reverse = params["length"], params["reverse"]
+
+    def step(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
+        results = run(extents.nested(), params["jaxpr"], [*consts, *carry, *rows])
+        return results[:carried], results[carried:]
+
+    if not is_padded(length) or not extents.at_bucket(length):
+        count, unroll = extents.at_bucket(length), params["unroll"]
+        carry, ys = lax.scan(step, start, xs, length=count, reverse=reverse, unroll=unroll)
+        return [*carry, *ys]
+
+    rounds = extents.true(length)
+
+    def step_at(done: Any, state: tuple[list[Any], list[Any]]) -> tuple[list[Any], list[Any]]:
+        at = rounds - 1 - done if reverse else done
+        plain = {"index": at, "axis": 0, "allow_negative_indices": False}
+        carry, rows = step(
+            state[0], [lax.dynamic_index_in_dim(x, keepdims=False, **plain) for x in xs]
+        )
+        stacks = zip(state[1], rows, strict=True)
+        return carry, [lax.dynamic_update_index_in_dim(y, row, **plain) for y, row in stacks]
+
+    avals = [extents.at_bucket(variable.aval) for variable in equation.outvars[carried:]]
+    empty = [lax.full(aval.shape, 0, aval.dtype) for aval in avals]
+    carry, ys = lax.fori_loop(0, rounds, step_at, (start, empty))
+    return [*carry, *ys]
+
+
+RULES: dict[str, Callable[[Run, Extents, Any, list[Any]], list[Any]]] = {
+    **dict.fromkeys(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call"], _call),
+    "cond": _cond,
+    "remat2": _remat,
+    "scan": _scan,
+    "while": _while,
+}

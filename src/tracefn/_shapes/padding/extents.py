@@ -1,0 +1,126 @@
+"""The two sizes of each padded axis, its bucket and its true size, and the masks between them."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import export, lax
+
+from ..._jaxprs.interpreter import bind
+from ..specializing import Unsupported, evaluate_size, substitute
+from ..symbolic import size_names
+
+PaddingRule = Callable[["Extents", Any, list[Any]], Sequence[Any]]
+"""Takes the extents, an equation and its padded operands, and gives its padded results."""
+
+# A division, remainder, extremum or subtracted variable: the size may fall as a variable grows.
+_MAY_FALL = re.compile(r"\(|- (?!\d+$)")
+_MOST_SIZES_TRIED = 1 << 22
+
+
+def is_padded(dim: Any) -> bool:
+    return bool(export.is_symbolic_dim(dim))
+
+
+def padded_axes(atom: Any, among: Iterable[int] | None = None) -> list[int]:
+    """The padded axes of an equation's operand or result."""
+    shape = getattr(atom.aval, "shape", ())
+    candidates = range(len(shape)) if among is None else among
+    return [axis for axis in candidates if is_padded(shape[axis])]
+
+
+def require_unpadded(atom: Any, axes: Iterable[int]) -> None:
+    if padded_axes(atom, axes):
+        raise Unsupported("works along a padded axis")
+
+
+class Extents:
+    """Sizes and masks for one JAX trace.
+
+    Every value has its true content in its leading corner and anything at all in the rest.
+    """
+
+    def __init__(self, buckets: Mapping[str, int], true_sizes: Mapping[str, Any]) -> None:
+        self.buckets = buckets
+        self.true_sizes = true_sizes
+        self._true: dict[Any, Any] = {}
+        self._largest: dict[Any, int] = {}
+        self._masks: dict[Any, Any] = {}
+        # Entries hold their arrays, so that no other array takes the same id.
+        self._filled: dict[Any, tuple[Any, Any]] = {}
+
+    def nested(self) -> "Extents":
+        """For a loop body or branch, whose values must not be reused outside it."""
+        return Extents(self.buckets, self.true_sizes)
+
+    def at_bucket(self, value: Any) -> Any:
+        """A dimension, shape, abstract value or parameter with each variable at its bucket."""
+        return substitute(value, self.buckets, lambda jaxpr: jaxpr)
+
+    def true(self, dim: Any) -> Any:
+        """A dimension's true size: an integer, or a scalar that is known at run time."""
+        if not is_padded(dim):
+            return dim
+        if dim not in self._true:
+            limits = np.iinfo(jnp.result_type(int))
+            if not limits.min <= self.at_bucket(dim) <= limits.max:
+                raise Unsupported(f"needs a size that overflows {limits.dtype}")
+            sizes = {name: self.true_sizes[name].astype(limits.dtype) for name in size_names(dim)}
+            self._true[dim] = evaluate_size(dim, sizes, max=jnp.maximum, min=jnp.minimum)
+        return self._true[dim]
+
+    def every_value(self, dim: Any) -> Any:
+        """A dimension at every true size in the buckets, with one axis per variable."""
+        names = sorted(size_names(dim))
+        if len(names) > 1 and math.prod(self.buckets[name] for name in names) > _MOST_SIZES_TRIED:
+            raise Unsupported("has a size that depends on too many others")
+        grid = np.ix_(*(np.arange(1, self.buckets[name] + 1) for name in names))
+        with np.errstate(divide="ignore"):
+            sizes = dict(zip(names, grid, strict=True))
+            return evaluate_size(dim, sizes, max=np.maximum, min=np.minimum)
+
+    def shortfall(self, dim: Any) -> int:
+        """By how much a dimension's true size can exceed its size at the buckets."""
+        if not is_padded(dim) or not _MAY_FALL.search(str(dim)):
+            return 0
+        if dim not in self._largest:
+            self._largest[dim] = int(self.every_value(dim).max())
+        return self._largest[dim] - int(self.at_bucket(dim))
+
+    def bind(self, equation: Any, operands: Sequence[Any], **changes: Any) -> list[Any]:
+        """Applies an equation to padded operands as it stands, apart from `changes`."""
+        params = {key: self.at_bucket(value) for key, value in equation.params.items()}
+        return list(bind(equation, operands, params | changes))
+
+    def inside(self, shape: Sequence[int], dims: Mapping[int, Any]) -> Any:
+        """True where the position along each axis of `dims` is below that true size."""
+        key = (tuple(shape), *sorted(dims.items()))
+        if key not in self._masks:
+            along = (
+                lax.broadcast_in_dim(self._below(shape[axis], dim), shape, (axis,))
+                for axis, dim in dims.items()
+            )
+            self._masks[key] = functools.reduce(lax.bitwise_and, along)
+        return self._masks[key]
+
+    def _below(self, length: int, dim: Any) -> Any:
+        size = self.true(dim)
+        return lax.lt(lax.iota(size.dtype, length), size)
+
+    def filled(self, x: Any, atom: Any, axes: Iterable[int] | None, fill: Any) -> Any:
+        """`x`, the value of `atom`, with `fill` in its padding along `axes`.
+
+        It selects, since a product would keep NaNs. Each value is filled once for all its users.
+        """
+        dims = {axis: atom.aval.shape[axis] for axis in padded_axes(atom, axes)}
+        if not dims:
+            return x
+        key = (id(x), tuple(sorted(dims)), fill if np.isscalar(fill) else id(fill))
+        if key not in self._filled:
+            result = lax.select(self.inside(x.shape, dims), x, lax.full_like(x, fill))
+            self._filled[key] = (x, fill), result
+        return self._filled[key][1]

@@ -1,0 +1,165 @@
+"""Rules for reads and writes at computed positions, whose bounds must be the true ones.
+
+Along each axis a window may start from 0 to its slack: the axis's size less the window's.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.lax import GatherScatterMode
+
+from ..specializing import Unsupported, index_mode
+from .extents import Extents, PaddingRule, is_padded, padded_axes
+from .reduction_rules import identity
+
+_NO_PROMISES: dict[str, Any] = {"indices_are_sorted": False, "unique_indices": False}
+_SCATTER_OPERATIONS = {
+    "scatter-add": "add",
+    "scatter-sub": "add",
+    "scatter-mul": "mul",
+    "scatter-max": "max",
+    "scatter-min": "min",
+}
+
+
+def _slack(atom: Any, window: Sequence[Any], axes: Sequence[int]) -> dict[int, Any]:
+    return {axis: atom.aval.shape[axis] - window[axis] for axis in axes}
+
+
+def _with_room(extents: Extents, x: Any, slack: Mapping[int, Any]) -> Any:
+    """`x`, grown until a padded window fits wherever the true one does."""
+    for axis, dim in slack.items():
+        if extra := extents.shortfall(dim):
+            room = lax.full_like(x, 0, shape=(*x.shape[:axis], extra, *x.shape[axis + 1 :]))
+            x = lax.concatenate([x, room], axis)
+    return x
+
+
+def _without_room(x: Any, shape: Sequence[int]) -> Any:
+    return x if x.shape == shape else lax.slice(x, [0] * len(shape), shape)
+
+
+def _widened(indices: Any) -> Any:
+    """Indices in a dtype that can hold a size."""
+    indices = jnp.asarray(indices)
+    return indices.astype(np.int32) if indices.dtype.itemsize < 4 else indices
+
+
+def _last_starts(extents: Extents, slack: Mapping[int, Any], indices: Any) -> Any:
+    columns = [jnp.asarray(extents.true(dim)).astype(indices.dtype) for dim in slack.values()]
+    return lax.broadcast(jnp.stack(columns), indices.shape[:-1])
+
+
+def _clipped(extents: Extents, slack: Mapping[int, Any], indices: Any) -> Any:
+    return lax.clamp(lax.full_like(indices, 0), indices, _last_starts(extents, slack, indices))
+
+
+def _dropped_unless(keep: Any, indices: Any, x: Any) -> Any:
+    return lax.select(keep, indices, lax.full_like(indices, max(x.shape) + 1))
+
+
+def _mode(equation: Any) -> GatherScatterMode:
+    mode: GatherScatterMode = index_mode(equation)
+    if mode.name not in ("CLIP", "FILL_OR_DROP", "PROMISE_IN_BOUNDS"):
+        raise Unsupported(f"uses mode {mode.name}")
+    return mode
+
+
+def _gather(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x, indices), params = operands, equation.params
+    mode, numbers = _mode(equation), params["dimension_numbers"]
+    slack = _slack(equation.invars[0], params["slice_sizes"], numbers.start_index_map)
+    if not any(map(is_padded, slack.values())):
+        changes = _NO_PROMISES if padded_axes(equation.invars[1]) else {}
+        return extents.bind(equation, operands, **changes)
+    x, indices = _with_room(extents, x, slack), _widened(indices)
+    if mode is GatherScatterMode.FILL_OR_DROP:
+        indices = _dropped_unless(indices <= _last_starts(extents, slack, indices), indices, x)
+    else:
+        indices = _clipped(extents, slack, indices)  # XLA clips broken promises too.
+    return extents.bind(equation, [x, indices], **_NO_PROMISES)
+
+
+def _scatter(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x, indices, updates), (target, index_atom, update_atom) = operands, equation.invars
+    numbers, shape = equation.params["dimension_numbers"], x.shape
+    thin = {*numbers.inserted_window_dims, *numbers.operand_batching_dims}
+    window_axes = [axis for axis in range(x.ndim) if axis not in thin]
+    update_axis = dict(zip(window_axes, numbers.update_window_dims, strict=True))
+    window = [
+        update_atom.aval.shape[update_axis[a]] if a in update_axis else 1 for a in range(x.ndim)
+    ]
+    slack = _slack(target, window, numbers.scatter_dims_to_operand_dims)
+    x, indices = _with_room(extents, x, slack), _widened(indices)
+
+    if _mode(equation) is GatherScatterMode.CLIP:
+        indices = _clipped(extents, slack, indices) if slack else indices
+    elif any(map(is_padded, slack.values())):
+        indices = _dropped_unless(indices <= _last_starts(extents, slack, indices), indices, x)
+    # Garbage in a batch of its own lands in the padding. Other garbage must be dropped.
+    unbatched = set(range(indices.ndim)) - set(numbers.scatter_indices_batching_dims)
+    if rows := {axis: index_atom.aval.shape[axis] for axis in padded_axes(index_atom, unbatched)}:
+        if not slack:
+            raise Unsupported("has no index by which to drop the padding")
+        indices = _dropped_unless(extents.inside(indices.shape, rows), indices, x)
+
+    def scatter(into: Any, values: Any) -> Any:
+        changes = _NO_PROMISES | {"mode": GatherScatterMode.FILL_OR_DROP}
+        return extents.bind(equation, [into, indices, values], **changes)[0]
+
+    # The padding of a window that is shorter than its axis would land on true elements.
+    partial = [
+        update_axis[axis]
+        for axis in window_axes
+        if is_padded(window[axis]) and window[axis] != target.aval.shape[axis]
+    ]
+    if not partial:
+        result = scatter(x, updates)
+    elif operation := _SCATTER_OPERATIONS.get(equation.primitive.name):
+        neutral = identity(operation, updates.dtype)
+        result = scatter(x, extents.filled(updates, update_atom, partial, neutral))
+    elif not unbatched - {indices.ndim - 1}:
+        real = extents.inside(updates.shape, {a: update_atom.aval.shape[a] for a in partial})
+        written = lax.scatter(jnp.zeros(x.shape, bool), indices, real, numbers, mode="drop")
+        result = lax.select(written, scatter(x, updates), x)
+    else:
+        raise Unsupported("writes several windows of a padded size")
+    return [_without_room(result, shape)]
+
+
+def _clipped_starts(extents: Extents, slack: Mapping[int, Any], starts: list[Any]) -> list[Any]:
+    clipped = list(map(_widened, starts))
+    for axis, dim in slack.items():
+        if is_padded(dim):
+            # Negative starts need nothing: they are clipped to 0 at any size.
+            clipped[axis] = lax.min(clipped[axis], extents.true(dim).astype(clipped[axis].dtype))
+    return clipped
+
+
+def _dynamic_slice(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    x, *starts = operands
+    slack = _slack(equation.invars[0], equation.params["slice_sizes"], range(x.ndim))
+    starts = _clipped_starts(extents, slack, starts)
+    return extents.bind(equation, [_with_room(extents, x, slack), *starts])
+
+
+def _dynamic_update_slice(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x, update, *starts), (target, update_atom, *_) = operands, equation.invars
+    window, shape = update_atom.aval.shape, x.shape
+    slack = _slack(target, window, range(x.ndim))
+    x, starts = _with_room(extents, x, slack), _clipped_starts(extents, slack, starts)
+    if partial := {axis: window[axis] for axis in padded_axes(update_atom) if slack[axis] != 0}:
+        old = lax.dynamic_slice(x, starts, update.shape, allow_negative_indices=False)
+        update = lax.select(extents.inside(update.shape, partial), update, old)
+    return [_without_room(extents.bind(equation, [x, update, *starts])[0], shape)]
+
+
+RULES: dict[str, PaddingRule] = {
+    **dict.fromkeys(["scatter", *_SCATTER_OPERATIONS], _scatter),
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update_slice,
+    "gather": _gather,
+}

@@ -1,0 +1,195 @@
+"""Rules for primitives that keep elements apart: they map, move or draw them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..specializing import Unsupported
+from .extents import (
+    Extents,
+    PaddingRule,
+    is_padded,
+    padded_axes,
+    require_unpadded,
+)
+
+_ELEMENTWISE = """
+    abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
+    bessel_i0e bessel_i1e bitcast_convert_type cbrt ceil clamp clz complex conj
+    convert_element_type copy cos cosh cospi device_put digamma div eq eq_to erf erf_inv erfc exp
+    exp2 exp2m1 expm1 floor fma fmuladd ge gt imag integer_pow is_finite le le_to lgamma log log1p
+    log2 log2p1 logistic lt lt_to max min mul mulhi name ne neg nextafter not one_minus_square
+    optimization_barrier or polygamma polynomial population_count pow random_clone random_unwrap
+    random_wrap real reduce_precision rem round rsqrt select_n sharding_constraint shift_left
+    shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square stage
+    stop_gradient sub tan tanh tanpi xor zeta
+"""
+_KEEP_THE_CORNER = "broadcast_in_dim empty iota squeeze stack transpose unstack"
+_ITERATIVE = "igamma igamma_grad_a igammac regularized_incomplete_beta"
+
+
+def _unchanged(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    return extents.bind(equation, operands)
+
+
+def _iterative(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    """These loop until every element converges, which garbage might never do."""
+    pairs = zip(operands, equation.invars, strict=True)
+    return extents.bind(equation, [extents.filled(x, atom, None, 0.5) for x, atom in pairs])
+
+
+def _take(x: Any, positions: Any, axis: int) -> Any:
+    return jnp.take(x, positions, axis=axis, mode="clip")
+
+
+def _padded_starts(shape: Sequence[Any]) -> list[Any]:
+    """For each padded axis, how many runs of it the flattened array holds."""
+    return [math.prod(shape[:axis]) for axis, dim in enumerate(shape) if is_padded(dim)]
+
+
+def _reshaped(extents: Extents, x: Any, old: Sequence[Any], new: Sequence[Any]) -> Any:
+    """`x` reshaped from general shape `old` to `new`, with its true content in the corner."""
+    target = extents.at_bucket(tuple(new))
+    if _padded_starts(old) == _padded_starts(new) or 0 in target:
+        return lax.reshape(x, target)
+    # Padding would land between true elements, so find each one's source. Shared outer axes
+    # stay out of that.
+    shared = min(len(old), len(new)) - 1
+    front = next((i for i in range(shared) if old[i] != new[i]), shared)
+    back = next((i for i in range(shared - front) if old[-1 - i] != new[-1 - i]), shared - front)
+    old_axes, new_axes = range(front, len(old) - back), range(front, len(new) - back)
+    moved = target[front : len(new) - back]
+    position: Any = 0
+    for axis in new_axes:
+        along = lax.broadcasted_iota(jnp.result_type(int), moved, axis - front)
+        position = position * extents.true(new[axis]) + along
+    source: Any = 0
+    stride = 1
+    for axis in reversed(old_axes):
+        position, along = jnp.divmod(position, extents.true(old[axis]))
+        source, stride = source + along * stride, stride * x.shape[axis]
+    return _take(lax.collapse(x, front, len(old) - back), source, front)
+
+
+def _reshape(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x,), old = operands, equation.invars[0].aval.shape
+    if (order := equation.params["dimensions"]) is not None:
+        x, old = lax.transpose(x, order), [old[axis] for axis in order]
+    return [_reshaped(extents, x, old, equation.outvars[0].aval.shape)]
+
+
+def _rev(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x,), (atom,), axes = operands, equation.invars, equation.params["dimensions"]
+    padded = padded_axes(atom, axes)
+    for axis in padded:
+        x = _take(x, extents.true(atom.aval.shape[axis] - 1) - jnp.arange(x.shape[axis]), axis)
+    return [lax.rev(x, [axis for axis in axes if axis not in padded])]
+
+
+def _slice(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x,), params = operands, equation.params
+    shape = extents.at_bucket(equation.outvars[0].aval.shape)
+    strides = params["strides"] or [1] * x.ndim
+    if not any(map(is_padded, [*params["start_indices"], *strides])):
+        return extents.bind(equation, operands)
+    for axis, (start, stride) in enumerate(zip(params["start_indices"], strides, strict=True)):
+        x = _take(x, extents.true(start) + extents.true(stride) * jnp.arange(shape[axis]), axis)
+    return [x]
+
+
+def _concatenate(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    axis = equation.params["dimension"]
+    lengths = [atom.aval.shape[axis] for atom in equation.invars]
+    (result,) = extents.bind(equation, operands)
+    for index, part in enumerate(operands):
+        # Each part overwrites the padding of the one before.
+        if is_padded(start := sum(lengths[:index])):
+            result = lax.dynamic_update_slice_in_dim(result, part, extents.true(start), axis)
+    return [result]
+
+
+def _split(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    axis = equation.params["axis"]
+    lengths = [variable.aval.shape[axis] for variable in equation.outvars]
+    parts = extents.bind(equation, operands)
+    for index, part in enumerate(parts):
+        if is_padded(start := sum(lengths[:index])):
+            length = part.shape[axis]
+            parts[index] = lax.dynamic_slice_in_dim(operands[0], extents.true(start), length, axis)
+    return parts
+
+
+def _tile(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x,), (atom,) = operands, equation.invars
+    shape = extents.at_bucket(equation.outvars[0].aval.shape)
+    for axis, length in enumerate(atom.aval.shape):
+        if equation.params["reps"][axis] != 1:
+            x = _take(x, jnp.arange(shape[axis]) % extents.true(length), axis)
+    return [x]
+
+
+def _pad(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    (x, value), widths = operands, equation.params["padding_config"]
+    if any(is_padded(low) or is_padded(interior) for low, _, interior in widths):
+        raise Unsupported("shifts an array by a padded size")
+    grown = [axis for axis, (_, high, _) in enumerate(widths) if is_padded(high) or high > 0]
+    return extents.bind(equation, [extents.filled(x, equation.invars[0], grown, value), value])
+
+
+def _require_threefry(equation: Any) -> None:
+    """Only partitionable Threefry makes a draw from nothing but its key and flat position."""
+    dtypes = [atom.aval.dtype for atom in [*equation.invars, *equation.outvars]]
+    keys = {str(dtype) for dtype in dtypes if jnp.issubdtype(dtype, jax.dtypes.prng_key)}
+    partitionable = jax.config.values["jax_threefry_partitionable"]
+    if keys != {"key<fry>"} or not partitionable or equation.params.get("num_streams", 1) != 1:
+        raise Unsupported("would draw other numbers with padding")
+
+
+def _per_key(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    _require_threefry(equation)
+    return extents.bind(equation, operands)
+
+
+def _draw(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    _require_threefry(equation)
+    shape, new = equation.params["shape"], equation.outvars[0].aval.shape
+    if not any(map(is_padded, shape[1:])):
+        return extents.bind(equation, operands)
+    count = math.prod(shape)
+    (flat,) = extents.bind(equation, operands, shape=(extents.at_bucket(count),))
+    return [_reshaped(extents, flat, (*equation.invars[0].aval.shape, count), new)]
+
+
+def _along(parameter: str) -> PaddingRule:
+    """For a primitive that treats the axes not in `parameter` as a batch."""
+
+    def rule(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+        axes = equation.params.get(parameter, -1)
+        for atom in (equation.invars[0], equation.outvars[0]):
+            require_unpadded(atom, [axes])
+        return extents.bind(equation, operands)
+
+    return rule
+
+
+RULES: dict[str, PaddingRule] = {
+    **dict.fromkeys([*_ELEMENTWISE.split(), *_KEEP_THE_CORNER.split()], _unchanged),
+    **dict.fromkeys(_ITERATIVE.split(), _iterative),
+    "concatenate": _concatenate,
+    "pad": _pad,
+    "random_bits": _draw,
+    "random_fold_in": _per_key,
+    "random_seed": _per_key,
+    "random_split": _draw,
+    "reshape": _reshape,
+    "rev": _rev,
+    "slice": _slice,
+    "sort": _along("dimension"),
+    "split": _split,
+    "tile": _tile,
+    "top_k": _along("axis"),
+}

@@ -1,0 +1,110 @@
+"""Rewrites a general program to run at bucket sizes, by an allow-list of rules."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..._jaxprs.interpreter import bind, evaluate_closed
+from ..specializing import (
+    CannotSpecialize,
+    Unsupported,
+    blaming,
+    refuse_hidden_sizes,
+    specialize,
+    substitute,
+)
+from ..symbolic import Range, SymbolicSizes, sizes_of
+from . import control_rules, indexing_rules, layout_rules, reduction_rules
+from .extents import Extents, is_padded
+from .size_values import as_arrays, size_value, with_weak_type
+
+_RULES = layout_rules.RULES | reduction_rules.RULES | indexing_rules.RULES
+COVERED_PRIMITIVES = frozenset(_RULES | control_rules.RULES) - {"sort", "top_k"}
+"""Those that usually pad. The two left out have a rule, but not along their own axis."""
+# Rules decide by which axes are padded, so a rehearsal at any roomy size speaks for all.
+_REHEARSAL_SIZE = 128
+
+
+def why_not_paddable(jaxpr: Any, names: Collection[str]) -> str | None:
+    """What stops the size variables `names` from being padded, or None. It compiles nothing."""
+    others = {name: limits.clamp(_REHEARSAL_SIZE) for name, limits in _ranges(jaxpr).items()}
+    buckets = {name: others.pop(name) for name in names}
+    try:
+        pad_program(jaxpr, buckets, others)
+    except CannotSpecialize as refusal:
+        return refusal.reason
+    return None
+
+
+def pad_program(jaxpr: Any, buckets: Mapping[str, int], exact: Mapping[str, int]) -> Any:
+    """The closed jaxpr that serves every size in range up to `buckets`, with `exact` substituted.
+
+    It takes an int32 true size for each of `buckets`, sorted by name, and then the program's
+    inputs with anything in their padding. Each result is the leading corner of an output.
+    Raises `CannotSpecialize` if there is no such program, which for a few depends on the buckets.
+    """
+    names = sorted(buckets)
+    if exact:
+        kept = SymbolicSizes(names, _ranges(jaxpr)).dims
+        jaxpr = specialize(jaxpr, {**exact, **kept}, differentiable=False)
+    program = getattr(jaxpr, "jaxpr", jaxpr)
+
+    def padded(true_sizes: list[Any], args: list[Any]) -> list[Any]:
+        results = _run(Extents(buckets, dict(zip(names, true_sizes, strict=True))), jaxpr, args)
+        pairs = zip(results, program.outvars, strict=True)
+        return [with_weak_type(x, v.aval) if _weak_type_differs(x, v) else x for x, v in pairs]
+
+    avals = [Extents(buckets, {}).at_bucket(variable.aval) for variable in program.invars]
+    try:
+        return jax.make_jaxpr(padded)([jax.ShapeDtypeStruct((), np.int32)] * len(names), avals)
+    except Unsupported as error:
+        raise CannotSpecialize(f"the result {error}") from error
+
+
+def _ranges(jaxpr: Any) -> Mapping[str, Range]:
+    sizes = sizes_of(jaxpr)
+    return sizes.ranges if sizes else {}
+
+
+def _weak_type_differs(x: Any, atom: Any) -> bool:
+    return getattr(jax.typeof(x), "weak_type", None) != getattr(atom.aval, "weak_type", None)
+
+
+def _run(extents: Extents, jaxpr: Any, args: Sequence[Any]) -> list[Any]:
+    return as_arrays(extents, evaluate_closed(jaxpr, args, functools.partial(_apply, extents)))
+
+
+def _apply(extents: Extents, equation: Any, operands: list[Any]) -> Sequence[Any]:
+    name = equation.primitive.name
+    with blaming(equation):
+        if value := size_value(extents, equation, operands):
+            return [value]
+        operands = as_arrays(extents, operands, name)
+        if not _involves_padding(extents, equation):
+            return list(bind(equation, operands))
+        for variable in equation.outvars:
+            if any(map(extents.shortfall, getattr(variable.aval, "shape", ()))):
+                raise Unsupported("makes an axis that can shrink as a padded size grows")
+        if name in control_rules.RULES:
+            return control_rules.RULES[name](_run, extents, equation, operands)
+        if name not in _RULES:
+            raise Unsupported("has no rule for a padded axis")
+        return _RULES[name](extents, equation, operands)
+
+
+def _involves_padding(extents: Extents, equation: Any) -> bool:
+    """Whether a padded size occurs in an equation's shapes, parameters or nested programs."""
+    refuse_hidden_sizes(equation)
+    shapes = (getattr(atom.aval, "shape", ()) for atom in [*equation.invars, *equation.outvars])
+    if any(is_padded(dim) for shape in shapes for dim in shape):
+        return True
+
+    def mark(jaxpr: Any) -> Any:
+        equations = getattr(jaxpr, "jaxpr", jaxpr).eqns
+        return None if any(_involves_padding(extents, inner) for inner in equations) else jaxpr
+
+    params = [*equation.params.values()]
+    return substitute(params, extents.buckets, mark) is not params

@@ -1,0 +1,387 @@
+"""Turns a general program into the program for given sizes, without running the body again."""
+
+import contextlib
+import functools
+import gc
+import operator
+import os
+import types
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import export, lax
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.extend.core import Literal
+
+from .._base.compat import ClosedJaxpr, Jaxpr
+from .._jaxprs.interpreter import bind, evaluate_closed
+from .._objects.ownership import SourceLine, equation_line
+from .symbolic import SymbolicSizes, evaluate_size, sizes_of
+
+__all__ = ["CannotSpecialize", "evaluate_size", "specialize"]
+
+# Python does arithmetic on sizes in double precision, so a general trace must too.
+# Saved files name these operations.
+FLOAT_OPERATIONS: Mapping[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": operator.pow,
+    "neg": operator.neg,
+    "abs": abs,
+}
+_PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
+    **FLOAT_OPERATIONS,
+    "integer_pow": operator.pow,
+    "convert_element_type": lambda size: size * 1.0,
+}
+_RULE_PARAMS = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}
+_SLICE_STAND_INS = ("gather", "scatter-add")
+_JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
+_MOST_OBJECTS_SEARCHED = 20_000
+_TRANSPARENT = (Jaxpr, ClosedJaxpr, jax.core.ShapedArray, jax.sharding.Sharding, np.dtype, int, str)
+_tried_rules: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+class CannotSpecialize(Exception):
+    """The general program may differ from an exact trace at these sizes."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class _EquationFailed(CannotSpecialize):
+    def __init__(self, primitive: str, line: SourceLine | None, problem: str) -> None:
+        super().__init__(f"`{primitive}`{f' at {line}' if line else ''} {problem}")
+        self.primitive, self.line, self.problem = primitive, line, problem
+
+
+class Unsupported(Exception):
+    """What a rule holds against its equation, worded to follow the primitive's name."""
+
+
+def specialize(jaxpr: Any, sizes: Mapping[str, Any], *, differentiable: bool = True) -> Any:
+    """The closed jaxpr of a general program at `sizes`, which may themselves be symbolic.
+
+    Custom derivative rules are tried now, while an exact trace can still take over. With
+    `differentiable=False` they are left alone until a derivative needs them.
+    """
+    return _Specializer(sizes, sizes_of(jaxpr), try_rules=differentiable).closed(jaxpr)
+
+
+@contextlib.contextmanager
+def blaming(equation: Any) -> Iterator[None]:
+    """Turns any failure into a `CannotSpecialize` that names the primitive and the user's line."""
+    try:
+        yield
+    except _EquationFailed as error:
+        # Equations inside the jitted helpers of `jax.numpy` have no line of their own.
+        line = error.line or equation_line(equation)
+        raise _EquationFailed(error.primitive, line, error.problem) from error.__cause__
+    except CannotSpecialize:
+        raise
+    except Exception as error:
+        problem = str(error).strip().partition("\n")[0]
+        if not isinstance(error, Unsupported):
+            problem = f"needs exact sizes: {problem}"
+        raise _EquationFailed(equation.primitive.name, equation_line(equation), problem) from error
+
+
+def substitute(value: Any, sizes: Mapping[str, Any], jaxprs: Callable[[Any], Any]) -> Any:
+    """An abstract value or an equation's parameter at `sizes`, with `jaxprs` applied to jaxprs."""
+    if export.is_symbolic_dim(value):
+        return evaluate_size(value, sizes)
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return jaxprs(value)
+    if isinstance(value, jax.core.ShapedArray):
+        shape = substitute(value.shape, sizes, jaxprs)
+        return value if shape is value.shape else value.update(shape=shape)
+    if isinstance(value, tuple | list):
+        parts = [substitute(part, sizes, jaxprs) for part in value]
+        if any(map(operator.is_not, parts, value)):
+            return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+    return value
+
+
+def _hides_size(value: Any) -> bool:
+    """Whether a parameter holds a size where `substitute` cannot reach, as in a closure."""
+    if isinstance(value, tuple | list):
+        return any(map(_hides_size, value))
+    if export.is_symbolic_dim(value) or isinstance(value, _TRANSPARENT):
+        return False
+    pending = [value]
+    seen: set[int] = set()
+    while pending and len(seen) < _MOST_OBJECTS_SEARCHED:
+        item = pending.pop()
+        if id(item) in seen or isinstance(item, type | types.ModuleType | str | int | float):
+            continue
+        seen.add(id(item))
+        if isinstance(item, export.SymbolicScope):
+            return True
+        if isinstance(item, types.FunctionType):
+            pending += [item.__closure__, item.__defaults__, item.__kwdefaults__]
+        else:
+            pending += gc.get_referents(item)
+    return bool(pending)
+
+
+def refuse_hidden_sizes(equation: Any) -> None:
+    """Raises if Python that runs later, such as a callback, would meet a symbolic size."""
+    if equation.primitive.name not in _RULE_PARAMS and _hides_size([*equation.params.values()]):
+        raise Unsupported("holds a size in a Python object")
+
+
+def index_mode(equation: Any) -> Any:
+    """The mode in which a gather or scatter treats bad indices as an exact trace would.
+
+    `x[:, i]` is a gather only for symbolic shapes. Otherwise it is a dynamic slice, whose
+    gradient clips `i` where a gather's would drop it.
+    """
+    mode, (array, indices, *_) = equation.params["mode"], equation.invars
+    is_slice = equation.primitive.name in _SLICE_STAND_INS and indices.aval.ndim == 1
+    is_general = any(map(export.is_symbolic_dim, array.aval.shape))
+    if is_slice and is_general and mode is lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+        return lax.GatherScatterMode.CLIP
+    return mode
+
+
+@dataclass(frozen=True)
+class _Number:
+    """A value that an exact trace would have held as a Python number."""
+
+    value: int | float
+
+
+def _plain(values: Sequence[Any]) -> list[Any]:
+    return [value.value if isinstance(value, _Number) else value for value in values]
+
+
+def python_literal(atom: Any) -> int | float | None:
+    """The Python number that an equation's operand was written as, if any."""
+    aval = atom.aval
+    if not isinstance(atom, Literal) or not getattr(aval, "weak_type", False) or aval.shape:
+        return None
+    return {"i": int, "f": float}.get(aval.dtype.kind, lambda _: None)(atom.val)
+
+
+def python_arithmetic(equation: Any) -> Callable[..., Any] | None:
+    """The operator that an equation stands for when its operands are Python numbers."""
+    if (operation := _PYTHON_ARITHMETIC.get(equation.primitive.name)) is None:
+        return None
+    aval = equation.outvars[0].aval
+    if not aval.weak_type or aval.shape or aval.dtype != jnp.result_type(float):
+        return None
+    if equation.primitive.name == "integer_pow":
+        return lambda base: base ** equation.params["y"]
+    return operation
+
+
+def _is_inexact(aval: Any) -> bool:
+    return bool(jnp.issubdtype(aval.dtype, jnp.inexact))
+
+
+class _Specializer:
+    def __init__(
+        self, sizes: Mapping[str, Any], watched: SymbolicSizes | None, *, try_rules: bool
+    ) -> None:
+        self._sizes = dict(sizes)
+        self._watched = watched
+        self._try_rules = try_rules
+        self._done: dict[Any, Any] = {}
+
+    def closed(self, jaxpr: Any) -> Any:
+        avals = [self._substitute(v.aval) for v in getattr(jaxpr, "jaxpr", jaxpr).invars]
+        return jax.make_jaxpr(lambda *args: self._run(jaxpr, args))(*avals)
+
+    def _run(self, jaxpr: Any, args: Sequence[Any]) -> list[Any]:
+        return _plain(evaluate_closed(jaxpr, args, self._rule))
+
+    def _substitute(self, value: Any) -> Any:
+        return substitute(value, self._sizes, self._inner)
+
+    def _inner(self, jaxpr: Any) -> Any:
+        if jaxpr not in self._done:
+            closed = self.closed(jaxpr)
+            if closed.consts and not getattr(jaxpr, "consts", ()):
+                raise Unsupported("gains constants at these sizes")
+            self._done[jaxpr] = closed if isinstance(jaxpr, ClosedJaxpr) else closed.jaxpr
+        return self._done[jaxpr]
+
+    def _rule(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+        with blaming(equation):
+            refuse_hidden_sizes(equation)
+            return self._apply(equation, operands)
+
+    def _apply(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+        name = equation.primitive.name
+        if name in _RULE_PARAMS:
+            return self._custom_call(equation, _plain(operands))
+        if any(isinstance(operand, _Number) for operand in operands):
+            numbers = [
+                operand.value if isinstance(operand, _Number) else python_literal(atom)
+                for atom, operand in zip(equation.invars, operands, strict=True)
+            ]
+            if None not in numbers and (operation := python_arithmetic(equation)):
+                return [_Number(float(operation(*numbers)))]
+            if name == "while" and (count := _trip_count(equation, numbers)) is not None:
+                return self._counted_loop(equation, _plain(operands), count)
+        params = {key: self._substitute(value) for key, value in equation.params.items()}
+        if name in _SLICE_STAND_INS:
+            params["mode"] = index_mode(equation)
+        if name == "dim_as_value" and not export.is_symbolic_dim(size := params["dim"]):
+            equation.outvars[0].aval.dtype.type(size)  # Raises on overflow.
+            return [_Number(int(size))]
+        results: list[Any] = bind(equation, _plain(operands), params)
+        for variable, result in zip(equation.outvars, results, strict=True):
+            general = getattr(variable.aval, "shape", ())
+            shape = self._substitute(general)
+            if shape != getattr(jax.typeof(result), "shape", ()):
+                raise Unsupported("has another shape at these sizes")
+            # JAX assumed that no symbolic size is zero when it chose how to compute this.
+            if shape is not general and shape.count(0) > general.count(0):
+                raise Unsupported("is empty at these sizes")
+        return results
+
+    def _counted_loop(self, equation: Any, operands: list[Any], count: int) -> list[Any]:
+        """`fori_loop` is a scan when its bounds are known, and only a scan has a gradient."""
+        split = equation.params["body_nconsts"]
+
+        def step(carry: list[Any], _: None) -> tuple[list[Any], None]:
+            return self._run(equation.params["body_jaxpr"], [*operands[:split], *carry]), None
+
+        return lax.scan(step, operands[split:], length=count)[0]
+
+    def _custom_call(self, equation: Any, operands: list[Any]) -> list[Any]:
+        rule = _CustomRule(equation, self._sizes, self._watched)
+        if self._try_rules and not rule.is_part_of_jax:
+            rule.try_once()
+
+        def call(*args: Any) -> list[Any]:
+            return self._run(equation.params["call_jaxpr"], args)
+
+        call.__name__ = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
+        return list(rule.attach(call)(*operands))
+
+
+def _trip_count(equation: Any, numbers: list[Any]) -> int | None:
+    """The number of rounds of a `while` that counts up by one between two known integers."""
+    test, body = equation.params["cond_jaxpr"].jaxpr, equation.params["body_jaxpr"].jaxpr
+    split = equation.params["body_nconsts"]
+    if equation.params["cond_nconsts"] or [e.primitive.name for e in test.eqns] != ["lt"]:
+        return None
+    if test.eqns[0].invars != test.invars[:2] or test.outvars != test.eqns[0].outvars:
+        return None
+    start, stop = numbers[split : split + 2]
+    counter, limit = body.invars[split : split + 2]
+    counts_up = any(
+        e.primitive.name == "add"
+        and e.outvars[0] is body.outvars[0]
+        and e.invars[0] is counter
+        and python_literal(e.invars[1]) == 1
+        for e in body.eqns
+    )
+    known = type(start) is int and type(stop) is int
+    return max(stop - start, 0) if known and counts_up and body.outvars[1] is limit else None
+
+
+class _CustomRule:
+    """A custom derivative rule: Python that JAX runs late, and only at the general shapes."""
+
+    def __init__(
+        self, equation: Any, sizes: Mapping[str, Any], watched: SymbolicSizes | None
+    ) -> None:
+        self._equation = equation
+        self._sizes = sizes
+        self._watched = watched
+        self._is_forward = equation.primitive.name == "custom_jvp_call"
+        self._avals = [atom.aval for atom in equation.invars]
+        self._inexact_outputs = [i for i, v in enumerate(equation.outvars) if _is_inexact(v.aval)]
+
+    @property
+    def is_part_of_jax(self) -> bool:
+        rule = self._equation.params[_RULE_PARAMS[self._equation.primitive.name]]
+        filename = rule.debug_info.func_filename or ""
+        return filename.startswith(_JAX_FOLDER) and "custom_derivatives" not in filename
+
+    def try_once(self) -> None:
+        # JAX makes one of these for each equation, whereas `bwd` is shared between traces.
+        thunk = self._equation.params["jvp_jaxpr_fun" if self._is_forward else "fwd_jaxpr_thunk"].f
+        with self._checked():
+            if thunk not in _tried_rules:
+                first = self._equation.params["num_consts"]
+                moving = [i for i, a in enumerate(self._avals) if i >= first and _is_inexact(a)]
+                (self._trace_jvp if self._is_forward else self._trace_vjp)(moving)
+                _tried_rules.add(thunk)
+
+    def attach(self, call: Callable[..., Any]) -> Any:
+        if self._is_forward:
+            forward = jax.custom_jvp(call)
+            forward.defjvp(self._jvp, symbolic_zeros=True)
+            return forward
+        reverse = jax.custom_vjp(call)
+        reverse.defvjp(self._vjp, lambda pull_back, cts: pull_back(cts), symbolic_zeros=True)
+        return reverse
+
+    @contextlib.contextmanager
+    def _checked(self) -> Iterator[None]:
+        with self._watched.watch() if self._watched else contextlib.nullcontext():
+            yield
+        if self._watched and (reason := self._watched.violation(self._sizes)):
+            raise CannotSpecialize(f"a custom derivative rule needs exact sizes: {reason}")
+
+    def _run(self, jaxpr: Any, args: Sequence[Any]) -> list[Any]:
+        return _Specializer(self._sizes, self._watched, try_rules=False)._run(jaxpr, args)
+
+    def _call(self, args: Sequence[Any], moving: list[int], *values: Any) -> Any:
+        moved = dict(zip(moving, values, strict=True))
+        results = bind(self._equation, [moved.get(i, arg) for i, arg in enumerate(args)])
+        return [results[i] for i in self._inexact_outputs], results
+
+    def _trace_jvp(self, moving: list[int]) -> Any:
+        def jvp(args: list[Any], tangents: list[Any]) -> Any:
+            call = functools.partial(self._call, args, moving)
+            return jax.jvp(call, [args[i] for i in moving], tangents, has_aux=True)[1:]
+
+        return jax.make_jaxpr(jvp)(self._avals, [self._avals[i] for i in moving])
+
+    def _jvp(self, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+        with self._checked():
+            jaxpr = self._trace_jvp(moving)
+        values = self._run(jaxpr, [*args, *(tangents[i] for i in moving)])
+        results = values[len(self._inexact_outputs) :]
+        moved = dict(zip(self._inexact_outputs, values, strict=False))
+        zeros = (zero_from_primal(result, symbolic_zeros=True) for result in results)
+        return results, [moved.get(i, zero) for i, zero in enumerate(zeros)]
+
+    def _trace_vjp(self, moving: list[int]) -> tuple[Any, Any]:
+        def vjp(args: list[Any]) -> Any:
+            call = functools.partial(self._call, args, moving)
+            _, pull_back, results = jax.vjp(call, *(args[i] for i in moving), has_aux=True)
+            return results, pull_back
+
+        forward, (results, pull_back) = jax.make_jaxpr(vjp, return_shape=True)(self._avals)
+        cotangents = [results[i] for i in self._inexact_outputs]
+        return forward, jax.make_jaxpr(lambda pull, cts: pull(cts))(pull_back, cotangents)
+
+    def _vjp(self, *args: Any) -> Any:
+        moving = [i for i, arg in enumerate(args) if arg.perturbed]
+        with self._checked():
+            forward, backward = self._trace_vjp(moving)
+        values = self._run(forward, [arg.value for arg in args])
+        count, arity = len(self._equation.outvars), len(args)
+
+        def pull_back(residuals: list[Any], cotangents: list[Any]) -> tuple[Any, ...]:
+            given = [cotangents[i] for i in self._inexact_outputs]
+            dense = [jnp.zeros(c.shape, c.dtype) if type(c) is SymbolicZero else c for c in given]
+            pulled = dict(zip(moving, self._run(backward, [*residuals, *dense]), strict=True))
+            return tuple(map(pulled.get, range(arity)))
+
+        return values[:count], jax.tree_util.Partial(pull_back, values[count:])

@@ -1,0 +1,111 @@
+"""Sizes at which a body changes course, guessed from the errors of failed general traces.
+
+`x[1:].max()` can be traced for all sizes from 2, and `x + table[:n]` for all that fit the
+table, but neither for every size. A guess only proposes the range to try. JAX then proves each
+comparison within it, so a bad guess costs a trace and never an answer.
+"""
+
+import bisect
+import operator
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jax import export
+
+from .._objects.ownership import SourceLine
+from .._objects.tracebacks import failing_line
+from .symbolic import Range, evaluate_size, size_names
+
+_COMPARISON = re.compile(r"'([^'\n]+)' ([<>]=?) '([^'\n]+)'")
+_EXTREMUM = re.compile(r"\b(?:min|max)\(([^(),\n]+), ([^(),\n]+)\)")
+_TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_SIZES = range(1, 2**31)
+
+
+class Cut(NamedTuple):
+    """The body goes one way up to `last_below`, and another from `first_above`."""
+
+    name: str
+    last_below: int
+    first_above: int
+
+
+class Cuts:
+    """What has been learnt about the size variables of one signature."""
+
+    # A Python loop over a size would teach one more cut with every trace.
+    _MOST_LESSONS = 4
+
+    def __init__(self) -> None:
+        self._lines: dict[Cut, SourceLine | None] = {}
+        self._lessons = 0
+
+    def learn(self, error: Exception, names: Collection[str]) -> None:
+        new = [cut for cut in _cuts_in(str(error), names) if cut not in self._lines]
+        if new and self._lessons < self._MOST_LESSONS:
+            self._lessons += 1
+            self._lines |= dict.fromkeys(new, failing_line(error))
+
+    def ranges_around(self, sizes: Mapping[str, int]) -> dict[str, Range]:
+        """For each variable with a cut, the sizes that no cut separates from the given one."""
+        ranges: dict[str, Range] = {}
+        for cut in self._lines:
+            least, most = ranges.get(cut.name, Range())
+            if sizes[cut.name] > cut.last_below:
+                least = max(least, cut.first_above)
+            else:
+                most = min(most or cut.last_below, cut.last_below)
+            ranges[cut.name] = Range(least, most)
+        return ranges
+
+    def line_behind(self, name: str, limits: Range) -> SourceLine | None:
+        """The latest line that put an end to this range."""
+        for cut, line in reversed(self._lines.items()):
+            is_end = cut.first_above == limits.least or cut.last_below == limits.most
+            if cut.name == name and is_end:
+                return line
+        return None
+
+
+def _cuts_in(message: str, names: Collection[str]) -> Iterator[Cut]:
+    for left, test, right in _COMPARISON.findall(message):
+        difference = _difference(left, right, names)
+        for name in sorted(size_names(difference)):
+            if turn := _turning_point(difference, name, _TESTS[test]):
+                yield Cut(name, turn - 1, turn)
+    for left, right in _EXTREMUM.findall(message):
+        difference = _difference(left, right, names)
+        for name in sorted(size_names(difference)):
+            # Where the two are equal, either side's program is right.
+            turns = [_turning_point(difference, name, test) for test in (operator.lt, operator.gt)]
+            if all(turns):
+                yield Cut(name, max(turns) - 1, min(turns))
+
+
+def _difference(left: str, right: str, names: Collection[str]) -> Any:
+    """`left - right` as a dimension, or 0 if that is no formula that one cut could settle."""
+    try:
+        difference = operator.sub(*export.symbolic_shape(f"{left}, {right}"))
+    except Exception:
+        return 0
+    return difference if size_names(difference) <= set(names) and "mod(" not in left + right else 0
+
+
+def _turning_point(difference: Any, name: str, test: Callable[[int, int], bool]) -> int:
+    """The first size at which `test(difference, 0)` changes whatever the others are, or 0."""
+
+    def with_others_at(others: int) -> int:
+        sizes = dict.fromkeys(size_names(difference), others)
+
+        def answer(size: int) -> bool:
+            return test(evaluate_size(difference, sizes | {name: size}), 0)
+
+        index = bisect.bisect_left(_SIZES, True, key=lambda size: answer(size) != answer(1))
+        return _SIZES[index] if index < len(_SIZES) else 0
+
+    try:
+        turn = with_others_at(1)
+        return turn if turn == with_others_at(1000) else 0
+    except ZeroDivisionError:
+        return 0

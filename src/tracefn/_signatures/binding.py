@@ -1,0 +1,188 @@
+"""Matches a call's arguments to the body's parameters, however they were spelled."""
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._base.describe import count, suggest
+from .._objects.trees import Structure
+
+Parameter = inspect.Parameter
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_ANYTHING = inspect.signature(lambda *args, **kwargs: None)
+_PASSING: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.KEYWORD_ONLY: "="}
+MISSING: Any = Parameter.empty
+
+
+class Argument(NamedTuple):
+    """One parameter's value. Each extra keyword is an argument of its own."""
+
+    name: str
+    value: Any
+    sources: tuple[int | str, ...]
+    """The positions or the keyword that it came from. Empty for a default."""
+    passing: str = ""
+    """How the body receives it: `""` by position, `"="` by keyword, `"*"` unpacked."""
+
+
+def layers(fn: Any) -> list[Any]:
+    """A callable, then each one that it wraps, from the outside in."""
+    found: list[Any] = []
+    while fn is not None and len(found) < 50:
+        found.append(fn)
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif isinstance(fn, types.MethodType):
+            fn = fn.__func__
+        elif hasattr(fn, "__wrapped__") or isinstance(fn, types.FunctionType):
+            fn = getattr(fn, "__wrapped__", None)
+        else:
+            call = inspect.getattr_static(type(fn), "__call__", None)
+            fn = call if isinstance(call, types.FunctionType) else None
+    return found
+
+
+def _signature_of(fn: Callable[..., Any]) -> tuple[inspect.Signature, bool]:
+    """The parameters of `fn`, and whether they are really those of something that it wraps."""
+    own = None
+    with contextlib.suppress(TypeError, ValueError):
+        own = inspect.signature(fn, follow_wrapped=False)
+        if any(parameter.kind not in _VARIADIC for parameter in own.parameters.values()):
+            return own, False
+    try:
+        wrapped = inspect.signature(fn)
+    except (TypeError, ValueError):
+        return _ANYTHING, False
+    return wrapped, own is None or list(own.parameters) != list(wrapped.parameters)
+
+
+class Binder:
+    """The parameters of one callable."""
+
+    def __init__(self, fn: Callable[..., Any], name: str) -> None:
+        self.name = name
+        # A wrapper that takes anything may add, drop or inspect arguments. It gets each call
+        # exactly as it was spelled, and the wrapped function's parameters only lend their names.
+        self.signature, self.is_opaque = _signature_of(fn)
+        parameters = self.signature.parameters.values()
+        self.parameters = [p for p in parameters if p.kind is not Parameter.VAR_KEYWORD]
+        self.positional = [p.name for p in parameters if p.kind in _POSITIONAL]
+        self.varargs, self.varkw = (
+            next((p.name for p in parameters if p.kind is kind), None) for kind in _VARIADIC
+        )
+        self._keywords = {
+            p.name
+            for p in parameters
+            if p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        }
+
+    def require_parameters(self, names: Sequence[str], option: str) -> None:
+        for name in names:
+            if name not in self.signature.parameters and self.varkw is None:
+                raise TypeError(
+                    f"`{option}` names `{name}`, which is no parameter of `{self.name}`. "
+                    + suggest(name, self.signature.parameters)
+                )
+
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], partial: bool = False
+    ) -> list[Argument]:
+        """The arguments in the order of the parameters, then extra keywords by name.
+
+        With `partial`, parameters that were not given have the value `MISSING`.
+        """
+        if not self.is_opaque:
+            return self._bind(args, kwargs, partial)
+        try:
+            bound = self._bind(args, kwargs, partial=True)
+        except TypeError:
+            return Binder(lambda *args, **kwargs: None, self.name).bind(args, kwargs)
+        return [
+            argument._replace(passing="=") if argument.sources == (argument.name,) else argument
+            for argument in bound
+            if argument.sources or partial
+        ]
+
+    def bind_or_fill(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], known: Mapping[str, Any]
+    ) -> list[Argument]:
+        """Like `bind`, but what was left out comes from `known` before it comes from a default."""
+        arguments = self.bind(args, kwargs, partial=True)
+        given = {argument.name for argument in arguments}
+        arguments += [Argument(name, MISSING, (), "=") for name in sorted(known.keys() - given)]
+        filled = []
+        for argument in arguments:
+            if not argument.sources and argument.name in known:
+                argument = argument._replace(value=known[argument.name])
+            elif argument.value is MISSING:
+                default = self.signature.parameters[argument.name].default
+                if self.is_opaque:
+                    continue
+                if default is MISSING:
+                    raise self._missing(argument.name)
+                argument = argument._replace(value=default)
+            filled.append(argument)
+        return filled
+
+    def covered(self, names: Sequence[str], arguments: Sequence[Argument]) -> Collection[str]:
+        """The arguments that an option's `names` stand for. `**kwargs` covers extra keywords."""
+        if self.varkw not in names:
+            return names
+        declared = {parameter.name for parameter in self.parameters}
+        return {*names, *(argument.name for argument in arguments if argument.name not in declared)}
+
+    def _missing(self, name: str) -> TypeError:
+        return TypeError(f"{self.name}() is missing the required argument `{name}`.")
+
+    def _bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], partial: bool
+    ) -> list[Argument]:
+        if len(args) > len(self.positional) and self.varargs is None:
+            raise TypeError(
+                f"{self.name}() takes {count(len(self.positional), 'positional argument')} "
+                f"({', '.join(self.positional)}), but too many were given: {len(args)}."
+            )
+        given: dict[str, tuple[Any, tuple[int | str, ...]]] = {
+            name: (value, (position,))
+            for position, (name, value) in enumerate(zip(self.positional, args, strict=False))
+        }
+        if self.varargs is not None:
+            first = len(self.positional)
+            given[self.varargs] = tuple(args[first:]), tuple(range(first, len(args)))
+        extras = []
+        for name in sorted(kwargs):
+            if name in self._keywords:
+                if name in given:
+                    raise TypeError(f"{self.name}() got multiple values for argument `{name}`.")
+                given[name] = kwargs[name], (name,)
+            elif self.varkw is not None:
+                extras.append(Argument(name, kwargs[name], (name,), "="))
+            else:
+                raise TypeError(
+                    f"{self.name}() got an unexpected keyword argument `{name}`. "
+                    + suggest(name, sorted(self._keywords))
+                )
+        bound = []
+        for parameter in self.parameters:
+            name = parameter.name
+            if name not in given and parameter.default is MISSING and not partial:
+                raise self._missing(name)
+            value, sources = given.get(name, (MISSING if partial else parameter.default, ()))
+            bound.append(Argument(name, value, sources, _PASSING.get(parameter.kind, "")))
+        return bound + extras
+
+
+def spell(structure: Structure, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The positional and keyword arguments that pass one value for each tree of `structure`."""
+    args: list[Any] = []
+    kwargs = {}
+    for name, passing, value in zip(structure.names, structure.passing, values, strict=True):
+        if passing == "=":
+            kwargs[name] = value
+        else:
+            args += value if passing == "*" else [value]
+    return args, dict(sorted(kwargs.items()))

@@ -1,0 +1,199 @@
+"""Describes one call: its signature, and the leaves that a trace will be given."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._base.describe import describe
+from .._base.jax_settings import current_settings
+from .._objects.containers import StateLeaf
+from .._objects.keys import NUMBER_TYPES, Identity, is_array, is_literal
+from .._objects.trees import Flattener, Structure, map_leaves
+from .binding import Argument
+from .composites import expand, open_stored_sizes
+from .conversion import Fitter, check_named_sizes
+from .leaf_types import (
+    ArrayType,
+    LeafType,
+    LiteralType,
+    ObjectType,
+    OuterSize,
+    VariableType,
+    array_type,
+)
+from .signature import Signature
+from .specs import SPEC_TYPES, ArraySpec
+
+_ABSTRACT = (ArraySpec, jax.ShapeDtypeStruct)
+
+
+class Expected(NamedTuple):
+    """The fixed type of one argument."""
+
+    structure: Structure
+    types: Sequence[LeafType]
+    names: Mapping[int, str]
+    tree: Any
+
+
+@dataclasses.dataclass
+class Call:
+    """`signature` asks for a trace, and may leave sizes open. `exact` has this call's sizes."""
+
+    signature: Signature
+    exact: Signature
+    leaves: list[Any]
+    arguments: Sequence[Argument] = ()
+    flax_variables: Mapping[int, Any] = dataclasses.field(default_factory=dict)
+    converters: Mapping[int, Callable[[Any], Any]] | None = None
+    """How leaves were converted, or None if that cannot be told leaf by leaf."""
+    has_values: bool = True
+    """False for a request that will not run, as from `get_concrete_function`."""
+
+
+def expected_type(name: str, tree: Any) -> Expected:
+    """The type of a tree of specs, or of values."""
+    call = describe_call([Argument(name, tree, ())], allow_specs=True)
+    return Expected(call.signature.structure, call.exact.types, call.signature.names, tree)
+
+
+def describe_call(
+    arguments: Sequence[Argument],
+    fixed: Mapping[str, Expected] | None = None,
+    dynamic: Collection[str] = (),
+    allow_specs: bool = False,
+) -> Call:
+    """`fixed` arguments must fit their type. Numbers in `dynamic` ones count as arrays."""
+    flat = Flattener()
+    requested: dict[int, LeafType] = {}
+    run_time: set[int] = set()
+    names: dict[int, str] = {}
+    converters: dict[int, Any] | None = {}
+    for name, value, *_ in arguments:
+        first = len(flat.leaves)
+        if fixed and name in fixed:
+            expected = fixed[name]
+            fitter = Fitter(expected.structure, expected.types)
+            fitter.add(name, value)
+            flat.names.append(name)
+            flat.nodes += fitter.nodes
+            flat.leaves += fitter.leaves
+            requested.update(enumerate(expected.types, first))
+            names.update({first + index: text for index, text in expected.names.items()})
+            if fitter.converters is None or converters is None:
+                converters = None
+            else:
+                converters.update({first + i: c for i, c in fitter.converters.items()})
+        else:
+            flat.add(name, _with_composites_expanded(value, name) if allow_specs else value)
+            if name in dynamic:
+                run_time.update(range(first, len(flat.leaves)))
+    structure = Structure(flat.names, flat.nodes, [argument.passing for argument in arguments])
+    call = _typed(structure, flat.leaves, requested, run_time, names, allow_specs)
+    call.has_values = not allow_specs
+    call.arguments, call.flax_variables, call.converters = (
+        arguments,
+        flat.flax_variables,
+        converters,
+    )
+    return call
+
+
+def fit_call(signature: Signature, arguments: Sequence[Argument]) -> Call:
+    """A call whose arguments must all have the types of `signature`."""
+    expected = signature.structure
+    fitter = Fitter(expected, signature.types)
+    for argument in arguments:
+        fitter.add(argument.name, argument.value)
+    structure = Structure(expected.names, fitter.nodes, expected.passing)
+    arrays: dict[int, LeafType] = dict(signature.arrays())
+    call = _typed(structure, fitter.leaves, arrays, (), {}, allow_specs=False)
+    for index, (wanted, given) in enumerate(zip(signature.types, call.exact.types, strict=True)):
+        if isinstance(wanted, VariableType) and wanted[:2] != given[:2]:  # type: ignore[index]
+            raise TypeError(
+                f"`{structure.leaf_path(index)}` expected {wanted}, but received {given}."
+            )
+    call.arguments, call.converters = arguments, fitter.converters
+    call.flax_variables = fitter.flax_variables
+    return call
+
+
+def _with_composites_expanded(value: Any, name: str) -> Any:
+    flat = Flattener()
+    flat.add(name, value)
+    composite = any(isinstance(leaf, SPEC_TYPES[1:]) for leaf in flat.leaves)
+    return map_leaves(expand, value, name) if composite else value
+
+
+def _typed(
+    structure: Structure,
+    leaves: list[Any],
+    requested: Mapping[int, LeafType],
+    run_time: Collection[int],
+    names: dict[int, str],
+    allow_specs: bool,
+) -> Call:
+    aliases: dict[int, int] = {}
+    exact: list[LeafType] = []
+    for index, leaf in enumerate(leaves):
+        if isinstance(leaf, _ABSTRACT):
+            if not allow_specs:
+                raise _refusal(structure, index, leaf)
+            if isinstance(leaf, ArraySpec) and leaf.name is not None:
+                names[index] = leaf.name
+        try:
+            exact.append(_leaf_type(leaf, index in run_time, aliases))
+        except (TypeError, OverflowError) as error:
+            raise _refusal(structure, index, leaf) from (
+                error if hasattr(type(leaf), "__tracing_key__") else None
+            )
+    types = exact.copy()
+    for index, wanted in requested.items():
+        actual = exact[index]
+        if isinstance(wanted, ArrayType) and isinstance(actual, ArrayType):
+            types[index], exact[index] = wanted, actual._replace(weak=wanted.weak)
+    if requested:
+        check_named_sizes(structure, types, leaves)
+    open_stored_sizes(structure, types)
+    signature = Signature(structure, types, current_settings(), names)
+    return Call(signature, signature if types == exact else signature.with_types(exact), leaves)
+
+
+def _leaf_type(leaf: Any, is_dynamic: bool, aliases: dict[int, int]) -> LeafType:
+    if is_array(leaf) or isinstance(leaf, _ABSTRACT):
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUMm":
+            raise TypeError
+        return array_type(leaf)
+    if is_dynamic and type(leaf) in NUMBER_TYPES:
+        return array_type(leaf)
+    if isinstance(leaf, StateLeaf):
+        alias = aliases.setdefault(id(leaf), len(aliases))
+        return VariableType(ArrayType(leaf.shape, leaf.dtype), alias, leaf.trainable)
+    if jax.export.is_symbolic_dim(leaf):
+        return LiteralType(leaf, key=OuterSize(Identity(leaf.scope), str(leaf)))
+    if isinstance(leaf, SPEC_TYPES):
+        raise TypeError
+    return LiteralType(leaf) if is_literal(leaf) else ObjectType(leaf)
+
+
+def _refusal(structure: Structure, index: int, leaf: Any) -> TypeError:
+    path, kind = structure.leaf_path(index), type(leaf).__name__
+    if isinstance(leaf, (*_ABSTRACT, *SPEC_TYPES)):
+        problem = f"is a spec ({kind}), not a value. Specs are for `get_concrete_function`."
+    elif isinstance(leaf, np.ndarray):
+        problem = f"is a NumPy {kind} of dtype {leaf.dtype}, which JAX cannot take. Pass numbers."
+    elif type(leaf) is int:
+        problem = (
+            f"is {describe(leaf)}, too large for a run-time scalar. Leave it out of `dynamic`."
+        )
+    else:
+        name = "weakref.ref" if kind == "ReferenceType" else kind
+        problem = (
+            f"is a {name}, which cannot be part of a signature. Pass an array, a hashable value "
+            "(a frozenset for a set), a pytree or a dataclass, or give the class a "
+            "`__tracing_key__` method that returns something hashable."
+        )
+    return TypeError(f"Argument `{path}` {problem}")

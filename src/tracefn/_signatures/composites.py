@@ -1,0 +1,66 @@
+"""Ragged and sparse arrays: containers whose stored size is never part of a signature."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._objects.containers import Node, is_sparse
+from .._objects.trees import Structure
+from .leaf_types import ArrayType, LeafType
+from .ragged import RaggedArray
+from .specs import ArraySpec, RaggedSpec, SparseSpec
+
+
+def is_composite(node: Node | None) -> bool:
+    return node is not None and (node.kind is RaggedArray or is_sparse(node.kind))
+
+
+def expand(spec: Any) -> Any:
+    """A ragged or sparse spec as the container that it describes, with specs for leaves."""
+    if isinstance(spec, RaggedSpec):
+        rows, _, *rest = spec.shape
+        inner: Any = ArraySpec((None, *rest), spec.dtype)
+        if spec.ragged_rank == 2:
+            inner = expand(RaggedSpec((None, *rest), spec.dtype, 1))
+        return RaggedArray.tree_unflatten(None, (inner, ArraySpec((rows,), "int32")))
+    if isinstance(spec, SparseSpec):
+        from jax.experimental.sparse import BCOO
+
+        parts = ArraySpec((None,), spec.dtype), ArraySpec((None, len(spec.shape)), "int32")
+        info = {"shape": spec.shape, "indices_sorted": False, "unique_indices": False}
+        return BCOO.tree_unflatten(info, parts)
+    return spec
+
+
+def collapse(node: Node, children: Sequence[Any]) -> RaggedSpec | SparseSpec | None:
+    """The spec of a ragged or sparse container, given the specs of its parts."""
+    if not is_composite(node) or not all(isinstance(c, ArraySpec | RaggedSpec) for c in children):
+        return None
+    values, index = children
+    if node.kind is RaggedArray:
+        rank = 2 if isinstance(values, RaggedSpec) else 1
+        return RaggedSpec((index.shape[0], None, *values.shape[1:]), values.dtype, rank)
+    shape = node.build(list(children)).shape
+    return SparseSpec([size if isinstance(size, int) else None for size in shape], values.dtype)
+
+
+def open_stored_sizes(structure: Structure, types: list[LeafType]) -> None:
+    """Replaces each composite's count of stored items in `types` with a name of its own."""
+    if not any(map(is_composite, structure.nodes)):
+        return
+    leaves = {position: index for index, position in enumerate(structure.leaf_positions)}
+
+    def open_axis(position: int, axis: int, owner: int) -> None:
+        leaf = types[leaves[position]] if position in leaves else None
+        if isinstance(leaf, ArrayType) and leaf.shape:
+            shape = (*leaf.shape[:axis], f"_stored{owner}", *leaf.shape[axis + 1 :])
+            types[leaves[position]] = leaf._replace(shape=shape)
+
+    for position, node in enumerate(structure.nodes):
+        if node is None or not is_composite(node):
+            continue
+        if node.kind is RaggedArray:
+            nested = structure.nodes[position + 1] is not None
+            open_axis(position + (3 if nested else 1), 0, position)
+        elif isinstance(indices := types[leaves.get(position + 2, 0)], ArrayType) and indices.shape:
+            for part in (1, 2):
+                open_axis(position + part, len(indices.shape) - 2, position)

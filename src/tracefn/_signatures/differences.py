@@ -1,0 +1,222 @@
+"""Says how one signature differs from another, path by path."""
+
+import collections
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import jax
+
+from .._base.describe import cut, describe
+from .._base.events import Cause
+from .._base.jax_settings import NAMES, setting_text
+from .._objects.containers import Node, label
+from .conversion import container_text
+from .leaf_types import ArrayType, LeafType, LiteralType, ObjectType, VariableType
+from .signature import Signature
+
+_PATH_WIDTH = 100
+_Entry = TypeVar("_Entry")
+
+
+class _Layout:
+    """A signature as a tree that can be walked by key."""
+
+    def __init__(self, signature: Signature) -> None:
+        structure = signature.structure
+        self.paths = structure.paths
+        self.entries: list[Any] = list(structure.nodes)
+        for position, leaf in zip(structure.leaf_positions, signature.types, strict=True):
+            self.entries[position] = leaf
+        self.children: dict[int, dict[Any, int]] = {}
+        for position, (parent, key) in enumerate(structure.ancestry):
+            self.children.setdefault(parent, {})[key] = position
+
+
+def parts_of(signature: Signature) -> frozenset[int]:
+    """A hash for each place in the signature. The more two share, the nearer they are."""
+    keys: list[Any] = [node and node.key for node in signature.structure.nodes]
+    for position, key in zip(signature.structure.leaf_positions, signature.leaf_keys, strict=True):
+        keys[position] = key
+    places: list[Any] = [
+        *zip(signature.structure.paths, keys, strict=True),
+        *enumerate(signature.settings),
+    ]
+    # An array that differs in its shape or its dtype is nearer than one that differs in both.
+    places += [(path, "shape", key.shape) for path, key in places if isinstance(key, ArrayType)]
+    places += [(p[0], "dtype", p[1].dtype) for p in places if isinstance(p[1], ArrayType)]
+    return frozenset(map(hash, places))
+
+
+class Neighbours(Generic[_Entry]):
+    """The latest signatures, searchable for the one with the fewest differences.
+
+    Each is kept as its difference from the first, which is usually tiny however large they are.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._base: frozenset[int] | None = None
+        self._entries: collections.deque[tuple[_Entry, frozenset[int]]]
+        self._entries = collections.deque(maxlen=limit)
+
+    def add(self, signature: Signature, entry: _Entry) -> None:
+        parts = parts_of(signature)
+        if self._base is None:
+            self._base = parts
+        self._entries.append((entry, frozenset([*(parts ^ self._base)])))
+
+    def nearest(self, signature: Signature) -> _Entry | None:
+        """The most recent among equals."""
+        if self._base is None:
+            return None
+        own = parts_of(signature) ^ self._base
+        # This ranks as the size of the symmetric difference does, without building it.
+        return min(reversed(self._entries), key=lambda e: len(e[1]) - 2 * len(own & e[1]))[0]
+
+    def copy(self) -> "Neighbours[_Entry]":
+        twin = copy.copy(self)
+        twin._entries = self._entries.copy()
+        return twin
+
+
+def differences(before: Signature, after: Signature) -> list[Cause]:
+    """Every way in which `after` differs from `before`."""
+    old, new = _Layout(before), _Layout(after)
+    causes = list(_compare_children(old, -1, new, -1))
+    settings = zip(NAMES, before.settings, after.settings, strict=True)
+    causes += [
+        Cause("jax_setting", name, setting_text(a), setting_text(b))
+        for name, a, b in settings
+        if a != b
+    ]
+    if not causes and before.structure.passing != after.structure.passing:
+        causes.append(Cause("spelling"))
+    return causes
+
+
+def varying_parts(signatures: Sequence[Signature]) -> list[dict[str, list[str]]]:
+    """For each signature, its places that are not the same in all, by parameter or setting."""
+    shared = frozenset.intersection(*map(parts_of, signatures)) if signatures else frozenset()
+    found = []
+    for signature in signatures:
+        layout, structure = _Layout(signature), signature.structure
+        parts: dict[str, list[str]] = {}
+        for position, entry in enumerate(layout.entries):
+            if hash((layout.paths[position], entry.key)) not in shared:
+                root = [position, *structure.ancestors(position)][-1]
+                text = f"{cut(layout.paths[position], _PATH_WIDTH)}: {_text(entry)}"
+                parts.setdefault(layout.paths[root], []).append(text)
+        for index, value in enumerate(signature.settings):
+            if hash((index, value)) not in shared:
+                parts[NAMES[index] + "="] = [f"{NAMES[index]}: {setting_text(value)}"]
+        found.append(parts)
+    return found
+
+
+def _text(entry: Node | LeafType) -> str:
+    if isinstance(entry, Node):
+        return container_text(entry)
+    return describe(entry.value) if isinstance(entry, LiteralType) else str(entry)
+
+
+def _compare_children(old: _Layout, a: int, new: _Layout, b: int) -> Iterator[Cause]:
+    before, after = old.children.get(a, {}), new.children.get(b, {})
+    for key in before | after:
+        if key in before and key in after:
+            yield from _compare(old, before[key], new, after[key])
+        elif a < 0 or old.entries[a].kind not in (list, tuple):
+            path = cut(new.paths[b] + label(key) if b >= 0 else key, _PATH_WIDTH)
+            was = _text(old.entries[before[key]]) if key in before else "absent"
+            now = _text(new.entries[after[key]]) if key in after else "absent"
+            yield Cause("structure", path, was, now)
+
+
+def _compare(old: _Layout, a: int, new: _Layout, b: int) -> Iterator[Cause]:
+    before, after = old.entries[a], new.entries[b]
+    containers = isinstance(before, Node) and isinstance(after, Node)
+    if before.key != after.key:
+        path = cut(new.paths[b], _PATH_WIDTH)
+        if containers:
+            yield from _node_causes(path, before, after)
+        else:
+            for kind in _leaf_kinds(before, after):
+                yield Cause(kind, path, *_leaf_texts(kind, before, after))
+    if containers and _same_name(before.kind, after.kind):
+        yield from _compare_children(old, a, new, b)
+
+
+def _same_name(before: type, after: type) -> bool:
+    return (before.__module__, before.__qualname__) == (after.__module__, after.__qualname__)
+
+
+def _class_texts(kind: type) -> tuple[str, str]:
+    return f"the old class {kind.__name__}", f"the new class {kind.__name__}"
+
+
+def _node_causes(path: str, before: Node, after: Node) -> Iterator[Cause]:
+    if not _same_name(before.kind, after.kind):
+        yield Cause("structure", path, _text(before), _text(after))
+        return
+    if before.kind is not after.kind:
+        yield Cause("class_redefined", path, *_class_texts(after.kind))
+    fields = [
+        Cause("static_field", f"{path}.{name}", was, f"another {now}" if was == now else now)
+        for name, (key, now) in after.fields.items()
+        for old_key, was in [before.fields.get(name, (key, now))]
+        if old_key != key
+    ]
+    yield from fields
+    same_keys = set(before.keys) == set(after.keys)
+    if after.kind in (list, tuple) or (same_keys and issubclass(after.kind, dict)):
+        yield Cause("structure", path, _text(before), _text(after))
+    elif same_keys and not fields and before.kind is after.kind:
+        yield from _static_causes(path, before.aux, after.aux)
+
+
+def _static_causes(path: str, before: Any, after: Any) -> Iterator[Cause]:
+    """For a pytree whose static fields have no names: the parts of its data that differ."""
+    old, new = jax.tree.leaves(before), jax.tree.leaves(after)
+    pairs = [(a, b) for a, b in zip(old, new, strict=False) if type(a) is not type(b) or a != b]
+    for was, now in pairs if pairs and len(old) == len(new) else [(before, after)]:
+        yield Cause("static_field", path, describe(was), describe(now))
+
+
+def _is_key(leaf: ArrayType) -> bool:
+    return bool(jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+
+
+def _leaf_kinds(before: Any, after: Any) -> list[str]:
+    if isinstance(before, Node) or isinstance(after, Node):
+        return ["structure"]
+    if type(before) is not type(after):
+        return ["python_type"]
+    if isinstance(after, LiteralType):
+        if type(before.value) is type(after.value):
+            return ["python_value"]
+        redefined = _same_name(type(before.value), type(after.value))
+        return ["class_redefined" if redefined else "python_type"]
+    if isinstance(after, ObjectType):
+        if before.kind is not after.kind and _same_name(before.kind, after.kind):
+            return ["class_redefined"]
+        after.remember()
+        return ["identity" if before.looks == after.looks else "object"]
+    if isinstance(after, VariableType):
+        return _leaf_kinds(before.array, after.array) or ["aliasing"]
+    if _is_key(before) != _is_key(after) and "uint32" in (str(before.dtype), str(after.dtype)):
+        return ["key_style"]
+    kinds = (
+        ["dtype"] if before.dtype != after.dtype else ["weak_type"] * (before.weak != after.weak)
+    )
+    if before.shape != after.shape:
+        same_rank = None not in (before.shape, after.shape) and len(before.shape) == len(
+            after.shape
+        )
+        kinds.append("size" if same_rank else "rank")
+    return kinds or ["sharding"] * (before.on_mesh != after.on_mesh)
+
+
+def _leaf_texts(kind: str, before: Any, after: Any) -> tuple[str, str]:
+    if kind == "class_redefined":
+        return _class_texts(after.kind if isinstance(after, ObjectType) else type(after.value))
+    was, now = _text(before), _text(after)
+    return was, f"another {now}" if was == now else now

@@ -1,0 +1,181 @@
+"""The types of a call's leaves. Each has a hashable `key` and a short text."""
+
+import functools
+import types
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._base.describe import array_text, describe
+from .._objects.keys import Identity, is_literal, reference, strict_key
+from .specs import ArraySpec, VariableSpec
+
+
+class OuterSize(NamedTuple):
+    """A symbolic size of an enclosing trace. To the callee it is one exact size."""
+
+    scope: Identity
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def exact_shape(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        OuterSize(Identity(size.scope), str(size)) if jax.export.is_symbolic_dim(size) else size
+        for size in shape
+    )
+
+
+def is_open(size: Any) -> bool:
+    """Whether a dimension stands for any size."""
+    return size is None or isinstance(size, str)
+
+
+class ArrayType(NamedTuple):
+    """An array. A dimension whose name starts with `_` is shown as unknown."""
+
+    shape: tuple[Any, ...] | None
+    dtype: Any
+    weak: bool = False
+    on_mesh: Any = None
+    """JAX's own type, on an explicit or manual mesh, where sharding is part of it."""
+
+    @property
+    def key(self) -> Hashable:
+        return self
+
+    @property
+    def is_general(self) -> bool:
+        return self.shape is None or any(map(is_open, self.shape))
+
+    def spec(self, name: str | None = None) -> ArraySpec:
+        return ArraySpec(self.shown_shape(), self.dtype, name)
+
+    def shown_shape(self) -> tuple[Any, ...] | None:
+        return self.shape and tuple(
+            None if isinstance(size, OuterSize) or str(size).startswith("_") else size
+            for size in self.shape
+        )
+
+    def __str__(self) -> str:
+        text = ("weak " if self.weak else "") + array_text(self.shown_shape(), self.dtype)
+        return text if self.on_mesh is None else f"{text}@{self.on_mesh.sharding.spec}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_of_aval(aval: Any) -> ArrayType:
+    mesh = aval.sharding.mesh
+    on_mesh = aval if mesh.explicit_axes or mesh.manual_axes else None
+    return ArrayType(exact_shape(aval.shape), aval.dtype, aval.weak_type, on_mesh)
+
+
+def array_type(value: Any) -> ArrayType:
+    """The type that JAX gives an array, a number, a spec or a `jax.ShapeDtypeStruct`."""
+    if isinstance(value, ArraySpec) or type(value) is np.ndarray:
+        dtype = jax.dtypes.canonicalize_dtype(value.dtype, allow_extended_dtype=True)
+        return ArrayType(value.shape, dtype)
+    aval = jax.typeof(value)
+    if all(type(size) is int for size in aval.shape):
+        return _type_of_aval(aval)
+    return _type_of_aval.__wrapped__(aval)
+
+
+class LiteralType:
+    """A Python value, which the body sees as it is."""
+
+    __slots__ = ("key", "value")
+
+    def __init__(self, value: Any, key: Hashable = None) -> None:
+        self.value = value
+        self.key = key or strict_key(value)
+
+    def __str__(self) -> str:
+        return f"Literal[{describe(self.value)}]"
+
+
+def object_key(value: Any) -> Hashable:
+    """Keys any other object, weakly where possible. Raises `TypeError` if it cannot be hashed."""
+    kind: Any = type(value)
+    if hasattr(kind, "__tracing_key__"):
+        key = value.__tracing_key__()
+        hash(key)
+        return kind, strict_key(key)
+    if kind is types.MethodType:
+        return Identity(value.__self__), Identity(value.__func__)
+    if isinstance(value, jax.Ref) or kind.__hash__ is object.__hash__:
+        return Identity(value)
+    if isinstance(value, (weakref.ref, *weakref.ProxyTypes)):
+        raise TypeError
+    hash(value)
+    try:
+        return kind, weakref.ref(value)  # Compares by `==` while the object lives.
+    except TypeError:
+        return strict_key(value)
+
+
+class ObjectType:
+    """Any other object. The body sees the object itself."""
+
+    __slots__ = ("get", "key", "kind", "looks", "text")
+
+    def __init__(self, value: Any) -> None:
+        self.key = object_key(value)
+        self.kind = type(value)
+        self.get = reference(value)
+        self.text = self.looks = ""
+
+    def remember(self) -> None:
+        """Describes the object for causes, which outlive it. Too slow for every call."""
+        if not self.text and (value := self.get()) is not None:
+            self.text, self.looks = describe(value), _looks(value)
+
+    @property
+    def is_dead(self) -> bool:
+        """Whether no later call can have this type."""
+        return self.get() is None and not hasattr(self.kind, "__tracing_key__")
+
+    def __str__(self) -> str:
+        self.remember()
+        return self.text
+
+
+def _looks(value: Any) -> str:
+    """Text that two objects share when they differ only in identity, as far as can be told."""
+    if isinstance(value, types.MethodType):
+        return _looks(value.__func__) + _looks(value.__self__)
+    if isinstance(value, types.FunctionType):
+        code = value.__code__
+        constants = [constant for constant in code.co_consts if is_literal(constant)]
+        return f"{code.co_code.hex()} {code.co_names} {constants}"
+    if isinstance(value, functools.partial):
+        return _looks(value.func) + describe(value.args) + describe(value.keywords)
+    attributes = getattr(value, "__dict__", {})
+    return describe(value) + " ".join(f"{k}={describe(v)}" for k, v in attributes.items())
+
+
+class VariableType(NamedTuple):
+    """A Variable argument."""
+
+    array: ArrayType
+    alias: int
+    trainable: bool
+    pinned: Identity | None = None
+    """The one Variable that it must be, when the body also captures it."""
+
+    @property
+    def key(self) -> Hashable:
+        return self
+
+    def spec(self) -> VariableSpec:
+        return VariableSpec(self.array.shape or (), self.array.dtype, self.alias)
+
+    def __str__(self) -> str:
+        return str(self.spec())
+
+
+LeafType = ArrayType | LiteralType | ObjectType | VariableType

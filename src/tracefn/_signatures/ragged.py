@@ -1,0 +1,120 @@
+"""Arrays whose rows differ in length."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._base.describe import array_text
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class RaggedArray:
+    """Rows of different lengths, stored end to end.
+
+    `values` holds all rows' items, and is itself a `RaggedArray` for ragged rank 2. A Function
+    keys on the dtype, ragged rank and row count, so new row lengths do not retrace.
+
+        r = RaggedArray.from_rows([[1.0, 2.0], [], [3.0]])
+        jax.ops.segment_sum(r.values, r.row_ids(), r.nrows)   # [3., 0., 3.]
+    """
+
+    __slots__ = ("row_lengths", "values")
+    values: Any
+    row_lengths: Any
+
+    def __init__(self, values: Any, row_lengths: Any) -> None:
+        if not isinstance(values, RaggedArray):
+            values = _as_array(values)
+        elif values.ragged_rank > 1:
+            raise ValueError("A RaggedArray has ragged rank 1 or 2, not 3.")
+        if isinstance(row_lengths, Sequence) and not row_lengths:
+            row_lengths = np.zeros(0, np.int32)
+        lengths = _as_array(row_lengths)
+        if lengths.ndim != 1 or not jnp.issubdtype(lengths.dtype, jnp.integer) or not values.shape:
+            raise TypeError(
+                "A RaggedArray needs values with at least one axis and a vector of integer row "
+                f"lengths, not {array_text(values.shape, values.dtype)} and "
+                f"{array_text(lengths.shape, lengths.dtype)}."
+            )
+        total = values.shape[0]
+        if not isinstance(lengths, jax.core.Tracer) and isinstance(total, int):
+            known = np.asarray(lengths)
+            if (known < 0).any() or known.sum() != total:
+                raise ValueError(
+                    f"Row lengths must not be negative and must add up to the {total} "
+                    f"values, but they add up to {known.sum()}."
+                )
+        self.values, self.row_lengths = values, lengths
+
+    @classmethod
+    def from_rows(
+        cls, rows: Sequence[Any], dtype: Any = None, ragged_rank: int = 1
+    ) -> "RaggedArray":
+        """Builds one from nested lists or a list of arrays."""
+        if ragged_rank not in (1, 2):
+            raise ValueError(f"A RaggedArray has ragged rank 1 or 2, not {ragged_rank}.")
+        items = [item for row in rows for item in row]
+        values = cls.from_rows(items, dtype) if ragged_rank == 2 else np.asarray(items, dtype)
+        return cls(values, [len(row) for row in rows])
+
+    @property
+    def ragged_rank(self) -> int:
+        return 2 if isinstance(self.values, RaggedArray) else 1
+
+    @property
+    def flat_values(self) -> Any:
+        """The items of the innermost rows."""
+        return self.values.values if self.ragged_rank == 2 else self.values
+
+    @property
+    def nrows(self) -> Any:
+        return self.row_lengths.shape[0]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (self.nrows, None, *self.values.shape[1:])
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    def row_ids(self) -> jax.Array:
+        """For each of `values`, the row that it lies in."""
+        ends = jnp.cumsum(self.row_lengths)
+        positions = jnp.arange(self.values.shape[0])
+        marks = jnp.zeros_like(positions).at[ends].add(1, mode="drop")
+        return jnp.cumsum(marks)
+
+    def with_flat_values(self, values: Any) -> "RaggedArray":
+        """The same rows with other items."""
+        inner = self.values.with_flat_values(values) if self.ragged_rank == 2 else values
+        return RaggedArray(inner, self.row_lengths)
+
+    def tolist(self) -> list[Any]:
+        items, lengths = self.values.tolist(), np.asarray(self.row_lengths)
+        return [items[end - n : end] for n, end in zip(lengths, lengths.cumsum(), strict=True)]
+
+    def __repr__(self) -> str:
+        return f"RaggedArray({self.values!r}, row_lengths={self.row_lengths!r})"
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
+        names = ("values", "row_lengths")
+        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in names], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: Sequence[Any]) -> "RaggedArray":
+        ragged = object.__new__(cls)
+        ragged.values, ragged.row_lengths = children
+        return ragged
+
+
+def _as_array(value: Any) -> Any:
+    if isinstance(value, jax.Array):
+        return value
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    with jax.core.eval_context():  # Unlike jnp.asarray, this compiles nothing for a new size.
+        return jax.device_put(np.array(value))

@@ -1,0 +1,185 @@
+"""A signature: everything about a call that decides which trace serves it."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .._base.describe import count, cut, describe
+from .._base.jax_settings import Settings
+from .._objects.containers import Attribute, Node
+from .._objects.trees import Alias, Structure
+from .composites import collapse
+from .leaf_types import ArrayType, LeafType, LiteralType, ObjectType, VariableType, is_open
+from .specs import ArraySpec, RaggedSpec
+
+_SHOWN_CHILDREN = 8
+_PARAMETER_WIDTH = 160
+
+
+class Signature:
+    """The structure of the arguments, the type of each leaf, and JAX's settings.
+
+    `names` holds the names of the specs that it was made from, by leaf. They are not in `key`.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        types: Sequence[LeafType],
+        settings: Settings,
+        names: Mapping[int, str] | None = None,
+    ) -> None:
+        self.structure = structure
+        self.types = tuple(types)
+        self.settings = settings
+        self.names = names or {}
+        self.leaf_keys = tuple([leaf.key for leaf in types])
+        self.key = (structure.key, settings, self.leaf_keys)
+        self._hash = hash(self.key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Signature) and self._hash == other._hash and self.key == other.key
+
+    def with_types(self, types: Sequence[LeafType]) -> "Signature":
+        return Signature(self.structure, types, self.settings, self.names)
+
+    def arrays(self) -> Iterator[tuple[int, ArrayType]]:
+        return ((i, leaf) for i, leaf in enumerate(self.types) if isinstance(leaf, ArrayType))
+
+    def objects(self) -> Iterator[tuple[int, ObjectType]]:
+        return ((i, leaf) for i, leaf in enumerate(self.types) if isinstance(leaf, ObjectType))
+
+    @functools.cached_property
+    def is_general(self) -> bool:
+        return any(leaf.is_general for _, leaf in self.arrays())
+
+    def _pairs(self, other: "Signature") -> list[tuple[int, ArrayType, ArrayType]] | None:
+        """The arrays of two signatures that differ in nothing but shapes, else None."""
+        if self.key[:2] != other.key[:2]:
+            return None
+        pairs = []
+        for index, (mine, theirs) in enumerate(zip(self.types, other.types, strict=True)):
+            if isinstance(mine, ArrayType) and isinstance(theirs, ArrayType):
+                if mine[1:] != theirs[1:]:
+                    return None
+                pairs.append((index, mine, theirs))
+            elif mine.key != theirs.key:
+                return None
+        return pairs
+
+    def sizes_in(self, other: "Signature") -> dict[str, Any] | None:
+        """What each named dimension is in `other`, or None if this does not accept `other`."""
+        pairs = self._pairs(other)
+        if pairs is None:
+            return None
+        sizes: dict[str, Any] = {}
+        for _, mine, theirs in pairs:
+            if mine.shape is None:
+                continue
+            if theirs.shape is None or len(mine.shape) != len(theirs.shape):
+                return None
+            for wanted, size in zip(mine.shape, theirs.shape, strict=True):
+                if isinstance(wanted, str):
+                    size = object() if size is None else size  # Two unknowns may differ.
+                    wanted = sizes.setdefault(wanted, size)
+                if wanted is not None and wanted != size:
+                    return None
+        return sizes
+
+    def accepts(self, other: "Signature") -> bool:
+        return self.sizes_in(other) is not None
+
+    def merged_with(self, other: "Signature") -> "Signature":
+        """The most specific signature that accepts both, or this one if there is none."""
+        types = list(self.types)
+        for index, mine, theirs in self._pairs(other) or ():
+            shape = None
+            a, b = mine.shape, theirs.shape
+            if a is not None and b is not None and len(a) == len(b):
+                shape = tuple(x if x == y else None for x, y in zip(a, b, strict=True))
+            types[index] = mine._replace(shape=shape)
+        return self.with_types(types)
+
+    def open_sizes(self, exact: "Signature") -> Iterator[tuple[int, int, Any]]:
+        """The leaf, axis and size in `exact` of each dimension that is open here."""
+        for index, leaf in self.arrays():
+            for axis, size in enumerate(shape_at(exact, index)):
+                if leaf.shape is None or is_open(leaf.shape[axis]):
+                    yield index, axis, size
+
+    def parameter_specs(self, names: Mapping[int, str]) -> list[Any]:
+        """Each argument with specs in place of its arrays."""
+        specs = [_spec(leaf, names.get(index)) for index, leaf in enumerate(self.types)]
+        return build_specs(self.structure, specs)
+
+    @functools.cached_property
+    def parameter_texts(self) -> dict[str, str]:
+        texts = tree_texts(self.structure, self.types)
+        return dict(zip(self.structure.names, texts, strict=True))
+
+    def __str__(self) -> str:
+        parts = [f"{cut(name)}: {text}" for name, text in self.parameter_texts.items()]
+        return f"({', '.join(parts)})"
+
+
+def shape_at(signature: Signature, index: int) -> tuple[Any, ...]:
+    leaf = signature.types[index]
+    return (leaf.shape or ()) if isinstance(leaf, ArrayType) else ()
+
+
+def _spec(leaf: LeafType, name: str | None) -> Any:
+    if isinstance(leaf, ArrayType):
+        return leaf.spec(name)
+    if isinstance(leaf, VariableType):
+        return leaf.spec()
+    return leaf.value if isinstance(leaf, LiteralType) else leaf.get()
+
+
+def build_specs(structure: Structure, specs: Sequence[Any]) -> list[Any]:
+    """The trees of `structure` around `specs`, with one spec for each ragged or sparse array."""
+
+    def build(_: int, node: Node, children: list[Any]) -> Any:
+        return collapse(node, children) or node.build(children)
+
+    return structure.fold(specs, build)
+
+
+def tree_texts(structure: Structure, types: Sequence[object]) -> list[str]:
+    """One line of readable length for each tree of types."""
+
+    def write(_: int, node: Node, children: list[Any]) -> Any:
+        specs = [child.spec() if isinstance(child, ArrayType) else child for child in children]
+        if all(isinstance(spec, ArraySpec | RaggedSpec) for spec in specs):
+            composite = collapse(node, specs)
+            if composite is not None:
+                return composite
+        return _node_text(node, children)
+
+    return [cut(str(tree), _PARAMETER_WIDTH) for tree in structure.fold(types, write)]
+
+
+def _node_text(node: Node, children: Sequence[object]) -> str:
+    if node.kind is type(None):
+        return "None"
+    if node.kind is Alias:
+        return "<shared>"
+    items = []
+    for key, child in zip(node.keys, children[:_SHOWN_CHILDREN], strict=False):
+        if isinstance(key, Attribute):
+            items.append(f"{key}={child}")
+        else:
+            items.append(
+                f"{describe(key)}: {child}" if issubclass(node.kind, Mapping) else str(child)
+            )
+    if len(children) > _SHOWN_CHILDREN:
+        items.append(f"… {count(len(children), 'item')}")
+    inner = ", ".join(items)
+    if node.kind is tuple:
+        return f"({inner},)" if len(children) == 1 else f"({inner})"
+    if node.kind is list or node.kind is dict:
+        return f"[{inner}]" if node.kind is list else f"{{{inner}}}"
+    name = node.kind.__name__
+    return f"{name}({inner})" if len(inner) < _PARAMETER_WIDTH else f"{name}(…)"

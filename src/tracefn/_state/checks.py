@@ -1,0 +1,77 @@
+"""Assertions on values that are known only at run time."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._base.errors import CheckError
+from .._base.modes import modes
+from .._objects.ownership import calling_line
+
+_SCOPE = re.compile(r"tracefn_check_([0-9a-f]*)_([0-9a-f]*)")
+
+
+class Failure(NamedTuple):
+    """What to say when one check fails."""
+
+    message: str
+    functions: str
+    """The Functions around the check, outermost first."""
+
+    def inside(self, name: str) -> "Failure":
+        return self._replace(functions=f"{name} → {self.functions}" if self.functions else name)
+
+    def error(self) -> CheckError:
+        return CheckError(self.message + (f"\n  in {self.functions}" if self.functions else ""))
+
+
+def check(pred: Any, msg: str = "check failed") -> None:
+    """Raises `CheckError` with `msg`, on every call, unless all of `pred` is true.
+
+    A call that fails a check changes no Variable.
+
+        @tracefn.function
+        def root(x):
+            tracefn.check(x >= 0, "x must not be negative")
+            return jnp.sqrt(x)
+    """
+    if not isinstance(msg, str):
+        raise TypeError(f"The message of a check must be a string, not {type(msg).__name__}.")
+    line = calling_line()
+    failure = Failure(f"{msg}\n  at {line}" if line else msg, "")
+    report_failure(jnp.where(jnp.all(jnp.asarray(pred)), 0, 1), [failure])
+
+
+def report_failure(code: Any, failures: Sequence[Failure]) -> None:
+    """Fails with `failures[code - 1]` unless `code` is 0, as soon as `code` is known."""
+    if modes.frame is not None:
+        from jax.experimental import checkify  # Slow to import, and rarely needed.
+
+        # JAX's check primitive survives every transformation, and the scope carries our text.
+        for number, failure in enumerate(failures, 1):
+            text = "_".join(part.encode(errors="replace").hex() for part in failure)
+            with jax.named_scope(f"tracefn_check_{text}"):
+                checkify.check(code != number, "a tracefn.check failed")
+    elif isinstance(code, jax.core.Tracer):
+        jax.debug.callback(functools.partial(_raise_first, failures), code)
+    else:
+        _raise_first(failures, code)
+
+
+def _raise_first(failures: Sequence[Failure], code: Any) -> None:
+    number = int(np.asarray(code))
+    if number:
+        raise failures[number - 1].error()
+
+
+def failure_of(equation: Any) -> Failure | None:
+    """The failure that an equation checks for, if it comes from `check`."""
+    found = equation.primitive.name == "check" and _SCOPE.search(
+        str(equation.source_info.name_stack)
+    )
+    return Failure(*(bytes.fromhex(part).decode() for part in found.groups())) if found else None

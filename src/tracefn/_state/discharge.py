@@ -1,0 +1,143 @@
+"""Turns a trace's reads, writes and checks into plain inputs and outputs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+from .._base.compat import with_consts_as_inputs
+from .._jaxprs.equations import equations
+from .._jaxprs.interpreter import bind, evaluate
+from .._jaxprs.nested import CALLS, CONTROL_FLOW, Cell, reenter
+from .._objects.ownership import equation_line
+from .._tracing.trace import is_state
+from .checks import Failure, failure_of
+
+
+class Pure(NamedTuple):
+    """A jaxpr with no refs for its captures.
+
+    It takes `consts`, then the trace's inputs. After the trace's outputs come the new values of
+    the `written` captures and, if there are `failures`, the number of the first (from 1) or 0.
+    """
+
+    jaxpr: Any
+    consts: Sequence[Any] = ()
+    written: tuple[int, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+
+def _effects(holder: Any, kind: str) -> list[Any]:
+    return [effect for effect in holder.effects if type(effect).__name__ == kind]
+
+
+def discharge(jaxpr: Any, captures: Sequence[Any]) -> Pure:
+    """The pure form of a trace's jaxpr, whose first inputs are `captures`."""
+    stateful = [index for index, capture in enumerate(captures) if is_state(capture)]
+    if not stateful and not _effects(jaxpr, "ErrorEffect"):
+        return Pure(jaxpr)
+    targets = {effect.input for effect in _effects(jaxpr, "WriteEffect")}
+    written = tuple(index for index in stateful if jaxpr.invars[index] in targets)
+    rule = _Discharge(jaxpr)
+
+    def pure(*inputs: Any) -> list[Any]:
+        args = list(inputs)
+        for index in stateful:
+            args[index] = _State(inputs[index], captures[index], index in written)
+        outputs: list[Any] = evaluate(jaxpr, (), args, rule)
+        outputs += [args[index].value for index in written]
+        return outputs + ([jnp.asarray(rule.failed.value)] if rule.failures else [])
+
+    avals = [variable.aval for variable in jaxpr.invars]
+    for index in stateful:
+        avals[index] = avals[index].inner_aval
+    closed = jax.make_jaxpr(pure)(*avals)
+    return Pure(with_consts_as_inputs(closed), closed.consts, written, tuple(rule.failures))
+
+
+@jax.custom_jvp
+def _with_tangent_of(value: Any, initial: Any) -> Any:
+    """A Variable's gradient sums over all its reads, also those that follow a write."""
+    return value
+
+
+_with_tangent_of.defjvp(lambda primals, tangents: (_with_tangent_of(*primals), tangents[1]))
+
+
+class _State(Cell):
+    def __init__(self, value: Any, capture: Any, is_written: bool) -> None:
+        super().__init__(value)
+        self.initial, self.capture, self.is_written = value, capture, is_written
+
+
+class _Discharge:
+    def __init__(self, jaxpr: Any) -> None:
+        self.failed = Cell(np.int32(0))
+        self.failures: dict[Failure, int] = {}
+        self._used = {
+            atom
+            for equation in equations(jaxpr)
+            for atoms in (equation.invars, *(j.outvars for j in jaxprs_in_params(equation.params)))
+            for atom in atoms
+            if not isinstance(atom, Literal)
+        } | {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}
+
+    def __call__(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+        name = equation.primitive.name
+        states = [operand for operand in operands if isinstance(operand, _State)]
+        if failure := failure_of(equation):
+            return self._check(failure, operands)
+        checks = bool(_effects(equation, "ErrorEffect")) and name != "check"
+        if not states and not checks:
+            return bind(equation, operands)  # type: ignore[no-any-return]
+        if name == "get" and len(operands) == 1:
+            return [self._read(states[0], equation)]
+        if name == "swap" and len(operands) == 2:
+            state, value = operands
+            old, state.value = state.value, jax.lax.convert_element_type(value, state.value.dtype)
+            return [old]
+        if name == "remat2" and equation.params["differentiated"]:
+            _refuse_changed_state(equation, states)
+        if name in CALLS or name in CONTROL_FLOW or name == "remat2":
+            cells: list[Cell] = [state for state in dict.fromkeys(states) if state.is_written]
+            if not checks:
+                return reenter(equation, operands, self, cells)
+            return reenter(equation, operands, self, [*cells, self.failed], self._has_not_failed)
+        what = (
+            f"Variable `{getattr(states[0].capture, 'name', 'argument')}`" if states else "A check"
+        )
+        raise TypeError(
+            f"{what} is used inside `{name}` at {equation_line(equation) or 'a library line'}, "
+            "which cannot carry state. Read or check it outside, and pass the value in."
+        )
+
+    def _has_not_failed(self) -> Any:
+        return self.failed.value == 0
+
+    def _read(self, state: _State, equation: Any) -> Any:
+        changed = state.value is not state.initial and equation.outvars[0] in self._used
+        if changed and jnp.issubdtype(state.value.dtype, jnp.inexact):
+            return _with_tangent_of(state.value, state.initial)
+        return state.value
+
+    def _check(self, failure: Failure, operands: Sequence[Any]) -> list[Any]:
+        number = self.failures.setdefault(failure, len(self.failures) + 1)
+        fails = next(operand for operand in operands if jnp.result_type(operand).kind == "b")
+        first = jnp.any(fails) & self._has_not_failed()
+        self.failed.value = jnp.where(first, np.int32(number), self.failed.value)
+        return []
+
+
+def _refuse_changed_state(equation: Any, states: Sequence[_State]) -> None:
+    """A checkpoint runs again in the backward pass, and would write twice or read a later value."""
+    for state in states:
+        if state.value is not state.initial:
+            raise TypeError(
+                f"Variable `{getattr(state.capture, 'name', 'argument')}` is used inside "
+                f"`jax.checkpoint` at {equation_line(equation) or 'a library line'}, and written "
+                "before the gradient is taken. Read it outside the checkpoint and pass the value "
+                "in, and write it outside too."
+            )

@@ -1,0 +1,101 @@
+"""The trace that is under way, and the ways to step in and out of it."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from .._base.compat import REF_WITHOUT_GRADIENT
+from .._base.modes import modes, using
+from .._guards.epoch import jax_cache_context
+
+with jax.core.eval_context():
+    TOP_LEVEL = get_opaque_trace_state()
+
+
+class Pending(NamedTuple):
+    """A Variable made in a trace, and the traced value that it starts with."""
+
+    variable: Any
+    value: Any
+    device: Any
+
+
+class Frame:
+    """What one run of a body has done besides computing its result."""
+
+    def __init__(self, name: str, may_create: bool, defers: bool = False) -> None:
+        self.name = name
+        self.parent: Frame | None = modes.frame
+        self.may_create: bool = may_create and (self.parent is None or self.parent.may_create)
+        self.defers: bool = defers or (self.parent is not None and self.parent.defers)
+        """Whether even constant initial values wait for an initialisation function."""
+        self.autograph: bool = self.parent is None or self.parent.autograph
+        self.dynamic: Collection[str] = ()
+        self.dynamic_numbers: dict[int, str] = {}
+        """The path of each traced value that stands for a number under a `dynamic` parameter."""
+        self.epoch = 0
+        self.state: Any = None
+        """JAX's state in the body itself, as against in a loop or transformation within it."""
+        self.error: Exception | None = None
+        """What the body raised, if it has left Variables pending."""
+        self.frozen_lines: set[Any] = self.parent.frozen_lines if self.parent else set()
+        self.created: list[Any] = []
+        self.pending: list[Pending] = []
+        self.sources: list[Any] = []
+        """Keeps alive what owns the handles that the body used."""
+        self.keyed_captures: dict[Hashable, Any] = {}
+        self.inner: dict[int, Any] = {}
+        """The concrete functions that the body called."""
+        self.exit_callbacks: list[Callable[[], object]] = []
+
+
+def on_trace_exit(callback: Callable[[], object]) -> None:
+    """Runs `callback` once, when the innermost trace ends."""
+    if not callable(callback):
+        raise TypeError(f"on_trace_exit needs a callable, not {type(callback).__name__}.")
+    if modes.frame is None:
+        raise RuntimeError("on_trace_exit works only while a Function's body is being traced.")
+    modes.frame.exit_callbacks.append(callback)
+
+
+@contextlib.contextmanager
+def init_scope() -> Iterator[None]:
+    """Steps out of the trace: the block runs at once, on real values, and only while tracing."""
+    with jax.core.eval_context(), jax_cache_context(None), using(frame=None):
+        yield
+
+
+def is_staged() -> bool:
+    """Whether JAX is recording operations to run later, as under `jax.jit` or `lax.scan`."""
+    if get_opaque_trace_state() == TOP_LEVEL:
+        return False
+    return isinstance(jax.lax.add(np.int32(0), np.int32(0)), jax.core.Tracer)
+
+
+_owners: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+def new_handle(owner: Any, shape: Sequence[int], dtype: Any, like: Any = None) -> Any:
+    """A JAX ref that stands for `owner` in traces, and holds no memory.
+
+    JAX hoists refs out of every loop, branch and inner `jit`, so one trace finds all the state
+    that a body uses. The runtime then replaces each with a plain input.
+    """
+    with jax.core.eval_context():
+        if like is None and jax.numpy.issubdtype(dtype, jax.dtypes.extended):
+            like = jax.numpy.zeros(shape, dtype)
+        value = jax.device_put(np.zeros(shape, dtype)) if like is None else like
+        handle = jax.new_ref(value, **REF_WITHOUT_GRADIENT)
+        jax.freeze(handle).delete()
+    _owners[id(handle)] = owner
+    return handle
+
+
+def owner_of(const: Any) -> Any:
+    """What a jaxpr's constant is a handle for, or None."""
+    return _owners.get(id(const))

@@ -1,0 +1,276 @@
+"""Mutable state. A Variable holds a plain array; a ref only stands for it while tracing."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from .._base.describe import array_text, cut
+from .._base.jax_settings import flags
+from .._base.modes import modes
+from .._objects.ownership import calling_line
+from .._signatures.conversion import to_array
+from .._signatures.leaf_types import ArrayType
+from .._signatures.specs import as_dtype
+from .array_like import ArrayLike
+from .frames import Frame, Pending, init_scope, is_staged, new_handle
+from .scopes import create, scoped_name
+
+
+class _ThroughCreators(type):
+    def __call__(
+        cls, initial_value: Any, trainable: bool = True, name: str | None = None, dtype: Any = None
+    ) -> Any:
+        options = {"trainable": trainable, "name": name, "dtype": dtype}
+        return create(super().__call__, initial_value=initial_value, **options)
+
+
+class Variable(ArrayLike, metaclass=_ThroughCreators):
+    """An array of fixed shape and dtype that Functions can read and update.
+
+    `initial_value` is an array, a Python value, or a callable that takes no arguments.
+
+        total = tracefn.Variable(0.0, name="total")
+
+        @tracefn.function
+        def add(x):
+            return total.assign_add(x.sum())
+    """
+
+    __slots__ = (
+        *("__weakref__", "_handle", "_lock", "_private", "_value"),
+        *("dtype", "name", "shape", "trainable"),
+    )
+    _tracefn_variable = True
+    name: str
+    trainable: bool
+    _value: Any
+    _private: Any
+    """Whether no one else can see `_value`'s buffer, so that an update may overwrite it."""
+
+    def __init__(
+        self, initial_value: Any, trainable: bool = True, name: str | None = None, dtype: Any = None
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"A Variable's name must be a string, not {type(name).__name__}.")
+        self._set_up(scoped_name(name or "Variable"), bool(trainable))
+        frame: Frame | None = modes.frame
+        if frame is not None and not frame.may_create:
+            raise ValueError(
+                f"`{frame.name}` creates Variable `{self.name}` at {calling_line() or 'a line'} "
+                "after its first trace. Create it once: outside the Function, or under a test "
+                "such as `if self.w is None`."
+            )
+        value = _initial_array(initial_value, dtype, self.name)
+        self.shape, self.dtype = value.shape, value.dtype
+        if not all(isinstance(size, int) for size in self.shape):
+            raise TypeError(f"Variable `{self.name}` needs a fixed shape, not {self.shape}.")
+        if frame is None:
+            self._value = self._concrete(value)
+            return
+        frame.created.append(self)
+        self._begin(value, flags.jax_default_device)
+
+    def _set_up(self, name: str, trainable: bool) -> None:
+        self.name, self.trainable = name, trainable
+        self._value = self._handle = self._private = None
+        self._lock = threading.RLock()
+
+    @classmethod
+    def _blank(cls, name: str, shape: Any, dtype: Any, trainable: bool = True) -> "Variable":
+        """One with no value, which neither scopes nor traces hear of."""
+        variable = object.__new__(cls)
+        variable._set_up(name, trainable)
+        variable.shape, variable.dtype = tuple(shape), dtype
+        return variable
+
+    def _begin(self, value: Any, device: Any) -> None:
+        """Gives a Variable made in a trace its value, now or once the trace can be run."""
+        frame = modes.frame
+        if frame is not None and (frame.defers or isinstance(value, jax.core.Tracer)):
+            value = jax.lax.stop_gradient(value)
+            frame.pending.append(Pending(self, value, device))
+            jax.ref.set(self._traced_handle(), ..., value)
+        elif self._value is None:
+            with init_scope():
+                if device is not None and not _is_on(value, device):
+                    with jax.default_device(device):
+                        value = jax.device_put(np.asarray(value))
+                self._value = self._concrete(value)
+
+    def _traced_handle(self) -> Any:
+        with self._lock:
+            if self._handle is None:
+                self._handle = new_handle(self, self.shape, self.dtype, self._value)
+        modes.frame.sources.append(self)
+        return self._handle
+
+    def _current(self) -> Any:
+        if self._value is None:
+            raise ValueError(
+                f"Variable `{self.name}` ({array_text(self.shape, self.dtype)}) has no value yet. "
+                "Call the Function that creates it, or its initialisation function, or assign one."
+            )
+        if self._value.is_deleted():
+            raise ValueError(
+                f"Variable `{self.name}` shared its array with one that was donated or deleted. "
+                "Assign it a value, and donate only copies of what a Variable holds."
+            )
+        return self._value
+
+    def _refuse_staging(self) -> None:
+        if is_staged():
+            raise TypeError(
+                f"Variable `{self.name}` is used under plain `jax.jit` or `lax` control flow, "
+                "which would keep today's value for ever. Use `tracefn.function` as the outermost "
+                "decorator, or pass `read_value()` as an argument."
+            )
+
+    def _concrete(self, value: Any) -> Any:
+        if isinstance(value, jax.core.Tracer):
+            value = jax.lax.stop_gradient(value)
+        if isinstance(value, jax.core.Tracer):
+            raise TypeError(
+                f"Variable `{self.name}` cannot store a value traced by `jax.vmap` or `jax.jit`. "
+                "Return the value and assign it outside, or use `tracefn.function` in place of "
+                "`jax.jit`."
+            )
+        return value
+
+    def _store(self, value: Any) -> None:
+        if modes.rehearsal is not None:
+            modes.rehearsal.setdefault(id(self), (self, self._value))
+        self._value, self._private = value, None
+
+    def read_value(self) -> jax.Array:
+        """The current value: a snapshot that later updates leave alone."""
+        if modes.frame is not None:
+            return self._traced_handle()[...]  # type: ignore[no-any-return]
+        self._refuse_staging()
+        with self._lock:
+            self._private = None
+            return self._current()  # type: ignore[no-any-return]
+
+    def _compute(self, operation: Callable[[Any], Any]) -> Any:
+        with self._lock:
+            private = self._private
+            value = self.read_value()
+            result = operation(value)
+            if result is not value and not isinstance(result, jax.core.Tracer):
+                self._private = private
+            return result
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the current value."""
+        return self._compute(np.array)  # type: ignore[no-any-return]
+
+    def _fit(self, value: Any) -> Any:
+        try:
+            return to_array(ArrayType(self.shape, self.dtype), self.name, value)
+        except TypeError as error:
+            raise TypeError(f"Variable {error}") from None
+
+    def assign(self, value: Any) -> jax.Array:
+        """Replaces the value with one of the same shape and dtype, and returns it."""
+        value = self._fit(value)
+        if modes.frame is not None:
+            jax.ref.set(self._traced_handle(), ..., jax.lax.stop_gradient(value))
+            return self.read_value()
+        self._refuse_staging()
+        with self._lock:
+            self._store(self._placed(self._concrete(value)))
+            return self._value  # type: ignore[no-any-return]
+
+    def _placed(self, value: Any) -> Any:
+        """`value` where the Variable lives."""
+        if not isinstance(value, jax.Array):
+            value = jax.device_put(np.array(value))
+        old = self._value
+        if old is not None and old.committed and old.sharding != value.sharding:
+            return jax.device_put(value, old.sharding)
+        return value
+
+    def _update(self, combine: Callable[[Any, Any], Any], delta: Any) -> jax.Array:
+        shape = () if np.ndim(delta) == 0 else self.shape
+        try:
+            delta = to_array(ArrayType(shape, self.dtype), self.name, delta)
+        except TypeError:
+            delta = self._fit(delta)
+        with self._lock:
+            return self.assign(combine(self.read_value(), delta))
+
+    def assign_add(self, delta: Any) -> jax.Array:
+        """Adds a scalar or an array of the same shape, and returns the new value."""
+        return self._update(jnp.add, delta)
+
+    def assign_sub(self, delta: Any) -> jax.Array:
+        """Subtracts a scalar or an array of the same shape, and returns the new value."""
+        return self._update(jnp.subtract, delta)
+
+    @property
+    def sharding(self) -> jax.sharding.Sharding:
+        if modes.frame is not None:  # As for a traced value. A trace must not depend on it.
+            raise AttributeError("sharding")
+        return self._current().sharding  # type: ignore[no-any-return]
+
+    def devices(self) -> set[Any]:
+        return set(self.sharding.device_set)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.name, self.trainable, self.read_value())
+
+    def __repr__(self) -> str:
+        with self._lock, jax.core.eval_context(), np.printoptions(threshold=8, precision=4):
+            value = "no value yet" if self._value is None else " ".join(str(self._value).split())
+        frozen = "" if self.trainable else ", not trainable"
+        return (
+            f"<Variable {self.name}: {array_text(self.shape, self.dtype)}{frozen} = {cut(value)}>"
+        )
+
+
+def _restore(name: str, trainable: bool, value: Any) -> Variable:
+    variable = Variable._blank(name, value.shape, value.dtype, trainable)
+    variable._value = value
+    return variable
+
+
+def _is_on(value: Any, device: Any) -> bool:
+    if isinstance(value, jax.core.Tracer) or value.committed:
+        return True
+    return any(device in (own, own.platform) for own in value.devices())
+
+
+def _initial_array(initial: Any, dtype: Any, name: str) -> Any:
+    frame = modes.frame
+    if callable(initial):
+        if frame is not None and frame.state != get_opaque_trace_state():
+            with init_scope():  # A value made inside a loop or a transformation could not get out.
+                return _initial_array(initial, dtype, name)
+        initial = initial()
+    if isinstance(initial, Variable):
+        initial = initial.read_value()
+    dtype = None if dtype is None else jax.dtypes.canonicalize_dtype(as_dtype(dtype))
+    try:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(initial)):
+            initial = jnp.asarray(initial)
+            return jnp.asarray(initial, dtype or initial.dtype)
+        with jax.core.eval_context():
+            if not isinstance(initial, jax.Array):
+                return jax.device_put(np.array(initial, dtype))
+            exact = not jax.typeof(initial).weak_type and dtype in (None, initial.dtype)
+            return initial if exact else initial.astype(dtype or initial.dtype)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"Variable `{name}` needs an array, numbers or a callable that gives them, "
+            f"not {type(initial).__name__}: {cut(str(error), 200)}"
+        ) from None
+
+
+# As a pytree it reads as its value, which lets `jax.numpy`'s jitted functions take it.
+jax.tree_util.register_pytree_node(
+    Variable, lambda variable: ((variable.read_value(),), None), lambda _, leaves: leaves[0]
+)

@@ -1,0 +1,103 @@
+"""Hands Variables to a program and takes their new values back: all of them, or none."""
+
+import collections
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend.core import get_opaque_trace_state
+
+from .._base.modes import modes
+from .frames import TOP_LEVEL
+from .variable import Variable
+
+# Loops written with these run in C, as one step of the interpreter that no interrupt can split.
+_consume = collections.deque[Any](maxlen=0).extend
+_acquire = operator.methodcaller("acquire")
+_release = operator.methodcaller("release")
+_value_of = operator.attrgetter("_value")
+
+
+def _set_all(variables: Sequence[Variable], name: str, values: Any) -> None:
+    _consume(map(setattr, variables, itertools.repeat(name), values))
+
+
+class Updates:
+    """The Variables of one program, by their position among its inputs."""
+
+    def __init__(
+        self, name: str, used: dict[int, Variable], written: Sequence[int], new_values: slice
+    ) -> None:
+        self._name = name
+        self._used = used
+        self._variables = list(used.values())
+        self._written = [used[position] for position in written]
+        self._new_values = new_values
+        # One order for all threads, so that they cannot deadlock.
+        self._locks = [variable._lock for variable in sorted(used.values(), key=id)]
+        self._keeps_placement = True
+
+    def run(
+        self,
+        enter: Callable[[list[Any], list[Any]], None],
+        inputs: list[Any],
+        overwritten: Sequence[int] | None,
+        warm: bool,
+    ) -> Any:
+        """`overwritten` lists the inputs that the executable consumes. It is None without one.
+
+        Only a `warm` call hands over a Variable's own buffer: any other may compile, and be
+        interrupted after it has run.
+        """
+        transformed = get_opaque_trace_state() != TOP_LEVEL
+        if transformed:
+            self._variables[0]._refuse_staging()
+        held: list[Any] = []
+        done: list[Any] = []
+        try:
+            _consume(map(held.append, filter(_acquire, self._locks)))
+            for position, value in zip(self._used, map(_value_of, self._variables), strict=True):
+                inputs[position] = self._used[position]._current() if value is None else value
+            for position in overwritten or ():
+                if not (warm and self._used[position]._private):
+                    inputs[position] = jnp.copy(inputs[position])
+            enter(inputs, done)
+            self._store(done[0][self._new_values], transformed or not warm)
+            for position in overwritten or ():
+                self._used[position]._private = True
+            if overwritten is None:  # An output may be the very array that a Variable holds.
+                _set_all(self._variables, "_private", itertools.repeat(None))
+            return done[0]
+        except KeyboardInterrupt:
+            if done and overwritten:  # The old buffers are gone, so the update must stand.
+                _set_all(self._written, "_value", done[0][self._new_values])
+            raise
+        except (RuntimeError, ValueError) as error:
+            if "deleted" in str(error):
+                _consume(map(Variable._current, self._variables))
+            self._name_devices(error)
+            raise
+        finally:
+            _consume(map(_release, held))
+
+    def _store(self, values: Sequence[Any], careful: bool) -> None:
+        if careful or self._keeps_placement:
+            pairs = zip(self._written, values, strict=True)
+            values = [variable._placed(variable._concrete(value)) for variable, value in pairs]
+            self._keeps_placement = any(value.committed for value in values)
+        if modes.rehearsal is not None:
+            _consume(map(Variable._store, self._written, values))
+        else:
+            _set_all(self._written, "_value", values)
+
+    def _name_devices(self, error: Exception) -> None:
+        placed = [v for v in self._variables if v._value is not None and v._value.committed]
+        if placed and "devices" in str(error):
+            where = (f"`{v.name}` on {', '.join(sorted(map(str, v.devices())))}" for v in placed)
+            error.args = (
+                f"`{self._name}` uses values that are committed to different devices. Its "
+                f"Variables are: {'; '.join(where)}. Put them and the arguments together with "
+                "`jax.device_put`.",
+            )

@@ -1,0 +1,188 @@
+"""Splits a body's result into the program's outputs and the Python around them."""
+
+import collections
+import gc
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._objects.containers import Node, StateLeaf
+from .._objects.keys import NUMBER_TYPES, is_array, is_literal, strict_key
+from .._objects.trees import Structure, flatten
+from .._shapes.symbolic import evaluate_size
+from .._signatures.leaf_types import LiteralType
+from .._signatures.signature import Signature
+
+_OBJECTS_SEARCHED = 5000
+
+
+class Leaf(NamedTuple):
+    """Where one leaf of the result comes from."""
+
+    output: int | None = None
+    """Its position among the program's outputs."""
+    value: Any = None
+    """What the body returned, if that was not an array."""
+    argument: int | None = None
+    """The leaf of the call that it is."""
+
+
+class Results:
+    """Rebuilds a result from the program's outputs."""
+
+    def __init__(self, structure: Structure, leaves: Sequence[Leaf], treedef: Any = None) -> None:
+        self.structure = structure
+        self.leaves = leaves
+        self.treedef = treedef
+        self.count = sum(leaf.output is not None for leaf in leaves)
+
+    def build(
+        self,
+        outputs: Sequence[Any],
+        arguments: Sequence[Any],
+        sizes: Mapping[str, Any] | None = None,
+        nested: bool = False,
+    ) -> Any:
+        """In a `nested` call Python numbers stay what they are, so a helper can return a size."""
+        values = []
+        for output, value, argument in self.leaves:
+            if argument is not None:
+                value = arguments[argument]
+            elif output is not None and (value is None or not nested):
+                value = outputs[output]
+            elif sizes:
+                value = evaluate_size(value, sizes)
+            values.append(value)
+        if self.treedef is not None:
+            return self.treedef.unflatten(values)
+        return self.structure.build(values)[0]
+
+
+def _is_variable(value: Any) -> bool:
+    return isinstance(value, StateLeaf)
+
+
+def split_result(
+    result: Any, name: str, signature: Signature, scope: Any
+) -> tuple[Results, list[Any]]:
+    """How to rebuild `result`, and the outputs needed. `scope` is this trace's symbolic scope."""
+    values, structure = flatten(result, "result")
+    arguments = {id(leaf.get()): index for index, leaf in signature.objects()}
+    becomes_array = _number_rule(structure, signature)
+    leaves: list[Leaf] = []
+    outputs: list[Any] = []
+
+    def is_traced(value: Any) -> bool:
+        symbolic = jax.export.is_symbolic_dim(value) and value.scope is scope
+        return symbolic or isinstance(value, jax.core.Tracer)
+
+    for index, value in enumerate(values):
+        number = type(value) in NUMBER_TYPES or jax.export.is_symbolic_dim(value)
+        if _is_variable(value) or (is_array(value) and _is_numeric(value)):
+            leaves.append(Leaf(output=len(outputs)))
+            outputs.append(value.read_value() if _is_variable(value) else value)
+        elif number and _fits_an_array(value) and becomes_array(index, value):
+            leaves.append(Leaf(output=len(outputs), value=value))
+            outputs.append(jnp.asarray(value))
+        elif id(value) in arguments:
+            leaves.append(Leaf(argument=arguments[id(value)]))
+        else:
+            if not number and _holds(value, is_traced):
+                raise _hidden(name, structure.leaf_path(index), type(value))
+            leaves.append(Leaf(value=value))
+    for position, node in enumerate(structure.nodes):
+        if node is not None and node.aux and _holds(node.aux, is_traced):
+            raise _hidden(name, structure.paths[position], node.kind)
+    treedef = jax.tree.structure(result, is_leaf=_is_variable) if structure.is_native else None
+    return Results(structure, leaves, treedef), outputs
+
+
+def numbers_as_arrays(result: Any, signature: Signature) -> Any:
+    """A plain run's result in the form that a traced run gives it."""
+    values, structure = flatten(result, "result")
+    becomes_array = _number_rule(structure, signature)
+    for index, value in enumerate(values):
+        number = type(value) in NUMBER_TYPES and _fits_an_array(value)
+        if _is_variable(value):
+            values[index] = value.read_value()
+        elif (number and becomes_array(index, value)) or (is_array(value) and _is_numeric(value)):
+            values[index] = jnp.asarray(value)
+    return structure.build(values)[0]
+
+
+def _hidden(name: str, path: str, kind: type) -> TypeError:
+    return TypeError(
+        f"`{name}` returns a {kind.__name__} that hides a traced value, at `{path}`. Return the "
+        "arrays in a tuple, dict or dataclass, or register the class as a pytree."
+    )
+
+
+def _is_numeric(array: Any) -> bool:
+    return not isinstance(array, np.ndarray) or array.dtype.kind not in "OSUMm"
+
+
+def _fits_an_array(number: Any) -> bool:
+    if type(number) is not int:
+        return True
+    limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
+    return bool(limits.min <= number <= limits.max)
+
+
+def _field(structure: Structure, index: int) -> Hashable:
+    """Which field of which class a leaf lies in, or None if only plain containers hold it."""
+    position = structure.leaf_positions[index]
+    keys = [structure.ancestry[position][1]]
+    for ancestor in structure.ancestors(position):
+        node = structure.nodes[ancestor]
+        if isinstance(node, Node) and not node.is_plain:
+            return node.kind, *keys
+        keys.append(structure.ancestry[ancestor][1])
+    return None
+
+
+def _number_rule(structure: Structure, signature: Signature) -> Callable[[int, Any], bool]:
+    """Numbers become arrays in plain containers, and in fields that the body advanced.
+
+    A training state's `step` would otherwise be a new Python value, and a trace, on every call.
+    """
+    given = collections.defaultdict(set)
+    for index, leaf in enumerate(signature.types):
+        if isinstance(leaf, LiteralType) and type(leaf.value) in NUMBER_TYPES:
+            given[_field(signature.structure, index)].add(leaf.key)
+
+    def becomes_array(index: int, value: Any) -> bool:
+        field = _field(structure, index)
+        if field is None:
+            return True
+        advanced = type(value) in NUMBER_TYPES and strict_key(value) not in given.get(field, ())
+        return field in given and type(value) is not bool and advanced
+
+    return becomes_array
+
+
+def holds_traced_value(value: Any) -> bool:
+    return _holds(value, lambda part: isinstance(part, jax.core.Tracer))
+
+
+def _holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
+    pending = collections.deque([root])
+    seen: set[int] = set()
+    while pending and len(seen) < _OBJECTS_SEARCHED:
+        value = pending.popleft()
+        if wanted(value):
+            return True
+        skipped = isinstance(value, type | types.ModuleType | jax.Array | StateLeaf)
+        if skipped or id(value) in seen or (is_literal(value) and not isinstance(value, slice)):
+            continue
+        seen.add(id(value))
+        if isinstance(value, types.FunctionType):
+            pending += [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
+        elif isinstance(value, np.ndarray):
+            pending += list(value.flat) if value.dtype.hasobject else []
+        elif not jax.export.is_symbolic_dim(value):
+            pending += gc.get_referents(value)
+    return False

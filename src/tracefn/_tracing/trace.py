@@ -1,0 +1,218 @@
+"""Runs a body once on traced values, and keeps what came of it."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from .._base.compat import with_consts_as_inputs
+from .._base.modes import modes, using
+from .._guards.epoch import jax_cache_context
+from .._objects.trees import flatten
+from .._shapes.symbolic import Range, SymbolicSizes
+from .._signatures.binding import spell
+from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, OuterSize, VariableType
+from .._signatures.signature import Signature
+from .._state.call_time import CallTimeValue
+from .._state.frames import Frame, owner_of
+from .._state.variable import Variable
+from .argument_changes import ArgumentWatch
+from .errors import explain_error
+from .results import Leaf, Results, split_result
+
+
+class Passed(NamedTuple):
+    """The Variable that a call passes as this leaf."""
+
+    leaf: int
+
+
+class CallTime(NamedTuple):
+    """One array of a value that is evaluated on each call."""
+
+    value: CallTimeValue
+    part: int
+
+    def read(self, evaluated: dict[CallTimeValue, list[Any]]) -> Any:
+        """`evaluated` holds what this call has evaluated so far."""
+        if modes.frame is not None:
+            return self.value.read_part(self.part)
+        if self.value not in evaluated:
+            evaluated[self.value] = self.value.arrays()
+        return evaluated[self.value][self.part]
+
+
+@dataclass
+class Trace:
+    """A jaxpr whose inputs are `captures`, and then the signature's arrays.
+
+    Its outputs are those of `results`, of each of `write_backs`, and of `frame.pending`.
+    """
+
+    signature: Signature
+    jaxpr: Any
+    captures: list[Any]
+    """An array, a Variable, a `Passed` or a `CallTime` for each of the first inputs."""
+    results: Results
+    frame: Frame
+    write_backs: Mapping[int, Results] = field(default_factory=dict)
+    """The new contents of Flax variables, by their position in the signature's structure."""
+    sizes: Any = None
+    """The `SymbolicSizes` of a general trace."""
+
+    @property
+    def inputs(self) -> list[int]:
+        return [index for index, _ in self.signature.arrays()]
+
+    @property
+    def ranges(self) -> Mapping[str, Range]:
+        return self.sizes.ranges if self.sizes else {}
+
+
+def is_state(capture: Any) -> bool:
+    """Whether the body saw this capture through a handle."""
+    return isinstance(capture, Variable | Passed | CallTime)
+
+
+def trace_body(
+    body: Callable[..., Any],
+    signature: Signature,
+    frame: Frame,
+    epoch: int,
+    ranges: Mapping[str, Range] | None,
+) -> Trace:
+    """Traces for `signature`, each of whose open dimensions must have a name."""
+    structure = signature.structure
+    names = [s for _, leaf in signature.arrays() for s in leaf.shape or () if isinstance(s, str)]
+    sizes = SymbolicSizes(list(dict.fromkeys(names)), ranges) if names else None
+    stand_ins: dict[int, tuple[int, Variable]] = {}
+    leaves = [_static_leaf(signature, index, stand_ins) for index in range(len(signature.types))]
+    inputs = [index for index, _ in signature.arrays()]
+    found: dict[str, Any] = {"results": Results(structure, ())}
+
+    def run(*arrays: Any) -> list[Any]:
+        filled = dict(enumerate(leaves)) | dict(zip(inputs, arrays, strict=True))
+        frame.dynamic_numbers = {
+            id(filled[index]): structure.leaf_path(index)
+            for name, span in zip(structure.names, structure.spans, strict=True)
+            for index in (span if name in frame.dynamic else ())
+            if getattr(signature.types[index], "weak", False) and not filled[index].shape
+        }
+        values = structure.build(filled.values())
+        watch = ArgumentWatch(frame.name, structure, values)
+        args, kwargs = spell(structure, values)
+        result = body(*args, **kwargs)
+        updates = watch.updates()
+        found["results"], outputs = split_result(result, frame.name, signature, sizes)
+        found["write_backs"] = {}
+        for position, contents in updates.items():
+            arrays_now, shape = flatten(contents)
+            parts = [Leaf(output=len(outputs) + i) for i in range(len(arrays_now))]
+            found["write_backs"][position] = Results(shape, parts)
+            outputs += arrays_now
+        return outputs
+
+    avals = [_aval(leaf, sizes) for _, leaf in signature.arrays()]
+    paths = (structure.leaf_path(index) for index in inputs)
+    with sizes.watch() if sizes else contextlib.nullcontext():
+        jaxpr, captures = stage(run, avals, frame, epoch, paths)
+    passed = {id(variable): Passed(index) for index, variable in stand_ins.values()}
+    captures = [passed.get(id(capture), capture) for capture in captures]
+    return Trace(signature, jaxpr, captures, frame=frame, sizes=sizes, **found)
+
+
+def stage(
+    run: Callable[..., list[Any]], avals: Sequence[Any], frame: Frame, epoch: int, paths: Any = ()
+) -> tuple[Any, list[Any]]:
+    """The jaxpr of `run` inside `frame`, with what it captured as its first inputs."""
+    # JAX keeps the function that it traced in caches and cycles. It must not keep the body too.
+    held: list[Any] = [run, frame, paths]
+
+    def staged(*tracefn_inputs: Any) -> list[Any]:
+        run, frame, paths = held
+        frame.state = get_opaque_trace_state()
+        outputs = []
+        try:
+            outputs = run(*tracefn_inputs)
+        except Exception as error:
+            if not frame.pending:
+                raise
+            # The user may hold the new Variables, so they must still get their values.
+            explain_error(error, frame.name, list(paths))
+            frame.error = error
+        return outputs + [pending.value for pending in frame.pending]
+
+    try:
+        with _entered(frame, epoch):
+            closed = jax.make_jaxpr(staged)(*avals)
+    except Exception as error:
+        explain_error(error, frame.name, list(paths))
+        raise
+    finally:
+        held.clear()
+    captures = [_capture(const) for const in closed.consts]
+    frame.pending = [pending._replace(value=None) for pending in frame.pending]
+    frame.sources.clear()
+    frame.keyed_captures.clear()
+    return with_consts_as_inputs(closed), captures
+
+
+@contextlib.contextmanager
+def _entered(frame: Frame, epoch: int) -> Iterator[None]:
+    frame.epoch = epoch
+    try:
+        with using(frame=frame), jax_cache_context(epoch):
+            yield
+    finally:
+        frame.parent = frame.state = None
+        callbacks, frame.exit_callbacks = frame.exit_callbacks, []
+        if modes.rehearsal is None:
+            for callback in callbacks:
+                callback()
+
+
+def _aval(leaf: ArrayType, sizes: Any) -> Any:
+    def size(dimension: Any) -> Any:
+        if isinstance(dimension, OuterSize):
+            return jax.export.symbolic_shape(dimension.text, scope=dimension.scope.get())[0]
+        return sizes.dims[dimension] if isinstance(dimension, str) else dimension
+
+    if leaf.on_mesh is not None:
+        return leaf.on_mesh
+    shape = tuple(map(size, leaf.shape or ()))
+    return jax.ShapeDtypeStruct(shape, leaf.dtype, weak_type=leaf.weak)
+
+
+def _static_leaf(signature: Signature, index: int, stand_ins: dict[int, Any]) -> Any:
+    leaf = signature.types[index]
+    if isinstance(leaf, LiteralType):
+        return leaf.value
+    if isinstance(leaf, ObjectType):
+        return leaf.get()
+    if isinstance(leaf, VariableType):
+        if leaf.pinned is not None:
+            return leaf.pinned.get()
+        if leaf.alias not in stand_ins:
+            name = signature.structure.leaf_path(index)
+            variable = Variable._blank(name, *leaf.array[:2], trainable=leaf.trainable)
+            stand_ins[leaf.alias] = index, variable
+        return stand_ins[leaf.alias][1]
+    return None
+
+
+def _capture(const: Any) -> Any:
+    owner = owner_of(const)
+    if isinstance(owner, CallTimeValue):
+        return CallTime(owner, [part.handle is const for part in owner.parts].index(True))
+    if owner is not None:
+        return owner
+    if isinstance(const, jax.Array | jax.Ref | jax.core.Tracer):
+        return const
+    with jax.core.eval_context():  # A copy, since JAX would share the NumPy array's memory.
+        array = np.array(const)
+        weak = array.shape == () and jax.typeof(const).weak_type
+        return jax.device_put(array.item() if weak else array)
