@@ -120,10 +120,10 @@ def misses():
         tree = {f"p{i}": array(1) for i in range(leaves)}
         for size in range(2, 202):
             f.get_concrete_function(tree | {"p0": array(size)})
-        ledger, times = f._definition.ledger, []
+        lineage, times = f._definition.lineage, []
         for size in range(300, 321):
             signature = f._definition.describe((tree | {"p1": array(size)},), {}).signature
-            times.append(seconds(lambda s=signature, ledger=ledger: ledger.causes_of(s)))
+            times.append(seconds(lambda s=signature, known=lineage: known.causes_of(s)))
         median = statistics.median(times)
         print(f"Explaining a miss, {leaves} leaves, 200 signatures: {duration(median)}")
 

@@ -7,7 +7,7 @@ from traitlets.config import Config
 
 import tracefn
 from kernelext.shells import Notebook, start_kernel
-from tracefn._diagnostics import event_log, storms
+from tracefn._diagnostics import event_log, lineage, storms
 
 # For the tests of placement and sharding.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -61,7 +61,7 @@ def nb(tmp_path, monkeypatch):
     """A fresh shell in this process, with the extension loaded."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.chdir(tmp_path)
-    event_log._by_name.clear()
+    lineage._by_name.clear()
     event_log.active.clear()
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     notebook = Notebook(shell)

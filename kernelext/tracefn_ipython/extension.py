@@ -8,9 +8,7 @@ import traitlets
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 import tracefn
-from tracefn._base.observers import observers
-from tracefn._guards.conditions import recheck_large_arrays
-from tracefn._objects.tracebacks import hide_library_frames
+from tracefn._notebook import hide_library_frames, observers, recheck_large_arrays
 
 from . import autoreload
 from .display.compile_indicator import CompileIndicator

@@ -6,15 +6,12 @@ from collections.abc import Hashable, Iterator
 from typing import Any, Protocol
 
 import tracefn
-from tracefn._base.bounded import Bounded
-from tracefn._base.describe import cut, suggest
-from tracefn._diagnostics.event_log import Ledger
+from tracefn._notebook import ABSENT, Bounded, cut, suggest
 
 from .display.notes import Notes
 from .usage import MagicError
 
 _OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+")
-_MISSING = object()
 
 
 class View(Protocol):
@@ -66,9 +63,9 @@ class Session:
 
     def _value(self, name: str) -> Any:
         first, *attributes = name.split(".")
-        value = self.shell.user_ns.get(first, _MISSING)
+        value = self.shell.user_ns.get(first, ABSENT)
         for attribute in attributes:
-            value = getattr(value, attribute, _MISSING)
+            value = getattr(value, attribute, ABSENT)
         return value
 
     def find(self, name: str) -> tracefn.Function | None:
@@ -79,7 +76,7 @@ class Session:
     def function(self, name: str) -> tracefn.Function:
         if (function := self.find(name)) is not None:
             return function
-        if (value := self._value(name)) is not _MISSING:
+        if (value := self._value(name)) is not ABSENT:
             raise MagicError(
                 f"`{cut(name)}` is a {type(value).__name__}, not a Function. Define it with "
                 "`%%tracefn`, or see `%tracefn watch on` for plain `jax.jit`."
@@ -87,20 +84,3 @@ class Session:
         known = self.functions()
         advice = suggest(name, known) if known else "Define one with `%%tracefn`."
         raise MagicError(f"There is no Function `{cut(name)}`. {advice}")
-
-
-def ledgers_of(function: tracefn.Function) -> list[Ledger]:
-    """A method that is named by its class has one for each object."""
-    return [dispatcher.definition.ledger for dispatcher in function._dispatchers()]
-
-
-def busiest_ledger(function: tracefn.Function) -> Ledger:
-    return max(ledgers_of(function), key=lambda ledger: ledger.traces + ledger.compiles)
-
-
-def total(function: tracefn.Function, counter: str) -> Any:
-    return sum(getattr(ledger, counter) for ledger in ledgers_of(function))
-
-
-def concretes_of(function: tracefn.Function) -> list[tracefn.ConcreteFunction]:
-    return [c for dispatcher in function._dispatchers() for c in dispatcher.concrete_functions()]

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tracefn._base.describe import cut, suggest
+from tracefn._notebook import cut, suggest
 
 
 class MagicError(Exception):

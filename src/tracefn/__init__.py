@@ -9,7 +9,7 @@ import typing as _typing
 from . import _old_names as _old_names
 
 # Not on first use: it adds to JAX's cache keys, which must not happen while another thread runs.
-from ._guards import epoch as _epoch  # noqa: F401
+from ._base import modes as _modes
 
 if _typing.TYPE_CHECKING:
     from . import disk_cache
@@ -42,90 +42,62 @@ if _typing.TYPE_CHECKING:
     from ._state.scopes import name_scope, variable_creator_scope
     from ._state.variable import Variable
 
-__all__ = [
-    "ArraySpec",
-    "BudgetError",
-    "CancellationToken",
-    "CancelledError",
-    "Cause",
-    "CheckError",
-    "ConcreteFunction",
-    "Event",
-    "Fix",
-    "FrozenValueWarning",
-    "Function",
-    "RaggedArray",
-    "RaggedSpec",
-    "RetracingWarning",
-    "SparseSpec",
-    "Variable",
-    "budget",
-    "capture_call_time_value",
-    "check",
-    "check_numerics",
-    "config",
-    "disk_cache",
-    "function",
-    "grad",
-    "init_scope",
-    "load",
-    "name_scope",
-    "on_trace_exit",
-    "record_ops",
-    "report",
-    "run_eagerly",
-    "save",
-    "value_and_grad",
-    "variable_creator_scope",
-    "watch",
-]
-
 # Names load on first use. The library needs `jax.extend`, which is slow to import.
 _HOMES = {
     "._api.cancellation": "CancellationToken",
-    "._state.checks": "check",
     "._api.concrete": "ConcreteFunction",
-    "._base.config": "config",
-    "._base.errors": "BudgetError CancelledError CheckError FrozenValueWarning RetracingWarning",
-    "._base.events": "Cause Event",
     "._api.decorator": "function",
     "._api.function": "Function",
     "._api.gradients": "grad value_and_grad",
-    "._dispatch.plain_calls": "check_numerics run_eagerly",
-    "._saving": "load save",
+    "._base.config": "config",
+    "._base.errors": "BudgetError CancelledError CheckError FrozenValueWarning RetracingWarning",
+    "._base.events": "Cause Event",
     "._diagnostics.budgets": "budget",
     "._diagnostics.fixes": "Fix",
     "._diagnostics.report": "report",
     "._diagnostics.watch": "watch",
+    "._dispatch.plain_calls": "check_numerics run_eagerly",
     "._execution.recording": "record_ops",
+    "._saving": "load save",
     "._signatures.ragged": "RaggedArray",
     "._signatures.specs": "ArraySpec RaggedSpec SparseSpec",
     "._state.call_time": "capture_call_time_value",
+    "._state.checks": "check",
     "._state.frames": "init_scope on_trace_exit",
     "._state.scopes": "name_scope variable_creator_scope",
     "._state.variable": "Variable",
 }
+# Users are given these and never make them. They are here for pickles to name.
+_RESULT_TYPES = {
+    "._api.comparison": "Comparison",
+    "._api.concrete": "FunctionType",
+    "._base.config": "Config",
+    "._execution.recording": "OpLog OpRecord",
+    "._saving.trees": "Record",
+    "._signatures.specs": "VariableSpec",
+}
+
+if not _typing.TYPE_CHECKING:  # Type checkers go by the imports above.
+    __all__ = sorted(["disk_cache", *" ".join(_HOMES.values()).split()])
+
+    def __getattr__(name: str) -> object:
+        if name in ("autograph", "disk_cache"):
+            return _importlib.import_module(f".{name}", __name__)
+        for home, names in (*_HOMES.items(), *_RESULT_TYPES.items()):
+            if name in names.split():
+                globals()[name] = getattr(_importlib.import_module(home, __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module 'tracefn' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
-def __getattr__(name: str) -> _typing.Any:
-    if name in ("autograph", "disk_cache"):
-        return _importlib.import_module(f".{name}", __name__)
-    for home, names in _HOMES.items():
-        if name in names.split():
-            globals()[name] = getattr(_importlib.import_module(home, __name__), name)
-            return globals()[name]
-    raise AttributeError(f"module 'tracefn' has no attribute '{name}'")
-
-
-def __dir__() -> list[str]:
-    return __all__
-
-
-def load_ipython_extension(shell: _typing.Any) -> None:
+def load_ipython_extension(shell: object) -> None:
     """Called by `%load_ext tracefn`."""
     _importlib.import_module("tracefn_ipython.extension").load(shell)
 
 
-def unload_ipython_extension(shell: _typing.Any) -> None:
+def unload_ipython_extension(shell: object) -> None:
     """Called by `%unload_ext tracefn`."""
     _importlib.import_module("tracefn_ipython.extension").unload(shell)

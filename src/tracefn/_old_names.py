@@ -4,24 +4,16 @@ import importlib
 import sys
 import types
 
-# Each old module, with its new home and the names that pickles look up in it.
-_MOVED = {
-    "_comparison": ("_api.comparison", "Comparison"),
-    "_concrete": ("_api.concrete", "FunctionType"),
-    "_config": ("_base.config", "Config"),
-    "_errors": (
-        "_base.errors",
-        "BudgetError CancelledError CheckError FrozenValueWarning RetracingWarning",
-    ),
-    "_events": ("_base.events", "Cause Event"),
-    "_function": ("_api.function", "Function _named_function"),
-    "_options": ("_base.options", "Options"),
-    "_saving._trees": ("_saving.trees", "Record"),
-    "diagnostics._fixes": ("_diagnostics.fixes", "Fix"),
-    "runtime._recording": ("_execution.recording", "OpLog OpRecord"),
-    "signatures._ragged": ("_signatures.ragged", "RaggedArray"),
-    "signatures._specs": ("_signatures.specs", "ArraySpec RaggedSpec SparseSpec VariableSpec"),
-    "tracing._variable": ("_state.variable", "Variable _restore"),
+_OLD_MODULES = """
+    _comparison _concrete _config _errors _events _function _options _saving._trees diagnostics
+    diagnostics._fixes runtime runtime._recording signatures signatures._ragged signatures._specs
+    tracing tracing._variable
+"""
+# Every other name in them is now an attribute of `tracefn`.
+_STILL_PRIVATE = {
+    "Options": ("tracefn._base.options", "Options"),
+    "_named_function": ("tracefn._api.function", "_named_function"),
+    "_restore": ("tracefn._state.variable", "restored_variable"),
 }
 
 
@@ -29,11 +21,11 @@ class _OldModule(types.ModuleType):
     """Stands in `sys.modules`, where `pickle` looks, and loads nothing until it is asked."""
 
     def __getattr__(self, name: str) -> object:
-        home, names = _MOVED.get(self.__name__.removeprefix("tracefn."), ("", ""))
-        if name not in names.split():
+        if name not in _STILL_PRIVATE and not name[:1].isupper():
             raise AttributeError(name)
-        return getattr(importlib.import_module(f"tracefn.{home}"), name)
+        home, name = _STILL_PRIVATE.get(name, ("tracefn", name))
+        return getattr(importlib.import_module(home), name)
 
 
-for _old in (*_MOVED, "diagnostics", "runtime", "signatures", "tracing"):
+for _old in _OLD_MODULES.split():
     sys.modules[f"tracefn.{_old}"] = _OldModule(f"tracefn.{_old}")

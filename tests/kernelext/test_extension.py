@@ -10,7 +10,7 @@ from pexpect.fdpexpect import fdspawn
 
 import tracefn
 from kernelext.shells import own_environment, without_colour
-from tracefn._base.observers import observers
+from tracefn._diagnostics.event_log import observers
 from tracefn._diagnostics.watch import watches
 
 WIDGET = "application/vnd.jupyter.widget-view+json"

@@ -13,8 +13,8 @@ from jax.experimental import checkify
 
 from tracefn._jaxprs.interpreter import evaluate_closed
 from tracefn._objects.ownership import equation_line
-from tracefn._shapes.specializing import CannotSpecialize, evaluate_size, specialize
-from tracefn._shapes.symbolic import SymbolicSizes
+from tracefn._shapes.specializing import CannotSpecialize, specialize
+from tracefn._shapes.symbolic import SymbolicSizes, evaluate_size
 
 
 def trace(fn, *shapes):

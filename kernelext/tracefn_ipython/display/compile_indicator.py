@@ -7,8 +7,7 @@ import uuid
 from html import escape
 from typing import Any
 
-from tracefn._base.describe import cut
-from tracefn._base.observers import Observer
+from tracefn._notebook import Observer, cut
 
 PATIENCE_SECONDS = 1.0
 

@@ -4,12 +4,19 @@ import collections
 import warnings
 from typing import Any
 
-from tracefn import Event, FrozenValueWarning, RetracingWarning, config
-from tracefn._base.observers import Observer, observers
-from tracefn._diagnostics.event_log import Ledger
-from tracefn._diagnostics.explanation import Explanation, note, storm
-from tracefn._diagnostics.html import WARNING_ACCENT
+from tracefn import Event, FrozenValueWarning, config
+from tracefn._notebook import (
+    WARNING_ACCENT,
+    EventLog,
+    Explanation,
+    Observer,
+    log_behind,
+    note,
+    observers,
+    storm,
+)
 
+from ..magics.cell_options import CellLine
 from .output import show_explanations
 
 _NOTES_SHOWN = 8
@@ -19,8 +26,8 @@ class Notes(Observer):
     """Collects events and tracefn's warnings while a cell runs."""
 
     def __init__(self) -> None:
-        self._events: dict[Ledger, collections.deque[Event]] = {}
-        self._storms: dict[Any, Ledger] = {}
+        self._events: dict[EventLog, collections.deque[Event]] = {}
+        self._storms: dict[Any, EventLog] = {}
         self._frozen: dict[str, None] = {}
         self._show_warning: Any = None
 
@@ -36,28 +43,27 @@ class Notes(Observer):
 
     def _hold_back(self, message: Any, category: Any, *rest: Any, **more: Any) -> None:
         """Python's own form would show a temporary file's path, and repeat itself."""
-        ledger = getattr(message, "_ledger", None)
-        if self in observers and isinstance(message, RetracingWarning) and ledger is not None:
-            self._storms[ledger.history] = ledger
+        if self in observers and (log := log_behind(message)):
+            self._storms[log.history] = log
         elif self in observers and isinstance(message, FrozenValueWarning):
             self._frozen[str(message)] = None
         else:
             self._show_warning(message, category, *rest, **more)
 
-    def recorded(self, ledger: Ledger, event: Event) -> None:
-        if ledger not in self._events:
-            self._events[ledger] = collections.deque(maxlen=config.max_events)
-        self._events[ledger].append(event)
+    def recorded(self, log: EventLog, event: Event) -> None:
+        if log not in self._events:
+            self._events[log] = collections.deque(maxlen=config.max_events)
+        self._events[log].append(event)
 
     def flush(self, with_notes: bool) -> None:
         events, storms, frozen = self._events, self._storms, self._frozen
         self._events, self._storms, self._frozen = {}, {}, {}
         # The methods of many objects, or one def wrapped many times, share a note.
-        merged: dict[Any, tuple[Ledger, list[Event]]] = {}
-        for ledger, seen in events.items():
-            if with_notes and not ledger.is_quiet and ledger.history not in storms:
-                merged.setdefault(ledger.history, (ledger, []))[1].extend(seen)
-        notes = [note(ledger, seen) for ledger, seen in merged.values()]
+        merged: dict[Any, tuple[EventLog, list[Event]]] = {}
+        for log, seen in events.items():
+            if with_notes and not _is_quiet(log) and log.history not in storms:
+                merged.setdefault(log.history, (log, []))[1].extend(seen)
+        notes = [note(log, seen) for log, seen in merged.values()]
         if len(notes) > _NOTES_SHOWN:
             more = f"… and {len(notes) - _NOTES_SHOWN} more Functions: see %tracefn report"
             notes[_NOTES_SHOWN:] = [Explanation(more)]
@@ -65,3 +71,7 @@ class Notes(Observer):
             show_explanations(notes)
         for card in [*map(storm, storms.values()), *(Explanation(f"⚠ {text}") for text in frozen)]:
             show_explanations([card], WARNING_ACCENT)
+
+
+def _is_quiet(log: EventLog) -> bool:
+    return isinstance(line := log.options.spelling, CellLine) and "--quiet" in line.flags

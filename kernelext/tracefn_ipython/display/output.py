@@ -6,8 +6,7 @@ from typing import Any
 
 from IPython.display import display
 
-from tracefn._diagnostics.explanation import Explanation
-from tracefn._diagnostics.html import ACCENT, explanation_html
+from tracefn._notebook import ACCENT, Explanation, explanation_html
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 

@@ -7,12 +7,8 @@ from html import escape
 from typing import NamedTuple
 
 import tracefn
-from tracefn._base.describe import count, cut
-from tracefn._diagnostics.html import card, code, table
-from tracefn._signatures.differences import varying_parts
-from tracefn._signatures.signature import Signature
+from tracefn._notebook import Overview, Signature, card, code, count, cut, table, varying_parts
 
-from ..session import concretes_of, ledgers_of, total
 from ..usage import columns
 
 _ROWS_SHOWN = 50
@@ -57,8 +53,8 @@ class SignatureRow(NamedTuple):
 
 def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[SignatureRow]:
     """Oldest first. What is marked differs between any two signatures, also outside these rows."""
-    concretes = concretes_of(function)
-    signatures = [concrete._entry.signature for concrete in concretes]
+    concretes = Overview(function).signatures()
+    signatures = [concrete.signature for concrete in concretes]
     texts: dict[str, dict[str, Signature]] = {}
     for signature in signatures:
         for name, text in signature.parameter_texts.items():
@@ -66,9 +62,9 @@ def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[Si
     places = {name: _differing_pieces(variants) for name, variants in texts.items()}
     contrasts = [other for variants in texts.values() for other in list(variants.values())[:2]]
     shown = signatures[start:stop]
-    events = (event for ledger in ledgers_of(function) for event in list(ledger.events))
+    events = (event for log in Overview(function).logs for event in list(log.events))
     reused = {event.signature for event in events if event.kind == "reuse"}
-    outputs = [concrete._output_text() for concrete in concretes[start:stop]]
+    outputs = [concrete.output_text() for concrete in concretes[start:stop]]
     rows = []
     for index, varying in enumerate(
         varying_parts([*shown, *dict.fromkeys(contrasts)])[: len(shown)]
@@ -87,9 +83,9 @@ def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[Si
                 details += [part for part in parts if part != f"{name}: {text}"]
         details += [part for parts in varying.values() for part in parts]
         details = _first(details, _DIFFERENCES_SHOWN)
-        details += _first(concrete._capture_texts(only_variables=True), _VARIABLES_SHOWN)
+        details += _first(concrete.variable_texts(), _VARIABLES_SHOWN)
         marked, is_reuse = _joined([*pieces, (")", False)]), str(shown[index]) in reused
-        output, hits = outputs[index], concrete._entry.hits
+        output, hits = outputs[index], concrete.hits
         if index and len(output) > _REPEATED_WIDTH and output == outputs[index - 1]:
             output = _AS_ABOVE
         rows.append(SignatureRow(start + index + 1, marked, details, output, is_reuse, hits))
@@ -117,7 +113,7 @@ def signature_table(
     name: str, function: tracefn.Function, with_hits: bool = False
 ) -> tuple[str, str]:
     """As text and as HTML. Hit counts would fail a notebook test over one more call."""
-    rows, number = signature_rows(function, 0, _ROWS_SHOWN), len(concretes_of(function))
+    rows, number = signature_rows(function, 0, _ROWS_SHOWN), len(Overview(function).signatures())
     heading = f"{cut(name)}: {count(number, 'signature')}"
     more = f"… and {number - len(rows)} more" if number > len(rows) else ""
     lines = [heading, *(line for row in rows for line in row.lines(with_hits))]
@@ -128,7 +124,11 @@ def signature_table(
 def function_table(functions: dict[str, tracefn.Function]) -> tuple[str, str]:
     heads = ("Function", "calls", "traces", "compiles", "mode")
     rows = [
-        (cut(name), *(str(total(function, head)) for head in heads[1:4]), mode_of(function))
+        (
+            cut(name),
+            *(str(Overview(function).total(head)) for head in heads[1:4]),
+            mode_of(function),
+        )
         for name, function in functions.items()
     ]
     cells = [(code(row[0]), *map(escape, row[1:])) for row in rows]
@@ -138,6 +138,6 @@ def function_table(functions: dict[str, tracefn.Function]) -> tuple[str, str]:
 def mode_of(function: tracefn.Function) -> str:
     if tracefn.config.run_eagerly:
         return "eager"
-    if function._definition.checks_numerics:
+    if Overview(function).checks_numerics:
         return "checking numerics"
     return "XLA on" if function.jit_compile else "XLA off"

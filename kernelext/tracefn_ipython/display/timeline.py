@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracefn import Event
-from tracefn._base.describe import count
-from tracefn._diagnostics.event_log import Ledger
+from tracefn._notebook import EventLog, count
 
 COLUMNS = 48
 _LANE_HEIGHT = 19
@@ -48,21 +47,21 @@ class Column(NamedTuple):
         return f"{which}: {', '.join(kinds)}"
 
 
-def misses_of(ledger: Ledger) -> list[Miss]:
+def misses_of(log: EventLog) -> list[Miss]:
     misses: list[Miss] = []
-    for event in list(ledger.events):
+    for event in list(log.events):
         if not misses or misses[-1].call != event.call or (event.call, event.kind) == (0, "trace"):
             misses.append(Miss(event.call, []))
         misses[-1].events.append(event)
     return misses
 
 
-def columns_of(ledger: Ledger, misses: Sequence[Miss]) -> list[Column]:
+def columns_of(log: EventLog, misses: Sequence[Miss]) -> list[Column]:
     """Calls from before the oldest event that is kept are left out: their kind is not known."""
     kept = sum(event.kind != "reuse" for miss in misses for event in miss.events)
-    is_complete = kept == ledger.traces + ledger.compiles
+    is_complete = kept == log.traces + log.compiles
     first = min(1, misses[0].call) if misses and is_complete else misses[0].call if misses else 1
-    calls = range(first, ledger.calls + 1)
+    calls = range(first, log.calls + 1)
     width = max(1, math.ceil(len(calls) / COLUMNS))
     columns = []
     for start in range(0, len(calls), width):

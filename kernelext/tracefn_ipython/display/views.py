@@ -4,11 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 import tracefn
-from tracefn._base.describe import cut
-from tracefn._diagnostics.explanation import explain
-from tracefn._diagnostics.html import card, code, explanation_html
+from tracefn._notebook import Overview, card, code, cut, explanation_html
 
-from ..session import Session, busiest_ledger, total
+from ..session import Session
 from .output import is_kernel, show
 from .signature_table import function_table, mode_of, signature_table
 
@@ -38,11 +36,11 @@ def inspect(session: Session, name: str | None) -> None:
     """The tables are an output of their own, since a saved widget needs a kernel to show."""
     functions = session.functions()
     if name is None and functions:
-        name = max(functions, key=lambda name: total(functions[name], "traces"))
+        name = max(functions, key=lambda name: Overview(functions[name]).total("traces"))
     explanation, parts = None, [(NO_FUNCTIONS, card(NO_FUNCTIONS, ""))]
     if name is not None:
         function = session.function(name)
-        explanation = explain(busiest_ledger(function), checked=True)
+        explanation = Overview(function).explain()
         parts = [
             function_table(functions | {name: function}),
             (str(explanation), explanation_html(explanation)),

@@ -8,8 +8,7 @@ import tokenize
 from collections.abc import Collection
 
 from tracefn import ArraySpec
-from tracefn._base.describe import cut
-from tracefn._signatures.specs import DTYPE_NAMES
+from tracefn._notebook import DTYPE_NAMES, cut
 
 from ..usage import MagicError
 

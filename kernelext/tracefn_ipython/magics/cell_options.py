@@ -4,8 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
-from tracefn._base.describe import cut
-from tracefn._base.options import Options
+from tracefn._notebook import Options, cut
 
 from ..usage import MagicError, Option, parse_options, split_words, whole_number
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
-from tracefn._base.describe import cut
+from tracefn._notebook import cut
 from tracefn.autograph import register_source
 
 from ..usage import MagicError

@@ -6,19 +6,27 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tracefn
-from tracefn._base.describe import count, cut, suggest
-from tracefn._base.files import write_atomically
-from tracefn._diagnostics import report as reports
-from tracefn._diagnostics.explanation import explain, outcome
-from tracefn._diagnostics.fixes import fixes_and_objections
-from tracefn._diagnostics.watch import watches
+from tracefn._notebook import (
+    Overview,
+    count,
+    cut,
+    explain,
+    explanations,
+    function_sections,
+    outcome,
+    render,
+    suggest,
+    watched_sections,
+    watches,
+    write_atomically,
+)
 from tracefn.autograph import converted_source
 
 from ..display import views
 from ..display.output import show, show_explanations
 from ..display.programs import program_text
 from ..display.signature_table import function_table, signature_table
-from ..session import Session, busiest_ledger, concretes_of, ledgers_of, total
+from ..session import Session
 from ..usage import MagicError, Option, columns, parse_options, split_words, whole_number
 from .cell_options import OPTIONS
 from .cell_source import parse
@@ -68,15 +76,14 @@ def signatures(session: Session, text: str) -> None:
 
 def why(session: Session, text: str) -> None:
     (name,) = _words(text, "why", 1, 1)[1]
-    ledgers = ledgers_of(session.function(name))
-    used = [ledger for ledger in ledgers if ledger.events] or ledgers[:1]
-    show_explanations([explain(ledger, checked=True) for ledger in used[-5:]])
+    overview = Overview(session.function(name))
+    used = [log for log in overview.logs if log.events] or overview.logs[:1]
+    show_explanations([overview.explain(log) for log in used[-5:]])
 
 
 def fix(session: Session, text: str) -> None:
     (name,) = _words(text, "fix", 1, 1)[1]
-    ledger = busiest_ledger(session.function(name))
-    fixes, objections = fixes_and_objections(ledger, list(ledger.events), checked=True)
+    fixes, objections = Overview(session.function(name)).fixes()
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
         best.apply()
@@ -127,10 +134,10 @@ def ir(session: Session, text: str) -> None:
     flags, (name,) = _words(text, "ir", 1, 1)
     function, stage = session.function(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
     if stage == "python":
-        converts = function._definition.options.autograph
+        converts = Overview(function).options.autograph
         show(converted_source(function.python_function) if converts else "# Autograph is off.")
         return
-    concretes = concretes_of(function)
+    concretes = [shown.concrete for shown in Overview(function).signatures()]
     if not concretes:
         raise MagicError(f"`{name}` has no trace yet. Call it first.")
     number = whole_number("--signature", flags.get("--signature", str(len(concretes))))
@@ -166,20 +173,20 @@ def watch(session: Session, text: str) -> None:
 def report(session: Session, text: str) -> None:
     flags, _ = _words(text, "report", 0, 0)
     sources = [session.watch] if session.watch else watches[:1]
-    sections = reports.function_sections() + reports.watched_sections(sources)
+    sections = function_sections() + watched_sections(sources)
     times = "--times" in flags
     written = []
     for kind in ("html", "json"):
         if path := flags.get(f"--{kind}"):
             try:
-                write_atomically(path, reports.render(sections, times, kind).encode())
+                write_atomically(path, render(sections, times, kind).encode())
             except OSError as error:
                 raise MagicError(f"Cannot write `{cut(path)}`: {error.strerror}.") from None
             written.append(kind.upper())
     if written:
         show(f"Wrote the {' and the '.join(written)} report.")
     else:
-        show_explanations(reports.explanations(sections, times))
+        show_explanations(explanations(sections, times))
 
 
 def expect(session: Session, text: str) -> None:
@@ -191,9 +198,9 @@ def expect(session: Session, text: str) -> None:
             raise MagicError(f"`{key}` is given twice.")
         limits[key.lower()] = whole_number(f"{key}=", value)
     for key, limit in limits.items():
-        if (made := total(function, key)) > limit:
+        if (made := Overview(function).total(key)) > limit:
             expected = f"`{name}` made {count(made, key[:-1])}, but the limit is {limit}."
-            raise ExpectationError(f"{expected}\n{explain(busiest_ledger(function))}")
+            raise ExpectationError(f"{expected}\n{explain(Overview(function).busiest_log)}")
     within = " and ".join(count(limit, key[:-1]) for key, limit in limits.items())
     show(f"{name}: within {within}.")
 

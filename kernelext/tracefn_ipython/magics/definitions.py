@@ -6,10 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import tracefn
-from tracefn._api.function import source_of
-from tracefn._base.describe import suggest
-from tracefn._base.options import Options
-from tracefn._signatures.binding import layers
+from tracefn._notebook import Options, define_function, layers, suggest
 from tracefn.autograph import register_source
 
 from ..usage import MagicError
@@ -24,16 +21,10 @@ def make_function(
     fn: Callable[..., Any], name: str, line: CellLine, options: Options
 ) -> tracefn.Function:
     try:
-        function = tracefn.Function(fn, **options.changed())
+        spelled = dataclasses.replace(options, spelling=line)
+        function = define_function(fn, name, spelled, "--check-numerics" in line.flags)
     except (TypeError, ValueError) as error:
         raise MagicError(str(error)) from None
-    definition = function._definition
-    function.__name__ = definition.name = definition.ledger.name = name
-    if definition.ledger.lineage is None:
-        definition.ledger.take_over(("__main__", name), source_of(fn))
-    definition.ledger.spell = line.spell
-    definition.ledger.is_quiet = "--quiet" in line.flags
-    definition.checks_numerics = "--check-numerics" in line.flags
     if "--xla" in line.flags:
         function.jit_compile = True
     return function

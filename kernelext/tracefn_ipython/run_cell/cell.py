@@ -9,9 +9,7 @@ import dataclasses
 from typing import Any
 
 import tracefn
-from tracefn._base.describe import suggest
-from tracefn._signatures.binding import Argument
-from tracefn._signatures.calls import describe_call
+from tracefn._notebook import Argument, describe_call, suggest
 
 from ..display.output import show
 from ..magics.cell_options import CellLine

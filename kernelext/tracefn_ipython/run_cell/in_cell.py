@@ -10,11 +10,10 @@ import jax
 import jax.numpy as jnp
 
 import tracefn
-from tracefn._base.modes import modes
-from tracefn._objects.trees import flatten
+from tracefn._notebook import ABSENT, flatten, modes
 
-from .changes import ABSENT, ChangeWatch
-from .outcome import Outcome, Rest, require_portable
+from .changes import NotebookSnapshot
+from .outcome import CellResult, Rest, require_portable
 
 _waiting_prints: list[Callable[[], object]] = []
 
@@ -29,9 +28,13 @@ class Run:
         self._code, namespace = frame.f_code, frame.f_globals
         self._arguments = {name: x for name, x in arguments.items() if name not in donated}
         roots = {name: namespace[name] for name in reads if name in namespace}
-        self._watch = ChangeWatch(roots | dict(arguments) if modes.frame else {}, namespace)
+        self._snapshot = NotebookSnapshot(roots | dict(arguments) if modes.frame else {}, namespace)
         # The arguments' containers are copies that hold traced values.
-        reached = (value for name, value in self._watch.objects if name not in arguments)
+        names = self._snapshot.names
+        reached = (
+            value for key, value in self._snapshot.seen.items() if names[key] not in arguments
+        )
+        self._locked = self._snapshot.large_arrays_locked()
         self._notebook = [*namespace.values(), *reached]
         self._roots = list(roots.values())
         self._lent: dict[str, Any] = {}
@@ -39,28 +42,28 @@ class Run:
         self._rest = Rest()
 
     def __enter__(self) -> "Run":
-        self._watch.start()
+        self._locked.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._watch.stop()
+        self._locked.__exit__(None, None, None)
         for name, value in self._lent.items():
-            self._watch.bind(name, value)
+            self._snapshot.bind(name, value)
 
     def refuse_changes(self) -> None:
-        self._watch.refuse_changes()
+        self._snapshot.refuse_changes()
 
     def lend(self, name: str, value: Any) -> None:
         """Lets the notebook's functions see the cell's value for a global, as in a plain cell."""
-        self._lent.setdefault(name, self._watch.binding(name))
-        self._watch.bind(name, value)
+        self._lent.setdefault(name, self._snapshot.notebook.get(name))
+        self._snapshot.bind(name, value)
 
     def take_back(self, name: str, error: Exception) -> None:
         """Before the cell has assigned the name, the notebook's own value stands."""
         if not isinstance(error, NameError):
             self.lend(name, ABSENT)
         elif name in self._lent:
-            self._watch.bind(name, self._lent[name])
+            self._snapshot.bind(name, self._lent[name])
 
     def keep(self, name: str, value: Any, is_imported: bool) -> None:
         if is_imported:
@@ -75,7 +78,7 @@ class Run:
         # Python's own error means that no assignment ran. Any other comes from a run-time branch.
         (self._rest.unbound if isinstance(error, NameError) else self._rest.unknown).append(name)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> CellResult:
         modules = [root for root in self._roots if isinstance(root, types.ModuleType)]
         shared = [*self._notebook, *(x for module in modules for x in vars(module).values())]
         return self._rest.pack(self._values, self._arguments, shared)

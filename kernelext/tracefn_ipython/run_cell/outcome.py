@@ -14,17 +14,16 @@ from typing import Any
 import jax
 
 import tracefn
-from tracefn._objects.trees import Structure, flatten
-from tracefn._tracing.results import holds_traced_value
+from tracefn._notebook import Structure, flatten, holds_traced_value, is_users
 
-from .reach import functions_in, is_user_class
+from .reach import functions_in
 
 SHOWN = "_tracefn_value"
 """The name under which the value of a last expression travels."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class CellResult:
     arrays: list[Any]
     rest: "Rest"
 
@@ -60,7 +59,7 @@ class Rest:
 
     def pack(
         self, values: Mapping[str, Any], arguments: Mapping[str, Any], shared: Iterable[Any]
-    ) -> Outcome:
+    ) -> CellResult:
         arrays: list[Any] = []
         parameters = {id(value): name for name, value in arguments.items()}
         seen: dict[int, int] = {}
@@ -82,7 +81,7 @@ class Rest:
             self._values.append((structure, leaves))
         self._shared = memo.met
         self._sizes = {i for i, array in enumerate(arrays) if jax.export.is_symbolic_dim(array)}
-        return Outcome(arrays, self)
+        return CellResult(arrays, self)
 
     def unpack(self, arrays: list[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
         memo, built = _Memo(self._shared), []
@@ -115,7 +114,7 @@ def _taken_apart(name: str, value: Any, memo: _Memo) -> tuple[list[Any], Structu
 
 
 def _copy(value: Any, memo: _Memo) -> Any:
-    if isinstance(value, tracefn.Variable) or (callable(value) and not is_user_class(type(value))):
+    if isinstance(value, tracefn.Variable) or (callable(value) and not is_users(type(value))):
         return value
     try:
         return copy.deepcopy(value, memo)

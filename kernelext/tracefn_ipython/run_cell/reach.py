@@ -1,32 +1,17 @@
 """What a run cell can get at, starting from the notebook's names that it reads."""
 
-import collections
-import contextlib
 import dis
 import functools
-import gc
-import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 
 import tracefn
-from tracefn._objects.containers import is_flax_variable
-from tracefn._objects.keys import is_literal
-from tracefn._objects.ownership import is_user_file
+from tracefn._notebook import GAVE_UP, is_users, reachable, referents
 
-_OBJECTS_WATCHED = 5000
-_OBJECTS_SEARCHED = 20_000
-_CONTAINERS = (list, tuple, set, collections.deque)
-_OPAQUE = (types.ModuleType, jax.Array, tracefn.Variable, tracefn.ConcreteFunction)
-
-
-def is_user_class(kind: type) -> bool:
-    filename = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return kind.__module__ == "__main__" or bool(filename and is_user_file(filename))
+OPAQUE = (types.ModuleType, jax.Array, tracefn.Variable, tracefn.ConcreteFunction)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -36,33 +21,33 @@ def global_names(code: types.CodeType) -> frozenset[str]:
     return frozenset(names.union(*map(global_names, inner)))
 
 
-def functions_in(roots: Iterable[Any], namespace: Mapping[str, Any] | None = None) -> Iterator[Any]:
+def functions_in(
+    roots: Iterable[object], namespace: Mapping[str, object] | None = None
+) -> Iterator[types.FunctionType | None]:
     """The Python functions that `roots` hold, however wrapped, and then None if it gave up.
 
     Given the notebook's `namespace`, it also follows the globals that those functions read.
     """
-    pending = collections.deque(roots)
-    seen: set[int] = set()
-    while pending:
-        value = pending.popleft()
-        kind = type(value)
-        if id(value) in seen or is_literal(value) or issubclass(kind, _OPAQUE):
-            continue
-        if len(seen) >= _OBJECTS_SEARCHED:
+
+    def parts(value: object) -> Iterable[object]:
+        if isinstance(value, types.FunctionType):
+            names = global_names(value.__code__) if value.__globals__ is namespace else ()
+            return [*referents(value), vars(value), *map(value.__globals__.get, names)]
+        if isinstance(value, tracefn.Function):
+            return [value.python_function]
+        if isinstance(value, type):
+            return [*vars(value).values(), *value.__bases__] if is_users(value) else ()
+        return () if isinstance(value, OPAQUE) or is_globals(value) else referents(value)
+
+    for value in reachable(roots, parts):
+        if value is GAVE_UP:
             yield None
-            return
-        seen.add(id(value))
-        if kind is types.FunctionType:
+        elif isinstance(value, types.FunctionType):
             yield value
-            pending += [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-            if namespace is not None and value.__globals__ is namespace:
-                pending += map(namespace.get, global_names(value.__code__))
-        elif issubclass(kind, tracefn.Function):
-            pending.append(value.python_function)
-        elif issubclass(kind, type):
-            pending += [*vars(value).values(), *value.__bases__] * is_user_class(value)
-        elif not (kind is dict and "__builtins__" in value):  # A module's globals.
-            pending += gc.get_referents(value)
+
+
+def is_globals(value: object) -> bool:
+    return type(value) is dict and "__builtins__" in value
 
 
 def read_by_helpers(names: Iterable[str], namespace: Mapping[str, Any]) -> set[str] | None:
@@ -74,61 +59,3 @@ def read_by_helpers(names: Iterable[str], namespace: Mapping[str, Any]) -> set[s
         if function.__globals__ is namespace:
             found |= global_names(function.__code__)
     return found
-
-
-def attributes(value: Any) -> dict[str, Any]:
-    """An object's own attributes, slots included."""
-    kind: Any = type(value)
-    opaque = issubclass(kind, (*_OPAQUE, tracefn.Function)) or is_flax_variable(kind)
-    if opaque or (issubclass(kind, type) and not is_user_class(value)):
-        return {}
-    found = {}
-    with contextlib.suppress(Exception):  # A proxy may raise anything.
-        found = dict(vars(value))
-    if is_user_class(kind):
-        slots = (m for base in kind.__mro__ for m in vars(base).values())
-        for slot in slots:
-            if isinstance(slot, types.MemberDescriptorType):
-                with contextlib.suppress(AttributeError):
-                    found[slot.__name__] = slot.__get__(value)
-    return {name: item for name, item in found.items() if not str(name).startswith("__")}
-
-
-def objects_in(roots: Mapping[str, Any], namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The objects that plain code could change, each with the notebook's name that leads to it.
-
-    A Function's or a jitted function's own side effects are its own affair.
-    """
-    pending = collections.deque(roots.items())
-    seen: set[int] = set()
-    while pending and len(seen) < _OBJECTS_WATCHED:
-        name, value = pending.popleft()
-        if id(value) in seen or is_literal(value):
-            continue
-        seen.add(id(value))
-        yield name, value
-        if isinstance(value, types.FunctionType) and value.__globals__ is namespace:
-            names = sorted(global_names(value.__code__) & namespace.keys())
-            pending += [(inner, namespace[inner]) for inner in names]
-        pending += [(name, child) for child in _children(value, namespace)]
-
-
-def _children(value: Any, namespace: Mapping[str, Any]) -> Iterator[Any]:
-    kind = type(value)
-    if isinstance(value, dict):
-        yield from value.values() if "__builtins__" not in value else ()
-    elif isinstance(value, _CONTAINERS):
-        yield from value
-    elif isinstance(value, types.FunctionType):
-        if value.__globals__ is namespace:
-            yield from (*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__)
-    elif isinstance(value, types.CellType | types.MethodType | functools.partial):
-        yield from gc.get_referents(value)
-    elif isinstance(value, types.BuiltinMethodType):
-        yield value.__self__
-    if is_user_class(kind):
-        yield kind
-    if not isinstance(value, np.ndarray):
-        # A library's private attributes hold its caches.
-        is_own = is_user_class(value if issubclass(kind, type) else kind)
-        yield from (item for key, item in attributes(value).items() if is_own or key[:1] != "_")

@@ -118,7 +118,7 @@ def _with_checks(block: list[ast.stmt], lent: Sequence[str]) -> list[ast.stmt]:
 
 
 def function_body(statements: Sequence[ast.stmt], layout: Layout) -> list[ast.stmt]:
-    """A body that returns an `Outcome` with the results and the value of a last expression."""
+    """A body that returns an `CellResult` with the results and the value of a last expression."""
     body, results = copy.deepcopy(list(statements)), list(layout.results)
     first, last = body[0], body[-1]
     if isinstance(last, ast.Expr):

@@ -52,7 +52,7 @@ class NotebookUpdate:
         """The numbers of the cells that it saved."""
         if self._passed < len(self._sources) or not self._changed:
             return []
-        from tracefn._base.files import write_atomically  # Late, since the package imports JAX.
+        from tracefn._notebook import write_atomically
 
         # The file's own JSON, since nbformat would also normalise the rest of it.
         text = self._path.read_bytes().decode()

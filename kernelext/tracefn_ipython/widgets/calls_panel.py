@@ -5,10 +5,7 @@ from typing import Any
 
 import ipywidgets
 
-from tracefn._base.describe import cut
-from tracefn._diagnostics.event_log import Ledger
-from tracefn._diagnostics.explanation import Explanation, rows_of
-from tracefn._diagnostics.html import code, explanation_body
+from tracefn._notebook import EventLog, Explanation, code, cut, explanation_body, rows_of
 
 from ..display.timeline import COLUMNS, Column, Miss, columns_of, legend, misses_of, picture
 from .parts import Controls, row, set_visible, styled
@@ -33,12 +30,12 @@ class CallsPanel:
             [styled(timeline, "timeline"), row(self.chooser, self.cost), self.causes]
         )
 
-    def show(self, ledger: Ledger) -> None:
+    def show(self, log: EventLog) -> None:
         """It stays on a miss that the user chose, and otherwise follows the latest."""
         position = self.chooser.value
         chosen = None if position in (None, len(self._misses) - 1) else self._misses[position]
-        self._misses = misses_of(ledger)
-        self._columns = columns_of(ledger, self._misses)
+        self._misses = misses_of(log)
+        self._columns = columns_of(log, self._misses)
         same = (i for i, m in enumerate(self._misses) if chosen and m.events[0] is chosen.events[0])
         options = [(miss.label(), index) for index, miss in enumerate(self._misses)]
         self._controls.offer(self.chooser, options, next(same, None))

@@ -7,12 +7,20 @@ from typing import Any
 import ipywidgets
 
 import tracefn
-from tracefn._base.describe import count, cut
-from tracefn._diagnostics.event_log import Ledger
-from tracefn._diagnostics.explanation import Explanation, explain, outcome
-from tracefn._diagnostics.html import code, explanation_body, prose
+from tracefn._notebook import (
+    EventLog,
+    Explanation,
+    Overview,
+    code,
+    count,
+    cut,
+    explain,
+    explanation_body,
+    outcome,
+    prose,
+)
 
-from ..session import Session, busiest_ledger, total
+from ..session import Session
 from .calls_panel import CallsPanel, duration
 from .parts import Controls, close, row, set_visible, style_sheet, styled
 from .signatures_panel import SignaturesPanel
@@ -28,7 +36,7 @@ class Inspector:
         self._session, self._controls = session, Controls()
         self._asked_for = name
         self._explained: Any = None
-        """The state of the ledger that the causes and fixes describe."""
+        """The state of the log that the causes and fixes describe."""
         self.picker = styled(ipywidgets.Dropdown(tooltip="The Function to inspect"), "picker")
         self.toggle = XlaToggle(session, lambda: self.picker.value)
         self.clear = ipywidgets.Button(description="Clear cache", tooltip="Drop all its traces")
@@ -53,7 +61,7 @@ class Inspector:
         self.clear.on_click(self._clear_cache)
         self.check.on_click(self._check)
         if name is not None and checked is not None:
-            self._show_explanation(busiest_ledger(session.function(name)), checked, True)
+            self._show_explanation(Overview(session.function(name)).busiest_log, checked, True)
         self.refresh()
 
     def close(self) -> None:
@@ -74,25 +82,25 @@ class Inspector:
         set_visible(self._body, function is not None)
         self._say("" if function is not None else "No Functions yet. Define one with `%%tracefn`.")
         if function is not None:
-            ledger = busiest_ledger(function)
-            self.calls.show(ledger)
+            log = Overview(function).busiest_log
+            self.calls.show(log)
             self.signatures.show(function)
-            if self._explained != _state(ledger):
-                self._show_explanation(ledger, explain(ledger), False)
+            if self._explained != _state(log):
+                self._show_explanation(log, explain(log), False)
 
     def _say(self, text: str) -> None:
         self.status.value = prose(text)
         set_visible(self.status, bool(text))
 
-    def _show_explanation(self, ledger: Ledger, explanation: Explanation, is_checked: bool) -> None:
-        self._explained = _state(ledger)
+    def _show_explanation(self, log: EventLog, explanation: Explanation, is_checked: bool) -> None:
+        self._explained = _state(log)
         without_fixes = dataclasses.replace(explanation, fixes=())
         self.causes.value = explanation_body(without_fixes) or "None yet."
         earlier = self.fixes.children
         self.fixes.children = [self._fix_row(fix) for fix in explanation.fixes[:_FIXES_SHOWN]]
         for widget in earlier:
             close(widget)
-        has_retraced = sum(event.call > ledger.fixed_at for event in list(ledger.events)) > 2
+        has_retraced = sum(event.call > log.fixed_at for event in list(log.events)) > 2
         set_visible(self.check, has_retraced and not is_checked)
 
     def _fix_row(self, fix: tracefn.Fix) -> Any:
@@ -106,9 +114,9 @@ class Inspector:
     def _check(self, _: Any = None) -> list[tracefn.Fix]:
         if (function := self._function()) is None:
             return []
-        ledger = busiest_ledger(function)
-        explanation = explain(ledger, checked=True)
-        self._show_explanation(ledger, explanation, True)
+        overview = Overview(function)
+        explanation = overview.explain()
+        self._show_explanation(overview.busiest_log, explanation, True)
         fixes = [fix for fix in explanation.fixes if fix.can_apply]
         self._say("" if fixes else "No change of options helps.")
         return fixes
@@ -124,19 +132,19 @@ class Inspector:
 
     def _clear_cache(self, _: Any) -> None:
         if (function := self._function()) is not None:
-            for dispatcher in function._dispatchers():
-                dispatcher.clear()
+            Overview(function).clear()
             self._session.refresh_views()
             self._say("The cache is cleared, so the next call traces.")
 
 
-def _state(ledger: Ledger) -> Any:
-    return ledger, ledger.traces, ledger.compiles, len(ledger.events), ledger.fixed_at
+def _state(log: EventLog) -> Any:
+    return log, log.traces, log.compiles, len(log.events), log.fixed_at
 
 
 def _summary(name: str, function: tracefn.Function) -> str:
-    counts = (count(total(function, f"{noun}s"), noun) for noun in ("call", "trace", "compile"))
-    return f"{cut(name)}  —  {' · '.join(counts)} · {duration(total(function, 'seconds'))} lost"
+    total = Overview(function).total
+    counts = (count(total(f"{noun}s"), noun) for noun in ("call", "trace", "compile"))
+    return f"{cut(name)}  —  {' · '.join(counts)} · {duration(total('seconds'))} lost"
 
 
 def _section(title: str, *children: Any) -> Any:

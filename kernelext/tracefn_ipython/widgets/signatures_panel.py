@@ -6,12 +6,10 @@ from typing import Any
 import ipywidgets
 
 import tracefn
-from tracefn._base.describe import cut
-from tracefn._diagnostics.html import prose, table
+from tracefn._notebook import Overview, cut, prose, table
 
 from ..display.programs import program_text
 from ..display.signature_table import signature_rows
-from ..session import concretes_of
 from .parts import Controls, row, set_visible, styled
 
 PAGE = 8
@@ -40,7 +38,7 @@ class SignaturesPanel:
 
     def show(self, function: tracefn.Function) -> None:
         is_same, self._function = function is self._function, function
-        number = len(concretes_of(function))
+        number = len(Overview(function).signatures())
         pages = [
             (f"{start + 1} to {min(start + PAGE, number)} of {number}", start)
             for start in range(0, number, PAGE)
@@ -55,10 +53,10 @@ class SignaturesPanel:
         start = self.page.value or 0
         rows = signature_rows(self._function, start, start + PAGE)
         self.table.value = table(entry.cells(with_hits=True) for entry in rows) or "None is cached."
-        concretes = concretes_of(self._function)[start : start + PAGE]
+        concretes = Overview(self._function).signatures()[start : start + PAGE]
         options = [
-            (f"{number}. {cut(str(concrete._entry.signature), 80)}", concrete)
-            for number, concrete in enumerate(concretes, start + 1)
+            (f"{number}. {cut(str(shown.signature), 80)}", shown.concrete)
+            for number, shown in enumerate(concretes, start + 1)
         ]
         self._controls.offer(self.chooser, options, self.chooser.value)
         if may_load:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import ipywidgets
 
 import tracefn
-from tracefn._base.describe import cut
-from tracefn._diagnostics.html import code
+from tracefn._notebook import code, cut
 
 from ..display.signature_table import mode_of
 from ..session import Session

@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 
+from .._base.config import config
 from .._base.errors import NotWarm
-from .._base.modes import unusual
-from .._dispatch.warm_calls import MISS, Router
+from .._base.jax_messages import is_about_deleted_array
+from .._base.modes import active_modes, modes
+from .._dispatch.warm_calls import MISS, WarmCalls
 from .._execution.donation import explain_use_after_donation
 from .._guards.lookups import Guarded
 from .._objects.tracebacks import hide_library_frames
@@ -15,25 +17,25 @@ from .._state.call_time import Resized
 from .._tracing.errors import explain_error
 
 
-class Routed(Guarded):
-    __slots__ = ("__weakref__", "_router")
-    _router: Router
+class WarmCallable(Guarded):
+    __slots__ = ("__weakref__", "_warm_calls")
+    _warm_calls: WarmCalls
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Every line here costs about 1% of a small call.
         try:
-            if not unusual:
-                router = self._router
-                array = router.array_type
+            if not (active_modes and (modes.any_on or config.run_eagerly)):
+                warm_calls = self._warm_calls
+                array = warm_calls.array_type
                 try:
-                    if router.flatten:
-                        leaves, tree = router.flatten([args, kwargs] if kwargs else args)
+                    if warm_calls.flatten:
+                        leaves, tree = warm_calls.flatten([args, kwargs] if kwargs else args)
                     elif kwargs:
                         leaves, tree = (*args, *kwargs.values()), tuple(kwargs)
                     else:
                         leaves, tree = args, ()
                     key = tuple([x.aval if type(x) is array else type(x) for x in leaves])
-                    for known, route in router.table[key]:  # noqa: B007
+                    for known, route in warm_calls.table[key]:  # noqa: B007
                         if known == tree:
                             break
                     else:
@@ -49,7 +51,7 @@ class Routed(Guarded):
                         pass
             return self._call(args, kwargs)
         except BaseException as error:
-            if isinstance(error, RuntimeError | ValueError) and "deleted" in str(error):
+            if is_about_deleted_array(error):
                 explain_use_after_donation(error, *self._named(args, kwargs))
             elif isinstance(error, jax.errors.UnexpectedTracerError):
                 explain_error(error, self._named(args, kwargs)[0], ())

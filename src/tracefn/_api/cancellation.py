@@ -10,10 +10,12 @@ import jax
 
 from .._base.describe import describe
 from .._base.errors import CancelledError
+from .._base.exports import public
 from .._base.jax_settings import carry_settings
 from .._base.modes import modes, using
 
 
+@public
 class CancellationToken:
     """Cancels the calls that are bound to it.
 

@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._base.exports import public
 from .._base.modes import using
-from .._dispatch.call_path import Execution
-from .._dispatch.trace_cache import Dispatcher
+from .._dispatch.prepared_calls import PreparedCall
+from .._dispatch.trace_cache import TraceCache
 from .._objects.trees import flatten
 from .._state.variable import Variable
 
 
+@public
 @dataclass(frozen=True)
 class Comparison:
     """The largest absolute difference in each output and written Variable, and both warm times."""
@@ -31,12 +33,12 @@ class Comparison:
         return "\n".join([f"{times}. Largest differences:", *rows])
 
 
-def compare(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Comparison:
+def compare(cache: TraceCache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Comparison:
     def run(compiled: bool) -> tuple[dict[str, Any], float]:
-        call = dispatcher.definition.describe(args, kwargs)
+        call = cache.definition.describe(args, kwargs)
         with using(jit_compile=compiled):
-            execution = Execution(dispatcher.concrete_for(call)._entry, call)
-            runner = execution.runner
+            prepared = PreparedCall.of(cache.traces_for(call), call)
+            runner = prepared.runner
             for index in runner.donated_leaves:
                 call.leaves[index] = jnp.copy(call.leaves[index])
             written: list[Variable] = [runner.variable(i, call.leaves) for i in runner.pure.written]
@@ -46,7 +48,7 @@ def compare(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any
             ]
             try:
                 started = time.perf_counter()
-                leaves, structure = flatten(execution.run(), "result")
+                leaves, structure = flatten(prepared.run(), "result")
                 values = {structure.leaf_path(index): leaf for index, leaf in enumerate(leaves)}
                 for index, variable in enumerate(written):
                     name = f"Variable {variable.name}"

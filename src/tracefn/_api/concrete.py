@@ -1,18 +1,18 @@
 """ConcreteFunction: one signature of a Function, ready to call and to look into."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 
 from .._base.describe import describe
-from .._base.modes import modes
-from .._diagnostics.storms import CallHistory
-from .._dispatch.call_path import Execution
+from .._base.exports import public
+from .._dispatch.call_path import call_concrete
 from .._dispatch.flat_calls import flat_names, read_call
-from .._dispatch.signature_traces import Entry
-from .._dispatch.warm_calls import Router
+from .._dispatch.signature_traces import SignatureTraces
+from .._dispatch.warm_calls import WarmCalls
 from .._execution.program import Program
 from .._execution.runner import Runner
 from .._signatures.binding import spell
@@ -21,11 +21,12 @@ from .._signatures.leaf_types import ArrayType, LiteralType, array_type
 from .._signatures.signature import build_specs, tree_texts
 from .._signatures.specs import ArraySpec
 from .._state.call_time import CallTimeValue
+from .._state.captures import CallTime, Passed
 from .._state.variable import Variable
-from .._tracing.trace import CallTime, Passed
-from .base import Routed
+from .base import WarmCallable
 
 
+@public
 @dataclasses.dataclass(frozen=True)
 class FunctionType:
     """Specs stand for arrays, and bound Python values for themselves."""
@@ -35,70 +36,66 @@ class FunctionType:
     output: Any
 
 
-class ConcreteFunction(Routed):
+@public
+class ConcreteFunction(WarmCallable):
     """One signature of a Function, from `get_concrete_function`.
 
     It keeps the values and helpers that it was traced with. Call it with the original arguments,
     or with just their arrays, in order or by flat name.
     """
 
-    __slots__ = ("_entry",)
-    _entry: Entry
+    __slots__ = ("_traces",)
+    _traces: SignatureTraces
 
     def __init__(self) -> None:
         raise TypeError("Get a ConcreteFunction from a Function's `get_concrete_function`.")
 
     @classmethod
-    def _of(cls, entry: Entry) -> "ConcreteFunction":
+    def _of(cls, traces: SignatureTraces) -> "ConcreteFunction":
+        """The same object each time, for as long as anyone holds it."""
+        return _offered.get(id(traces)) or _offered.setdefault(id(traces), cls._new(traces))
+
+    @classmethod
+    def _new(cls, traces: SignatureTraces) -> Self:
         concrete = object.__new__(cls)
-        concrete._entry, concrete._router = entry, Router()
+        concrete._traces, concrete._warm_calls = traces, WarmCalls()
         return concrete
 
-    def _bound_to(self, instance: Any) -> "ConcreteFunction":
-        bound: Any = _BoundConcreteFunction._of(self._entry)
+    def _bound_to(self, instance: object) -> "ConcreteFunction":
+        bound = _BoundConcreteFunction._new(self._traces)
         bound._instance = instance
-        return bound  # type: ignore[no-any-return]
+        return bound
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        entry = self._entry
-        call = read_call(entry.definition.binder, entry.signature, args, kwargs)
-        execution = Execution(entry, call)
-        if modes.frame is not None:
-            modes.frame.inner[id(self)] = self
-            return execution.run()
-        entry.definition.ledger.calls += 1
-        result = execution.run()
-        entry.hits += 1
-        self._router.learn(args, kwargs, execution, _always, CallHistory())
-        return result
+        return call_concrete(self._traces, self._warm_calls, args, kwargs)
 
     def _named(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[str, Mapping[str, Any]]:
-        call = read_call(self._entry.definition.binder, self._entry.signature, args, kwargs)
+        call = read_call(self._traces.definition.binder, self._traces.signature, args, kwargs)
         return self.name, {argument.name: argument.value for argument in call.arguments}
 
     def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
-        yield self._entry, "version"
+        yield self._traces, "version"
 
     @property
     def name(self) -> str:
-        return self._entry.definition.name
+        return self._traces.definition.name
 
     @property
     def _runner(self) -> Runner:
-        if not self._entry.runners:
+        if not self._traces.runners:
             raise ValueError(
-                f"`{self.name}{self._entry.signature}` cannot be traced until it is called, "
+                f"`{self.name}{self._traces.signature}` cannot be traced until it is called, "
                 "because it needs a rank or an exact size. Call it, or ask for a fixed shape."
             )
-        return self._entry.runners[0]
+        return self._traces.runners[0]
 
     # Types.
 
     def _output_types(self) -> list[Any]:
         runner = self._runner
-        general = self._entry.signature.is_general and not runner.trace.signature.is_general
+        general = self._traces.signature.is_general and not runner.trace.signature.is_general
         types: list[Any] = []
         for output, value, argument in runner.trace.results.leaves:
             if output is None:
@@ -110,7 +107,7 @@ class ConcreteFunction(Routed):
                 continue
             aval = runner.pure.jaxpr.outvars[output].aval
             shape = tuple(_shown_size(size) for size in aval.shape)
-            unknown = general or any(t.shape is None for _, t in self._entry.signature.arrays())
+            unknown = general or any(t.shape is None for _, t in self._traces.signature.arrays())
             types.append(ArrayType(None if unknown else shape, aval.dtype))
         return types
 
@@ -134,17 +131,17 @@ class ConcreteFunction(Routed):
     @property
     def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """`(args, kwargs)`, with a named spec for each array."""
-        signature = self._entry.signature
+        signature = self._traces.signature
         specs = signature.parameter_specs(flat_names(signature) | dict(signature.names))
         args, kwargs = spell(signature.structure, specs)
         return tuple(args), kwargs
 
     @property
     def function_type(self) -> FunctionType:
-        signature = self._entry.signature
+        signature = self._traces.signature
         specs = signature.parameter_specs(signature.names)
         parameters = dict(zip(signature.structure.names, specs, strict=True))
-        if not self._entry.runners:
+        if not self._traces.runners:
             return FunctionType(parameters, (), None)
         outputs = [
             t.spec()
@@ -160,16 +157,16 @@ class ConcreteFunction(Routed):
         )
 
     def _output_text(self) -> str:
-        if not self._entry.runners:
+        if not self._traces.runners:
             return "known once called"
         return tree_texts(self._runner.trace.results.structure, self._output_types())[0]
 
     def pretty_printed_signature(self, verbose: bool = False) -> str:
         """One line, or with `verbose` the parameters, the output and the captures in turn."""
-        signature = self._entry.signature
+        signature = self._traces.signature
         if not verbose:
             return f"{self.name}{signature} -> {self._output_text()}"
-        parameters = self._entry.definition.binder.signature.parameters
+        parameters = self._traces.definition.binder.signature.parameters
         lines = ["Input Parameters:"]
         for name, text in signature.parameter_texts.items():
             kind = parameters[name].kind.name if name in parameters else "KEYWORD_ONLY"
@@ -186,7 +183,7 @@ class ConcreteFunction(Routed):
     # Captures.
 
     def _capture_positions(self) -> list[int]:
-        captures = self._runner.captures if self._entry.runners else ()
+        captures = self._runner.captures if self._traces.runners else ()
         return [index for index, capture in enumerate(captures) if not isinstance(capture, Passed)]
 
     def _capture_type(self, index: int) -> ArrayType:
@@ -195,10 +192,10 @@ class ConcreteFunction(Routed):
 
     def _capture_texts(self, only_variables: bool = False) -> list[str]:
         texts = []
-        for index, capture in enumerate(self._runner.captures if self._entry.runners else ()):
+        for index, capture in enumerate(self._runner.captures if self._traces.runners else ()):
             kind = self._capture_type(index)
             if isinstance(capture, Variable | Passed):
-                structure = self._entry.signature.structure
+                structure = self._traces.signature.structure
                 name = (
                     capture.name
                     if isinstance(capture, Variable)
@@ -223,7 +220,7 @@ class ConcreteFunction(Routed):
         """The Variables that it captures or created, also through the Functions that it calls."""
         found = [
             *self.captured_inputs,
-            *(self._runner.trace.frame.created if self._entry.runners else ()),
+            *(self._runner.trace.frame.created if self._traces.runners else ()),
         ]
         return tuple({id(v): v for v in found if isinstance(v, Variable)}.values())
 
@@ -265,8 +262,8 @@ class ConcreteFunction(Routed):
         if len(set(variables)) < len(variables):
             raise ValueError("One Variable cannot stand for two captures. Trace it again instead.")
         runner.set_captures(captures)
-        del self._entry.runners[1:]
-        self._entry.version += 1
+        del self._traces.runners[1:]
+        self._traces.version += 1
 
     def _new_capture(self, index: int, item: Any) -> Any:
         traced = self._capture_type(index)
@@ -289,7 +286,7 @@ class ConcreteFunction(Routed):
     @property
     def inner_functions(self) -> tuple[str, ...]:
         """The name of each trace that this one calls directly."""
-        return tuple(inner.name for inner in self._runner.trace.frame.inner.values())
+        return tuple(inner.definition.name for inner in self._runner.trace.frame.inner)
 
     @property
     def jaxpr(self) -> Any:
@@ -300,7 +297,7 @@ class ConcreteFunction(Routed):
         runner = self._runner
         if not runner.trace.signature.is_general:
             return runner.planner.plan({}, False, True).program
-        programs = [p for runner in self._entry.runners for p in runner.planner.programs()]
+        programs = [p for runner in self._traces.runners for p in runner.planner.programs()]
         if not programs:
             raise ValueError(f"`{self.name}` has open sizes. Call it once, to lower it for those.")
         return programs[-1]
@@ -322,8 +319,7 @@ class _BoundConcreteFunction(ConcreteFunction):
         return ConcreteFunction.__call__(self, self._instance, *args, **kwargs)
 
 
-def _always() -> bool:
-    return True
+_offered: weakref.WeakValueDictionary[int, ConcreteFunction] = weakref.WeakValueDictionary()
 
 
 def _shown_size(size: Any) -> Any:

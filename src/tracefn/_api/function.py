@@ -13,26 +13,30 @@ import jax
 
 from .._base.describe import describe
 from .._base.events import Cause, Event
+from .._base.exports import public
 from .._base.options import Options, require_bool
 from .._diagnostics.explanation import explain
 from .._diagnostics.fixes import Fix, find_fixes
-from .._dispatch.definition import Definition, code_of
-from .._dispatch.trace_cache import Dispatcher
+from .._dispatch.call_path import call_function
+from .._dispatch.definition import Definition, source_of
+from .._dispatch.trace_cache import TraceCache
+from .._dispatch.trials import OptionTrials
 from .._execution.initial_values import initialize_variables
 from .._objects.keys import is_dataclass_instance, reference
 from .._objects.tracebacks import hide_library_frames
 from .._signatures.binding import layers
 from .._signatures.input_signature import checked_signature
 from .._signatures.specs import ArraySpec
-from .base import Routed
+from .base import WarmCallable
 from .comparison import Comparison, compare
 from .concrete import ConcreteFunction
 
 
-class Function(Routed):
+@public
+class Function(WarmCallable):
     """A Python callable with a cache of traces. Make one with `tracefn.function`."""
 
-    __slots__ = ("__dict__", "_dispatcher", "_instance", "_methods", "_owner")
+    __slots__ = ("__dict__", "_cache", "_instance", "_methods", "_owner")
     __name__: str
     _instance: Any
     """For a method: its object, which the Function keeps alive as a bound method would."""
@@ -46,20 +50,20 @@ class Function(Routed):
         name = type(fn).__name__ if name in ("", "__call__") else name
         _refuse_generators(fn, name)
         options["input_signature"] = checked_signature(options.get("input_signature"))
-        self._attach(Dispatcher(Definition(fn, name, Options(**options))))
+        self._attach(TraceCache(Definition(fn, name, Options(**options))))
         functools.update_wrapper(self, fn, updated=())
         vars(self).update(__name__=name, __signature__=_public_signature(fn))
         if isinstance(fn, types.FunctionType) and name == fn.__qualname__ != "<lambda>":
-            self._definition.ledger.take_over((fn.__module__, name), source_of(fn))
+            self._definition.lineage.take_over((fn.__module__, name), source_of(fn))
 
-    def _attach(self, dispatcher: Dispatcher, instance: Any = None) -> None:
-        self._dispatcher, self._router = dispatcher, dispatcher.router
+    def _attach(self, cache: TraceCache, instance: Any = None) -> None:
+        self._cache, self._warm_calls = cache, cache.warm_calls
         self._instance, self._owner = instance, None
         self._methods: dict[int, _Method] | None = None
 
     @property
     def _definition(self) -> Definition:
-        return self._dispatcher.definition
+        return self._cache.definition
 
     @property
     def _prefix(self) -> tuple[Any, ...]:
@@ -70,7 +74,7 @@ class Function(Routed):
         owner = self._owner and self._owner()
         if owner and args and isinstance(args[0], owner) and not _is_value(args[0]):
             return self.__get__(args[0])(*args[1:], **kwargs)  # Called as `Class.method(obj)`.
-        return self._dispatcher.call(args, kwargs)
+        return call_function(self._cache, args, kwargs)
 
     def _named(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -101,26 +105,26 @@ class Function(Routed):
         if method:
             return method.bind(instance)
         if _is_value(instance):
-            return _Method(self, self._dispatcher).bind(instance, _ValueMethod)
+            return _Method(self, self._cache).bind(instance, _ValueMethod)
         return self._new_method(instance).bind(instance)
 
     def _new_method(self, instance: Any) -> "_Method":
         definition = self._definition
         own = Definition(definition.fn, definition.name, definition.options, reference(instance))
         own.switch.on = definition.switch.on
-        if definition.ledger.history.signatures:
+        if definition.log.history.signatures:
             kind = type(instance).__name__
-            own.ledger.origin = Cause("identity", "self", f"<{kind}>", f"another <{kind}>")
+            own.lineage.origin = Cause("identity", "self", f"<{kind}>", f"another <{kind}>")
         if self._methods is None:
             self._methods = {}
-        method = self._methods.setdefault(id(instance), _Method(self, Dispatcher(own)))
+        method = self._methods.setdefault(id(instance), _Method(self, TraceCache(own)))
         if type(instance).__weakrefoffset__:
             weakref.finalize(instance, self._methods.pop, id(instance), None).atexit = False
         return method
 
-    def _dispatchers(self) -> list[Dispatcher]:
+    def _caches(self) -> list[TraceCache]:
         """Its own cache, and those of the objects whose method it is."""
-        return [self._dispatcher, *(m.dispatcher for m in list((self._methods or {}).values()))]
+        return [self._cache, *(m.cache for m in list((self._methods or {}).values()))]
 
     # Traces.
 
@@ -128,7 +132,7 @@ class Function(Routed):
         """The trace for these values or specs. It traces if there is none, but runs nothing."""
         try:
             call = self._definition.describe((*self._prefix, *args), kwargs, specs=True)
-            return self._dispatcher.concrete_for(call)
+            return ConcreteFunction._of(self._cache.traces_for(call))
         except BaseException as error:
             hide_library_frames(error)
             raise
@@ -143,7 +147,7 @@ class Function(Routed):
             raise RuntimeError(f"`{self.__name__}` has been used, so its Variables already exist.")
         request = definition.describe((*prefix, *args), kwargs, specs=True)
         runner = definition.trace(request.exact, [Cause("first_call")], None, defers=True)
-        definition.ledger.origin = Cause("variables_created")
+        definition.lineage.origin = Cause("variables_created")
 
         def initialize(*new_args: Any, **new_kwargs: Any) -> None:
             call = request if not any(map(_is_spec, request.leaves)) else None
@@ -157,7 +161,7 @@ class Function(Routed):
 
     @property
     def concrete_functions(self) -> list[ConcreteFunction]:
-        return self._dispatcher.concrete_functions()
+        return list(map(ConcreteFunction._of, self._cache))
 
     def pretty_printed_concrete_signatures(self, verbose: bool = False) -> str:
         texts = (concrete.pretty_printed_signature(verbose) for concrete in self.concrete_functions)
@@ -165,7 +169,7 @@ class Function(Routed):
 
     def clear_cache(self) -> None:
         """Drops the traces and their executables. Counts and events stay."""
-        self._dispatcher.clear()
+        self._cache.clear()
 
     @property
     def python_function(self) -> Callable[..., Any]:
@@ -184,38 +188,37 @@ class Function(Routed):
     @jit_compile.setter
     def jit_compile(self, on: bool) -> None:
         require_bool("jit_compile", on)
-        for dispatcher in self._dispatchers():
-            dispatcher.definition.switch.on = on
+        for cache in self._caches():
+            cache.definition.switch.on = on
 
     # Diagnostics.
 
     @property
     def tracing_count(self) -> int:
         """How often the body has run for a trace, fallbacks and failures included."""
-        return self._definition.ledger.traces
+        return self._definition.log.traces
 
     @property
     def compile_count(self) -> int:
         """How many executables XLA has built, or loaded from disk, for calls of this Function."""
-        return self._definition.ledger.compiles
+        return self._definition.log.compiles
 
     @property
     def events(self) -> tuple[Event, ...]:
         """The latest traces, compiles and reuses, also those from before a redefinition."""
-        return self._definition.ledger.all_events()
+        return self._definition.log.all_events()
 
     def explain(self) -> str:
         """Why it traced and compiled, and what to do about it. This never runs the body."""
-        return str(explain(self._definition.ledger))
+        return str(explain(self._definition.log))
 
     def fixes(self) -> list[Fix]:
         """Best first. Each change of options is tried first, by tracing the body abstractly."""
-        ledger = self._definition.ledger
-        return find_fixes(ledger, list(ledger.events), checked=True)
+        return find_fixes(self._definition.log, OptionTrials(self._cache))[0]
 
     def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
         """Runs a call with XLA on and off. Variables and donated arguments stay as they are."""
-        return compare(self._dispatcher, (*self._prefix, *args), kwargs)
+        return compare(self._cache, (*self._prefix, *args), kwargs)
 
     # Copies.
 
@@ -230,7 +233,7 @@ class Function(Routed):
     def decorate(self, decorator: Callable[[Any], Any]) -> None:
         """Replaces the body with `decorator(body)`. It works only before the first trace."""
         definition = self._definition
-        if definition.ledger.traces:
+        if definition.log.traces:
             raise ValueError(f"`{self.__name__}` has been traced. Decorate a `clone()` instead.")
         body, earlier = decorator(definition.fn), definition.fn
         if not callable(body):
@@ -252,7 +255,15 @@ class Function(Routed):
             found = getattr(found, part, None)
         if found is self:
             return str(name)
-        return _named_function, (self.python_function, self.__name__, self._options())
+        return (
+            functools.partial(Function, **self._options()),
+            (self.python_function,),
+            self.__name__,
+        )
+
+    def __setstate__(self, name: str) -> None:
+        self.__name__ = name
+        self._definition.rename(name)
 
     def __repr__(self) -> str:
         return f"<tracefn.Function {self.__name__}>"
@@ -278,8 +289,8 @@ class _ValueMethod(Function):
 class _Method:
     """One object's own cache. Neither keeps the other alive."""
 
-    def __init__(self, function: Function, dispatcher: Dispatcher) -> None:
-        self.dispatcher = dispatcher
+    def __init__(self, function: Function, cache: TraceCache) -> None:
+        self.cache = cache
         self.bound: Callable[[], Function | None] = lambda: None
         signature = vars(function)["__signature__"]
         if signature is not None and signature.parameters:
@@ -293,7 +304,7 @@ class _Method:
 
     def bind(self, instance: Any, kind: type[Function] = Function) -> Function:
         bound = object.__new__(kind)
-        bound._attach(self.dispatcher, instance)
+        bound._attach(self.cache, instance)
         bound.__dict__ = self._attributes
         self.bound = weakref.ref(bound)
         return bound
@@ -310,8 +321,7 @@ def _is_spec(leaf: Any) -> bool:
 
 def _named_function(fn: Callable[..., Any], name: str, options: Mapping[str, Any]) -> Function:
     made = Function(fn, **options)
-    made.__name__ = made._definition.name = made._definition.ledger.name = name
-    made._definition.read_parameters()
+    made.__setstate__(name)
     return made
 
 
@@ -330,14 +340,3 @@ def _refuse_generators(fn: Callable[..., Any], name: str) -> None:
             f"`{name}` is a generator or a coroutine, which cannot be traced. "
             "Trace the function that computes each step instead."
         )
-
-
-def source_of(fn: Any) -> Any:
-    """What a definition does, whatever its comments and line numbers."""
-    return _source(code_of(fn))
-
-
-def _source(code: Any) -> Any:
-    if not isinstance(code, types.CodeType):
-        return repr(code)
-    return code.co_code, code.co_names, code.co_varnames, tuple(map(_source, code.co_consts))

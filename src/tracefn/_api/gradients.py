@@ -15,12 +15,13 @@ from .._jaxprs.interpreter import evaluate
 from .._objects.tracebacks import hide_library_frames
 from .._objects.trees import Structure, flatten
 from .._signatures.calls import describe_call
+from .._state.captures import CallTime
 from .._state.checks import report_failure
 from .._state.discharge import discharge
 from .._state.frames import Frame
 from .._state.variable import Variable
 from .._tracing.results import Results, split_result
-from .._tracing.trace import CallTime, stage
+from .._tracing.trace import stage
 
 
 def value_and_grad(
@@ -100,7 +101,7 @@ def _differentiate(
 
     if outer is None:  # Inside a Function, its guards have already seen to JAX's caches.
         call = functools.partial(fn, *args, **kwargs)
-        epoch = epoch_for(Guards(call, name, nothing, weak_self=False).survey.helper_inputs)
+        epoch = epoch_for(Guards(call, name, nothing, weak_self=False).reads.helper_inputs)
     jaxpr, captures = stage(run, [], frame, outer.epoch if outer else epoch)
     pure = discharge(jaxpr, captures)
     waiting = {id(entry.variable) for entry in frame.pending}

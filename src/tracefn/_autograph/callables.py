@@ -9,7 +9,8 @@ from typing import Any
 
 import jax
 
-from .._objects.ownership import is_user_file, package_of
+from .._objects.ownership import is_user_file, is_user_function, package_of
+from .._objects.places import stored_on_class
 from .context import NEEDS_CONVERSION
 from .rewriting.functions import (
     NotConvertible,
@@ -85,14 +86,14 @@ def callee(fn: _Callable) -> _Callable:
 def converted_source(fn: _Callable) -> str:
     """The Python that runs in place of `fn`, or a comment on why it runs as it is."""
     function: Any = fn
-    while not _is_user_function(function):
+    while not is_user_function(function):
         for attribute in ("__func__", "__wrapped__", "func"):
             if hasattr(function, attribute):
                 function = getattr(function, attribute)
                 break
         else:
             function = _method(type(function), "__call__")
-            if not _is_user_function(function):
+            if not is_user_function(function):
                 return "# Not converted: it belongs to a library.\n"
     try:
         node, _ = converted_tree(function)
@@ -106,10 +107,6 @@ def converted_source(fn: _Callable) -> str:
 _CONSTRUCT = vars(type)["__call__"]
 
 
-def _is_user_function(value: object) -> bool:
-    return isinstance(value, FunctionType) and is_user_file(value.__code__.co_filename)
-
-
 def _home_package(function: FunctionType) -> str:
     """Unlike `__module__`, this is not copied from a function to its wrapper."""
     return str(function.__globals__.get("__name__")).partition(".")[0]
@@ -117,7 +114,7 @@ def _home_package(function: FunctionType) -> str:
 
 def _method(cls: type, name: str) -> Any:
     """The Python function behind a special method of `cls`, if there is one."""
-    found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    found = stored_on_class(cls, name)
     if package_of(type(found)) == "equinox":
         found = getattr(cls, name)  # Equinox puts a descriptor of its own around each method.
     return found if isinstance(found, FunctionType) else None
@@ -157,7 +154,7 @@ def _rewrap(wrapper: FunctionType) -> FunctionType:
     """A copy of a wrapper such as `jax.vmap(f)` whose closure holds the converted `f`."""
     chain: list[Any] = []
     innermost = inspect.unwrap(wrapper, stop=chain.append)
-    if isinstance(innermost, FunctionType) and not _is_user_function(innermost):
+    if isinstance(innermost, FunctionType) and not is_user_function(innermost):
         return wrapper
     chain.append(innermost)
 

@@ -1,6 +1,7 @@
-"""A mapping that forgets its oldest entries."""
+"""The one mapping that every cache of limited size is built on."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import TypeVar
 
 _Key = TypeVar("_Key")
@@ -8,10 +9,19 @@ _Value = TypeVar("_Value")
 
 
 class Bounded(OrderedDict[_Key, _Value]):
-    def put(self, key: _Key, value: _Value, limit: int) -> bool:
-        """Adds an entry, and says whether older ones had to go to stay within `limit`."""
+    """A mapping that forgets its oldest entries. Limits are settings, so each use names its own."""
+
+    def put(self, key: _Key, value: _Value, limit: int) -> list[tuple[_Key, _Value]]:
+        """Adds an entry, and gives those that had to go."""
         self[key] = value
-        overflowed = len(self) > limit
+        return self.trim(limit)
+
+    def trim(
+        self, limit: int, choose: Callable[[], _Key] | None = None
+    ) -> list[tuple[_Key, _Value]]:
+        """Removes and gives the entries beyond `limit`: the oldest, or what `choose` picks."""
+        evicted = []
         while len(self) > limit:
-            self.popitem(last=False)
-        return overflowed
+            key = choose() if choose else next(iter(self))
+            evicted.append((key, self.pop(key)))
+        return evicted

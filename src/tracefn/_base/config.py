@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .describe import describe, suggest
-from .modes import XlaSwitch, unusual
+from .exports import public
+from .modes import XlaSwitch, active_modes
 
 
+@public
 class Config:
     """The settings behind `tracefn.config`. Assign to an attribute to change it."""
 
@@ -40,7 +42,7 @@ class Config:
             for switch in list(XlaSwitch.live.values()):
                 switch.on = value
         elif name == "run_eagerly":
-            (unusual.add if value else unusual.discard)(name)
+            (active_modes.add if value else active_modes.discard)(name)
         if name in on_change:
             on_change[name]()
 

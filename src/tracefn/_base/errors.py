@@ -1,22 +1,29 @@
 """The warnings and errors that tracefn defines."""
 
+from .exports import public
 
+
+@public
 class RetracingWarning(UserWarning):
     """Most of a Function's recent calls had to trace or compile."""
 
 
+@public
 class FrozenValueWarning(UserWarning):
     """A trace read the clock or host randomness, and will repeat that one value on every call."""
 
 
+@public
 class BudgetError(RuntimeError):
     """A trace or compile would exceed `max_traces` or an open `budget`."""
 
 
+@public
 class CheckError(AssertionError):
     """A `check` failed, or `check_numerics` found a NaN or an infinity."""
 
 
+@public
 class CancelledError(RuntimeError):
     """The call's `CancellationToken` was cancelled."""
 

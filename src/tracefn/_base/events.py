@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from .exports import public
 
+
+@public
 @dataclass(frozen=True, slots=True)
 class Cause:
     """One reason for a trace or a compile.
@@ -19,6 +22,7 @@ class Cause:
     source: str | None = None
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Event:
     """A `"trace"`, a `"compile"` or the `"reuse"` of an executable.

@@ -7,8 +7,13 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import jax
+
+from .monitoring import Listener
+
 
 class _ThreadModes(threading.local):
+    any_on = False
     frame: Any = None
     """The innermost trace under way."""
     eager = False
@@ -16,31 +21,35 @@ class _ThreadModes(threading.local):
     recorders: tuple[Any, ...] = ()
     jit_compile: bool | None = None
     """Overrides every Function's XLA switch, for `compare`."""
-    rehearsal: Any = None
+    trial: Any = None
     """While a fix is being checked: the Variables' values to put back afterwards."""
     token: Any = None
-    compiles: Any = None
+    compiles: Listener | None = None
     """Who is told about the compiles that the running call causes."""
 
 
 modes = _ThreadModes()
 
-unusual: set[object] = set()
-"""One entry for each mode that is on in any thread. Warm calls run only while it is empty."""
+active_modes: set[object] = set()
+"""One entry for each mode that is on in any thread. While it is empty, no call need ask `modes`."""
+
+jax_cache_context = jax.make_user_context(None)
+"""A value of ours that is part of the keys of JAX's own caches."""
 
 
 @contextlib.contextmanager
 def using(**changes: Any) -> Iterator[None]:
     """Sets modes of this thread for the length of a block."""
+    changes["any_on"] = True
     earlier = {name: getattr(modes, name) for name in changes}
     entry = object()
     try:
-        unusual.add(entry)
+        active_modes.add(entry)
         vars(modes).update(changes)
         yield
     finally:
         vars(modes).update(earlier)
-        unusual.discard(entry)
+        active_modes.discard(entry)
 
 
 class XlaSwitch:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from .describe import describe
 
@@ -19,6 +19,8 @@ class Options:
     donate_argnames: tuple[str, ...] = ()
     in_shardings: Any = None
     out_shardings: Any = None
+    spelling: "Spelling | None" = dataclasses.field(default=None, compare=False, repr=False)
+    """How the user wrote them, if not in the decorator."""
 
     def __post_init__(self) -> None:
         for name in ("reduce_retracing", "jit_compile", "autograph"):
@@ -36,17 +38,27 @@ class Options:
 
     def changed(self) -> dict[str, Any]:
         """The options that are not at their defaults."""
-        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
+        values = {
+            field: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare
+        }
         return {field.name: value for field, value in values.items() if value != field.default}
 
-    def as_decorator(self) -> str:
+    def as_code(self) -> str:
         """The line that asks for these options, with `...` for those too long to repeat."""
+        if self.spelling is not None:
+            return self.spelling.spell(self)
         long = ("input_signature", "in_shardings", "out_shardings")
         parts = [
             f"{name}=" + ("..." if name in long else repr(value).replace("'", '"'))
             for name, value in self.changed().items()
         ]
         return f"@tracefn.function({', '.join(parts)})"
+
+
+class Spelling(Protocol):
+    """A way to ask for options, such as the line of a magic."""
+
+    def spell(self, options: Options) -> str: ...
 
 
 def require_bool(name: str, value: Any) -> None:

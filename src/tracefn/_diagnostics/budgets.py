@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from .._base.describe import count
 from .._base.errors import BudgetError
 from .._base.events import Event
-from .._base.observers import Observer, observers
 from .._base.options import require_limit
-from .event_log import Ledger
+from .event_log import EventLog, Observer, observers
 from .explanation import Explanation, explain, rows_of
 
 
@@ -18,7 +17,7 @@ class _Budget(Observer):
         self.limits = {"trace": traces, "compile": compiles}
         self.spent = {"trace": 0, "compile": 0, "reuse": 0}
 
-    def recorded(self, ledger: Ledger, event: Event) -> None:
+    def recorded(self, log: EventLog, event: Event) -> None:
         self.spent[event.kind] += 1
 
 
@@ -41,25 +40,25 @@ def budget(traces: int | None = None, compiles: int | None = None) -> Iterator[N
         observers.remove(entry)
 
 
-def admit(ledger: Ledger, event: Event, is_recompile: bool = False) -> None:
+def admit(log: EventLog, event: Event, is_recompile: bool = False) -> None:
     """Raises if the event that is about to happen would exceed a limit."""
-    if ledger.is_private:
+    if log.is_private:
         return
-    limit = ledger.options.max_traces
+    limit = log.options.max_traces
     counts = event.kind == "trace" or is_recompile
-    if counts and limit is not None and ledger.traces + ledger.recompiles >= limit:
-        also = " (a compile with no trace counts as one)" * bool(is_recompile or ledger.recompiles)
-        raise _exceeded(ledger, event, f"max_traces={limit}{also}")
+    if counts and limit is not None and log.traces + log.recompiles >= limit:
+        also = " (a compile with no trace counts as one)" * bool(is_recompile or log.recompiles)
+        raise _exceeded(log, event, f"max_traces={limit}{also}")
     for entry in list(observers):
         if isinstance(entry, _Budget):
             limit = entry.limits[event.kind]
             if limit is not None and entry.spent[event.kind] >= limit:
-                raise _exceeded(ledger, event, f"the budget of {count(limit, event.kind)}")
+                raise _exceeded(log, event, f"the budget of {count(limit, event.kind)}")
 
 
-def _exceeded(ledger: Ledger, event: Event, limit: str) -> BudgetError:
-    rows = rows_of([event]) or rows_of(list(ledger.events)[-1:])
-    refusal = Explanation(f"`{ledger.name}` would {event.kind} and exceed {limit}:", rows)
-    so_far = explain(ledger)
+def _exceeded(log: EventLog, event: Event, limit: str) -> BudgetError:
+    rows = rows_of([event]) or rows_of(list(log.events)[-1:])
+    refusal = Explanation(f"`{log.name}` would {event.kind} and exceed {limit}:", rows)
+    so_far = explain(log)
     so_far = dataclasses.replace(so_far, heading=f"So far, {so_far.heading}")
     return BudgetError(f"{refusal}\n{so_far}")

@@ -7,52 +7,58 @@ import jax
 
 from .._base.describe import cut
 from .._base.events import Cause, Event
-from .._base.observers import observers
-from .._execution.compiles import CompileListener
+from .._base.monitoring import Listener
 from .._execution.placement import placement_causes, placements
 from .._execution.plans import Plan
 from .._execution.runner import Runner
 from .._signatures.calls import Call
 from .._signatures.differences import differences
-from .._tracing.trace import Passed
+from .._state.captures import Passed
 from .budgets import admit
-from .event_log import Ledger
+from .event_log import EventLog, observers
 
 
-class Accounts(CompileListener):
-    def __init__(self, ledger: Ledger, runner: Runner, plan: Plan, call: Call, name: str) -> None:
-        self._ledger, self._runner, self._plan, self._call = ledger, runner, plan, call
-        self._name = name
-        self.inputs: Sequence[Any] = ()
+class CompileRecorder(Listener):
+    def __init__(
+        self,
+        log: EventLog,
+        runner: Runner,
+        plan: Plan,
+        call: Call,
+        name: str,
+        inputs: Sequence[Any],
+    ) -> None:
+        super().__init__()
+        self._log, self._runner, self._plan, self._call = log, runner, plan, call
+        self._name, self.inputs = name, inputs
         self.has_compiled = False
         self._under_way: Event | None = None
         self._from_disk = False
 
-    def started(self, name: str) -> None:
-        if self._name not in name:
+    def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
+        if self._name not in fun_name:
             return  # One of JAX's own small programs, such as a broadcast for `vmap`.
-        event = Event("compile", str(self._call.exact), tuple(self._causes()), 0.0)
-        admit(self._ledger, event, self._runner.last_compiled is not None)
-        self._under_way, self._from_disk = event, False
+        coming = Event("compile", str(self._call.exact), tuple(self._causes()), 0.0)
+        admit(self._log, coming, self._runner.last_compiled is not None)
+        self._under_way, self._from_disk = coming, False
         for observer in list(observers):
-            observer.compile_started(self._ledger.name)
+            observer.compile_started(self._log.name)
 
-    def loaded_from_disk(self) -> None:
+    def happened(self, event: str, **_: object) -> None:
         self._from_disk = True
 
-    def ended(self, name: str, seconds: float) -> None:
-        event = self._under_way
-        if event is not None:
+    def ended(self, event: str, duration_secs: float, fun_name: str = "", **_: object) -> None:
+        if (under_way := self._under_way) is not None:
             self.close()
             is_recompile = self._runner.last_compiled is not None
-            self._record("compile", event.causes, seconds, is_recompile)
+            self._record("compile", under_way.causes, duration_secs, is_recompile)
             self.has_compiled = True
 
     def close(self) -> None:
         if self._under_way is not None:
             self._under_way = None
             for observer in list(observers):
-                observer.compile_ended(self._ledger.name)
+                observer.compile_ended(self._log.name)
 
     def note_reuse(self) -> None:
         """Records that the program's first run needed no compile."""
@@ -64,12 +70,12 @@ class Accounts(CompileListener):
     def _record(
         self, kind: str, causes: tuple[Cause, ...], seconds: float, is_recompile: bool = False
     ) -> None:
-        ledger, exact = self._ledger, self._call.exact
+        log, exact = self._log, self._call.exact
         self._runner.last_compiled = exact
         if not self._transformation():
             self._plan.program.last_placement = placements(self.inputs)
-        event = Event(kind, str(exact), causes, seconds, ledger.calls, self._from_disk)
-        ledger.record(event, is_recompile)
+        event = Event(kind, str(exact), causes, seconds, log.calls, self._from_disk)
+        log.record(event, is_recompile)
 
     def _transformation(self) -> str | None:
         kinds = {type(x).__name__ for x in self.inputs if isinstance(x, jax.core.Tracer)}

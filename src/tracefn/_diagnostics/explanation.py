@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._base.describe import count, cut
+from .._base.errors import RetracingWarning
 from .._base.events import Cause, Event
-from .event_log import Ledger
-from .fixes import Fix, cost_text, find_fixes, fixes_and_objections
+from .event_log import EventLog
+from .fixes import Fix, Trials, cost_text, find_fixes
 from .wording import why
 
 ROWS_SHOWN = 12
@@ -96,45 +97,45 @@ def costs(events: Sequence[Event]) -> str:
     return ", ".join(parts + [count(kinds["reuse"], "reuse")] * bool(kinds["reuse"]))
 
 
-def _notes(ledger: Ledger) -> list[str]:
+def _notes(log: EventLog) -> list[str]:
     return [
         f"`{path}` is a large NumPy array, so only partly guarded: sampled on each call, and "
         "compared whole once per notebook cell."
-        for path in ledger.partly_guarded
+        for path in log.partly_guarded
     ]
 
 
-def explain(ledger: Ledger, checked: bool = False) -> Explanation:
-    """Every trace and compile with its causes, then the fixes. Only `checked` runs the body."""
-    events = list(ledger.events)
+def explain(log: EventLog, trials: Trials | None = None) -> Explanation:
+    """Every trace and compile with its causes, then the fixes. Only `trials` run the body."""
+    events = list(log.events)
     heading = (
-        f"{ledger.name}: {count(ledger.calls, 'call')}, {count(ledger.traces, 'trace')}, "
-        f"{count(ledger.compiles, 'XLA compile')}"
+        f"{log.name}: {count(log.calls, 'call')}, {count(log.traces, 'trace')}, "
+        f"{count(log.compiles, 'XLA compile')}"
     )
-    notes = _notes(ledger)
-    if sum(event.kind == "trace" for event in events) < ledger.traces:
+    notes = _notes(log)
+    if sum(event.kind == "trace" for event in events) < log.traces:
         notes.append(f"The rows cover the last {count(len(events), 'event')}.")
-    if ledger.inherited:
-        notes.append(f"Before it was last defined: {costs(ledger.inherited)}.")
-    fixes, objections = fixes_and_objections(ledger, events, checked)
+    if log.inherited:
+        notes.append(f"Before it was last defined: {costs(log.inherited)}.")
+    fixes, objections = find_fixes(log, trials)
     return Explanation(heading, rows_of(events), fixes, [*notes, *objections])
 
 
-def note(ledger: Ledger, events: Sequence[Event]) -> Explanation:
+def note(log: EventLog, events: Sequence[Event]) -> Explanation:
     """What a few events, such as those of one cell, came to."""
-    return Explanation(f"{ledger.name}: {costs(events)}", rows_of(events), notes=_notes(ledger))
+    return Explanation(f"{log.name}: {costs(events)}", rows_of(events), notes=_notes(log))
 
 
-def storm(ledger: Ledger) -> Explanation:
+def storm(log: EventLog) -> Explanation:
     """The retracing warning. It never runs the body."""
-    events, history = list(ledger.events), ledger.history
-    traces, calls, compiles = ledger.traces, ledger.calls, ledger.compiles
+    events, history = list(log.events), log.history
+    traces, calls, compiles = log.traces, log.calls, log.compiles
     if history.calls > calls:  # Other Functions of the same definition took part.
         traces, calls = max(traces, len(history.signatures)), history.calls
-    heading = f"⚠ {ledger.name} traced {count(traces, 'time')} in {count(calls, 'call')}"
-    if calls == ledger.calls:
+    heading = f"⚠ {log.name} traced {count(traces, 'time')} in {count(calls, 'call')}"
+    if calls == log.calls:
         heading += f" ({count(compiles, 'XLA compile')})"
-    fixes = find_fixes(ledger, events, checked=False)[:2]
+    fixes = find_fixes(log)[0][:2]
     notes = []
     if not any(fix.can_apply for fix in fixes) and _options_may_help(events):
         notes.append("`%tracefn why` or `fixes()` runs the body to look for an option that helps.")
@@ -144,6 +145,17 @@ def storm(ledger: Ledger) -> Explanation:
         fixes,
         notes,
     )
+
+
+def storm_warning(log: EventLog) -> RetracingWarning:
+    warning = RetracingWarning(str(storm(log)))
+    vars(warning)["_log"] = log
+    return warning
+
+
+def log_behind(warning: object) -> EventLog | None:
+    """The log that a retracing warning is about, so that the notebook can draw its card."""
+    return vars(warning).get("_log") if isinstance(warning, RetracingWarning) else None
 
 
 def _options_may_help(events: Sequence[Event]) -> bool:

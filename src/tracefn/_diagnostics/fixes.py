@@ -2,12 +2,14 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from .._base.describe import count
 from .._base.events import Cause, Event
+from .._base.exports import public
 from .._base.options import Options
 from .._signatures.generalizing import (
     most_specific,
@@ -17,7 +19,7 @@ from .._signatures.generalizing import (
     with_named_sizes,
 )
 from .._signatures.signature import Signature
-from .event_log import Ledger, Request
+from .event_log import EventLog, Request
 from .wording import advice
 
 _ADVICE_SHOWN = 5
@@ -31,6 +33,7 @@ class Objection(NamedTuple):
     text: str
 
 
+@public
 @dataclasses.dataclass(frozen=True)
 class Fix:
     """A line to write, and the traces and compiles that the recorded calls would have cost."""
@@ -56,55 +59,61 @@ class Fix:
         vars(self)["_action"]()
 
 
-def find_fixes(ledger: Ledger, events: Sequence[Event], checked: bool) -> list[Fix]:
-    """Best first. Only `checked` runs the body, abstractly, to try each change of options."""
-    return fixes_and_objections(ledger, events, checked)[0]
+class Trials(Protocol):
+    """Tries other options on a live Function, and applies them."""
+
+    def try_options(
+        self, options: Options, requests: Mapping[Signature, Request]
+    ) -> Cost | Objection | None: ...
+
+    def apply(self, options: Options) -> None: ...
 
 
-def fixes_and_objections(
-    ledger: Ledger, events: Sequence[Event], checked: bool
-) -> tuple[list[Fix], list[str]]:
-    requests = dict(ledger.requests)
+def find_fixes(log: EventLog, trials: Trials | None = None) -> tuple[list[Fix], list[str]]:
+    """The fixes, best first, and why other options are not offered.
+
+    Without `trials` the body never runs, and the fixes are only for showing.
+    """
+    requests = dict(log.requests)
     objections: dict[str, str] = {}
-    events = [event for event in events if event.call > ledger.fixed_at]
+    events = [event for event in list(log.events) if event.call > log.fixed_at]
     spent = sum(event.kind != "reuse" for event in events)
     causes = [cause for event in events for cause in event.causes]
-    owner = ledger.owner()
     guard_traces = sum(
         any(c.kind == "guard" for c in e.causes) for e in events if e.kind == "trace"
     )
 
     def cost(options: Options) -> Cost | None:
-        if checked and owner is not None:
-            outcome: Cost | Objection | None = owner.rehearse(options, requests)
+        if trials is not None:
+            outcome = trials.try_options(options, requests)
             if not isinstance(outcome, Objection):
                 return outcome
             objections[outcome.text] = outcome.option
             return None
-        return simulate(options, requests) if _supported(ledger, options, requests) else None
+        return simulate(options, requests) if _supported(log, options, requests) else None
 
     def dynamic(names: Sequence[str]) -> Options:
-        return dataclasses.replace(ledger.options, dynamic=(*ledger.options.dynamic, *names))
+        return dataclasses.replace(log.options, dynamic=(*log.options.dynamic, *names))
 
     names = _varying_numbers(causes, requests)
     if len(names) > 1 and cost(dynamic(names)) is None:
         names = [name for name in names if cost(dynamic([name])) is not None]
     candidates = [dynamic(names)] if names else []
     size_changes = sum(any(c.kind in ("size", "new_size") for c in e.causes) for e in events)
-    if size_changes > 1 and not ledger.options.pad:
-        candidates += [dataclasses.replace(o, pad=True) for o in [ledger.options, *candidates]]
+    if size_changes > 1 and not log.options.pad:
+        candidates += [dataclasses.replace(o, pad=True) for o in [log.options, *candidates]]
     fixes, offered = [], []
     for options in candidates:
         predicted = cost(options)
         if predicted and sum(predicted) + guard_traces < spent:
-            code, reason = ledger.spell(options), _reason(ledger.options, options)
-            action = _action(ledger, options)
+            code, reason = options.as_code(), _reason(log.options, options)
+            action = functools.partial(trials.apply, options) if trials else _refuse_unchecked
             offered.append(options)
             fixes.append(Fix(code, reason, predicted[0] + guard_traces, predicted[1], action))
     fixes.sort(key=lambda fix: (fix.compiles, fix.traces))
-    pads = any(options.pad != ledger.options.pad for options in offered)
+    pads = any(options.pad != log.options.pad for options in offered)
     solved = {"size", "new_size"} if pads or size_changes == 1 else set()
-    covered = names if any(o.dynamic != ledger.options.dynamic for o in offered) else []
+    covered = names if any(o.dynamic != log.options.dynamic for o in offered) else []
     open_causes = [
         cause
         for cause in causes
@@ -115,14 +124,8 @@ def fixes_and_objections(
     return fixes, [text for text, option in objections.items() if not (pads and option == "pad")]
 
 
-def _action(ledger: Ledger, options: Options) -> Callable[[], None]:
-    def apply() -> None:
-        owner = ledger.owner()
-        if owner is None:
-            raise ValueError(f"`{ledger.name}` no longer exists. Write the line in its definition.")
-        owner.reconfigure(options)
-
-    return apply
+def _refuse_unchecked() -> None:
+    raise ValueError("This fix has not been checked. Take one from the Function's `fixes()`.")
 
 
 def _reason(before: Options, after: Options) -> str:
@@ -167,9 +170,9 @@ def _advice(events: Sequence[Event], causes: Sequence[Cause]) -> Iterator[Fix]:
         yield Fix(*line, max(left["trace"], 1), left["compile"])
 
 
-def _supported(ledger: Ledger, options: Options, requests: dict[Signature, Request]) -> bool:
+def _supported(log: EventLog, options: Options, requests: dict[Signature, Request]) -> bool:
     """Whether the recorded programs alone show that `options` would work."""
-    added = [name for name in options.dynamic if name not in ledger.options.dynamic]
+    added = [name for name in options.dynamic if name not in log.options.dynamic]
     shapes = collections.defaultdict(set)
     for exact, request in requests.items():
         shapes[with_dynamic(exact, added)].add(request.shape)
@@ -179,7 +182,7 @@ def _supported(ledger: Ledger, options: Options, requests: dict[Signature, Reque
         columns = itertools.zip_longest(*_values(requests, name))
         if any(len(set(column)) == 1 for column in columns):
             return False
-    return options.pad == ledger.options.pad or _looks_paddable(requests.values())
+    return options.pad == log.options.pad or _looks_paddable(requests.values())
 
 
 def _looks_paddable(requests: Collection[Request]) -> bool:

@@ -1,12 +1,21 @@
 """Reads a call of plain `jax.jit`, `nnx.jit` or `equinox.filter_jit` from inside a listener."""
 
-import sys
+import itertools
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
 from .._base.compat import jitted_call
-from .._objects.ownership import SourceLine, is_library_package, is_user_file
+from .._objects.ownership import (
+    Author,
+    SourceLine,
+    author_of,
+    calling_line,
+    frames_behind_listener,
+    is_library_package,
+    is_user_file,
+    module_of,
+)
 from .._signatures.binding import Binder, layers
 from .._signatures.calls import Call, describe_call
 from .._signatures.signature import Signature
@@ -24,19 +33,15 @@ class JittedCall(NamedTuple):
     """The signature if Python numbers are static arguments, which JAX does not tell."""
 
 
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+def _library_frames() -> Iterator[FrameType]:
+    """Those between the listener and the user's call."""
+    return itertools.takewhile(lambda f: author_of(f) is not Author.USER, frames_behind_listener())
 
 
 def _as_the_user_called() -> tuple[Callable[..., Any], Any, Any, bool] | None:
     """Flax and Equinox repack arguments, so theirs are read from their own `__call__`."""
-    for frame in _frames():
-        if is_user_file(frame.f_code.co_filename):
-            break
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    for frame in _library_frames():
+        package = module_of(frame).partition(".")[0]
         if package in ("flax", "equinox") and frame.f_code.co_name == "__call__":
             wrapper, args, kwargs = (frame.f_locals.get(n) for n in ("self", "args", "kwargs"))
             if "jit" in type(wrapper).__name__.lower() and isinstance(args, tuple):
@@ -49,14 +54,9 @@ def _as_the_user_called() -> tuple[Callable[..., Any], Any, Any, bool] | None:
 
 def read_jitted_call(fun_name: str) -> JittedCall | None:
     """As much as can be told of the call that is tracing or compiling. None if it is our own."""
-    for frame in _frames():
-        module = str(frame.f_globals.get("__name__"))
-        if is_user_file(frame.f_code.co_filename):
-            break
-        if module.startswith("tracefn.") and not module.startswith("tracefn._diagnostics"):
-            return None
-    user = next((f for f in _frames() if is_user_file(f.f_code.co_filename)), None)
-    line = user and SourceLine(user.f_code.co_filename, user.f_lineno)
+    if any(author_of(frame).is_ours for frame in _library_frames()):
+        return None
+    line = calling_line()
     name = fun_name.removeprefix("jit(").removesuffix(")")
     found = _as_the_user_called()
     if found is None:

@@ -58,14 +58,14 @@ def _hints(section: Section) -> list[str]:
 def function_sections() -> list[Section]:
     """Functions of one name and one definition, such as the methods of many objects, share one."""
     sections: dict[Any, Section] = {}
-    for ledger in list(active):
-        key = ledger.lineage or (ledger.name, ledger.history)
-        section = sections.setdefault(key, Section(ledger.name, "function", None, 0, 0, 0.0, []))
-        section.traces += ledger.traces
-        section.compiles += ledger.compiles
-        section.seconds += ledger.seconds
-        section.events += ledger.events
-        section.fixes = find_fixes(ledger, list(ledger.events), checked=False)[:2]
+    for log in list(active):
+        key = log.defined_as or (log.name, log.history)
+        section = sections.setdefault(key, Section(log.name, "function", None, 0, 0, 0.0, []))
+        section.traces += log.traces
+        section.compiles += log.compiles
+        section.seconds += log.seconds
+        section.events += log.events
+        section.fixes = find_fixes(log)[0][:2]
     return list(sections.values())
 
 

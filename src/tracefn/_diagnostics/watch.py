@@ -10,7 +10,8 @@ from .._base.bounded import Bounded
 from .._base.config import config
 from .._base.events import Cause, Event
 from .._base.modes import modes
-from .._execution.compiles import COMPILE, DISK_HIT, is_for_a_function
+from .._base.monitoring import COMPILE, DISK_HIT, LOWER, TRACE, Listener
+from .._execution.compiles import is_for_a_function
 from .._execution.placement import Placements, placement_causes, placements
 from .._objects.keys import Identity
 from .._objects.ownership import SourceLine
@@ -18,8 +19,6 @@ from .._signatures.differences import Neighbours, differences
 from .._signatures.signature import Signature
 from .jitted_calls import EAGER, JittedCall, read_jitted_call
 
-_TRACE = "/jax/core/compile/jaxpr_trace_duration"
-_LOWER = "/jax/core/compile/jaxpr_to_mlir_module_duration"
 _FUNCTIONS_KEPT = 256
 _SIGNATURES_COMPARED = 64
 
@@ -89,25 +88,22 @@ class _Progress(threading.local):
     from_disk = False
 
 
-class Watch:
+class Watch(Listener):
     """The value of `tracefn.watch()`. It watches until `stop()`, or the end of a `with` block."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.watched: Bounded[Any, Watched] = Bounded()
         self._progress = _Progress()
         self._lock = threading.RLock()
         watches.append(self)
-        jax.monitoring.register_scalar_listener(self._started)
-        jax.monitoring.register_event_listener(self._happened)
-        jax.monitoring.register_event_duration_secs_listener(self._ended)
+        self.listen()
 
     def stop(self) -> None:
         """Stops watching. `report` keeps working."""
         if self in watches:
             watches.remove(self)
-            jax.monitoring.unregister_scalar_listener(self._started)
-            jax.monitoring.unregister_event_listener(self._happened)
-            jax.monitoring.unregister_event_duration_listener(self._ended)
+            self.stop_listening()
 
     def __enter__(self) -> "Watch":
         return self
@@ -121,21 +117,21 @@ class Watch:
 
         return render(watched_sections([self]), times, format)
 
-    def _started(self, event: str, value: float, **_: Any) -> None:
-        if event == _TRACE:
+    def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
+        if event == TRACE:
             self._progress.depth += 1
 
-    def _happened(self, event: str, **_: Any) -> None:
+    def happened(self, event: str, **_: object) -> None:
         if event == DISK_HIT:
             self._progress.from_disk = True
 
-    def _ended(self, event: str, duration_secs: float, fun_name: Any = "", **_: Any) -> None:
+    def ended(self, event: str, duration_secs: float, fun_name: str = "", **_: object) -> None:
         progress, seconds = self._progress, duration_secs
-        if event == _TRACE:
+        if event == TRACE:
             progress.depth = max(0, progress.depth - 1)
             if not progress.depth:
                 self._note("trace", fun_name, seconds)
-        elif event == _LOWER:
+        elif event == LOWER:
             progress.lowering_seconds = seconds
         elif event == COMPILE:
             seconds, progress.lowering_seconds = seconds + progress.lowering_seconds, 0.0
@@ -143,7 +139,7 @@ class Watch:
             self._note("compile", fun_name, seconds, from_disk)
 
     def _note(self, kind: str, fun_name: str, seconds: float, from_disk: bool = False) -> None:
-        if modes.frame is not None or modes.rehearsal is not None or is_for_a_function():
+        if modes.frame is not None or modes.trial is not None or is_for_a_function():
             return
         seen = read_jitted_call(fun_name)
         if seen is None or (seen.definition is None and kind == "trace"):

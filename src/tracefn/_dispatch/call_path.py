@@ -1,102 +1,121 @@
-"""The full path of a call once its cache entry is known: every mode, and all the accounts."""
+"""The path of a call, stage by stage. Start reading here.
 
-import contextlib
+Every call that `WarmCalls` cannot answer comes this way, and `WarmCalls` knows only what it has
+learnt here.
+"""
+
 from typing import Any
 
-import jax
+import numpy as np
 
+from .._base.config import config
+from .._base.events import Cause
 from .._base.jax_settings import flags
-from .._base.modes import modes, using
-from .._diagnostics.compile_recorder import Accounts
-from .._diagnostics.event_log import Request
-from .._execution.compiles import enters_executable, listen
-from .._execution.donation import note_donation
-from .._execution.plans import Plan
-from .._execution.recording import record
-from .._execution.replay import call_scope, record_compiled, replay
-from .._execution.runner import Runner
+from .._base.modes import modes
+from .._diagnostics.event_log import EventLog
+from .._diagnostics.explanation import storm_warning
+from .._diagnostics.storms import CallHistory
+from .._objects.ownership import calling_line, warn_at
 from .._signatures.calls import Call
-from .._state.frames import is_staged
-from .signature_traces import Entry
+from .._signatures.leaf_types import LiteralType
+from .._state.call_time import Resized
+from .flat_calls import read_call
+from .plain_calls import call_plainly
+from .prepared_calls import PreparedCall
+from .signature_traces import SignatureTraces
+from .trace_cache import TraceCache
+from .warm_calls import WarmCalls
 
 
-class Execution:
-    def __init__(self, entry: Entry, call: Call) -> None:
-        self.entry, self.call = entry, call
-        definition = entry.definition
-        self._nested = modes.frame is not None
-        self._staged = self._nested or is_staged()
-        self._traced = self._staged or any(isinstance(x, jax.core.Tracer) for x in call.leaves)
-        self._traced = self._traced or entry.closes_over_tracers
-        self._compiled = definition.switch.compiled and not definition.checks_numerics
-        self.runner: Runner
-        self.plan: Plan
-        # A log would show the bucket's sizes, and `jax_debug_nans` would trip over the padding.
-        may_pad = self._compiled and not (modes.recorders or flags.jax_debug_nans)
-        self.runner, self.plan = entry.plan_for(call, self._traced, may_pad)
+def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    """Calls the Function that owns `cache`."""
+    definition, log = cache.definition, cache.definition.log
 
-    @property
-    def uses_executable(self) -> bool:
-        return self._compiled and not self._traced
+    # 1. The arguments become a signature and its leaves.
+    call = definition.describe(args, kwargs)
+    if modes.trial is not None and modes.frame is not None:
+        return call_plainly(definition.name, definition.converted_body(), call)
+    if modes.eager or config.run_eagerly or flags.jax_disable_jit:
+        return call_plainly(definition.name, definition.body(), call)
+    if modes.frame is not None:
+        return _prepare_in_a_trace(cache, call).run()
+    log.calls += 1
+    log.history.calls += 1
+    before = log.traces, log.compiles
 
-    def run(self) -> Any:
-        call, definition = self.call, self.entry.definition
-        with using(check_numerics=True) if definition.checks_numerics else contextlib.nullcontext():
-            return self.runner.run(
-                self.plan, self._enter, call.leaves, call.flax_variables, self.uses_executable
-            )
+    # 2. The signature finds its traces. If it has none, or a guard fails, the body is traced.
+    traces = cache.traces_for(call)
 
-    def note_request(self) -> None:
-        """Keeps what fixes need to know of a call that traced or compiled."""
-        request = Request(self.call.signature)
-        if not self._traced:
-            fingerprint = self.plan.program.fingerprint
-            request = Request(self.call.signature, fingerprint.shape_hash, fingerprint.outline)
-        self.entry.definition.ledger.note_request(self.call.exact, request)
+    # 3. The trace becomes the program for these sizes: as it is, specialised, or padded.
+    prepared = PreparedCall.of(traces, call)
 
-    def _enter(self, inputs: list[Any], done: list[Any]) -> None:
-        program, definition = self.plan.program, self.entry.definition
-        if self._nested:
-            with call_scope(definition.switch):
-                done.append(program.traceable(*inputs))
-            return
-        if modes.recorders and not self._staged:
-            arrays = program.jaxpr.invars[len(inputs) - len(self.runner.inputs) :]
-            record("function", definition.name, arrays, self._compiled)
-            if self._compiled:
-                record_compiled(definition.name, program.jaxpr, inputs)
-        run = self._run_compiled if self._compiled or self._staged else self._replay
-        done.append(
-            run(inputs) if modes.token is None or self._traced else modes.token._run(run, inputs)
-        )
+    # 4. The program runs, compiling if it must, and Variables get their new values.
+    try:
+        result = prepared.run()
+    except Resized as change:
+        cache.drop(traces.signature, Cause("size", change.name, change.before, change.after))
+        traces = cache.traces_for(call)
+        prepared = PreparedCall.of(traces, call)
+        result = prepared.run()
 
-    def _replay(self, inputs: list[Any]) -> Any:
-        program = self.plan.program
-        inputs = _placed(inputs, program.placement.in_shardings)
-        return _placed(replay(program.name, program.jaxpr, inputs), program.placement.out_shardings)
+    # 5. The next call like this one can skip the stages above.
+    if traces.guards is not None and traces in cache and not modes.recorders:
+        cache.warm_calls.learn(args, kwargs, prepared, traces.guards.hold, log.history)
 
-    @enters_executable
-    def _run_compiled(self, inputs: list[Any]) -> Any:
-        program, runner = self.plan.program, self.runner
-        target: Any = program if self._traced else program.executable
-        accounts = Accounts(self.entry.definition.ledger, runner, self.plan, self.call, target.name)
-        accounts.inputs = inputs
-        listen()
-        outer, modes.compiles = modes.compiles, accounts
-        try:
-            if self._traced:
-                return program.traceable(*inputs)
-            outputs = target.jitted(*inputs, *program.constants)
-        finally:
-            modes.compiles = outer
-            accounts.close()
-        accounts.note_reuse()
-        if runner.donated_leaves:
-            note_donation(runner.name, [self.call.leaves[leaf] for leaf in runner.donated_leaves])
-        return outputs
+    # 6. A call that traced or compiled is remembered for fixes, and may set off the warning.
+    if before == (log.traces, log.compiles):
+        traces.hits += 1
+    else:
+        _report_miss(log, prepared, has_traced=log.traces > before[0])
+    return result
 
 
-def _placed(values: list[Any], shardings: Any) -> list[Any]:
-    """What `in_shardings` and `out_shardings` come to with XLA off."""
-    pairs = zip(values, shardings or [None] * len(values), strict=True)
-    return [x if sharding is None else jax.device_put(x, sharding) for x, sharding in pairs]
+def call_concrete(
+    traces: SignatureTraces,
+    warm_calls: WarmCalls,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> Any:
+    """Calls a ConcreteFunction. It has its traces already, and keeps them whatever changes."""
+    call = read_call(traces.definition.binder, traces.signature, args, kwargs)
+    prepared = PreparedCall.of(traces, call)
+    if modes.frame is not None:
+        return prepared.run()
+    traces.definition.log.calls += 1
+    result = prepared.run()
+    traces.hits += 1
+    warm_calls.learn(args, kwargs, prepared, lambda: True, CallHistory())
+    return result
+
+
+def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> None:
+    log.note_request(prepared.call.exact, prepared.request())
+    only_transformed = not has_traced and not prepared.uses_executable
+    if not only_transformed and log.history.should_warn_of_miss():
+        warn_at(storm_warning(log), calling_line())
+
+
+def _prepare_in_a_trace(cache: TraceCache, call: Call) -> PreparedCall:
+    try:
+        return PreparedCall.of(cache.traces_for(call), call)
+    except TypeError:
+        constant = _with_constants(call)
+        if constant is None:
+            raise
+        return PreparedCall.of(cache.traces_for(constant), constant)
+
+
+def _with_constants(call: Call) -> Call | None:
+    """The call with its constant scalars bound, so that the body can use them as sizes."""
+    constants = {
+        index: LiteralType(np.asarray(call.leaves[index])[()])
+        for index, leaf in call.signature.arrays()
+        if leaf.shape == () and isinstance(call.leaves[index], np.ndarray | np.generic)
+    }
+    if not constants:
+        return None
+    signature, exact = (
+        known.with_types([constants.get(index, leaf) for index, leaf in enumerate(known.types)])
+        for known in (call.signature, call.exact)
+    )
+    return Call(signature, exact, call.leaves, flax_variables=call.flax_variables)

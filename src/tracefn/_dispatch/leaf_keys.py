@@ -13,7 +13,7 @@ from .._objects.containers import StateLeaf
 from .._objects.keys import NUMBER_TYPES, has_loose_equality, is_literal, strict_key
 from .._signatures.leaf_types import ArrayType, object_key
 
-flatten = jax.tree_util.default_registry.flatten
+jax_flatten = jax.tree_util.default_registry.flatten
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
@@ -48,7 +48,7 @@ def static_check(treedef: Any) -> Callable[[Any], bool] | None:
     None if that is good enough for this tree.
     """
     data = _static_data(treedef)
-    parts, layout = flatten(data)
+    parts, layout = jax_flatten(data)
     if any(
         type(part).__hash__ is None
         or hasattr(part, "__dataclass_fields__")
@@ -64,7 +64,7 @@ def static_check(treedef: Any) -> Callable[[Any], bool] | None:
 
     def same(other: Any) -> bool:
         data = _static_data(other)
-        found, found_layout = flatten(data)
+        found, found_layout = jax_flatten(data)
         if found_layout == layout and all(map(operator.is_, found, parts)):
             return True
         return strict_key(data) == key

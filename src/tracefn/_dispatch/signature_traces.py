@@ -15,20 +15,29 @@ from .._guards.guards import Guards
 from .._objects.keys import Identity
 from .._objects.tracebacks import failing_line
 from .._shapes.symbolic import Range
-from .._shapes.thresholds import Cuts
+from .._shapes.thresholds import SizeThresholds
 from .._signatures.calls import Call
 from .._signatures.differences import differences
-from .._signatures.generalizing import has_unknown_layout, ways_to_name_sizes, with_named_sizes
+from .._signatures.generalizing import (
+    has_unknown_layout,
+    ways_to_name_sizes,
+    with_named_sizes,
+    with_sizes,
+)
 from .._signatures.leaf_types import VariableType
 from .._signatures.signature import Signature
 from .._state.variable import Variable
-from .definition import Definition
+from .definition import Definition, without_effects
 
 _NOT_ABOUT_SIZES = (BudgetError, RecursionError, Warning)
+_SAMPLE_SIZE = 8
 
 
-class Entry:
-    """An exact signature has one trace. A general one has as many as its calls turn out to need."""
+class SignatureTraces:
+    """The traces of one cached signature, with the guards that say whether they still hold.
+
+    An exact signature has one trace. A general one has as many as its calls turn out to need.
+    """
 
     def __init__(self, definition: Definition, signature: Signature) -> None:
         self.definition = definition
@@ -38,20 +47,46 @@ class Entry:
         self.hits = 0
         self.version = 0
         """Advances when the captures are replaced."""
-        self._refusals: dict[Hashable, str] = {}
-        self._cuts: dict[Signature, Cuts] = {}
+        self.refusals: dict[Hashable, str] = {}
+        self._thresholds: dict[Signature, SizeThresholds] = {}
         self._lock = threading.RLock()
 
-    def first_trace(self, causes: Sequence[Cause], call: Call, guards: Guards | None) -> None:
+    def first_trace(self, causes: Sequence[Cause], call: Call) -> None:
         """Traces for `call`, or as far as can be done if it holds specs."""
         if not self.signature.is_general or not call.exact.is_general:
-            self._trace_for(call, causes, guards)
+            self._trace_for(call, causes)
         elif not has_unknown_layout(self.signature):
-            for pattern in ways_to_name_sizes(self.signature):
-                reason = self._try_general(pattern, {}, causes, None, guards, only_sizes=True)
-                if reason is None:
+            patterns = list(ways_to_name_sizes(self.signature))
+            for pattern in patterns:
+                if (error := self._try_general(pattern, {}, causes, None, None)) is None:
                     return
-                causes, guards = [Cause("fallback", source=reason)], None
+                if pattern is patterns[-1] and self._fails_at_exact_sizes_too(pattern, error):
+                    raise error
+                causes = [Cause("fallback", source=self.refusals[(pattern,)])]
+
+    def _fails_at_exact_sizes_too(self, pattern: Signature, error: Exception) -> bool:
+        """Whether a general trace met a bug in the body, and not just its need for a size."""
+        if isinstance(error, jax.errors.InconclusiveDimensionOperation):
+            return False
+        exact = with_sizes(pattern, dict.fromkeys(_axes_by_name(pattern), _SAMPLE_SIZE))
+        try:
+            with without_effects():
+                self.definition.private_copy().trace(exact, [], None)
+        except Exception as other:
+            return (type(other), str(other)) == (type(error), str(error))
+        return False
+
+    def outdated_by(self, signature: Signature) -> list[Cause]:
+        """What has changed since the body was traced, as a call with `signature` would see it."""
+        if self.version:
+            return [Cause("cache_cleared", after="its captures were replaced")]
+        if self.guards is None or self.guards.cover(signature):
+            return []
+        now = self.guards.again(self.definition.body(), signature)
+        causes = self.guards.changes(now)
+        if not causes:
+            self.guards = now  # Things have moved, but to equal ones.
+        return causes
 
     def plan_for(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan]:
         """The trace and program for a call that the signature accepts. It traces if it must."""
@@ -60,9 +95,9 @@ class Entry:
             with self._lock:
                 found = self._find(call, traced, may_pad)
                 if isinstance(found, list):
-                    self._trace_for(call, found, None)
+                    self._trace_for(call, found)
                     found = self._find(call, traced, may_pad)
-        reached = self.guards.survey.flax_variables if self.guards else ()
+        reached = self.guards.reads.flax_variables if self.guards else ()
         for position in found[0].trace.write_backs if reached else ():
             if id(call.flax_variables[position]) in reached:
                 path = call.exact.structure.paths[position]
@@ -116,29 +151,24 @@ class Entry:
         if not passed or guards is None:
             return exact
         captures = (capture for runner in self.runners for capture in runner.captures)
-        reached = guards.survey.variables | set(map(id, captures))
+        reached = guards.reads.variables | set(map(id, captures))
         types: list[Any] = list(exact.types)
         for index in passed:
-            pins = guards.survey.tells_variables_apart or id(call.leaves[index]) in reached
+            pins = guards.reads.tells_variables_apart or id(call.leaves[index]) in reached
             if pins and isinstance(types[index], VariableType):
                 types[index] = types[index]._replace(pinned=Identity(call.leaves[index]))
         return exact.with_types(types)
 
-    def _refuse_to_mix(self, call: Call) -> None:
-        """A ConcreteFunction that the user holds keeps what it was traced with."""
-        name, changed = self.definition.name, "its captures were replaced" * bool(self.version)
-        if self.guards is not None and not self.guards.hold():
-            now = self.guards.again(self.definition.body(), call.signature)
-            changed = next((f"`{c.path}` has changed" for c in self.guards.changes(now)), changed)
-        if changed:
+    def _trace_for(self, call: Call, causes: Sequence[Cause]) -> None:
+        # A ConcreteFunction that the user holds keeps what it was traced with.
+        for change in self.outdated_by(call.signature):
+            what = f"`{change.path}` has changed" if change.path else change.after
             raise TypeError(
-                f"This ConcreteFunction of `{name}` needs another trace for {call.exact}, but "
-                f"{changed} since its first. Call the Function, or get a new ConcreteFunction."
+                f"This ConcreteFunction of `{self.definition.name}` needs another trace for "
+                f"{call.exact}, but {what} since its first. Call the Function, or get a new "
+                "ConcreteFunction."
             )
-
-    def _trace_for(self, call: Call, causes: Sequence[Cause], guards: Guards | None) -> None:
-        self._refuse_to_mix(call)
-        guards = guards or self.definition.survey(call.exact)
+        guards: Guards | None = self.definition.find_guards(call.exact)
         exact = self._pinned(call, guards)
         values = call if call.has_values else None
         sizes = [size for _, _, size in self.signature.open_sizes(exact)]
@@ -149,14 +179,16 @@ class Entry:
             reason = "a size is 0"
         elif pattern.is_general and all(isinstance(size, int) for size in sizes):
             named = pattern.sizes_in(exact) or {}
-            cuts = self._cuts.setdefault(pattern, Cuts())
+            thresholds = self._thresholds.setdefault(pattern, SizeThresholds())
             # A failure is either refused next time round, or has taught a narrower range.
             while not self._has_general_trace(pattern, named):
-                ranges = cuts.ranges_around(named)
+                ranges = thresholds.ranges_around(named)
                 if reason := self._refusal(pattern, ranges):
                     break
                 if ranges:
-                    causes = _instead_of_fallback(causes, *_range_causes(pattern, ranges, cuts))
+                    causes = _instead_of_fallback(
+                        causes, *_range_causes(pattern, ranges, thresholds)
+                    )
                 if self._try_general(pattern, ranges, causes, values, guards) is None:
                     return
                 causes, guards = [], None
@@ -166,7 +198,7 @@ class Entry:
             self._add(self.definition.trace(exact, causes, values, guards))
         except Exception:
             # The body is at fault, not the open sizes.
-            self._refusals.pop((pattern, *ranges.items()), None)
+            self.refusals.pop((pattern, *ranges.items()), None)
             raise
 
     def _has_general_trace(self, pattern: Signature, sizes: Mapping[str, Any]) -> bool:
@@ -176,9 +208,9 @@ class Entry:
     def _refusal(self, pattern: Signature, ranges: Mapping[str, Range]) -> str | None:
         for name, limits in ranges.items():
             if limits.least == limits.most:
-                line = self._cuts[pattern].line_behind(name, limits)
+                line = self._thresholds[pattern].line_behind(name, limits)
                 return f"{line or 'the body'} singles out size {limits.least}"
-        return self._refusals.get((pattern, *ranges.items()))
+        return self.refusals.get((pattern, *ranges.items()))
 
     def _try_general(
         self,
@@ -187,20 +219,19 @@ class Entry:
         causes: Sequence[Cause],
         call: Call | None,
         guards: Guards | None,
-        only_sizes: bool = False,
-    ) -> str | None:
-        """Traces with symbolic sizes, or gives the reason why that fails."""
+    ) -> Exception | None:
+        """Traces with symbolic sizes, or notes the refusal and gives its error."""
         try:
             self._add(self.definition.trace(pattern, causes, call, guards, ranges=ranges))
         except _NOT_ABOUT_SIZES:
             raise
         except Exception as error:
-            if only_sizes and not _is_about_sizes(error, pattern):
-                raise
-            self._cuts.setdefault(pattern, Cuts()).learn(error, _axes_by_name(pattern))
+            self._thresholds.setdefault(pattern, SizeThresholds()).learn(
+                error, _axes_by_name(pattern)
+            )
             reason = f"{failing_line(error) or 'the body'} needs an exact size"
-            self._refusals[pattern, *ranges.items()] = reason
-            return reason
+            self.refusals[pattern, *ranges.items()] = reason
+            return error
         return None
 
     def _add(self, runner: Runner) -> None:
@@ -225,20 +256,15 @@ def _axes_by_name(pattern: Signature) -> dict[str, str]:
     return axes
 
 
-def _range_causes(pattern: Signature, ranges: Mapping[str, Range], cuts: Cuts) -> list[Cause]:
+def _range_causes(
+    pattern: Signature, ranges: Mapping[str, Range], thresholds: SizeThresholds
+) -> list[Cause]:
     axes, causes = _axes_by_name(pattern), []
     for name, limits in ranges.items():
-        line = cuts.line_behind(name, limits)
+        line = thresholds.line_behind(name, limits)
         causes.append(Cause("size_range", axes[name], "", str(limits), str(line) if line else None))
     return causes
 
 
 def _instead_of_fallback(causes: Sequence[Cause], *others: Cause) -> list[Cause]:
     return [*(cause for cause in causes if cause.kind != "fallback"), *others]
-
-
-def _is_about_sizes(error: Exception, pattern: Signature) -> bool:
-    words = ("symbolic", "_DimExpr", "polymorph", *_axes_by_name(pattern))
-    return isinstance(error, jax.errors.InconclusiveDimensionOperation | AttributeError) or any(
-        word in str(error) for word in words
-    )

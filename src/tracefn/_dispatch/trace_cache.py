@@ -1,141 +1,69 @@
-"""A Function's cache: finds the entry for a call, or has one traced and says why."""
+"""A Function's traces by signature: finds those for a call, or has one made and says why."""
 
 import contextlib
 import threading
-import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
-
-from .._api.concrete import ConcreteFunction
+from .._base.bounded import Bounded
 from .._base.config import config
-from .._base.errors import RetracingWarning
 from .._base.events import Cause
-from .._base.jax_settings import flags
 from .._base.modes import modes
 from .._base.options import Options
-from .._diagnostics.explanation import storm
-from .._diagnostics.fixes import Cost, Objection
-from .._guards.guards import Guards
-from .._objects.ownership import calling_line, warn_at
 from .._signatures.calls import Call
 from .._signatures.generalizing import most_specific, relaxed
-from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
-from .._state.call_time import Resized
-from .call_path import Execution
 from .definition import Definition
-from .plain_calls import call_plainly
-from .signature_traces import Entry
-from .warm_calls import Router
+from .signature_traces import SignatureTraces
+from .warm_calls import WarmCalls
 
 
-class Dispatcher:
+class TraceCache:
+    """All that one Function has traced and still keeps."""
+
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.router = Router()
-        self._cache: dict[Signature, list[ConcreteFunction]] = {}
+        self.warm_calls = WarmCalls()
+        self._kept: Bounded[Signature, list[SignatureTraces]] = Bounded()
         """Several under one signature differ in the names of their specs."""
         self._general: list[Signature] = []
         self._hits_when_spared: dict[Signature, int] = {}
         self._in_progress: set[tuple[int, Signature]] = set()
         self._tracing = threading.RLock()
         self._changing = threading.RLock()
-        definition.ledger.owner = weakref.ref(self)
 
-    def concrete_functions(self) -> list[ConcreteFunction]:
+    def __iter__(self) -> Iterator[SignatureTraces]:
         with self._changing:
-            return [concrete for group in self._cache.values() for concrete in group]
+            return iter([traces for group in self._kept.values() for traces in group])
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        definition, ledger = self.definition, self.definition.ledger
-        call = definition.describe(args, kwargs)
-        if modes.rehearsal is not None and modes.frame is not None:
-            return call_plainly(definition.name, definition.converted_body(), call)
-        if modes.eager or config.run_eagerly or flags.jax_disable_jit:
-            return call_plainly(definition.name, definition.body(), call)
-        if modes.frame is not None:
-            return self._call_in_a_trace(call)
-        ledger.calls += 1
-        ledger.history.calls += 1
-        traces, compiles = ledger.traces, ledger.compiles
-        try:
-            execution = Execution(self.concrete_for(call)._entry, call)
-            result = execution.run()
-        except Resized as change:
-            self._drop(
-                execution.entry.signature, Cause("size", change.name, change.before, change.after)
-            )
-            execution = Execution(self.concrete_for(call)._entry, call)
-            result = execution.run()
-        entry = execution.entry
-        if entry.guards is not None and entry.signature in self._cache and not modes.recorders:
-            self.router.learn(args, kwargs, execution, entry.guards.hold, ledger.history)
-        if (traces, compiles) == (ledger.traces, ledger.compiles):
-            entry.hits += 1
-            return result
-        execution.note_request()
-        expected = traces == ledger.traces and not execution.uses_executable  # A transformation.
-        if not expected and ledger.history.should_warn_of_miss():
-            warning = RetracingWarning(str(storm(ledger)))
-            vars(warning)["_ledger"] = ledger  # The notebook draws its card from this.
-            warn_at(warning, calling_line())
-        return result
+    def __contains__(self, traces: SignatureTraces) -> bool:
+        return traces in self._kept.get(traces.signature, ())
 
-    def _call_in_a_trace(self, call: Call) -> Any:
-        try:
-            concrete = self.concrete_for(call)
-            execution = Execution(concrete._entry, call)
-        except TypeError:
-            constant = _with_constants(call)
-            if constant is None:
-                raise
-            concrete = self.concrete_for(constant)
-            execution = Execution(concrete._entry, constant)
-        modes.frame.inner[id(concrete)] = concrete
-        return execution.run()
-
-    def concrete_for(self, call: Call) -> ConcreteFunction:
-        concrete = self._cached(call.signature)
-        if concrete is not None and self._is_fresh(concrete._entry, call):
-            return concrete
+    def traces_for(self, call: Call) -> SignatureTraces:
+        """Those that serve `call` as things now stand. It traces if there are none."""
+        traces = self._cached(call.signature)
+        if traces and traces.guards and not traces.version and traces.guards.cover(call.signature):
+            return traces
         with self._one_trace_at_a_time(call.signature):
-            concrete = self._cached(call.signature)
-            if concrete is None:
-                return self._trace(call, None, None)
-            entry, guards = concrete._entry, None
-            if self._is_fresh(entry, call):
-                return concrete
-            causes = [Cause("cache_cleared", after="its captures were replaced")]
-            if entry.guards is not None and not entry.version:
-                guards = entry.guards.again(self.definition.body(), call.signature)
-                causes = entry.guards.changes(guards)
-            if not causes:
-                entry.guards = guards
-                self.router.clear()
-                return concrete
-            self._drop_stale(entry, causes[0])
-            # What the body changes itself is found out afresh, from a survey of everything.
-            fresh = guards if guards and not guards.survey.unguarded else None
-            return self._trace(call, causes, fresh, entry.signature)
+            traces = self._cached(call.signature)
+            if traces is None:
+                return self._trace(call, self.definition.lineage.causes_of(call.signature))
+            if causes := traces.outdated_by(call.signature):
+                self._drop_stale(traces, causes[0])
+                return self._trace(call, causes, traces.signature)
+            self.warm_calls.clear()  # They hold the old guards.
+            return traces
 
-    def _drop_stale(self, entry: Entry, cause: Cause) -> None:
+    def _drop_stale(self, stale: SignatureTraces, cause: Cause) -> None:
         """Other traces that the change outdates go too, or they would keep old captures alive."""
-        self._drop(entry.signature, cause)
+        self.drop(stale.signature, cause)
         if cause.kind != "guard":
             return
         self.definition.has_traced = False  # A model that was made anew may build its Variables.
-        for other in (concrete._entry for concrete in self.concrete_functions()):
-            has_objects = any(True for _ in other.signature.objects())
-            if other.guards and not has_objects and not other.guards.hold():
-                seen = other.guards.survey.observations.values()
-                if any(observation.place.path == cause.path for observation in seen):
-                    self._drop(other.signature, cause)
-
-    @staticmethod
-    def _is_fresh(entry: Entry, call: Call) -> bool:
-        return not entry.version and (entry.guards is None or entry.guards.cover(call.signature))
+        for other in self:
+            if other.guards and not any(other.signature.objects()) and not other.guards.hold():
+                seen = other.guards.reads.observations.values()
+                if any(observation.origin.path == cause.path for observation in seen):
+                    self.drop(other.signature, cause)
 
     @contextlib.contextmanager
     def _one_trace_at_a_time(self, signature: Signature) -> Iterator[None]:
@@ -155,108 +83,70 @@ class Dispatcher:
             if locked:
                 self._tracing.release()
 
-    def _cached(self, request: Signature) -> ConcreteFunction | None:
-        group = self._cache.get(request)
-        if group is None and self._general:
-            group = self._cache.get(most_specific(tuple(self._general), request))  # type: ignore[arg-type]
-        for concrete in group or ():
-            if request.names.items() <= concrete._entry.signature.names.items():
-                return concrete
-        return None
+    def _cached(self, request: Signature) -> SignatureTraces | None:
+        group = self._kept.get(request)
+        if group is None and (general := most_specific(tuple(self._general), request)):
+            group = self._kept.get(general)
+        named = request.names.items()
+        return next((t for t in group or () if named <= t.signature.names.items()), None)
 
     def _trace(
-        self,
-        call: Call,
-        causes: Sequence[Cause] | None,
-        guards: Guards | None,
-        stale: Signature | None = None,
-    ) -> ConcreteFunction:
-        ledger, signature = self.definition.ledger, call.signature
-        if causes is None:
-            causes = ledger.causes_of(signature)
+        self, call: Call, causes: Sequence[Cause], stale: Signature | None = None
+    ) -> SignatureTraces:
+        lineage, signature = self.definition.lineage, call.signature
         if stale is not None and stale.is_general:
             signature = signature.merged_with(stale) if signature != stale else signature
         elif self.definition.options.relaxes:
             with self._changing:
-                signature = relaxed(signature, self._cache)
+                signature = relaxed(signature, self._kept)
             if signature != call.signature:
                 causes = [*causes, Cause("relaxed", after=str(signature))]
-        entry = Entry(self.definition, signature)
-        entry.first_trace(causes, call, guards)
-        concrete = ConcreteFunction._of(entry)
-        ledger.remember(call.signature)
-        if entry.closes_over_tracers:
-            ledger.note_dropped(call.signature, Cause("traced_closure"))
+        traces = SignatureTraces(self.definition, signature)
+        traces.first_trace(causes, call)
+        lineage.remember(call.signature)
+        if traces.closes_over_tracers:
+            lineage.note_dropped(call.signature, Cause("traced_closure"))
         else:
-            self._keep(concrete)
-        return concrete
+            self._keep(traces)
+        return traces
 
-    def _keep(self, concrete: ConcreteFunction) -> None:
-        signature = concrete._entry.signature
+    def _keep(self, traces: SignatureTraces) -> None:
+        signature = traces.signature
         with self._changing:
-            if any(True for _ in signature.objects()):
-                for known in list(self._cache):
-                    if any(leaf.is_dead for _, leaf in known.objects()):
-                        self._drop(known, None)
-            while len(self._cache) >= config.max_cached_traces and signature not in self._cache:
-                self._drop(self._least_used(), Cause("evicted"))
-            if signature.is_general and signature not in self._cache:
-                self._general.append(signature)
-            self._cache.setdefault(signature, []).append(concrete)
+            for known in list(self._kept) if any(signature.objects()) else ():
+                if any(leaf.is_dead for _, leaf in known.objects()):
+                    self.drop(known, None)
+            if signature not in self._kept:
+                for evicted, _ in self._kept.trim(config.max_cached_traces - 1, self._least_used):
+                    self.drop(evicted, Cause("evicted"))
+                self._general += [signature] * signature.is_general
+            self._kept.setdefault(signature, []).append(traces)
 
     def _least_used(self) -> Signature:
-        """The oldest entry that has had no hit since it was last passed over."""
-        for signature, group in self._cache.items():
-            hits = sum(concrete._entry.hits for concrete in group)
-            if self._hits_when_spared.get(signature, 0) == hits:
+        """The oldest signature that has had no hit since it was last passed over."""
+        hits = {signature: sum(t.hits for t in group) for signature, group in self._kept.items()}
+        for signature, number in hits.items():
+            if self._hits_when_spared.get(signature, 0) == number:
                 return signature
-        self._hits_when_spared = {
-            signature: sum(concrete._entry.hits for concrete in group)
-            for signature, group in self._cache.items()
-        }
-        return next(iter(self._cache))
+        self._hits_when_spared = hits
+        return next(iter(hits))
 
-    def _drop(self, signature: Signature, cause: Cause | None) -> None:
+    def drop(self, signature: Signature, cause: Cause | None) -> None:
         with self._changing:
-            self.router.clear()
+            self.warm_calls.clear()
             self._hits_when_spared.pop(signature, None)
-            if self._cache.pop(signature, None) and signature.is_general:
+            self._kept.pop(signature, None)
+            if signature in self._general:
                 self._general.remove(signature)
         if cause is not None:
-            self.definition.ledger.note_dropped(signature, cause)
+            self.definition.lineage.note_dropped(signature, cause)
 
     def clear(self, reason: str = "") -> None:
-        for concrete in self.concrete_functions():
-            self._drop(concrete._entry.signature, Cause("cache_cleared", after=reason))
-            for runner in concrete._entry.runners:
-                for program in runner.planner.programs():
-                    program.stop_sharing()
+        for traces in self:
+            self.drop(traces.signature, Cause("cache_cleared", after=reason))
+            for program in (p for runner in traces.runners for p in runner.planner.programs()):
+                program.stop_sharing()
 
     def reconfigure(self, options: Options) -> None:
-        """Applies a fix."""
-        ledger = self.definition.ledger
         self.clear("a fix was applied")
-        ledger.options = options
-        ledger.start_over(Cause("cache_cleared", after="a fix was applied"))
-        self.definition.read_parameters()
-
-    def rehearse(self, options: Options, requests: Any) -> Cost | Objection | None:
-        from .trials import rehearse
-
-        return rehearse(self.definition, options, requests, Dispatcher)
-
-
-def _with_constants(call: Call) -> Call | None:
-    """The call with its constant scalars bound, so that the body can use them as sizes."""
-    constants = {
-        index: LiteralType(np.asarray(call.leaves[index])[()])
-        for index, leaf in call.signature.arrays()
-        if leaf.shape == () and isinstance(call.leaves[index], np.ndarray | np.generic)
-    }
-    if not constants:
-        return None
-    signature, exact = (
-        known.with_types([constants.get(index, leaf) for index, leaf in enumerate(known.types)])
-        for known in (call.signature, call.exact)
-    )
-    return Call(signature, exact, call.leaves, flax_variables=call.flax_variables)
+        self.definition.change_options(options, "a fix was applied")

@@ -18,8 +18,8 @@ from .._execution.compiles import enters_executable
 from .._execution.donation import note_donation
 from .._objects.containers import StateLeaf, is_flax_variable
 from .._signatures.calls import Call
-from .call_path import Execution
-from .leaf_keys import flatten, keyer_for, static_check
+from .leaf_keys import jax_flatten, keyer_for, static_check
+from .prepared_calls import PreparedCall
 
 MISS: Any = object()
 Route = Callable[[Sequence[Any], Any], Any]
@@ -27,7 +27,7 @@ Route = Callable[[Sequence[Any], Any], Any]
 
 
 def _flatten_to_variables(tree: Any) -> Any:
-    return flatten(tree, lambda value: isinstance(value, StateLeaf))
+    return jax_flatten(tree, lambda value: isinstance(value, StateLeaf))
 
 
 def _flatten_noting_flax_variables(tree: Any) -> Any:
@@ -40,17 +40,17 @@ def _flatten_noting_flax_variables(tree: Any) -> Any:
             found.append(value)
         return isinstance(value, StateLeaf)
 
-    leaves, treedef = flatten(tree, is_leaf)
+    leaves, treedef = jax_flatten(tree, is_leaf)
     if len(set(map(id, found))) < len(found):
         raise LookupError  # Shared ones are for the full path.
     return [*leaves, found], treedef
 
 
 # Each takes apart all that the one before it does, at a higher cost. None means no containers.
-_FLATTENERS = (None, flatten, _flatten_to_variables, _flatten_noting_flax_variables)
+_FLATTENERS = (None, jax_flatten, _flatten_to_variables, _flatten_noting_flax_variables)
 
 
-class Router:
+class WarmCalls:
     """The routes of one Function or ConcreteFunction, by the types of the leaves."""
 
     __slots__ = ("_size", "array_type", "flatten", "table")
@@ -83,20 +83,20 @@ class Router:
         self,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        execution: Execution,
+        prepared: PreparedCall,
         hold: Callable[[], bool],
         history: Any,
     ) -> None:
         """Adds a route for calls like this one, if they need nothing from the full path."""
-        call = execution.call
-        if not (execution.uses_executable and call.exact.structure.is_native):
+        call = prepared.call
+        if not (prepared.uses_executable and call.exact.structure.is_native):
             return
         if call.converters is None or not all(
             a.sources or _is_fixed(a.value) for a in call.arguments
         ):
             return
-        guards = execution.entry.guards
-        if execution.runner.trace.write_backs and guards and guards.survey.flax_variables:
+        guards = prepared.traces.guards
+        if prepared.runner.trace.write_backs and guards and guards.reads.flax_variables:
             return  # Each call has to be checked for passing one of those.
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         self._adapt_to(call, given)
@@ -112,7 +112,7 @@ class Router:
             return
         notes_flax = self.flatten is _flatten_noting_flax_variables
         arrange = _arranger(sources, call, len(leaves))
-        route = _route(execution, hold, history, arrange, notes_flax)
+        route = _route(prepared, hold, history, arrange, notes_flax)
         if self.flatten is not None and (same_statics := static_check(tree)):
             route = _checking_statics(route, same_statics)
         types = dict(zip(sources, call.exact.types, strict=True))
@@ -217,32 +217,32 @@ def _checking_statics(route: Route, same: Any) -> Route:
 
 
 def _route(
-    execution: Execution, hold: Callable[[], bool], history: Any, arrange: Any, notes_flax: bool
+    prepared: PreparedCall, hold: Callable[[], bool], history: Any, arrange: Any, notes_flax: bool
 ) -> Route:
-    entry, runner, plan = execution.entry, execution.runner, execution.plan
-    ledger, switch, version = entry.definition.ledger, entry.definition.switch, entry.version
+    traces, runner, plan = prepared.traces, prepared.runner, prepared.plan
+    log, switch, version = traces.definition.log, traces.definition.switch, traces.version
     jitted, constants = plan.program.executable.jitted, plan.program.constants
     results, head = runner.trace.results, (*plan.prefix, *runner.captures)
     if any(primitive.name == "random_seed" for primitive in plan.program.fingerprint.primitives):
         hold = _and_same_prng(hold)
-    pick = None if len(runner.inputs) == len(execution.call.leaves) else _picker(runner.inputs)
+    pick = None if len(runner.inputs) == len(prepared.call.leaves) else _picker(runner.inputs)
     unflatten: Any = None
     if results.treedef is not None and results.count == len(results.leaves):
         bare = results.structure.nodes == (None,)
         unflatten = operator.itemgetter(0) if bare else results.treedef.unflatten
-    nodes = enumerate(execution.call.exact.structure.nodes)
+    nodes = enumerate(prepared.call.exact.structure.nodes)
     flax_positions = [position for position, node in nodes if node and is_flax_variable(node.kind)]
 
     @enters_executable
     def direct_route(leaves: Sequence[Any], _: Any) -> Any:
-        if not (switch.on and hold() and entry.version == version):
+        if not (switch.on and hold() and traces.version == version):
             return MISS
         if arrange:
             leaves = arrange(leaves)
         arrays = pick(leaves) if pick else leaves
         outputs = jitted(*head, *arrays, *constants) if head or constants else jitted(*arrays)
-        entry.hits += 1
-        ledger.calls += 1
+        traces.hits += 1
+        log.calls += 1
         history.calls += 1
         return unflatten(outputs) if unflatten else results.build(outputs, leaves, plan.sizes)
 
@@ -252,7 +252,7 @@ def _route(
         done.extend(itertools.starmap(jitted, [(*arrays, *constants)]))
 
     def full_route(leaves: Sequence[Any], _: Any) -> Any:
-        if not (switch.on and hold() and entry.version == version):
+        if not (switch.on and hold() and traces.version == version):
             return MISS
         flax = dict(zip(flax_positions, leaves[-1], strict=True)) if notes_flax else {}
         if arrange:
@@ -260,8 +260,8 @@ def _route(
         result = runner.run(plan, enter, leaves, flax, True, True)
         if runner.donated_leaves:
             note_donation(runner.name, [leaves[index] for index in runner.donated_leaves])
-        entry.hits += 1
-        ledger.calls += 1
+        traces.hits += 1
+        log.calls += 1
         history.calls += 1
         return result
 

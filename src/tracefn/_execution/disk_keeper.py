@@ -7,27 +7,24 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from .._base.describe import cut
+from .._base.jax_messages import CACHE_FAILURE
+from .._base.monitoring import COMPILE, DISK_LOOK_UP, DISK_WRITE, Listener
 from .._objects.ownership import calling_line, warn_at
-from .compiles import COMPILE
 from .disk_entries import Entries
 
-_LOOK_UP = "/jax/compilation_cache/compile_requests_use_cache"
-_WRITE = "/jax/compilation_cache/cache_misses"
 
-
-class Keeper:
+class Keeper(Listener):
     """JAX reports a cache failure only by a warning, one for every program, and mends nothing.
 
     A keeper stands in a warnings filter where the message's pattern would, to hear of each.
     Unlike `catch_warnings`, that is safe while other threads compile.
     """
 
-    pattern = r"Error (reading|writing) persistent compilation cache entry for '(.*?)': (.*)"
+    pattern = CACHE_FAILURE
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
+        super().__init__()
         self.entries = Entries(folder)
         self.max_bytes = max_bytes
         self.write_error: str | None = None
@@ -39,18 +36,14 @@ class Keeper:
 
     def start(self) -> None:
         self._is_on = True
-        jax.monitoring.register_event_listener(self._on_event)
-        jax.monitoring.register_event_duration_secs_listener(self._on_end)
+        self.listen()
         self._make_folder()
         self.entries.trim(self.max_bytes)
         self._warn()
 
     def stop(self) -> None:
         self._is_on = False
-        # JAX asserts that a listener is there, but the user may have cleared them all.
-        with contextlib.suppress(AssertionError, ValueError):
-            jax.monitoring.unregister_event_listener(self._on_event)
-            jax.monitoring.unregister_event_duration_listener(self._on_end)
+        self.stop_listening()
         self._remove_filter()
 
     def _make_folder(self) -> None:
@@ -104,16 +97,16 @@ class Keeper:
         with contextlib.suppress(ValueError):
             filters.remove(self._filter)
 
-    def _on_event(self, event: str, **_: Any) -> None:
+    def happened(self, event: str, **_: object) -> None:
         filters: Any = warnings.filters
-        if event == _WRITE:
+        if event == DISK_WRITE:
             self._has_written, self.write_error = True, None
             self._make_folder()  # Cache folders get cleaned out under running kernels.
-        elif event == _LOOK_UP and filters[:1] != [self._filter]:
+        elif event == DISK_LOOK_UP and filters[:1] != [self._filter]:
             self._remove_filter()
             filters.insert(0, self._filter)
 
-    def _on_end(self, event: str, duration_secs: float, **_: Any) -> None:
+    def ended(self, event: str, duration_secs: float, fun_name: str = "", **_: object) -> None:
         if event != COMPILE:
             return
         with self._lock:

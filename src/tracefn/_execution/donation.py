@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from .._base.jax_messages import is_read_of_deleted_array
 from .._objects.ownership import SourceLine, calling_line
 from .._objects.trees import flatten
 
@@ -18,7 +19,9 @@ def note_donation(name: str, arrays: Sequence[Any]) -> None:
     _donations.append((name, calling_line(), list(map(id, arrays))))
 
 
-def explain_use_after_donation(error: Exception, name: str, arguments: Mapping[str, Any]) -> None:
+def explain_use_after_donation(
+    error: BaseException, name: str, arguments: Mapping[str, Any]
+) -> None:
     """Rewrites JAX's error about a deleted array, if one of `arguments` holds such an array."""
     for parameter, tree in arguments.items():
         leaves, structure = flatten(tree, parameter)
@@ -27,7 +30,7 @@ def explain_use_after_donation(error: Exception, name: str, arguments: Mapping[s
             if concrete and leaf.is_deleted():
                 error.args = (f"{name}(): `{structure.leaf_path(index)}` {_fate(leaf)}",)
                 return
-    if str(error).startswith("Array has been deleted"):
+    if is_read_of_deleted_array(error):
         donor = next((f", such as the last one to `{n}`" for n, _, _ in reversed(_donations)), "")
         error.args = (
             f"`{name}` reads an array that has been deleted, or donated to an earlier call{donor}. "

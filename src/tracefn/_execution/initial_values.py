@@ -1,19 +1,20 @@
 """Runs the part of a first trace that computes its new Variables' values."""
 
 import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import Literal, get_opaque_trace_state
 
 from .._base.compat import with_consts_as_inputs
 from .._base.modes import modes
+from .._jaxprs.interpreter import bind, evaluate
 from .._signatures.calls import Call
+from .._state.captures import Passed
 from .._state.frames import init_scope
 from .._state.variable import Variable
-from .._tracing.trace import Passed
-from .initialization import initializer
 from .runner import Runner
 
 
@@ -27,7 +28,7 @@ def initialize_variables(runner: Runner, call: Call | None) -> None:
         closed = specialize(jaxpr, signature.sizes_in(call.exact) or {}, differentiable=False)
         jaxpr, prefix = with_consts_as_inputs(closed), [*closed.consts, *prefix]
     end = len(runner.trace.jaxpr.outvars)
-    positions, compute = initializer(jaxpr, slice(end - len(pending), end))
+    positions, compute = _initializer(jaxpr, slice(end - len(pending), end))
     first = len(prefix) + len(runner.captures)
     if call is None:
         needed = [runner.inputs[position - first] for position in positions if position >= first]
@@ -60,3 +61,25 @@ def initialize_variables(runner: Runner, call: Call | None) -> None:
         values = compute(*needed_inputs)
     for entry, value in zip(pending, values, strict=True):
         entry.variable._begin(value, entry.device)
+
+
+def _initializer(jaxpr: Any, outputs: slice) -> tuple[list[int], Callable[..., list[Any]]]:
+    """The inputs that some outputs of an open jaxpr need, and one computation of those outputs."""
+    needed = {atom for atom in jaxpr.outvars[outputs] if not isinstance(atom, Literal)}
+    live = set()
+    for equation in reversed(jaxpr.eqns):
+        if not needed.isdisjoint(equation.outvars):
+            live.add(id(equation))
+            needed.update(atom for atom in equation.invars if not isinstance(atom, Literal))
+    positions = [index for index, variable in enumerate(jaxpr.invars) if variable in needed]
+
+    def rule(equation: Any, operands: Sequence[Any]) -> Any:
+        return bind(equation, operands) if id(equation) in live else [None] * len(equation.outvars)
+
+    @jax.jit
+    def initialize_variables(*values: Any) -> list[Any]:
+        given = dict(zip(positions, values, strict=True))
+        inputs = [given.get(index) for index in range(len(jaxpr.invars))]
+        return evaluate(jaxpr, (), inputs, rule)[outputs]  # type: ignore[no-any-return]
+
+    return positions, initialize_variables

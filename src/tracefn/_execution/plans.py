@@ -12,7 +12,8 @@ from .._base.config import config
 from .._base.jax_settings import Settings
 from .._shapes.symbolic import Range, evaluate_size
 from .._state.discharge import Pure
-from .program import Placement, Program
+from .handover import Handover
+from .program import Program
 
 
 class Padding:
@@ -56,11 +57,11 @@ class Planner:
         name: str,
         pure: Pure,
         settings: Settings,
-        placement: Placement,
+        handover: Handover,
         pad: bool | tuple[int, ...],
         ranges: Mapping[str, Range],
     ) -> None:
-        self._name, self._pure, self._settings, self._placement = name, pure, settings, placement
+        self._name, self._pure, self._settings, self._handover = name, pure, settings, handover
         self._pad, self._ranges = pad, ranges
         self._plans: Bounded[Any, Plan] = Bounded()
         self._programs: Bounded[Any, Program] = Bounded()
@@ -85,8 +86,8 @@ class Planner:
         closed = build()
         jaxpr = self._pure.jaxpr if closed is None else with_consts_as_inputs(closed)
         consts = () if closed is None else closed.consts
-        placement = self._placement.shifted(len(consts) + true_sizes + len(self._pure.consts))
-        program = Program(self._name, jaxpr, consts, self._settings, placement)
+        handover = self._handover.shifted(len(consts) + true_sizes + len(self._pure.consts))
+        program = Program(self._name, jaxpr, consts, self._settings, handover)
         if self._programs.put(key, program, config.max_cached_traces):
             self._plans.clear()  # They would keep the evicted program's executable alive.
         return program

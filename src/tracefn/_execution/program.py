@@ -2,46 +2,25 @@
 
 import functools
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
+from .._base.bounded import Bounded
 from .._base.config import config, on_change
 from .._base.errors import NotWarm
 from .._base.jax_settings import Settings, current_settings
 from .._jaxprs.interpreter import bind, evaluate
 from .._jaxprs.nested import reenter
 from .fingerprint import Constant, Fingerprint, can_reenter
+from .handover import Handover
 from .replay import has_callbacks
 
 # Each input adds to the cost of every call.
 _MOST_CONSTANTS_AS_INPUTS = 64
-
-
-class Placement(NamedTuple):
-    """How a program's inputs and outputs are handed over. Positions count every input."""
-
-    donated: tuple[int, ...] = ()
-    in_shardings: tuple[Any, ...] | None = None
-    out_shardings: tuple[Any, ...] | None = None
-
-    def shifted(self, inputs: int) -> "Placement":
-        """For a program with some more inputs in front."""
-        shardings = self.in_shardings and (None,) * inputs + self.in_shardings
-        return Placement(tuple(i + inputs for i in self.donated), shardings, self.out_shardings)
-
-    def jit(self, run: Callable[..., Any], name: str, extra_inputs: int = 0) -> Any:
-        run.__name__ = run.__qualname__ = name
-        options: dict[str, Any] = {"donate_argnums": self.donated}
-        if self.in_shardings is not None:
-            options["in_shardings"] = self.in_shardings + (None,) * extra_inputs
-        if self.out_shardings is not None:
-            options["out_shardings"] = self.out_shardings
-        return jax.jit(run, **options)
 
 
 class Executable:
@@ -60,7 +39,7 @@ class Executable:
                 raise NotWarm
             return tuple(_evaluate_with(jaxpr, inputs, constants))
 
-        self.jitted = program.placement.jit(run, self.name, len(varying))
+        self.jitted = program.handover.jit(run, self.name, len(varying))
 
     def differences(self, floats: Sequence[bytes]) -> frozenset[int]:
         pairs = enumerate(zip(self.floats, floats, strict=True))
@@ -99,14 +78,15 @@ class SharedExecutables:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._families: dict[Hashable, list[Executable]] = {}
-        self._recent: OrderedDict[Executable, Hashable] = OrderedDict()
+        self._recent: Bounded[Executable, Hashable] = Bounded()
+        """Each with the key of its family."""
 
     def executable_for(self, program: "Program") -> Executable:
         """One that serves `program`. If others differ only in constants, those become inputs."""
         fingerprint = program.fingerprint
         if not fingerprint.is_shareable or not config.max_shared_executables:
             return Executable(program, frozenset())
-        key = fingerprint.shape, fingerprint.fixed, program.settings, program.placement
+        key = fingerprint.shape, fingerprint.fixed, program.settings, program.handover
         with self._lock:
             family = self._families.setdefault(key, [])
             if family and not fingerprint.is_only_jax:
@@ -127,16 +107,18 @@ class SharedExecutables:
 
     def trim(self) -> None:
         with self._lock:
-            while len(self._recent) > config.max_shared_executables:
-                self.discard(next(iter(self._recent)))
+            for evicted in self._recent.trim(config.max_shared_executables):
+                self._leave_family(*evicted)
 
     def discard(self, executable: Executable) -> None:
         with self._lock:
             if executable in self._recent:
-                key = self._recent.pop(executable)
-                self._families[key].remove(executable)
-                if not self._families[key]:
-                    del self._families[key]
+                self._leave_family(executable, self._recent.pop(executable))
+
+    def _leave_family(self, executable: Executable, key: Hashable) -> None:
+        self._families[key].remove(executable)
+        if not self._families[key]:
+            del self._families[key]
 
 
 shared_executables = SharedExecutables()
@@ -147,13 +129,13 @@ class Program:
     """An open jaxpr. Its first inputs are `consts`."""
 
     def __init__(
-        self, name: str, jaxpr: Any, consts: Sequence[Any], settings: Settings, placement: Placement
+        self, name: str, jaxpr: Any, consts: Sequence[Any], settings: Settings, handover: Handover
     ) -> None:
         self.name = name
         self.jaxpr = jaxpr
         self.consts = tuple(consts)
         self.settings = settings
-        self.placement = placement
+        self.handover = handover
         self.last_placement: Any = None
         """Where the inputs were when it last compiled."""
 
@@ -169,8 +151,8 @@ class Program:
     def traceable(self) -> Any:
         """For calls under a trace or a transformation. It has this program's own derivatives."""
         jaxpr = self.jaxpr
-        placement = self.placement._replace(donated=())
-        return placement.jit(lambda *inputs: tuple(evaluate(jaxpr, (), inputs)), self.name)
+        handover = self.handover._replace(donated=())
+        return handover.jit(lambda *inputs: tuple(evaluate(jaxpr, (), inputs)), self.name)
 
     @functools.cached_property
     def executable(self) -> Executable:

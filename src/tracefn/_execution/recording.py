@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.exports import public
 from .._base.modes import modes, using
 
 _NO_OPS = frozenset(
@@ -13,6 +14,7 @@ _NO_OPS = frozenset(
 _NO_OPS_IF_SAME_TYPE = frozenset({"convert_element_type", "reshape", "broadcast_in_dim"})
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class OpRecord:
     """One executed `"primitive"` or `"function"`, with the types of its inputs."""
@@ -24,6 +26,7 @@ class OpRecord:
     compiled: bool
 
 
+@public
 class OpLog:
     """The value of a `record_ops` block."""
 

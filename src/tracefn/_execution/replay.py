@@ -12,8 +12,7 @@ import numpy as np
 from .._base.describe import array_text
 from .._base.errors import CheckError
 from .._base.modes import XlaSwitch, modes, using
-from .._jaxprs.equations import equations
-from .._jaxprs.interpreter import bind, evaluate, evaluate_closed
+from .._jaxprs.interpreter import bind, equations, evaluate, evaluate_closed
 from .._jaxprs.nested import (
     CALLS,
     CONTROL_FLOW,

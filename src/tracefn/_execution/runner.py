@@ -7,15 +7,17 @@ from typing import Any
 import jax
 
 from .._base.errors import BudgetError, CancelledError
+from .._base.jax_messages import callback_failure
 from .._base.modes import modes
 from .._base.options import Options
+from .._state.captures import CallTime, Passed, is_state
 from .._state.checks import report_failure
 from .._state.discharge import discharge
 from .._state.frames import is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
-from .._tracing.trace import CallTime, Passed, Trace, is_state
-from .placing import devices_of_outputs, placement_of
+from .._tracing.trace import Trace
+from .handover import devices_of_outputs, handover_of
 from .plans import Plan, Planner
 from .replay import has_callbacks
 
@@ -40,14 +42,14 @@ class Runner:
         self._new_values = slice(end - len(pure.written), end)
         self._output_devices = devices_of_outputs(pure.jaxpr)
         self.set_captures(trace.captures)
-        placement = placement_of(name, trace, options, len(pure.jaxpr.outvars))
-        self.donated_leaves = [self.inputs[i - len(self.captures)] for i in placement.donated]
+        handover = handover_of(name, trace, options, len(pure.jaxpr.outvars))
+        self.donated_leaves = [self.inputs[i - len(self.captures)] for i in handover.donated]
         # A run that can fail must leave the old values intact.
         safe = not (pure.failures or self.has_callbacks)
         self._overwritten = [index for index in pure.written if safe and self._is_large(index)]
-        placement = placement._replace(donated=(*self._overwritten, *placement.donated))
+        handover = handover._replace(donated=(*self._overwritten, *handover.donated))
         settings = trace.signature.settings
-        self.planner = Planner(name, pure, settings, placement, options.pad, trace.ranges)
+        self.planner = Planner(name, pure, settings, handover, options.pad, trace.ranges)
 
     def set_captures(self, captures: Sequence[Any]) -> None:
         self.captures = list(captures)
@@ -129,8 +131,7 @@ class Runner:
         except (BudgetError, CancelledError):
             raise
         except (RuntimeError, ValueError) as error:
-            if self.has_callbacks and "callback" in str(error).lower():
-                cause = str(error).strip().splitlines()[-1]
+            if self.has_callbacks and (cause := callback_failure(error)):
                 raise type(error)(f"`{self.name}` failed in a host callback: {cause}") from error
             raise
         if self.pure.failures:

@@ -1,6 +1,5 @@
 """Where Python keeps the parts of classes, descriptors and library wrappers."""
 
-import collections
 import functools
 import gc
 import types
@@ -12,7 +11,9 @@ import jax
 from .._objects.containers import StateLeaf
 from .._objects.keys import is_dataclass_instance, is_literal
 from .._objects.ownership import package_of
-from .lookups import CONTAINERS, Guarded, instance_attributes
+from .._objects.places import instance_attributes
+from .._objects.search import reachable
+from .lookups import CONTAINERS, Guarded
 
 _LIBRARY_OBJECTS_SEARCHED = 2000
 _MODEL_LIBRARIES = frozenset({"jax", "flax", "equinox", "optax"})
@@ -35,19 +36,19 @@ def library_parts(value: Any) -> Iterable[Any]:
     return ()
 
 
-def users_parts(wrapper: Any, is_users: Callable[[Any], bool]) -> Iterator[Any]:
+def users_parts(wrapper: object, is_users: Callable[[object], bool]) -> Iterator[Any]:
     """The user's code and objects inside a library's, such as `helper` in `jax.jit(helper)`."""
-    pending, seen = collections.deque([wrapper]), {id(wrapper): wrapper}
-    while pending and len(seen) < _LIBRARY_OBJECTS_SEARCHED:
-        for part in library_parts(pending.popleft()):
-            if id(part) in seen or is_literal(part) or isinstance(part, types.ModuleType):
-                continue
-            seen[id(part)] = part
-            definition = part if isinstance(part, types.FunctionType | type) else type(part)
-            if isinstance(part, Guarded) or is_users(definition):
-                yield part
-            elif not isinstance(part, type | StateLeaf | jax.Array):
-                pending.append(part)
+
+    def is_found(part: object) -> bool:
+        definition = part if isinstance(part, types.FunctionType | type) else type(part)
+        return not is_literal(part) and (isinstance(part, Guarded) or is_users(definition))
+
+    def parts(value: object) -> Iterable[object]:
+        closed = isinstance(value, type | types.ModuleType | StateLeaf | jax.Array)
+        return () if closed or is_literal(value) or is_found(value) else library_parts(value)
+
+    found = reachable(library_parts(wrapper), parts, _LIBRARY_OBJECTS_SEARCHED)
+    return (part for part in found if part is not wrapper and is_found(part))
 
 
 def members(kind: type) -> list[tuple[str, bool]]:
@@ -59,7 +60,7 @@ def members(kind: type) -> list[tuple[str, bool]]:
     ]
 
 
-def functions_in(stored: Any) -> list[Any]:
+def callables_behind(stored: Any) -> list[Any]:
     """The callables behind a class's attribute."""
     if isinstance(stored, property):
         return [stored.fget] if stored.fget else []

@@ -1,80 +1,71 @@
 """The places that a body reads, and what tracing it has done to them."""
 
-import operator
-from collections.abc import Hashable, Mapping
+import enum
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .._base.bounded import Bounded
 from .._objects.keys import is_literal
-from .._tracing.results import holds_traced_value
-from .conditions import Absent, Weak
+from .._objects.places import ABSENT, Attributes, Elements, Holder, Items, stored_on_class
+from .._objects.search import holds_traced_value
+from .conditions import Weak
 
-_SLOTS_REMEMBERED = 10_000
+_PLACES_REMEMBERED = 10_000
 
 left_by_traces: Bounded[Hashable, Hashable] = Bounded()
-"""The fingerprint of what the latest trace to change each slot left there."""
+"""The fingerprint of what the latest trace to change each place left there."""
 
 
-def note_left(slot: Hashable, value: Hashable) -> None:
-    left_by_traces.put(slot, value, _SLOTS_REMEMBERED)
+def note_left(place: Hashable, value: Hashable) -> None:
+    left_by_traces.put(place, value, _PLACES_REMEMBERED)
 
 
-class Slot(NamedTuple):
-    """A global, closure variable, attribute, item or container, and what it held."""
+class Aspect(enum.Enum):
+    """In place of a key, for a guard on an object as a whole."""
+
+    CONTENTS = enum.auto()
+    VALUES = enum.auto()
+    LENGTH = enum.auto()
+    NAMES = enum.auto()
+
+
+class Held(NamedTuple):
+    """What a guarded place, or a whole container, held before the body ran."""
 
     path: str
-    kind: str  # "attribute", "item", "contents" or "length"
-    holder: Any
-    key: Any
-    held: Any
+    holder_for: Callable[[Any, str], Holder | None]
+    owner: object
+    key: Hashable
+    value: object
 
-    def _before_and_now(self) -> tuple[Any, Any, Any]:
-        holder, old = (x.get() if isinstance(x, Weak) else x for x in (self.holder, self.held))
-        if self.kind == "contents":
-            return holder, old, contents_of(holder)
-        if self.kind == "length":
-            return holder, old, len(holder)
-        if self.kind == "attribute":
-            return holder, old, getattr(holder, self.key, Absent)
-        if isinstance(holder, list):
-            return (
-                holder,
-                old,
-                holder[self.key] if -len(holder) <= self.key < len(holder) else Absent,
-            )
-        return holder, old, holder.get(self.key, Absent)
+    def _before_and_now(self) -> tuple[Holder, Any, Any]:
+        owner, old = (x.get() if isinstance(x, Weak) else x for x in (self.owner, self.value))
+        holder = self.holder_for(owner, self.path) or Elements(owner, self.path)
+        if isinstance(self.key, Aspect):
+            return holder, old, holder.read() if self.key is Aspect.CONTENTS else old
+        new = holder.get(self.key)
+        if new is ABSENT and isinstance(holder, Attributes):
+            new = stored_on_class(type(owner), str(self.key))
+        return holder, old, new
 
     def undo_if_traced(self) -> bool:
         """Puts the old value back if the body has left a traced one in its place."""
         holder, old, new = self._before_and_now()
-        if self.kind == "contents":
-            known = set(map(id, old.values() if isinstance(old, dict) else old))
-            items = new.values() if isinstance(new, dict) else new
-            if not holds_traced_value([item for item in items if id(item) not in known]):
-                return False
-            holder.clear()
-            (holder.update if isinstance(holder, dict | set) else holder.extend)(old)
-            return True
-        if new is old or not holds_traced_value(new):
-            return False
-        if old is Absent:
-            (delattr if self.kind == "attribute" else operator.delitem)(holder, self.key)
-        else:
-            (setattr if self.kind == "attribute" else operator.setitem)(holder, self.key, old)
-        return True
+        if self.key is Aspect.CONTENTS:
+            known = set(map(id, old.values()))
+            if is_traced := holds_traced_value([x for x in new.values() if id(x) not in known]):
+                holder.restore(old)
+        elif is_traced := new is not old and holds_traced_value(new):
+            holder.write(self.key, old)
+        return is_traced
 
     def is_counter_or_log(self) -> bool:
-        """For a slot that the body changed: whether it is keeping count, and not setting up."""
-        _, old, new = self._before_and_now()
-        if self.kind == "contents":
-            return isinstance(new, dict) or all(map(_is_plain, new))
-        return type(old) is int and type(new) is int
+        """For a place that the body changed: whether it is keeping count, and not setting up."""
+        holder, old, new = self._before_and_now()
+        if self.key is Aspect.CONTENTS:
+            return isinstance(holder, Items) or all(map(_is_plain, new.values()))
+        return self.key is Aspect.LENGTH or (type(old) is int and type(new) is int)
 
 
-def contents_of(container: Any) -> Any:
-    is_mapping = isinstance(container, Mapping)
-    return dict(container) if is_mapping else list(container)
-
-
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, tuple) else is_literal(value)

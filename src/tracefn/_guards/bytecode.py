@@ -28,10 +28,10 @@ class Step(NamedTuple):
     key: Any
 
 
-class Read(NamedTuple):
+class Mention(NamedTuple):
     """A name, and the attributes and constant keys that follow it: `cfg.opts["lr"]`."""
 
-    origin: str  # "global", "cell" or "import"
+    source: str  # "global", "cell" or "import"
     name: str
     steps: tuple[Step, ...]
     line: int
@@ -54,15 +54,15 @@ class Usage:
     """Of `"any attribute"`, `"any global"`, `"compares"`, `"formats"`, `"constructs"`, `"id"`."""
 
 
-class CodeReads(NamedTuple):
-    reads: tuple[Read, ...]
+class CodeMentions(NamedTuple):
+    reads: tuple[Mention, ...]
     usage: Usage
 
 
-_cache: "weakref.WeakKeyDictionary[CodeType, CodeReads]" = weakref.WeakKeyDictionary()
+_cache: "weakref.WeakKeyDictionary[CodeType, CodeMentions]" = weakref.WeakKeyDictionary()
 
 
-def reads_of(code: CodeType, at_call_time: Collection[Any] = ()) -> CodeReads:
+def mentions_in(code: CodeType, at_call_time: Collection[Any] = ()) -> CodeMentions:
     """What `code` and the functions defined in it can read, but for those run `at_call_time`."""
     if code not in _cache:
         _cache[code] = _collect(code, ())
@@ -71,13 +71,13 @@ def reads_of(code: CodeType, at_call_time: Collection[Any] = ()) -> CodeReads:
     return _collect(code, skipped) if skipped else found
 
 
-def _collect(code: CodeType, skipped: Collection[CodeType]) -> CodeReads:
-    reads: dict[tuple[Any, ...], Read] = {}
+def _collect(code: CodeType, skipped: Collection[CodeType]) -> CodeMentions:
+    reads: dict[tuple[Any, ...], Mention] = {}
     usage = Usage()
     for part, cells in _parts(code, frozenset(code.co_freevars), skipped):
         for read in _Scan(part, cells, usage).reads():
             reads.setdefault((*read[:3], read.use), read)
-    return CodeReads(tuple(reads.values()), usage)
+    return CodeMentions(tuple(reads.values()), usage)
 
 
 def _parts(
@@ -125,7 +125,7 @@ class _Scan:
         subscript = instruction.opname == "BINARY_OP" and instruction.argrepr == "[]"
         return "BINARY_SUBSCR" if subscript else instruction.opname, instruction.argval
 
-    def reads(self) -> Iterator[Read]:
+    def reads(self) -> Iterator[Mention]:
         assigned: set[str] = set()
         has_branched, by_name = False, -1
         for index, instruction in enumerate(self._instructions):
@@ -138,14 +138,14 @@ class _Scan:
                 assigned.add(name)  # What is read from now on is the code's own value.
             elif operation == "IMPORT_NAME":
                 level = self._instructions[index - 2].argval
-                yield Read("import", "." * (level or 0) + name, (), line, "any")
+                yield Mention("import", "." * (level or 0) + name, (), line, "any")
             elif operation in _GLOBAL_LOADS or (operation in _CELL_LOADS and name in self._cells):
                 steps, use = self._follow(index + 1)
-                origin = "global" if operation in _GLOBAL_LOADS else "cell"
+                source = "global" if operation in _GLOBAL_LOADS else "cell"
                 if self._is_only_measured(index):
                     use = "len"
                 if name not in assigned:
-                    yield Read(origin, name, steps, line, "getattr" if index == by_name else use)
+                    yield Mention(source, name, steps, line, "getattr" if index == by_name else use)
                 if name in ("getattr", "hasattr"):
                     by_name = self._note_getattr(index + 1, line)
 

@@ -15,10 +15,6 @@ from .._objects.keys import Identity, is_literal, strict_key
 _SAMPLED_ELEMENTS = 256
 
 
-class Absent:
-    """The value of a name, attribute or key that is not there."""
-
-
 class Condition(NamedTuple):
     """A Python expression with `{0}`, `{1}` and so on for its operands."""
 

@@ -8,11 +8,8 @@ number makes JAX trace even `jax.numpy` afresh, so it advances only when a helpe
 import threading
 from collections.abc import Hashable, Mapping
 
-import jax
-
 _MAX_REMEMBERED = 100_000
 
-jax_cache_context = jax.make_user_context(None)
 _lock = threading.Lock()
 _epoch = 0
 _seen: dict[Hashable, Hashable] = {}
@@ -22,7 +19,7 @@ def epoch_for(inputs: Mapping[Hashable, Hashable]) -> int:
     """The context in which everything that JAX has cached agrees with `inputs`."""
     global _epoch
     with _lock:
-        changed = any(_seen.get(slot, value) != value for slot, value in inputs.items())
+        changed = any(_seen.get(place, value) != value for place, value in inputs.items())
         if changed or len(_seen) > _MAX_REMEMBERED:
             _epoch += 1
             _seen.clear()

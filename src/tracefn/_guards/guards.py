@@ -13,8 +13,8 @@ from .._signatures.leaf_types import LiteralType, ObjectType
 from .._signatures.signature import Signature
 from .body_writes import left_by_traces, note_left
 from .conditions import conjunction
-from .read_finder import Walk
-from .reads import Observation, Place, Survey
+from .read_finder import ReadFinder
+from .reads import Observation, Origin, Reads
 
 _MAX_CAUSES = 20
 
@@ -31,18 +31,18 @@ class Guards:
         unguarded: frozenset[Hashable] = frozenset(),
     ) -> None:
         self._name, self._weak_self = name, weak_self
-        self.survey = Survey(unguarded)
+        self.reads = Reads(unguarded)
         self._objects = _objects(signature)
         self._set_by_body: set[Hashable] = set()
-        walk = Walk(self.survey, body)
-        walk.add(Place(name, weak=weak_self), body, observed=False)
-        _add_arguments(walk, signature)
-        walk.finish()
-        self.hold = conjunction([guard.condition for guard in self.survey.guards.values()])
+        finder = ReadFinder(self.reads, body)
+        finder.add(Origin(name, weak=weak_self), body, observed=False)
+        _add_arguments(finder, signature)
+        finder.finish()
+        self.hold = conjunction([guard.condition for guard in self.reads.guards.values()])
         """Whether nothing has moved. If something has, `again` and `changes` tell if it matters."""
 
     def again(self, body: Any, signature: Signature) -> "Guards":
-        again = Guards(body, self._name, signature, self._weak_self, self.survey.unguarded)
+        again = Guards(body, self._name, signature, self._weak_self, self.reads.unguarded)
         again._set_by_body = self._set_by_body
         return again
 
@@ -56,41 +56,37 @@ class Guards:
         Also `exempt` are those of its inner Functions, and the code of call-time callables.
         """
         unguarded = set(exempt)
-        if not unguarded and self.hold() and self.survey.is_complete:
+        if not unguarded and self.hold() and self.reads.is_complete:
             return self
-        guards, slots = self.survey.guards, self.survey.slots
+        guards, held = self.reads.guards, self.reads.held
         changed = [key for key, guard in guards.items() if not conjunction([guard.condition])()]
-        stored = [
-            slots[key].path for key in changed if key in slots and slots[key].undo_if_traced()
-        ]
+        stored = [held[key].path for key in changed if key in held and held[key].undo_if_traced()]
         if stored:
             raise ValueError(
                 f"`{self._name}` reads `{stored[0]}` and stores a traced value in it, which only "
                 "this one trace would see. Return the new value, or use a `tracefn.Variable`."
             )
-        unguarded |= {
-            guards[k].name for k in changed if k in slots and slots[k].is_counter_or_log()
-        }
+        unguarded |= {guards[k].name for k in changed if k in held and held[k].is_counter_or_log()}
         after = Guards(body, self._name, signature, self._weak_self, frozenset(unguarded))
         for key in changed:
-            if key in after.survey.guards:
-                guard = after.survey.guards[key]
-                note_left(guard.slot, guard.value)
+            if key in after.reads.guards:
+                guard = after.reads.guards[key]
+                note_left(guard.place, guard.value)
                 after._set_by_body.add(guard.name)
         return after
 
     def _set_by_other_traces(self, now: "Guards") -> set[str]:
         """The paths that this body sets, and that another trace has set differently since."""
-        mine = {g.name: g.value for g in self.survey.guards.values() if g.name in self._set_by_body}
+        mine = {g.name: g.value for g in self.reads.guards.values() if g.name in self._set_by_body}
         return {
             guard.name[1]
-            for guard in now.survey.guards.values()
+            for guard in now.reads.guards.values()
             if guard.name in mine
-            and mine[guard.name] != guard.value == left_by_traces.get(guard.slot)
+            and mine[guard.name] != guard.value == left_by_traces.get(guard.place)
         }
 
     def changes(self, now: "Guards") -> list[Cause]:
-        before, after = self.survey.observations, now.survey.observations
+        before, after = self.reads.observations, now.reads.observations
         changed = [
             (before[name], after[name])
             for name in before
@@ -105,11 +101,11 @@ class Guards:
         causes: dict[str, Cause] = {}
         excused = self._set_by_other_traces(now)
         for old, new in changed:
-            path = new.place.path.removesuffix(".__code__")
+            path = new.origin.path.removesuffix(".__code__")
             if path.endswith(".__len__()"):
                 path = f"len({path.removesuffix('.__len__()')})"
             if not any(_is_within(path, outer) for outer in (*causes, *excused)):
-                source = new.place.line and str(new.place.line)
+                source = new.origin.line and str(new.origin.line)
                 causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
             if len(causes) == _MAX_CAUSES:
                 break
@@ -121,13 +117,13 @@ def _is_within(path: str, outer: str) -> bool:
 
 
 def _unset(seen: Observation) -> Observation:
-    return Observation(None, "not set", seen.place)
+    return Observation(None, "not set", seen.origin)
 
 
 def _texts(old: Observation, new: Observation) -> tuple[str, str]:
     if old.text != new.text:
         return old.text, new.text
-    if new.place.path.endswith(".__code__"):
+    if new.origin.path.endswith(".__code__"):
         return "its code", "edited code"
     if not isinstance(new.key, Identity):
         return old.text, f"{new.text} with other contents"
@@ -143,33 +139,33 @@ def _by_identity(key: Any) -> bool:
     return isinstance(key, Identity) or isinstance(key[0], Identity)
 
 
-def _add_arguments(walk: Walk, signature: Signature) -> None:
+def _add_arguments(finder: ReadFinder, signature: Signature) -> None:
     """The arguments' objects, and the classes, keys and static fields that bring code with them."""
     structure = signature.structure
     for index, leaf in enumerate(signature.types):
         if isinstance(leaf, ObjectType):
-            walk.add(Place(structure.leaf_path(index), weak=True), leaf.get(), observed=False)
+            finder.add(Origin(structure.leaf_path(index), weak=True), leaf.get(), observed=False)
         elif isinstance(leaf, LiteralType):
-            walk.add_class(Place(type(leaf.value).__name__), type(leaf.value))
+            finder.add_class(Origin(type(leaf.value).__name__), type(leaf.value))
     for position, node in enumerate(structure.nodes):
         if node is None:
             continue
         if hasattr(node.kind, "tree_unflatten"):
-            walk.add(
-                Place(node.kind.__name__), node.kind, observed=False
+            finder.add(
+                Origin(node.kind.__name__), node.kind, observed=False
             )  # Rebuilt by its own code.
-        walk.add_class(Place(node.kind.__name__), node.kind)
+        finder.add_class(Origin(node.kind.__name__), node.kind)
         if (
             node.aux
             and jax.tree_util.is_tree_node(type(node.aux))
             and not isinstance(node.aux, tuple)
         ):
-            walk.search_library(Place(structure.paths[position]), node.aux)  # Flax's GraphDef.
+            finder.search_library(Origin(structure.paths[position]), node.aux)  # Flax's GraphDef.
         keys = node.keys if issubclass(node.kind, Mapping) else ()
         for static in [*keys, *(jax.tree.leaves(node.aux) if node.aux else ())]:
             if not is_literal(static) or isinstance(static, enum.Enum):
                 names = [
                     name for name, (_, text) in node.fields.items() if text == describe(static)
                 ]
-                place = Place(f"{structure.paths[position]}.{[*names, '<static>'][0]}")
-                walk.add(place, static, observed=False)
+                origin = Origin(f"{structure.paths[position]}.{[*names, '<static>'][0]}")
+                finder.add(origin, static, observed=False)

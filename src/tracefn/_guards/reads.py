@@ -2,18 +2,19 @@
 
 import collections
 import keyword
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .._base.describe import describe
 from .._objects.keys import Identity
 from .._objects.ownership import SourceLine
-from .body_writes import Slot
-from .conditions import Absent, Condition, fingerprint, identity_of, weakly
+from .._objects.places import ABSENT, Attributes, Holder, contents_of
+from .body_writes import Held
+from .conditions import Condition, fingerprint, identity_of, weakly
 from .frozen_values import HostSources
 
 
-class Place(NamedTuple):
+class Origin(NamedTuple):
     """How a value was reached."""
 
     path: str
@@ -23,8 +24,8 @@ class Place(NamedTuple):
     weak: bool = False
     """Whether it hangs off an argument, which guards must not keep alive."""
 
-    def then(self, step: str, line: SourceLine | None = None) -> "Place":
-        return Place(self.path + step, self.owner, line or self.line, self.weak)
+    def then(self, step: str, line: SourceLine | None = None) -> "Origin":
+        return Origin(self.path + step, self.owner, line or self.line, self.weak)
 
     def hold(self, value: Any) -> Any:
         return weakly(value) if self.weak else value
@@ -35,19 +36,19 @@ class Observation(NamedTuple):
 
     key: Hashable
     text: str
-    place: Place
+    origin: Origin
 
 
 class Guard(NamedTuple):
     condition: Condition
     name: tuple[str, str, Any]
     """Finds the same guard in a later survey."""
-    slot: Hashable
+    place: Hashable
     value: Hashable
-    """The fingerprint of what the slot holds."""
+    """The fingerprint of what the place holds."""
 
 
-class Survey:
+class Reads:
     """Guards say quickly that nothing moved. Observations say whether a move matters."""
 
     def __init__(self, unguarded: frozenset[Hashable]) -> None:
@@ -58,7 +59,7 @@ class Survey:
         self.observations: dict[Hashable, Observation] = {}
         self.helper_inputs: dict[Hashable, Hashable] = {}
         """What JAX's caches of helpers may depend on."""
-        self.slots: dict[Hashable, Slot] = {}
+        self.held: dict[Hashable, Held] = {}
         self.variables: set[int] = set()
         """The ids of the Variables that were reached, and `flax_variables` those of Flax's."""
         self.flax_variables: set[int] = set()
@@ -70,30 +71,30 @@ class Survey:
         """False if the body imports a module that is not loaded yet."""
         self._repeats: collections.Counter[Hashable] = collections.Counter()
 
-    def observe(self, place: Place, key: Any, text: str) -> None:
-        name = place.owner, place.path
+    def observe(self, origin: Origin, key: Any, text: str) -> None:
+        name = origin.owner, origin.path
         self._repeats[name] += 1
-        self.observations[*name, self._repeats[name]] = Observation(key, text, place)
+        self.observations[*name, self._repeats[name]] = Observation(key, text, origin)
 
-    def observe_identity(self, place: Place, value: Any) -> None:
-        self.observe(place, Identity(value), "not set" if value is Absent else describe(value))
+    def observe_identity(self, origin: Origin, value: Any) -> None:
+        self.observe(origin, Identity(value), "not set" if value is ABSENT else describe(value))
 
     def guard(
         self,
-        place: Place,
-        slot: tuple[Any, ...],
+        origin: Origin,
+        place: tuple[object, Hashable],
         value: Any,
         template: str,
         *operands: Any,
         reader: Any = None,
     ) -> bool:
-        """Guards `slot`, a holder and a key, and says whether to look into its `value`.
+        """Guards `place`, a holder and a key, and says whether to look into its `value`.
 
         The body's own changes are not guarded, and so are not looked into. `reader` is the
         function whose global or closure variable it is.
         """
-        holder, key = slot
-        name = place.owner, place.path, key
+        holder, key = place
+        name = origin.owner, origin.path, key
         if name in self.unguarded:
             return False
         where, what = (identity_of(holder), key), fingerprint(value)
@@ -104,28 +105,35 @@ class Survey:
         self.guards.setdefault((id(holder), key), guard)
         return True
 
-    def note_slot(self, place: Place, kind: str, holder: Any, key: Any, value: Any) -> None:
-        slot = Slot(place.path, kind, place.hold(holder), key, place.hold(value))
-        self.slots.setdefault((id(holder), key), slot)
+    def note_held(
+        self,
+        origin: Origin,
+        holder_for: Callable[[Any, str], Holder | None],
+        owner: object,
+        key: Hashable,
+        value: object,
+    ) -> None:
+        held = Held(origin.path, holder_for, origin.hold(owner), key, origin.hold(value))
+        self.held.setdefault((id(owner), key), held)
 
-    def guard_item(self, place: Place, holder: Any, key: Any, reader: Any = None) -> Any:
+    def guard_item(self, origin: Origin, holder: Any, key: Any, reader: Any = None) -> Any:
         """Guards a key of a dict, and gives its value, or `Skipped`."""
-        value = holder.get(key, Absent)
-        if value is Absent:
+        value = holder.get(key, ABSENT)
+        if value is ABSENT:
             test: tuple[Any, ...] = "{1} not in {0}", holder, key
         else:
-            test = "{0}.get({1}, {2}) is {3}", holder, key, Absent, place.hold(value)
+            test = "{0}.get({1}, {2}) is {3}", holder, key, ABSENT, origin.hold(value)
             if type(holder) is dict:
-                test = "{0}[{1}] is {2}", holder, key, place.hold(value)
-        self.note_slot(place, "item", holder, key, value)
-        guarded = self.guard(place, (holder, key), value, *test, reader=reader)
+                test = "{0}[{1}] is {2}", holder, key, origin.hold(value)
+        self.note_held(origin, contents_of, holder, key, value)
+        guarded = self.guard(origin, (holder, key), value, *test, reader=reader)
         return value if guarded else Skipped
 
-    def guard_attribute(self, place: Place, holder: Any, name: str) -> Any:
+    def guard_attribute(self, origin: Origin, holder: Any, name: str) -> Any:
         """Guards a stored attribute, and gives its value, or `Skipped`."""
-        value = getattr(holder, name, Absent)
+        value = getattr(holder, name, ABSENT)
         if (
-            value is Absent
+            value is ABSENT
             or not name.isidentifier()
             or not name.isascii()
             or keyword.iskeyword(name)
@@ -133,9 +141,9 @@ class Survey:
             test = "getattr({0}, {2}, {3}) is {1}"
         else:
             test = f"{{0}}.{name} is {{1}}"
-        operands = place.hold(holder), place.hold(value), name, Absent
-        self.note_slot(place, "attribute", holder, name, value)
-        return value if self.guard(place, (holder, name), value, test, *operands) else Skipped
+        operands = origin.hold(holder), origin.hold(value), name, ABSENT
+        self.note_held(origin, Attributes, holder, name, value)
+        return value if self.guard(origin, (holder, name), value, test, *operands) else Skipped
 
 
 class Skipped:

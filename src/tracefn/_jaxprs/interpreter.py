@@ -1,10 +1,10 @@
 """The one walk over a jaxpr. State, sizes, padding and op-by-op replay supply its rules."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jax.extend import source_info_util
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
 
 Rule = Callable[[Any, list[Any]], Sequence[Any]]
 """Takes an equation and the values of its operands, and gives the values of its results."""
@@ -53,3 +53,15 @@ def evaluate(jaxpr: Any, consts: Sequence[Any], args: Sequence[Any], rule: Rule 
 def evaluate_closed(jaxpr: Any, args: Sequence[Any], rule: Rule = bind) -> Any:
     """Like `evaluate`, for a jaxpr found in an equation's parameters, closed or not."""
     return evaluate(getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()), args, rule)
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Every equation at any depth, visiting a shared jaxpr once."""
+    pending, seen = [getattr(jaxpr, "jaxpr", jaxpr)], set()
+    while pending:
+        for equation in pending.pop().eqns:
+            yield equation
+            for inner in jaxprs_in_params(equation.params):
+                if id(inner) not in seen:
+                    seen.add(id(inner))
+                    pending.append(inner)

@@ -25,7 +25,7 @@ def called_jaxpr(equation: Any) -> Any:
     return equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
 
 
-class Cell:
+class Carried:
     """A value that equations update in place, and that loops and branches must carry."""
 
     def __init__(self, value: Any) -> None:
@@ -59,7 +59,7 @@ def reenter(
     equation: Any,
     operands: Sequence[Any],
     rule: Rule,
-    cells: Sequence[Cell] = (),
+    cells: Sequence[Carried] = (),
     may_continue: Callable[[], Any] = lambda: True,
 ) -> list[Any]:
     """Applies `rule` within a call, checkpoint, `cond`, `scan` or `while`, carrying `cells`."""

@@ -7,22 +7,35 @@ import sys
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
+import jax
 from jax import tree_util
 
 from .._base.describe import describe
-from .._signatures.specs import SPEC_TYPES, VariableSpec
 from .keys import is_dataclass_instance, is_literal, strict_key
 
 
-class StateLeaf:
-    """A leaf that JAX would take apart, but that a call passes by reference: a Variable."""
+class Unsplit:
+    """Base of tracefn's own values that are leaves, though they look like containers."""
+
+    __slots__ = ()
+
+
+class StateLeaf(Unsplit):
+    """A Variable, as the layers below `_state` know it: a leaf that is passed by reference."""
 
     __slots__ = ()
     shape: tuple[int, ...]
     dtype: Any
     trainable: bool
+
+    def read_value(self) -> jax.Array:
+        raise NotImplementedError
+
+
+def is_variable(value: object) -> TypeGuard[StateLeaf]:
+    return isinstance(value, StateLeaf)
 
 
 class Attribute(str):
@@ -75,25 +88,29 @@ _NAMESPACES = (("types", "SimpleNamespace"), ("argparse", "Namespace"))
 _NONE = Node(type(None), None, (), lambda _: None)
 
 
-def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
-    """A container's node and children, or None for a leaf."""
+def split(value: Any, as_found: bool = False) -> tuple[Node, Sequence[Any]] | None:
+    """A container's node and children, or None for a leaf.
+
+    For a signature, keys are sorted and an object may ask to be keyed whole. Taken `as_found`, as
+    across a branch, a container keeps its order, and `static` holds only what JAX would compare.
+    """
     kind = type(value)
     if kind is list or kind is tuple:
         return Node(kind, None, range(len(value)), kind), value
     if kind is dict:
-        return _split_mapping(value)
+        return _split_mapping(value, as_found)
     if value is None:
         return _NONE, ()
-    if isinstance(value, (StateLeaf, VariableSpec, *SPEC_TYPES)):
+    if isinstance(value, Unsplit):
         return None
     if tree_util.is_tree_node(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
-        return _split_registered(value)
-    if hasattr(kind, "__tracing_key__") or _is_known_by_identity(value):
+        return _split_registered(value, as_found)
+    if not as_found and (hasattr(kind, "__tracing_key__") or _is_known_by_identity(value)):
         return None
     if is_dataclass_instance(value) or (kind.__module__, kind.__name__) in _NAMESPACES:
-        return _split_dataclass(value)
+        return _split_dataclass(value, as_found)
     if isinstance(value, Mapping) and _holds_only_items(value):
-        return _split_mapping(value)
+        return _split_mapping(value, as_found)
     return None
 
 
@@ -102,7 +119,7 @@ def _is_known_by_identity(value: Any) -> bool:
     kind: Any = type(value)
     if not is_dataclass_instance(value) or kind.__eq__ is not object.__eq__:
         return False
-    return all(map(is_literal, tree_util.tree_leaves(_split_dataclass(value)[1])))
+    return all(map(is_literal, tree_util.tree_leaves(_split_dataclass(value, False)[1])))
 
 
 def _holds_only_items(mapping: Mapping[Any, Any]) -> bool:
@@ -121,11 +138,11 @@ def _holds_only_items(mapping: Mapping[Any, Any]) -> bool:
         return False
 
 
-def _split_mapping(mapping: Mapping[Any, Any]) -> tuple[Node, list[Any]]:
+def _split_mapping(mapping: Mapping[Any, Any], as_found: bool) -> tuple[Node, list[Any]]:
     kind: Any = type(mapping)
     native = kind is dict
     try:
-        keys = sorted(mapping)
+        keys = list(mapping) if as_found else sorted(mapping)
     except TypeError:
         keys = sorted(mapping, key=lambda key: (type(key).__name__, describe(key), hash(key)))
         native = False
@@ -133,15 +150,17 @@ def _split_mapping(mapping: Mapping[Any, Any]) -> tuple[Node, list[Any]]:
     def build(children: list[Any]) -> Any:
         return kind(dict(zip(keys, children, strict=True)))
 
-    return Node(kind, strict_key(keys), keys, build, native), [mapping[key] for key in keys]
+    static = None if as_found else strict_key(keys)
+    return Node(kind, static, keys, build, native), [mapping[key] for key in keys]
 
 
-def _split_dataclass(value: Any) -> tuple[Node, list[Any]]:
+def _split_dataclass(value: Any, as_found: bool) -> tuple[Node, list[Any]]:
     kind = type(value)
     fields = dataclasses.fields(value) if is_dataclass_instance(value) else ()
     names = [field.name for field in fields if hasattr(value, field.name)]
     # Attributes set outside the fields count too, or the body's copy would lack them.
-    names += sorted(name for name in getattr(value, "__dict__", ()) if name not in names)
+    others = [name for name in getattr(value, "__dict__", ()) if name not in names]
+    names += others if as_found else sorted(others)
 
     def build(children: list[Any]) -> Any:
         instance = kind() if kind is types.SimpleNamespace else object.__new__(kind)
@@ -149,12 +168,18 @@ def _split_dataclass(value: Any) -> tuple[Node, list[Any]]:
             object.__setattr__(instance, name, child)
         return instance
 
-    node = Node(kind, tuple(names), [Attribute(name) for name in names], build, native=False)
+    node = Node(
+        kind,
+        None if as_found else tuple(names),
+        [Attribute(name) for name in names],
+        build,
+        native=False,
+    )
     return node, [getattr(value, name) for name in names]
 
 
-def _split_registered(value: Any) -> tuple[Node, list[Any]]:
-    if is_sparse(type(value)) and (value.indices_sorted or value.unique_indices):
+def _split_registered(value: Any, as_found: bool) -> tuple[Node, list[Any]]:
+    if not as_found and is_sparse(type(value)) and (value.indices_sorted or value.unique_indices):
         value = copy.copy(value)  # These are only hints, and must not cost a trace.
         value.indices_sorted = value.unique_indices = False
     visits = iter([False])
@@ -162,6 +187,9 @@ def _split_registered(value: Any) -> tuple[Node, list[Any]]:
     entries, treedef = tree_util.tree_flatten_with_path(value, lambda _: next(visits, True))
     kind, aux = treedef.node_data()
     keys = [_plain_key(path[0]) for path, _ in entries]
+    children = [child for _, child in entries]
+    if as_found:
+        return Node(kind, treedef, keys, treedef.unflatten, aux=aux), children
     fields = {}
     if is_dataclass_instance(value):
         for field in dataclasses.fields(value):
@@ -169,7 +197,7 @@ def _split_registered(value: Any) -> tuple[Node, list[Any]]:
                 static = getattr(value, field.name)
                 fields[field.name] = strict_key(static), describe(static)
     node = Node(kind, strict_key(aux), keys, treedef.unflatten, aux=aux, fields=fields)
-    return node, [child for _, child in entries]
+    return node, children
 
 
 def _plain_key(entry: Any) -> Any:

@@ -1,32 +1,51 @@
 """Tells the user's code from installed libraries, and names places in it."""
 
+import enum
 import functools
+import importlib.util
+import itertools
 import linecache
 import os
 import site
 import sys
 import sysconfig
+import types
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
-_OWN_FOLDERS = tuple(
-    os.path.join(folder, "")
-    for folder in (
-        os.path.join(os.path.dirname(__file__), ".."),
-        os.path.join(os.path.dirname(__file__), "..", "..", "..", "kernelext", "tracefn_ipython"),
-    )
-)
+_OWN_PACKAGES = ("tracefn", "tracefn_ipython")
+_JAX_PACKAGES = ("jax", "jaxlib")
 # Libraries even when they run from a source checkout.
-_LIBRARY_PACKAGES = frozenset({"jax", "jaxlib", "numpy", "flax", "equinox", "optax", "IPython"})
+_LIBRARY_PACKAGES = frozenset({*_JAX_PACKAGES, "numpy", "flax", "equinox", "optax", "IPython"})
+
+operator_packages: list[str] = []
+"""The packages of tracefn that rewritten code calls in place of Python's own operators."""
+
+
+class Author(enum.Enum):
+    """Whose code a frame is running."""
+
+    USER = enum.auto()
+    TRACEFN = enum.auto()
+    OPERATOR = enum.auto()  # tracefn's too, but acting for the user's code that called it
+    JAX = enum.auto()
+    PYTHON = enum.auto()
+    LIBRARY = enum.auto()
+
+    @property
+    def is_ours(self) -> bool:
+        return self in (Author.TRACEFN, Author.OPERATOR)
 
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages(), *_OWN_FOLDERS]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    for spec in filter(None, map(importlib.util.find_spec, _OWN_PACKAGES)):
+        folders += spec.submodule_search_locations or ()
     for package in _LIBRARY_PACKAGES:
         folders += getattr(sys.modules.get(package), "__path__", [])
     return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
@@ -54,6 +73,67 @@ def is_library_package(module_name: str | None) -> bool:
     return package in _LIBRARY_PACKAGES or package in sys.stdlib_module_names
 
 
+def is_users(definition: object, package: str | None = None) -> bool:
+    """Whether a function, class or module is the user's. All of `package` is, even if installed."""
+    module: object = definition
+    if is_user_function(definition):
+        return not _is_generated(definition)
+    if isinstance(definition, types.ModuleType):
+        name = definition.__name__
+    else:
+        # A wrapper's `__module__` is copied from the function that it wraps.
+        home = definition.__globals__ if isinstance(definition, types.FunctionType) else {}
+        name = str(home.get("__name__") or getattr(definition, "__module__", None))
+        module = sys.modules.get(name)
+    if name.partition(".")[0] in ("__main__", package):
+        return True
+    filename = getattr(module, "__dict__", {}).get("__file__")
+    return is_user_file(filename) if filename else not is_library_package(name)
+
+
+def _is_generated(function: types.FunctionType) -> bool:
+    """Whether `dataclasses` or `namedtuple` wrote it."""
+    qualified = function.__code__.co_qualname
+    return qualified.startswith("__create_fn__") or "_tuple_new" in function.__globals__
+
+
+def is_user_function(value: object) -> TypeGuard[types.FunctionType]:
+    return isinstance(value, types.FunctionType) and is_user_file(value.__code__.co_filename)
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def author_of(frame: FrameType) -> Author:
+    return _author(module_of(frame), frame.f_code.co_filename)
+
+
+@functools.lru_cache(maxsize=4096)
+def _author(module: str, filename: str) -> Author:
+    package = module.partition(".")[0]
+    if package in _OWN_PACKAGES or filename.startswith("<tracefn "):
+        return Author.OPERATOR if module.startswith(tuple(operator_packages)) else Author.TRACEFN
+    if package in _JAX_PACKAGES:
+        return Author.JAX
+    if is_user_file(filename):
+        return Author.USER
+    return Author.PYTHON if package in sys.stdlib_module_names else Author.LIBRARY
+
+
+def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """The frames from `frame`, or else from the caller's, outwards."""
+    frame = frame or sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def frames_behind_listener() -> Iterator[FrameType]:
+    """For a listener of JAX's events: the stack from JAX's announcement outwards."""
+    return itertools.dropwhile(lambda frame: author_of(frame).is_ours, stack())
+
+
 class SourceLine(NamedTuple):
     """A line of the user's code.
 
@@ -70,17 +150,11 @@ class SourceLine(NamedTuple):
         return f"line {self.number} (`{text}`)" if text else f"line {self.number}"
 
 
-def calling_frame() -> FrameType | None:
-    """The innermost frame of the user's code on the current stack."""
+def calling_line() -> SourceLine | None:
+    """The innermost line of the user's code on the current stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_user_file(frame.f_code.co_filename):
         frame = frame.f_back
-    return frame
-
-
-def calling_line() -> SourceLine | None:
-    """The innermost line of the user's code on the current stack."""
-    frame = calling_frame()
     return frame and SourceLine(frame.f_code.co_filename, frame.f_lineno)
 
 

@@ -1,173 +1,200 @@
 """One way to read and write variables, attributes and items, without running the user's code."""
 
 import collections
-import functools
+import contextlib
+import gc
+import operator
 import types
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from .ownership import package_of
 
 
-class _Missing:
-    """What a place holds when it does not exist."""
+class Absent:
+    """The type of `ABSENT`: the value of a name, attribute or key that is not there."""
 
 
-MISSING: Any = _Missing()
+ABSENT = Absent()
+Contents = dict[Any, object]
+"""What a holder has under each key, in order."""
 
 
 class Holder:
-    """Something that holds values under keys."""
+    """One object seen as values under keys. `label` is how the user would spell the object."""
+
+    has_places = True
+    """False if its keys are only positions, so that it can change only as a whole."""
 
     def __init__(self, owner: Any, label: str) -> None:
         self.owner = owner
         self.label = label
 
-    def read(self) -> dict[Any, Any]:
+    def read(self) -> Contents:
         raise NotImplementedError
 
-    def write(self, key: Any, value: Any) -> None:
+    def write(self, key: Any, value: object) -> None:
+        """Writing `ABSENT` removes the key."""
         raise NotImplementedError
 
-    def name(self, key: Any) -> str:
+    def get(self, key: Hashable) -> object:
+        return self.read().get(key, ABSENT)
+
+    def name(self, key: Hashable) -> str:
         """How the user would spell the place."""
         return f"{self.label}.{key}"
 
-    def is_cache(self, key: Any) -> bool:
+    def is_cache(self, key: Hashable) -> bool:
         """Whether the place may be emptied without anyone noticing."""
         return False
 
     def order_matters(self) -> bool:
         return True
 
-    def restore(self, before: dict[Any, Any], now: dict[Any, Any]) -> None:
-        for key in {**before, **now}:
-            if before.get(key, MISSING) is not now.get(key, MISSING):
-                self.write(key, before.get(key, MISSING))
+    def differs(self, before: Contents) -> bool:
+        now = self.read()
+        return list(now) != list(before) or any(map(operator.is_not, now.values(), before.values()))
+
+    def restore(self, before: Contents) -> None:
+        now = self.read()
+        for key in before | now:
+            if before.get(key, ABSENT) is not now.get(key, ABSENT):
+                self.write(key, before.get(key, ABSENT))
+        for key, value in before.items() if list(self.read()) != list(before) else ():
+            self.write(key, ABSENT)
+            self.write(key, value)
 
 
-class Cell(Holder):
-    def read(self) -> dict[Any, Any]:
+class ClosureVariable(Holder):
+    """A cell. Its one key is None."""
+
+    def read(self) -> Contents:
         try:
             return {None: self.owner.cell_contents}
         except ValueError:
             return {}
 
-    def write(self, key: Any, value: Any) -> None:
+    def write(self, key: None, value: object) -> None:
         self.owner.cell_contents = value
-        if value is MISSING:
+        if value is ABSENT:
             del self.owner.cell_contents
 
-    def name(self, key: Any) -> str:
+    def name(self, key: Hashable) -> str:
         return self.label
 
 
 class Items(Holder):
-    def __init__(self, owner: Any, label: str) -> None:
-        super().__init__(owner, label)
-        # An OrderedDict keeps a second table, which `dict`'s methods would leave behind.
-        ordered = isinstance(owner, collections.OrderedDict)
-        self._base: Any = collections.OrderedDict if ordered else dict
+    """The items of a dict."""
 
-    def read(self) -> dict[Any, Any]:
-        return dict(self._base.items(self.owner))
+    def read(self) -> Contents:
+        return dict(self._base().items(self.owner))
 
-    def write(self, key: Any, value: Any) -> None:
-        if value is not MISSING:
-            self._base.__setitem__(self.owner, key, value)
+    def get(self, key: Hashable) -> object:
+        return dict.get(self.owner, key, ABSENT)
+
+    def write(self, key: Hashable, value: object) -> None:
+        if value is not ABSENT:
+            self._base().__setitem__(self.owner, key, value)
         elif dict.__contains__(self.owner, key):
-            self._base.__delitem__(self.owner, key)
+            self._base().__delitem__(self.owner, key)
 
-    def name(self, key: Any) -> str:
+    def name(self, key: Hashable) -> str:
         return f"{self.label}[{key!r}]" if isinstance(key, str | int) else f"{self.label}[...]"
 
-    def restore(self, before: dict[Any, Any], now: dict[Any, Any]) -> None:
-        super().restore(before, now)
-        if list(self.read()) != list(before):
-            for key, value in before.items():
-                self.write(key, MISSING)
-                self.write(key, value)
+    def _base(self) -> type[Contents]:
+        """An OrderedDict keeps a second table, which `dict`'s methods would leave behind."""
+        return collections.OrderedDict if isinstance(self.owner, collections.OrderedDict) else dict
 
 
-class Attributes(Items):
-    """An object's `__dict__`."""
-
-    def __init__(self, owner: dict[str, Any], label: str, instance: Any) -> None:
-        super().__init__(owner, label)
-        self._type = type(instance)
-
-    def name(self, key: Any) -> str:
-        return f"{self.label}.{key}"
-
-    def is_cache(self, key: Any) -> bool:
-        return isinstance(getattr(self._type, str(key), None), functools.cached_property)
-
-    def order_matters(self) -> bool:
-        # Flax's transformations set a module's attributes again, in sorted order.
-        return not any(package_of(base) == "flax" for base in self._type.__mro__)
-
-
-class Globals(Holder):
+class Globals(Items):
     """Some of a module's variables."""
 
-    def __init__(self, owner: dict[str, Any], prefix: str, names: Iterable[str]) -> None:
+    def __init__(self, owner: dict[str, object], prefix: str, names: Iterable[str]) -> None:
         super().__init__(owner, prefix)
         self._names = names
 
-    def read(self) -> dict[Any, Any]:
+    def read(self) -> Contents:
         return {name: self.owner[name] for name in self._names if name in self.owner}
 
-    def write(self, key: Any, value: Any) -> None:
-        self.owner[key] = value
-        if value is MISSING:
-            del self.owner[key]
-
-    def name(self, key: Any) -> str:
+    def name(self, key: Hashable) -> str:
         return f"{self.label}{key}"
 
 
 class ListItems(Holder):
-    def read(self) -> dict[Any, Any]:
+    """The items of a list."""
+
+    def read(self) -> Contents:
         return dict(enumerate(list.__iter__(self.owner)))
 
-    def write(self, key: Any, value: Any) -> None:
-        if value is MISSING:
+    def get(self, key: Any) -> object:
+        size = list.__len__(self.owner)
+        return list.__getitem__(self.owner, key) if -size <= key < size else ABSENT
+
+    def write(self, key: int, value: object) -> None:
+        if value is ABSENT:
             list.__delitem__(self.owner, slice(key, None))
         else:
-            list.__setitem__(self.owner, slice(key, key + 1), [value])
+            list.__setitem__(self.owner, slice(key, key + 1 or None), [value])
 
-    def name(self, key: Any) -> str:
+    def name(self, key: Hashable) -> str:
         return f"{self.label}[{key}]"
 
+    def differs(self, before: Contents) -> bool:
+        now = list.copy(self.owner)
+        return len(now) != len(before) or any(map(operator.is_not, now, before.values()))
 
-class Slots(Holder):
-    def __init__(self, owner: Any, label: str) -> None:
+
+class Elements(Holder):
+    """The elements of a set, a deque or a bytearray."""
+
+    has_places = False
+
+    def read(self) -> Contents:
+        return dict(enumerate(self.owner))
+
+    def name(self, key: Hashable) -> str:
+        return self.label
+
+    def restore(self, before: Contents) -> None:
+        self.owner.clear()
+        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(before.values())
+
+
+class Attributes(Holder):
+    """What an object stores in its `__dict__` and its slots."""
+
+    def __init__(self, owner: object, label: str) -> None:
         super().__init__(owner, label)
-        self._members = {
-            name: member
-            for base in type(owner).__mro__
-            if "__slots__" in vars(base)
-            for name, member in vars(base).items()
-            if isinstance(member, types.MemberDescriptorType)
-        }
+        self._slots = slots_of(type(owner))
 
-    def read(self) -> dict[Any, Any]:
-        contents = {}
-        for name, member in self._members.items():
-            try:
-                contents[name] = member.__get__(self.owner)
-            except AttributeError:
-                continue
+    def read(self) -> Contents:
+        contents: Contents = dict(instance_attributes(self.owner))
+        for name, slot in self._slots.items():
+            with contextlib.suppress(AttributeError):
+                contents[name] = slot.__get__(self.owner)
         return contents
 
-    def write(self, key: Any, value: Any) -> None:
-        self._members[key].__set__(self.owner, value)
-        if value is MISSING:
-            self._members[key].__delete__(self.owner)
+    def write(self, key: str, value: object) -> None:
+        if key not in self._slots:
+            Items(instance_attributes(self.owner), self.label).write(key, value)
+            return
+        self._slots[key].__set__(self.owner, value)
+        if value is ABSENT:
+            self._slots[key].__delete__(self.owner)
+
+    def is_cache(self, key: Hashable) -> bool:
+        """Libraries have their own kinds of `functools.cached_property`."""
+        return "cached" in type(stored_on_class(type(self.owner), str(key))).__name__.lower()
+
+    def order_matters(self) -> bool:
+        # Flax's transformations set a module's attributes again, in sorted order.
+        return not any(package_of(base) == "flax" for base in type(self.owner).__mro__)
 
 
 class ClassAttributes(Holder):
-    def read(self) -> dict[Any, Any]:
+    """A class's own attributes."""
+
+    def read(self) -> Contents:
         # Python and its libraries cache things on a class, under special names.
         return {
             name: value
@@ -175,8 +202,8 @@ class ClassAttributes(Holder):
             if not name.endswith("__") or isinstance(value, types.FunctionType)
         }
 
-    def write(self, key: Any, value: Any) -> None:
-        if value is MISSING:
+    def write(self, key: str, value: object) -> None:
+        if value is ABSENT:
             type.__delattr__(self.owner, key)
         else:
             type.__setattr__(self.owner, key, value)
@@ -187,7 +214,7 @@ class Place:
 
     __slots__ = ("holder", "key")
 
-    def __init__(self, holder: Holder, key: Any = None) -> None:
+    def __init__(self, holder: Holder, key: Hashable = None) -> None:
         self.holder = holder
         self.key = key
 
@@ -198,14 +225,47 @@ class Place:
         return (
             isinstance(other, Place)
             and self.holder.owner is other.holder.owner
+            and isinstance(self.holder, Attributes) == isinstance(other.holder, Attributes)
             and self.key == other.key
         )
 
     def __str__(self) -> str:
         return self.holder.name(self.key)
 
-    def get(self) -> Any:
-        return self.holder.read().get(self.key, MISSING)
+    def get(self) -> object:
+        return self.holder.get(self.key)
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         self.holder.write(self.key, value)
+
+
+def contents_of(value: object, label: str) -> Holder | None:
+    """The holder of a mutable container's items."""
+    kind = type(value)
+    if kind is types.MappingProxyType:
+        return contents_of(gc.get_referents(value)[0], label)
+    if issubclass(kind, dict | list):
+        return (Items if issubclass(kind, dict) else ListItems)(value, label)
+    return Elements(value, label) if issubclass(kind, set | collections.deque | bytearray) else None
+
+
+def instance_attributes(value: object) -> dict[str, object]:
+    try:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
+
+
+def slots_of(kind: type) -> dict[str, types.MemberDescriptorType]:
+    return {
+        name: member
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }
+
+
+def stored_on_class(kind: type, name: str) -> object:
+    """An attribute as the class or the nearest of its bases stores it, or `ABSENT`."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)

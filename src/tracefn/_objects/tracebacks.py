@@ -3,9 +3,8 @@
 from types import TracebackType
 
 from .._base.config import config
-from .ownership import SourceLine, is_user_file
-
-_HIDDEN_PACKAGES = ("tracefn", "tracefn_ipython", "jax", "jaxlib", "contextlib")
+from .._base.jax_messages import is_filtering_note
+from .ownership import Author, SourceLine, author_of, is_user_file, module_of
 
 
 def _entries(error: BaseException) -> list[TracebackType]:
@@ -22,9 +21,8 @@ def hide_library_frames(error: BaseException, depth: int = 5) -> None:
         return
     kept = None
     for entry in reversed(_entries(error)):
-        frame = entry.tb_frame
-        package = str(frame.f_globals.get("__name__", "tracefn")).partition(".")[0]
-        if package not in _HIDDEN_PACKAGES or is_user_file(frame.f_code.co_filename):
+        frame, author = entry.tb_frame, author_of(entry.tb_frame)
+        if not (author.is_ours or author is Author.JAX or module_of(frame) == "contextlib"):
             kept = TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = kept
     # Errors that a library raised and handled on the way say nothing new.
@@ -36,7 +34,7 @@ def hide_library_frames(error: BaseException, depth: int = 5) -> None:
             if repeats or (raised and earlier.__traceback__ is None):
                 setattr(error, link, None)
     if hasattr(error, "__notes__"):
-        error.__notes__ = [note for note in error.__notes__ if "JAX_TRACEBACK_FILT" not in note]
+        error.__notes__ = [note for note in error.__notes__ if not is_filtering_note(note)]
 
 
 def failing_line(error: BaseException) -> SourceLine | None:

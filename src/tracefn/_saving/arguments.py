@@ -78,7 +78,7 @@ def _checked_result(tree: Any) -> Tree:
     return tree  # type: ignore[no-any-return]
 
 
-class Structured:
+class StructuredCall:
     """Called as the Function is. `prefix` holds the object, if it is a pytree's method."""
 
     def __init__(self, definition: Definition, prefix: Sequence[Any]) -> None:
@@ -102,7 +102,7 @@ class Structured:
         structure, dynamic = signature.structure, self._dynamic(signature)
         for name, span in zip(structure.names, structure.spans, strict=True):
             free = "number" if name in dynamic else "array"
-            yield from ["convertible" if name in self._definition._fixed else free] * len(span)
+            yield from ["convertible" if name in self._definition.fixed else free] * len(span)
 
     def _dynamic(self, signature: Signature) -> Any:
         arguments = [Argument(name, None, ()) for name in signature.structure.names]
@@ -144,7 +144,7 @@ class Structured:
         """The leaves of `value`, if it has this argument's type but perhaps for array sizes."""
         try:
             call = describe_call(
-                [Argument(name, value, ())], self._definition._fixed, self._dynamic(signature)
+                [Argument(name, value, ())], self._definition.fixed, self._dynamic(signature)
             )
         except (TypeError, ValueError):
             return None
@@ -186,7 +186,7 @@ def _as_spelled(structure: Structure, arguments: dict[str, Any]) -> dict[str, An
     return {"args": {"tree": {"node": {"kind": "tuple"}, "children": positional}}, **keywords}
 
 
-class Flat:
+class FlatCall:
     """Called with a keyword for each array or Variable. All else is bound. It returns a dict."""
 
     def __init__(self, signature: Signature) -> None:

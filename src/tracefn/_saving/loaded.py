@@ -17,7 +17,7 @@ from .._signatures.signature import build_specs
 from .._signatures.specs import ArraySpec, VariableSpec
 from .._state.checks import Failure, report_failure
 from .._state.variable import Variable
-from .matching import Fit, Mismatch, SizeMismatch
+from .matching import DoesNotFit, Fit, SizesDoNotFit
 from .sizes import size_value
 from .trees import build
 from .values import decode_dtype
@@ -69,24 +69,24 @@ class LoadedFunction(Guarded):
             arguments = {a.name: a.value for a in self._binder.bind(args, kwargs)}
         except TypeError as error:
             raise TypeError(f"{error}\n{self._listing({})}") from None
-        reasons: dict[int, Mismatch] = {}
+        reasons: dict[int, DoesNotFit] = {}
         for any_weakness in (False, True):
             for trace in self._traces:
                 try:
                     return trace, Fit(trace.described, arguments, self._stored, any_weakness)
-                except Mismatch as reason:
+                except DoesNotFit as reason:
                     reasons[id(trace)] = reason.with_traceback(None)
         raise TypeError(
             f"The loaded `{self.__name__}` has no trace for this call, and cannot make one. Trace "
             f"it for these arguments and save it again.\n{self._listing(reasons)}"
         )
 
-    def _listing(self, reasons: Mapping[int, Mismatch]) -> str:
+    def _listing(self, reasons: Mapping[int, DoesNotFit]) -> str:
         lines = ["Its saved signatures:"]
         for signature in self._signatures[:_SIGNATURES_LISTED]:
             lines.append(f"  {self.__name__}{signature.text}")
             own = [reasons[id(trace)] for trace in signature.traces if reasons]
-            nearest = [reason for reason in own if isinstance(reason, SizeMismatch)] or own
+            nearest = [reason for reason in own if isinstance(reason, SizesDoNotFit)] or own
             lines += [f"    {reason}" for reason in nearest[:1]]
         if (more := len(self._signatures) - _SIGNATURES_LISTED) > 0:
             lines.append(f"  and {more} more, which `pretty_printed_concrete_signatures()` lists")

@@ -13,7 +13,7 @@ from .._objects.keys import NUMBER_TYPES, is_array
 from .._signatures.conversion import container_text, to_array, value_text
 from .._signatures.leaf_types import ArrayType, array_type
 from .._state.variable import Variable
-from .sizes import holds
+from .sizes import is_met
 from .trees import build, decode_key, header_text, take_apart
 from .values import NotPlain, decode, decode_dtype, encode
 
@@ -34,11 +34,11 @@ class Omitted:
         return "<saved>"
 
 
-class Mismatch(Exception):
+class DoesNotFit(Exception):
     """Why a trace does not serve a call."""
 
 
-class SizeMismatch(Mismatch):
+class SizesDoNotFit(DoesNotFit):
     """All fits but a condition on the sizes."""
 
 
@@ -65,22 +65,22 @@ class Fit:
         self._sized_by: dict[str, str] = {}
         for name, now in relevant_settings().items():
             if (then := trace["settings"].get(name, now)) != now:
-                raise Mismatch(f"it was traced with {name}={then}, which is now {now}")
+                raise DoesNotFit(f"it was traced with {name}={then}, which is now {now}")
         for name in sorted(arguments.keys() - trace["arguments"].keys()):
-            raise Mismatch(f"it was traced without `{name}`")
+            raise DoesNotFit(f"it was traced without `{name}`")
         for name, saved in trace["arguments"].items():
             self._argument(name, saved, arguments.get(name, Omitted()))
         for condition in trace["conditions"]:
-            if not holds(condition, self.sizes):
-                raise SizeMismatch(f"it has no trace for these sizes: {condition['reason']}")
+            if not is_met(condition, self.sizes):
+                raise SizesDoNotFit(f"it has no trace for these sizes: {condition['reason']}")
 
     def _argument(self, name: str, saved: Mapping[str, Any], value: Any) -> None:
         if not isinstance(value, Omitted):
             if "tree" not in saved:
-                raise Mismatch(f"`{name}` was saved at its default, and has to be left out")
+                raise DoesNotFit(f"`{name}` was saved at its default, and has to be left out")
             self._tree(saved["tree"], value, name)
         elif "default" not in saved:
-            raise Mismatch(f"`{name}` has to be given")
+            raise DoesNotFit(f"`{name}` has to be given")
         else:
             for number, reference in saved["default"]:
                 self._keep(number, self._stored(reference), name)
@@ -150,7 +150,7 @@ class Fit:
                 if size != given:
                     raise _mismatch(path, _input_text(wanted), value_text(value))
             elif self.sizes.setdefault(size, given) != given:
-                raise SizeMismatch(
+                raise SizesDoNotFit(
                     f"it has no trace in which a size of `{self._sized_by[size]}` "
                     f"({self.sizes[size]}) differs from one of `{path}` ({given})"
                 )
@@ -162,17 +162,17 @@ class Fit:
 
     def _check_aliasing(self, wanted: Mapping[str, Any], variable: Variable, path: str) -> None:
         if variable.trainable != wanted["trainable"]:
-            raise Mismatch(f"`{path}` was traced with trainable={wanted['trainable']}")
+            raise DoesNotFit(f"`{path}` was traced with trainable={wanted['trainable']}")
         for alias, (other, other_path) in self._variables.items():
             if (other is variable) != (alias == wanted["alias"]):
                 then = "different Variables" if other is variable else "one Variable"
-                raise Mismatch(f"`{other_path}` and `{path}` were traced as {then}")
+                raise DoesNotFit(f"`{other_path}` and `{path}` were traced as {then}")
         self._variables[wanted["alias"]] = variable, path
         if "variable" in wanted:
             if variable is not self._stored(wanted):
-                raise Mismatch(f"`{path}` was traced as the loaded `{self._stored(wanted).name}`")
+                raise DoesNotFit(f"`{path}` was traced as the loaded `{self._stored(wanted).name}`")
         elif any(self._stored(o) is variable for o in self.trace["operands"] if "variable" in o):
-            raise Mismatch(f"`{path}` is also captured, but was traced as another Variable")
+            raise DoesNotFit(f"`{path}` is also captured, but was traced as another Variable")
 
 
 def _is_numbers(value: Any) -> bool:
@@ -186,8 +186,8 @@ def _is_literal(data: Sequence[Any], value: Any) -> bool:
         return False
 
 
-def _mismatch(path: str, expected: str, given: str) -> Mismatch:
-    return Mismatch(f"`{cut(path)}` expected {expected}, but received {given}")
+def _mismatch(path: str, expected: str, given: str) -> DoesNotFit:
+    return DoesNotFit(f"`{cut(path)}` expected {expected}, but received {given}")
 
 
 def _input_text(wanted: Mapping[str, Any]) -> str:

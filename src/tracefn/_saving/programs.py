@@ -22,12 +22,14 @@ _MOST_INPUTS = 1 << 16  # `jax.export` numbers them in 16 bits.
 _FILE_NAMES = "jax_hlo_source_file_canonicalization_regex"
 _exporting = threading.Lock()
 
-Flat = Callable[..., Sequence[Any]]
+FlatFunction = Callable[..., Sequence[Any]]
 Store = Callable[[bytearray], list[int]]
-Read = Callable[[list[int]], export.Exported]
+ReadProgram = Callable[[list[int]], export.Exported]
 
 
-def export_program(run: Flat, avals: Sequence[Any], results: int, store: Store) -> dict[str, Any]:
+def export_program(
+    run: FlatFunction, avals: Sequence[Any], results: int, store: Store
+) -> dict[str, Any]:
     """Only the first `results` outputs have gradients. The others are state."""
     try:
         outputs, program = _stored(run, avals, store)
@@ -47,7 +49,7 @@ def export_program(run: Flat, avals: Sequence[Any], results: int, store: Store) 
     return program | {"gradients": gradients}
 
 
-def _stored(run: Flat, avals: Sequence[Any], store: Store) -> tuple[Any, dict[str, Any]]:
+def _stored(run: FlatFunction, avals: Sequence[Any], store: Store) -> tuple[Any, dict[str, Any]]:
     """The types of a program's outputs, and its entry in the manifest."""
     if len(avals) > _MOST_INPUTS:
         raise ValueError(f"it has over {_MOST_INPUTS} inputs")
@@ -71,7 +73,9 @@ def _groups(outputs: Sequence[Any]) -> list[list[int]]:
     return [*([index] for index in alone), [index for index in inexact if index not in alone]]
 
 
-def _pull_back(run: Flat, count: int, moving: list[int], group: list[int], *values: Any) -> Any:
+def _pull_back(
+    run: FlatFunction, count: int, moving: list[int], group: list[int], *values: Any
+) -> Any:
     def chosen(*moved: Any) -> list[Any]:
         inputs = dict(enumerate(values[:count])) | dict(zip(moving, moved, strict=True))
         outputs = run(*inputs.values())
@@ -80,7 +84,7 @@ def _pull_back(run: Flat, count: int, moving: list[int], group: list[int], *valu
     return jax.vjp(chosen, *(values[index] for index in moving))[1](list(values[count:]))
 
 
-def _export(run: Flat, specs: Sequence[Any]) -> export.Exported:
+def _export(run: FlatFunction, specs: Sequence[Any]) -> export.Exported:
     """For every platform if JAX can lower it for all, else for fewer."""
 
     @jax.jit
@@ -128,8 +132,8 @@ def import_program(
     name: str,
     program: Mapping[str, Any],
     weak_outputs: Sequence[bool],
-    read: Read,
-) -> Flat:
+    read: ReadProgram,
+) -> FlatFunction:
     """A jitted function of the program's inputs that `jax.grad` and `jax.vmap` can transform."""
     once = "a file holds only first derivatives"
     gradients = [
@@ -161,10 +165,10 @@ def _no_gradient(name: str, problem: str, *_: Any) -> Any:
 def _transformable(
     name: str,
     program: Mapping[str, Any],
-    read: Read,
-    gradients: Sequence[tuple[list[int], Flat]],
+    read: ReadProgram,
+    gradients: Sequence[tuple[list[int], FlatFunction]],
     lack: str,
-) -> Flat:
+) -> FlatFunction:
     exported, floats = read(program["code"]), program["floats"]
     moving = [index for index, aval in enumerate(exported.in_avals) if _is_inexact(aval)]
 

@@ -9,7 +9,7 @@ from jax import export
 
 from .._base.describe import cut
 from .._state.frames import init_scope
-from .._state.variable import _restore
+from .._state.variable import restored_variable
 from .container import BadFile, part, unpack
 from .loaded import LoadedFunction, LoadedSignature, LoadedTrace
 from .matching import Omitted
@@ -43,7 +43,9 @@ class _Stored:
     def __init__(self, manifest: Mapping[str, Any], data: memoryview) -> None:
         self.arrays = [decode_array(a, part(data, a["data"])) for a in manifest["arrays"]]
         self.variables = [
-            _restore(variable["name"], variable["trainable"], self.arrays[variable["array"]])
+            restored_variable(
+                variable["name"], variable["trainable"], self.arrays[variable["array"]]
+            )
             for variable in manifest["variables"]
         ]
 

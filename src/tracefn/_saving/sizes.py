@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._jaxprs.equations import equations
+from .._jaxprs.interpreter import equations
 from .._shapes.symbolic import Range, SymbolicSizes, evaluate_size, size_names
 
 Size = Any
 """An int, a name, or a list of an operation and its two operands."""
-Condition = dict[str, Any]
+SizeCondition = dict[str, Any]
 
 _OPERATIONS: Mapping[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -76,7 +76,7 @@ def _parts(size: Size) -> Iterator[Size]:
         yield from _parts(operand)
 
 
-def holds(condition: Condition, sizes: Mapping[str, int]) -> bool:
+def is_met(condition: SizeCondition, sizes: Mapping[str, int]) -> bool:
     try:
         value = size_value(condition["size"], sizes)
     except ZeroDivisionError:
@@ -85,7 +85,7 @@ def holds(condition: Condition, sizes: Mapping[str, int]) -> bool:
     return bool(within and value != condition.get("not"))
 
 
-def conditions_of(sizes: SymbolicSizes, jaxpr: Any) -> list[Condition]:
+def conditions_of(sizes: SymbolicSizes, jaxpr: Any) -> list[SizeCondition]:
     """What `SymbolicSizes` and `specialize` would test at each new size."""
     found = [{"size": name, "at_least": 1, "reason": "a size is 0"} for name in sizes.dims]
     for name, limits in sizes.ranges.items():
@@ -123,7 +123,7 @@ def _shown(dim: Any) -> str:
     return "another" if jax.export.is_symbolic_dim(dim) else str(dim)
 
 
-def excluded_sizes(conditions: list[Condition]) -> Iterator[tuple[str, int | str]]:
+def excluded_sizes(conditions: list[SizeCondition]) -> Iterator[tuple[str, int | str]]:
     """Some simple cases that fail: a name with a value, or with another name that it equals."""
     for condition in conditions:
         parts = list(_parts(condition["size"]))
@@ -131,7 +131,7 @@ def excluded_sizes(conditions: list[Condition]) -> Iterator[tuple[str, int | str
         if len(names) == 1:
             numbers = {1, 2, *(abs(part) for part in parts if isinstance(part, int))}
             for value in sorted({0, *numbers}):
-                if not holds(condition, {names[0]: value}):
+                if not is_met(condition, {names[0]: value}):
                     yield names[0], value
-        elif len(names) == 2 and not holds(condition, dict.fromkeys(names, 7)):
+        elif len(names) == 2 and not is_met(condition, dict.fromkeys(names, 7)):
             yield names[1], names[0]

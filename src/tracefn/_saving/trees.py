@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from .._base.describe import describe
+from .._base.exports import public
 from .._objects.containers import Attribute, Node, is_sparse, split
 from .._objects.trees import Alias
 from .._signatures.ragged import RaggedArray
@@ -117,6 +118,7 @@ def take_apart(value: Any) -> tuple[Header, Node, Sequence[Any]] | None:
         return None
 
 
+@public
 @jax.tree_util.register_pytree_with_keys_class
 class Record:
     """Stands in for an instance of a class that a file only names. It has fields but no methods."""

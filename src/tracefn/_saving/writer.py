@@ -12,19 +12,18 @@ from .._api.function import Function
 from .._base.describe import describe
 from .._base.files import write_atomically
 from .._base.modes import modes
-from .._dispatch.signature_traces import Entry
+from .._dispatch.signature_traces import SignatureTraces
 from .._execution.runner import Runner
-from .._jaxprs.equations import equations
-from .._jaxprs.interpreter import evaluate_closed
+from .._jaxprs.interpreter import equations, evaluate_closed
 from .._objects.ownership import equation_line
 from .._shapes.specializing import CannotSpecialize, specialize
 from .._signatures.leaf_types import VariableType
 from .._signatures.signature import Signature
+from .._state.captures import CallTime, Passed
 from .._state.frames import is_staged
 from .._state.variable import Variable
-from .._tracing.trace import CallTime, Passed
-from .arguments import Flat, Structured, input_leaves
-from .collecting import can_be_called, entries_of, extra_runners, settings_of
+from .arguments import FlatCall, StructuredCall, input_leaves
+from .collecting import can_be_called, extra_runners, settings_of, traces_of
 from .container import Packer
 from .matching import relevant_settings
 from .programs import export_program
@@ -79,17 +78,17 @@ class _Writer:
             )
         name = label = saved.__name__ if isinstance(saved, Function) else saved.name
         try:
-            form, entries = _form_and_entries(saved)
+            form, cached = _form_and_traces(saved)
             signatures = []
-            for entry in entries:
+            for entry in cached:
                 label = f"{name}{entry.signature}"
                 signatures.append(self._signature(entry, form))
         except Unsavable as reason:
             raise ValueError(f"`{label}` cannot be saved: {reason}") from reason.__cause__
         return {"name": name, "parameters": form.parameters(), "signatures": signatures}
 
-    def _signature(self, entry: Entry, form: Structured | Flat) -> dict[str, Any]:
-        traces, reason = [], next(iter(entry._refusals.values()), "the body needs a rank")
+    def _signature(self, entry: SignatureTraces, form: StructuredCall | FlatCall) -> dict[str, Any]:
+        traces, reason = [], next(iter(entry.refusals.values()), "the body needs a rank")
         for runner in list(entry.runners):
             try:
                 traces.append(self._trace(runner, form))
@@ -112,7 +111,7 @@ class _Writer:
             "traces": traces,
         }
 
-    def _trace(self, runner: Runner, form: Structured | Flat) -> dict[str, Any]:
+    def _trace(self, runner: Runner, form: StructuredCall | FlatCall) -> dict[str, Any]:
         trace, pure, signature = runner.trace, runner.pure, runner.trace.signature
         _refuse_python(runner)
         numbers = {index: number for number, index in enumerate(input_leaves(signature))}
@@ -161,16 +160,18 @@ class _Writer:
         return {"program": program, "conditions": conditions}
 
 
-def _form_and_entries(saved: Function | ConcreteFunction) -> tuple[Structured | Flat, list[Entry]]:
+def _form_and_traces(
+    saved: Function | ConcreteFunction,
+) -> tuple[StructuredCall | FlatCall, list[SignatureTraces]]:
     if isinstance(saved, ConcreteFunction):
-        if not can_be_called(saved._entry.signature):
+        if not can_be_called(saved._traces.signature):
             raise Unsavable("it was made for the sizes or axes of an enclosing trace.")
-        return Flat(saved._entry.signature), [saved._entry]
-    form = Structured(saved._definition, saved._prefix)
-    entries = [entry for entry in entries_of(saved) if form.serves(entry.signature)]
-    if not entries:
+        return FlatCall(saved._traces.signature), [saved._traces]
+    form = StructuredCall(saved._definition, saved._prefix)
+    cached = [entry for entry in traces_of(saved) if form.serves(entry.signature)]
+    if not cached:
         raise Unsavable("it has no traces for this object. Call it first.")
-    return form, entries
+    return form, cached
 
 
 def _spec(signature: Signature, index: int) -> dict[str, Any]:

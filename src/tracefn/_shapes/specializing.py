@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import gc
 import operator
 import os
-import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,9 +19,8 @@ from jax.extend.core import Literal
 from .._base.compat import ClosedJaxpr, Jaxpr
 from .._jaxprs.interpreter import bind, evaluate_closed
 from .._objects.ownership import SourceLine, equation_line
+from .._objects.search import GAVE_UP, reachable
 from .symbolic import SymbolicSizes, evaluate_size, sizes_of
-
-__all__ = ["CannotSpecialize", "evaluate_size", "specialize"]
 
 # Python does arithmetic on sizes in double precision, so a general trace must too.
 # Saved files name these operations.
@@ -44,7 +41,6 @@ _PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
 _RULE_PARAMS = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}
 _SLICE_STAND_INS = ("gather", "scatter-add")
 _JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
-_MOST_OBJECTS_SEARCHED = 20_000
 _TRANSPARENT = (Jaxpr, ClosedJaxpr, jax.core.ShapedArray, jax.sharding.Sharding, np.dtype, int, str)
 _tried_rules: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -116,20 +112,7 @@ def _hides_size(value: Any) -> bool:
         return any(map(_hides_size, value))
     if export.is_symbolic_dim(value) or isinstance(value, _TRANSPARENT):
         return False
-    pending = [value]
-    seen: set[int] = set()
-    while pending and len(seen) < _MOST_OBJECTS_SEARCHED:
-        item = pending.pop()
-        if id(item) in seen or isinstance(item, type | types.ModuleType | str | int | float):
-            continue
-        seen.add(id(item))
-        if isinstance(item, export.SymbolicScope):
-            return True
-        if isinstance(item, types.FunctionType):
-            pending += [item.__closure__, item.__defaults__, item.__kwdefaults__]
-        else:
-            pending += gc.get_referents(item)
-    return bool(pending)
+    return any(isinstance(x, export.SymbolicScope) or x is GAVE_UP for x in reachable([value]))
 
 
 def refuse_hidden_sizes(equation: Any) -> None:

@@ -17,7 +17,6 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +24,14 @@ import numpy as np
 from jax import export
 from jax.extend.core import InconclusiveDimensionOperation
 
-from .._objects.ownership import SourceLine, calling_line, is_user_file
+from .._objects.ownership import (
+    Author,
+    SourceLine,
+    author_of,
+    calling_line,
+    module_of,
+    stack,
+)
 
 _DIMENSION = type(export.symbolic_shape("n")[0])
 _ORIGINALS = dict(vars(_DIMENSION))
@@ -166,34 +172,29 @@ _COMPANIONS = frozenset({"flax", "equinox", "optax"})
 _JAX_LIBRARIES = re.compile(
     r"jax\.(_src\.(numpy|scipy|nn|image|ops|third_party)|experimental|example_libraries)\b"
 )
-_GO_BETWEEN_MODULES = re.compile(r"(numpy|tracefn\._autograph|jax\._src\.tree(_util)?)\b")
+_GO_BETWEEN_MODULES = re.compile(r"(numpy|jax\._src\.tree(_util)?)\b")
 _GO_BETWEEN_METHODS = frozenset({"__eq__", "__ne__", "__hash__", "__str__", "__repr__"})
 
 
 @functools.lru_cache(maxsize=4096)
-def _classify(module: str, filename: str, function: str) -> _Asker | None:
+def _classify(author: Author, module: str, function: str) -> _Asker | None:
     """None for code that only acts for its caller."""
-    package = module.partition(".")[0]
-    is_standard = package in sys.stdlib_module_names and not is_user_file(filename)
-    if is_standard or _GO_BETWEEN_MODULES.match(module):
+    if author in (Author.PYTHON, Author.OPERATOR) or _GO_BETWEEN_MODULES.match(module):
         return None
-    if package in ("jax", "jaxlib", "tracefn", "tracefn_ipython"):
+    if author in (Author.JAX, Author.TRACEFN):
         if function in _GO_BETWEEN_METHODS:
             return None
         return _Asker.JAX_LIBRARY if _JAX_LIBRARIES.match(module) else _Asker.AWARE
-    return _Asker.COMPANION if package in _COMPANIONS else _Asker.OTHER
+    return _Asker.COMPANION if module.partition(".")[0] in _COMPANIONS else _Asker.OTHER
 
 
 def _asker(dim: Any) -> _Asker:
     """Who called the wrapper that calls this."""
     if type(object.__getattribute__(dim, "scope")) is not SymbolicSizes:
         return _Asker.AWARE
-    frame: FrameType | None = sys._getframe(1).f_back
-    while frame is not None:
-        module = str(frame.f_globals.get("__name__"))
-        if asker := _classify(module, frame.f_code.co_filename, frame.f_code.co_name):
+    for frame in stack(sys._getframe(2)):
+        if asker := _classify(author_of(frame), module_of(frame), frame.f_code.co_name):
             return asker
-        frame = frame.f_back
     return _Asker.OTHER
 
 

@@ -7,23 +7,21 @@ comparison within it, so a bad guess costs a trace and never an answer.
 
 import bisect
 import operator
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jax import export
 
+from .._base.jax_messages import size_comparisons, size_extrema
 from .._objects.ownership import SourceLine
 from .._objects.tracebacks import failing_line
 from .symbolic import Range, evaluate_size, size_names
 
-_COMPARISON = re.compile(r"'([^'\n]+)' ([<>]=?) '([^'\n]+)'")
-_EXTREMUM = re.compile(r"\b(?:min|max)\(([^(),\n]+), ([^(),\n]+)\)")
 _TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SIZES = range(1, 2**31)
 
 
-class Cut(NamedTuple):
+class Threshold(NamedTuple):
     """The body goes one way up to `last_below`, and another from `first_above`."""
 
     name: str
@@ -31,60 +29,62 @@ class Cut(NamedTuple):
     first_above: int
 
 
-class Cuts:
+class SizeThresholds:
     """What has been learnt about the size variables of one signature."""
 
-    # A Python loop over a size would teach one more cut with every trace.
+    # A Python loop over a size would teach one more threshold with every trace.
     _MOST_LESSONS = 4
 
     def __init__(self) -> None:
-        self._lines: dict[Cut, SourceLine | None] = {}
+        self._lines: dict[Threshold, SourceLine | None] = {}
         self._lessons = 0
 
     def learn(self, error: Exception, names: Collection[str]) -> None:
-        new = [cut for cut in _cuts_in(str(error), names) if cut not in self._lines]
+        new = [
+            threshold for threshold in _thresholds_in(error, names) if threshold not in self._lines
+        ]
         if new and self._lessons < self._MOST_LESSONS:
             self._lessons += 1
             self._lines |= dict.fromkeys(new, failing_line(error))
 
     def ranges_around(self, sizes: Mapping[str, int]) -> dict[str, Range]:
-        """For each variable with a cut, the sizes that no cut separates from the given one."""
+        """For each variable with thresholds, the sizes between those around the given one."""
         ranges: dict[str, Range] = {}
-        for cut in self._lines:
-            least, most = ranges.get(cut.name, Range())
-            if sizes[cut.name] > cut.last_below:
-                least = max(least, cut.first_above)
+        for threshold in self._lines:
+            least, most = ranges.get(threshold.name, Range())
+            if sizes[threshold.name] > threshold.last_below:
+                least = max(least, threshold.first_above)
             else:
-                most = min(most or cut.last_below, cut.last_below)
-            ranges[cut.name] = Range(least, most)
+                most = min(most or threshold.last_below, threshold.last_below)
+            ranges[threshold.name] = Range(least, most)
         return ranges
 
     def line_behind(self, name: str, limits: Range) -> SourceLine | None:
         """The latest line that put an end to this range."""
-        for cut, line in reversed(self._lines.items()):
-            is_end = cut.first_above == limits.least or cut.last_below == limits.most
-            if cut.name == name and is_end:
+        for threshold, line in reversed(self._lines.items()):
+            is_end = threshold.first_above == limits.least or threshold.last_below == limits.most
+            if threshold.name == name and is_end:
                 return line
         return None
 
 
-def _cuts_in(message: str, names: Collection[str]) -> Iterator[Cut]:
-    for left, test, right in _COMPARISON.findall(message):
+def _thresholds_in(error: Exception, names: Collection[str]) -> Iterator[Threshold]:
+    for left, test, right in size_comparisons(error):
         difference = _difference(left, right, names)
         for name in sorted(size_names(difference)):
             if turn := _turning_point(difference, name, _TESTS[test]):
-                yield Cut(name, turn - 1, turn)
-    for left, right in _EXTREMUM.findall(message):
+                yield Threshold(name, turn - 1, turn)
+    for left, right in size_extrema(error):
         difference = _difference(left, right, names)
         for name in sorted(size_names(difference)):
             # Where the two are equal, either side's program is right.
             turns = [_turning_point(difference, name, test) for test in (operator.lt, operator.gt)]
             if all(turns):
-                yield Cut(name, max(turns) - 1, min(turns))
+                yield Threshold(name, max(turns) - 1, min(turns))
 
 
 def _difference(left: str, right: str, names: Collection[str]) -> Any:
-    """`left - right` as a dimension, or 0 if that is no formula that one cut could settle."""
+    """`left - right` as a dimension, or 0 if that is no formula that one threshold could settle."""
     try:
         difference = operator.sub(*export.symbolic_shape(f"{left}, {right}"))
     except Exception:

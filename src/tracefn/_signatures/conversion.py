@@ -49,8 +49,8 @@ def to_array(expected: ArrayType, path: str, value: Any) -> Any:
     """`value` as an array of the expected type. Only host values change their dtype."""
     original = value
     if isinstance(value, StateLeaf):
-        value = value.__jax_array__()  # type: ignore[attr-defined]
-        if _widens(value.dtype, expected.dtype):
+        value = value.read_value()
+        if widens(value.dtype, expected.dtype):
             value = value.astype(expected.dtype)
     elif jax.export.is_symbolic_dim(value):
         value = jnp.asarray(value, expected.dtype)
@@ -74,7 +74,7 @@ def _fits(expected: Sequence[Any] | None, shape: Sequence[Any] | None) -> bool:
     )
 
 
-def _widens(source: Any, target: Any) -> bool:
+def widens(source: Any, target: Any) -> bool:
     """Whether a cast stays within its kind of number or moves up: bool, integer, float, complex."""
     kinds: tuple[Any, ...] = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
     ranks = [
@@ -92,7 +92,7 @@ def _from_host(expected: ArrayType, path: str, value: Any) -> Any:
         array = jnp.asarray(value) if traced else np.asarray(value)
     except (TypeError, ValueError):
         raise _mismatch(path, expected, value) from None
-    if array.size and not _widens(array.dtype, expected.dtype):
+    if array.size and not widens(array.dtype, expected.dtype):
         raise _mismatch(path, expected, value)
     converted = array.astype(expected.dtype)
     if not traced and jnp.issubdtype(expected.dtype, jnp.integer) and (converted != array).any():

@@ -1,6 +1,6 @@
 """Chooses among signatures, and derives more general ones."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._objects.containers import is_sparse
@@ -31,6 +31,12 @@ def _with_shapes(signature: Signature, shapes: dict[int, list[Any]]) -> Signatur
         if index in shapes and leaf.on_mesh is None:
             types[index] = leaf._replace(shape=tuple(shapes[index]))
     return signature.with_types(types)
+
+
+def with_sizes(general: Signature, sizes: Mapping[str, int | str]) -> Signature:
+    """`general` with some of its named sizes fixed, or given other names."""
+    shapes = {i: [sizes.get(s, s) for s in leaf.shape or ()] for i, leaf in general.arrays()}
+    return _with_shapes(general, shapes)
 
 
 def with_named_sizes(general: Signature, exact: Signature) -> Signature:

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.describe import array_text
+from .._base.exports import public
 
 
+@public
 @jax.tree_util.register_pytree_with_keys_class
 class RaggedArray:
     """Rows of different lengths, stored end to end.

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from .._base.describe import array_text, describe, dtype_name, suggest
+from .._base.exports import public
+from .._objects.containers import Unsplit
 
 Dimension = int | str | None
 Shape = tuple[Dimension, ...]
@@ -50,8 +52,9 @@ def _as_shape(shape: Any) -> Shape:
     return tuple(map(_as_dimension, shape))
 
 
+@public
 @dataclass(frozen=True, init=False)
-class ArraySpec:
+class ArraySpec(Unsplit):
     """The type of an array.
 
     A dimension is an int, `None` for any size, or a name: equal names are equal sizes.
@@ -80,8 +83,9 @@ class ArraySpec:
         return f"ArraySpec({self.shape}, '{self.dtype}'{name})"
 
 
+@public
 @dataclass(frozen=True, init=False)
-class RaggedSpec:
+class RaggedSpec(Unsplit):
     """The type of a `RaggedArray`: the row count, `None` for each ragged axis, then fixed axes.
 
     `ragged_rank` defaults to the number of `None`s that follow the row count.
@@ -108,8 +112,9 @@ class RaggedSpec:
         return f"ragged {array_text(self.shape, self.dtype)}"
 
 
+@public
 @dataclass(frozen=True, init=False)
-class SparseSpec:
+class SparseSpec(Unsplit):
     """The type of a `BCOO` array: its dense shape and dtype, with any number of stored elements."""
 
     shape: Shape
@@ -122,8 +127,9 @@ class SparseSpec:
         return f"sparse {array_text(self.shape, self.dtype)}"
 
 
+@public
 @dataclass(frozen=True)
-class VariableSpec:
+class VariableSpec(Unsplit):
     """The type of a Variable argument. Arguments with one `alias_id` are one Variable."""
 
     shape: tuple[int, ...]

@@ -75,9 +75,6 @@ class ArrayLike(StateLeaf):
     __slots__ = ()
     __array_priority__ = 100
 
-    def read_value(self) -> jax.Array:
-        raise NotImplementedError
-
     def _compute(self, operation: Callable[[Any], Any]) -> Any:
         """Applies an operation that keeps no hold on its operand."""
         raise NotImplementedError

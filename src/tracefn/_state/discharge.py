@@ -9,11 +9,10 @@ import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from .._base.compat import with_consts_as_inputs
-from .._jaxprs.equations import equations
-from .._jaxprs.interpreter import bind, evaluate
-from .._jaxprs.nested import CALLS, CONTROL_FLOW, Cell, reenter
+from .._jaxprs.interpreter import bind, equations, evaluate
+from .._jaxprs.nested import CALLS, CONTROL_FLOW, Carried, reenter
 from .._objects.ownership import equation_line
-from .._tracing.trace import is_state
+from .captures import is_state
 from .checks import Failure, failure_of
 
 
@@ -67,7 +66,7 @@ def _with_tangent_of(value: Any, initial: Any) -> Any:
 _with_tangent_of.defjvp(lambda primals, tangents: (_with_tangent_of(*primals), tangents[1]))
 
 
-class _State(Cell):
+class _State(Carried):
     def __init__(self, value: Any, capture: Any, is_written: bool) -> None:
         super().__init__(value)
         self.initial, self.capture, self.is_written = value, capture, is_written
@@ -75,7 +74,7 @@ class _State(Cell):
 
 class _Discharge:
     def __init__(self, jaxpr: Any) -> None:
-        self.failed = Cell(np.int32(0))
+        self.failed = Carried(np.int32(0))
         self.failures: dict[Failure, int] = {}
         self._used = {
             atom
@@ -102,7 +101,7 @@ class _Discharge:
         if name == "remat2" and equation.params["differentiated"]:
             _refuse_changed_state(equation, states)
         if name in CALLS or name in CONTROL_FLOW or name == "remat2":
-            cells: list[Cell] = [state for state in dict.fromkeys(states) if state.is_written]
+            cells: list[Carried] = [state for state in dict.fromkeys(states) if state.is_written]
             if not checks:
                 return reenter(equation, operands, self, cells)
             return reenter(equation, operands, self, [*cells, self.failed], self._has_not_failed)

@@ -10,8 +10,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .._base.compat import REF_WITHOUT_GRADIENT
-from .._base.modes import modes, using
-from .._guards.epoch import jax_cache_context
+from .._base.modes import jax_cache_context, modes, using
 
 with jax.core.eval_context():
     TOP_LEVEL = get_opaque_trace_state()
@@ -49,8 +48,8 @@ class Frame:
         self.sources: list[Any] = []
         """Keeps alive what owns the handles that the body used."""
         self.keyed_captures: dict[Hashable, Any] = {}
-        self.inner: dict[int, Any] = {}
-        """The concrete functions that the body called."""
+        self.inner: dict[Any, None] = {}
+        """The `SignatureTraces` of the Functions that the body called."""
         self.exit_callbacks: list[Callable[[], object]] = []
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .._base.describe import array_text, cut
+from .._base.exports import public
 from .._base.jax_settings import flags
 from .._base.modes import modes
 from .._objects.ownership import calling_line
@@ -29,6 +30,7 @@ class _ThroughCreators(type):
         return create(super().__call__, initial_value=initial_value, **options)
 
 
+@public
 class Variable(ArrayLike, metaclass=_ThroughCreators):
     """An array of fixed shape and dtype that Functions can read and update.
 
@@ -45,7 +47,6 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         *("__weakref__", "_handle", "_lock", "_private", "_value"),
         *("dtype", "name", "shape", "trainable"),
     )
-    _tracefn_variable = True
     name: str
     trainable: bool
     _value: Any
@@ -142,8 +143,8 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         return value
 
     def _store(self, value: Any) -> None:
-        if modes.rehearsal is not None:
-            modes.rehearsal.setdefault(id(self), (self, self._value))
+        if modes.trial is not None:
+            modes.trial.setdefault(id(self), (self, self._value))
         self._value, self._private = value, None
 
     def read_value(self) -> jax.Array:
@@ -220,8 +221,13 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
     def devices(self) -> set[Any]:
         return set(self.sharding.device_set)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.name, self.trainable, self.read_value())
+    def __reduce__(self) -> tuple[object, ...]:
+        return object.__new__, (Variable,), (self.name, self.trainable, self.read_value())
+
+    def __setstate__(self, state: tuple[str, bool, jax.Array]) -> None:
+        name, trainable, value = state
+        self._set_up(name, trainable)
+        self.shape, self.dtype, self._value = value.shape, value.dtype, value
 
     def __repr__(self) -> str:
         with self._lock, jax.core.eval_context(), np.printoptions(threshold=8, precision=4):
@@ -232,9 +238,10 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         )
 
 
-def _restore(name: str, trainable: bool, value: Any) -> Variable:
-    variable = Variable._blank(name, value.shape, value.dtype, trainable)
-    variable._value = value
+def restored_variable(name: str, trainable: bool, value: jax.Array) -> Variable:
+    """One that was saved, and that neither scopes nor traces hear of."""
+    variable = object.__new__(Variable)
+    variable.__setstate__((name, trainable, value))
     return variable
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import get_opaque_trace_state
 
+from .._base.jax_messages import is_about_deleted_array, is_about_devices
 from .._base.modes import modes
 from .frames import TOP_LEVEL
 from .variable import Variable
@@ -75,7 +76,7 @@ class Updates:
                 _set_all(self._written, "_value", done[0][self._new_values])
             raise
         except (RuntimeError, ValueError) as error:
-            if "deleted" in str(error):
+            if is_about_deleted_array(error):
                 _consume(map(Variable._current, self._variables))
             self._name_devices(error)
             raise
@@ -87,14 +88,14 @@ class Updates:
             pairs = zip(self._written, values, strict=True)
             values = [variable._placed(variable._concrete(value)) for variable, value in pairs]
             self._keeps_placement = any(value.committed for value in values)
-        if modes.rehearsal is not None:
+        if modes.trial is not None:
             _consume(map(Variable._store, self._written, values))
         else:
             _set_all(self._written, "_value", values)
 
     def _name_devices(self, error: Exception) -> None:
         placed = [v for v in self._variables if v._value is not None and v._value.committed]
-        if placed and "devices" in str(error):
+        if placed and is_about_devices(error):
             where = (f"`{v.name}` on {', '.join(sorted(map(str, v.devices())))}" for v in placed)
             error.args = (
                 f"`{self._name}` uses values that are committed to different devices. Its "

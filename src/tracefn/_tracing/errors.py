@@ -1,10 +1,10 @@
 """Rewrites JAX's errors about traced values in terms of the user's parameters and lines."""
 
-import re
 from collections.abc import Sequence
 
 import jax
 
+from .._base.jax_messages import blamed_inputs, is_about_array_likes, is_batched_write, leak_origin
 from .._objects.ownership import SourceLine
 from .._objects.tracebacks import failing_line
 
@@ -35,29 +35,30 @@ _WAYS_OUT: tuple[tuple[type, str, str], ...] = (
         "Keep it an array and convert the result outside, or pass a Python number.",
     ),
 )
-_READ_IT = "If this is a tracefn.Variable, pass its `read_value()`."
 _VARIABLE_CLUES = {
-    "__jax_array__": _READ_IT,
-    "invalid PRNG key data": _READ_IT,
-    "operation with vmapped value": "A tracefn.Variable cannot be written under `jax.vmap`, "
-    "`jax.jacfwd` or `jax.hessian` in a body. Return the value, and assign it outside.",
+    is_about_array_likes: "If this is a tracefn.Variable, pass its `read_value()`.",
+    is_batched_write: "A tracefn.Variable cannot be written under `jax.vmap`, `jax.jacfwd` or "
+    "`jax.hessian` in a body. Return the value, and assign it outside.",
 }
 
 
 def explain_error(error: Exception, name: str, input_paths: Sequence[str]) -> None:
     """Gives `error` a message with no path of this machine, if it is about a traced value."""
     for clue, advice in _VARIABLE_CLUES.items():
-        if clue in str(error) and advice not in getattr(error, "__notes__", ()):
+        if clue(error) and advice not in getattr(error, "__notes__", ()):
             error.add_note(advice)
     if getattr(error, "_tracefn_explained", False) or not isinstance(error, TypeError | IndexError):
         return
-    text = str(error)
-    indices = [int(index) for index in re.findall(rf"{INPUTS}\[(\d+)\]", text)]
+    indices = blamed_inputs(error, INPUTS)
     known = next((entry[1:] for entry in _WAYS_OUT if isinstance(error, entry[0])), None)
     line = failing_line(error)
     where = f"`{name}`" + (f" at {line}" if line else "")
     if isinstance(error, jax.errors.UnexpectedTracerError):
-        error.args = (leak_message(where, text),)
+        origin = f", made at {SourceLine(*made)}," if (made := leak_origin(error)) else ""
+        error.args = (
+            f"{where} uses a traced value{origin} outside the trace that it belongs to. Return it "
+            "from the Function, or keep it in a `tracefn.Variable`, instead of storing it.",
+        )
     elif known or indices:
         what, way_out = known or ("takes a shape from a traced value", _STATIC)
         paths = [f"`{input_paths[index]}`" for index in indices if index < len(input_paths)]
@@ -66,13 +67,3 @@ def explain_error(error: Exception, name: str, input_paths: Sequence[str]) -> No
     else:
         return
     vars(error)["_tracefn_explained"] = True
-
-
-def leak_message(where: str, text: str) -> str:
-    """JAX's account of a leaked value, cut down to where the value was made."""
-    made = re.search(r"created on line (.+?):(\d+)\S* \(", text)
-    origin = f", made at {SourceLine(made[1], int(made[2]))}," if made else ""
-    return (
-        f"{where} uses a traced value{origin} outside the trace that it belongs to. Return it "
-        "from the Function, or keep it in a `tracefn.Variable`, instead of storing it."
-    )

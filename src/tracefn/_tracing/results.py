@@ -1,8 +1,6 @@
 """Splits a body's result into the program's outputs and the Python around them."""
 
 import collections
-import gc
-import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,14 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._objects.containers import Node, StateLeaf
-from .._objects.keys import NUMBER_TYPES, is_array, is_literal, strict_key
+from .._objects.containers import Node, is_variable
+from .._objects.keys import NUMBER_TYPES, is_array, strict_key
+from .._objects.search import contains
 from .._objects.trees import Structure, flatten
 from .._shapes.symbolic import evaluate_size
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
-
-_OBJECTS_SEARCHED = 5000
 
 
 class Leaf(NamedTuple):
@@ -62,10 +59,6 @@ class Results:
         return self.structure.build(values)[0]
 
 
-def _is_variable(value: Any) -> bool:
-    return isinstance(value, StateLeaf)
-
-
 def split_result(
     result: Any, name: str, signature: Signature, scope: Any
 ) -> tuple[Results, list[Any]]:
@@ -82,22 +75,22 @@ def split_result(
 
     for index, value in enumerate(values):
         number = type(value) in NUMBER_TYPES or jax.export.is_symbolic_dim(value)
-        if _is_variable(value) or (is_array(value) and _is_numeric(value)):
+        if is_variable(value) or (is_array(value) and _is_numeric(value)):
             leaves.append(Leaf(output=len(outputs)))
-            outputs.append(value.read_value() if _is_variable(value) else value)
+            outputs.append(value.read_value() if is_variable(value) else value)
         elif number and _fits_an_array(value) and becomes_array(index, value):
             leaves.append(Leaf(output=len(outputs), value=value))
             outputs.append(jnp.asarray(value))
         elif id(value) in arguments:
             leaves.append(Leaf(argument=arguments[id(value)]))
         else:
-            if not number and _holds(value, is_traced):
+            if not number and contains(value, is_traced):
                 raise _hidden(name, structure.leaf_path(index), type(value))
             leaves.append(Leaf(value=value))
     for position, node in enumerate(structure.nodes):
-        if node is not None and node.aux and _holds(node.aux, is_traced):
+        if node is not None and node.aux and contains(node.aux, is_traced):
             raise _hidden(name, structure.paths[position], node.kind)
-    treedef = jax.tree.structure(result, is_leaf=_is_variable) if structure.is_native else None
+    treedef = jax.tree.structure(result, is_leaf=is_variable) if structure.is_native else None
     return Results(structure, leaves, treedef), outputs
 
 
@@ -107,7 +100,7 @@ def numbers_as_arrays(result: Any, signature: Signature) -> Any:
     becomes_array = _number_rule(structure, signature)
     for index, value in enumerate(values):
         number = type(value) in NUMBER_TYPES and _fits_an_array(value)
-        if _is_variable(value):
+        if is_variable(value):
             values[index] = value.read_value()
         elif (number and becomes_array(index, value)) or (is_array(value) and _is_numeric(value)):
             values[index] = jnp.asarray(value)
@@ -162,27 +155,3 @@ def _number_rule(structure: Structure, signature: Signature) -> Callable[[int, A
         return field in given and type(value) is not bool and advanced
 
     return becomes_array
-
-
-def holds_traced_value(value: Any) -> bool:
-    return _holds(value, lambda part: isinstance(part, jax.core.Tracer))
-
-
-def _holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
-    pending = collections.deque([root])
-    seen: set[int] = set()
-    while pending and len(seen) < _OBJECTS_SEARCHED:
-        value = pending.popleft()
-        if wanted(value):
-            return True
-        skipped = isinstance(value, type | types.ModuleType | jax.Array | StateLeaf)
-        if skipped or id(value) in seen or (is_literal(value) and not isinstance(value, slice)):
-            continue
-        seen.add(id(value))
-        if isinstance(value, types.FunctionType):
-            pending += [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
-        elif isinstance(value, np.ndarray):
-            pending += list(value.flat) if value.dtype.hasobject else []
-        elif not jax.export.is_symbolic_dim(value):
-            pending += gc.get_referents(value)
-    return False

@@ -3,47 +3,26 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .._base.compat import with_consts_as_inputs
-from .._base.modes import modes, using
-from .._guards.epoch import jax_cache_context
+from .._base.modes import jax_cache_context, modes, using
 from .._objects.trees import flatten
 from .._shapes.symbolic import Range, SymbolicSizes
 from .._signatures.binding import spell
 from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, OuterSize, VariableType
 from .._signatures.signature import Signature
 from .._state.call_time import CallTimeValue
+from .._state.captures import CallTime, Passed
 from .._state.frames import Frame, owner_of
 from .._state.variable import Variable
 from .argument_changes import ArgumentWatch
 from .errors import explain_error
 from .results import Leaf, Results, split_result
-
-
-class Passed(NamedTuple):
-    """The Variable that a call passes as this leaf."""
-
-    leaf: int
-
-
-class CallTime(NamedTuple):
-    """One array of a value that is evaluated on each call."""
-
-    value: CallTimeValue
-    part: int
-
-    def read(self, evaluated: dict[CallTimeValue, list[Any]]) -> Any:
-        """`evaluated` holds what this call has evaluated so far."""
-        if modes.frame is not None:
-            return self.value.read_part(self.part)
-        if self.value not in evaluated:
-            evaluated[self.value] = self.value.arrays()
-        return evaluated[self.value][self.part]
 
 
 @dataclass
@@ -71,11 +50,6 @@ class Trace:
     @property
     def ranges(self) -> Mapping[str, Range]:
         return self.sizes.ranges if self.sizes else {}
-
-
-def is_state(capture: Any) -> bool:
-    """Whether the body saw this capture through a handle."""
-    return isinstance(capture, Variable | Passed | CallTime)
 
 
 def trace_body(
@@ -170,7 +144,7 @@ def _entered(frame: Frame, epoch: int) -> Iterator[None]:
     finally:
         frame.parent = frame.state = None
         callbacks, frame.exit_callbacks = frame.exit_callbacks, []
-        if modes.rehearsal is None:
+        if modes.trial is None:
             for callback in callbacks:
                 callback()
 

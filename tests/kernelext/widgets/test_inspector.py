@@ -92,8 +92,8 @@ def test_each_kind_of_call_has_a_column_and_a_click_shows_its_causes(nb):
 
 
 def test_only_the_live_view_says_that_the_disk_served_a_compile(nb):
-    ledger = nb["step"]._definition.ledger
-    ledger.events[1] = dataclasses.replace(ledger.events[1], from_disk=True)
+    log = nb["step"]._definition.log
+    log.events[1] = dataclasses.replace(log.events[1], from_disk=True)
     assert opened(nb).calls.chooser.options[0][0] == "call 1: trace + compile from disk"
     assert "disk" not in nb.run("%tracefn inspect").text
 
@@ -163,8 +163,8 @@ def test_what_is_drawn_stays_small_however_many_calls_and_signatures(nb):
     nb.run("%%tracefn f(v, k) --no-xla\nv")
     nb.run("for k in range(60): f(x, k)")
     nb.run("%tracefn xla on f\nfor _ in range(20_000): f(x, 0)")
-    inspector, ledger = opened(nb, "f"), nb["f"]._definition.ledger
-    columns = columns_of(ledger, misses_of(ledger))
+    inspector, log = opened(nb, "f"), nb["f"]._definition.log
+    columns = columns_of(log, misses_of(log))
     assert len(columns) <= COLUMNS
     assert sum(column.counts["trace"] for column in columns) == 60
     assert sum(column.counts["hit"] for column in columns) == 19_999
@@ -177,8 +177,8 @@ def test_what_is_drawn_stays_small_however_many_calls_and_signatures(nb):
 def test_calls_whose_events_were_dropped_are_not_drawn_as_hits(nb):
     tracefn.config.max_events = 4
     nb.run("step(x, 3.5)")
-    ledger = nb["step"]._definition.ledger
-    assert [column.calls[0] for column in columns_of(ledger, misses_of(ledger))] == [4, 5, 6]
+    log = nb["step"]._definition.log
+    assert [column.calls[0] for column in columns_of(log, misses_of(log))] == [4, 5, 6]
 
 
 def test_widgets_do_not_pile_up_and_unloading_closes_them(nb):

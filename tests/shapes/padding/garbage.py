@@ -6,8 +6,7 @@ import numpy as np
 
 from tracefn._jaxprs.interpreter import evaluate_closed
 from tracefn._shapes.padding import pad_program, why_not_paddable
-from tracefn._shapes.specializing import evaluate_size
-from tracefn._shapes.symbolic import SymbolicSizes
+from tracefn._shapes.symbolic import SymbolicSizes, evaluate_size
 
 # These tests are mostly compiles, so they skip the passes that only tune machine code.
 QUICK = {"xla_backend_optimization_level": 0}

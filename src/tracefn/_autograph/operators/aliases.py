@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._objects.snapshots import COPY_LIMIT_BYTES, Snapshot
+from ..._objects.snapshots import COPY_LIMIT_BYTES
 from ..context import Site, context, fail
 from .merging import is_tracer, one_level
+from .reach import RegionSnapshot
 
 
 class _Group:
@@ -30,14 +31,14 @@ def _contents(container: Any) -> tuple[Any, list[Any]]:
     if isinstance(container, np.ndarray):
         return container.tobytes() if container.nbytes <= COPY_LIMIT_BYTES else b"", []
     level = one_level(container)
-    return (level[0].keys, level[1]) if level else ((), [])
+    return (list(level[0].keys), list(level[1])) if level else ((), [])
 
 
 def watch_copies(copies: list[tuple[Any, tuple[Any, ...]]], site: Site) -> None:
     """Watches each (copy, origins) whose origins can still be seen."""
     if not copies:
         return
-    visible = Snapshot(_visible_variables(site)).seen
+    visible = RegionSnapshot(_visible_variables(site)).seen
     uses = collections.Counter(key for _, origins in copies for key in set(map(id, origins)))
     earlier = {id(member): group for group in context.aliases for member in group.members}
     for copy, origins in copies:

@@ -10,16 +10,16 @@ from ..context import Site, context, fail
 from .aliases import watch_copies
 from .derivatives import is_differentiable
 from .merging import (
-    Mismatch,
-    Slot,
-    Tree,
+    CannotMerge,
+    Choice,
+    Dissection,
     build,
     cast,
+    choices,
     dissect,
     export,
     is_immutable_value,
     is_unbound,
-    slots,
     unify,
 )
 from .messages import mismatch_error, unusable
@@ -28,8 +28,8 @@ from .regions import (
     Block,
     Exit,
     Jump,
-    Outcome,
     Region,
+    TracedBlock,
     install,
     really_changed,
     settle,
@@ -73,12 +73,12 @@ def branch(
     ways = {
         kind: _merge_way(region, kind, sides) for kind in sorted({*sides[0].ways, *sides[1].ways})
     }
-    code = unify(Tree(sides[0].code), Tree(sides[1].code), "")
+    code = unify(Dissection(sides[0].code), Dissection(sides[1].code), "")
 
     trees = [code, *changed.values(), *(tree for way in ways.values() for tree in way.values())]
-    needed = [slot for tree in trees for slot in slots(tree)]
+    needed = [choice for tree in trees for choice in choices(tree)]
     context.has_stand_ins |= any(
-        is_immutable_value(source) for slot in needed for source in slot.sources
+        is_immutable_value(source) for choice in needed for source in choice.sources
     )
     arrays = _select(condition, sides, needed, self_guarded)
     return finish(site, build(code, arrays, []), changed, ways, arrays)
@@ -87,9 +87,9 @@ def branch(
 def finish(
     site: Site,
     code: Any,
-    changed: dict[Place, Tree],
-    ways: dict[Exit, dict[Place | None, Tree]],
-    arrays: dict[Slot, Any],
+    changed: dict[Place, Dissection],
+    ways: dict[Exit, dict[Place | None, Dissection]],
+    arrays: dict[Choice, Any],
 ) -> Jump | None:
     """Puts the results of a run-time branch or loop where the code after it will look."""
     shared: list[Any] = []
@@ -123,15 +123,17 @@ def resume(
     return branch(jump.code == int(kind), resumed, lambda: jump.without(kind), site, blocks, jump)
 
 
-def _merge(region: Region, place: Place | None, sides: Sequence[dict[Any, Tree]]) -> Tree:
+def _merge(
+    region: Region, place: Place | None, sides: Sequence[dict[Any, Dissection]]
+) -> Dissection:
     first, second = (
         side[place] if place is None or place in side else dissect(place.get()) for side in sides
     )
     if first.value is DROPPED or second.value is DROPPED:
-        return Tree(DROPPED)
+        return Dissection(DROPPED)
     try:
         return unify(first, second, str(place or ""))
-    except Mismatch as mismatch:
+    except CannotMerge as mismatch:
         if is_unbound(first.value) and is_unbound(second.value):
             return first
         if place is not None and place in region.own:
@@ -139,7 +141,9 @@ def _merge(region: Region, place: Place | None, sides: Sequence[dict[Any, Tree]]
         raise fail(mismatch_error(mismatch, region.site, place, in_loop=False)) from None
 
 
-def _merge_way(region: Region, kind: Exit, sides: Sequence[Outcome]) -> dict[Place | None, Tree]:
+def _merge_way(
+    region: Region, kind: Exit, sides: Sequence[TracedBlock]
+) -> dict[Place | None, Dissection]:
     # Every way lists every variable that another way changed, since they share the cells.
     places: dict[Place | None, None] = {
         place: None
@@ -155,31 +159,33 @@ def _merge_way(region: Region, kind: Exit, sides: Sequence[Outcome]) -> dict[Pla
     return {
         place: export(way[place], index, lambda value: region.is_outer(value, sides[index]))
         if place is None or place in way
-        else Tree(place.get())
+        else Dissection(place.get())
         for place in places
     }
 
 
 def _select(
-    condition: Any, sides: Sequence[Outcome], needed: list[Slot], self_guarded: bool
-) -> dict[Slot, Any]:
-    """Emits the branch, and gives each slot its array."""
+    condition: Any, sides: Sequence[TracedBlock], needed: list[Choice], self_guarded: bool
+) -> dict[Choice, Any]:
+    """Emits the branch, and gives each choice its array."""
 
-    def key(slot: Slot) -> tuple[int, ...]:
-        return tuple(map(id, slot.sources))
+    def key(choice: Choice) -> tuple[int, ...]:
+        return tuple(map(id, choice.sources))
 
-    distinct = {key(slot): slot for slot in needed}
+    distinct = {key(choice): choice for choice in needed}
 
     def side(index: int) -> Callable[[], list[Any]]:
         def run() -> list[Any]:
             replayed = sides[index].replay(sides[index].jaxpr.consts)
-            return [cast(replayed(slot.sources[index]), slot.type) for slot in distinct.values()]
+            return [
+                cast(replayed(choice.sources[index]), choice.type) for choice in distinct.values()
+            ]
 
         return run
 
     equations = [equation for outcome in sides for equation in outcome.jaxpr.eqns]
     # A select is cheaper than a branch, but would let a NaN into the gradient of the other side.
-    differentiable = any(is_differentiable(slot.type) for slot in needed)
+    differentiable = any(is_differentiable(choice.type) for choice in needed)
     harmless = not equations or (not differentiable and all(map(_is_harmless, equations)))
     if self_guarded or harmless:
         results = [
@@ -188,7 +194,7 @@ def _select(
     else:
         results = jax.lax.cond(condition, side(0), side(1))
     by_key = dict(zip(distinct, results, strict=True))
-    return {slot: by_key[key(slot)] for slot in needed}
+    return {choice: by_key[key(choice)] for choice in needed}
 
 
 def _is_harmless(equation: Any) -> bool:

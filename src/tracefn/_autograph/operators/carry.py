@@ -6,23 +6,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..._objects.places import MISSING, Place
+from ..._objects.places import ABSENT, Place
 from ..context import Unroll, Unset, context, fail
 from . import lowering
 from .aliases import watch_copies
 from .branches import finish
 from .merging import (
-    Mismatch,
-    Slot,
-    Tree,
+    CannotMerge,
+    Choice,
+    Dissection,
     build,
     cast,
+    choices,
     dissect,
     export,
     is_immutable_value,
     is_unset,
     leaves,
-    slots,
     type_of,
     unify,
     vary,
@@ -39,8 +39,8 @@ from .regions import (
     Block,
     Exit,
     Jump,
-    Outcome,
     Region,
+    TracedBlock,
     install,
     reached,
     really_changed,
@@ -53,13 +53,13 @@ __tracebackhide__ = True
 class RunTimeLoop:
     """A loop whose `turn` takes the number of turns so far, and a row of each scanned array."""
 
-    _outcome: Outcome  # of the last turn that was traced
+    _outcome: TracedBlock  # of the last turn that was traced
 
     def __init__(self, region: Region, turn: Block) -> None:
         self._region = region
         self._site = region.site
         self._turn = turn
-        self._carried: dict[Place, Tree] = {}
+        self._carried: dict[Place, Dissection] = {}
 
     def repeat(self) -> Jump | None:
         """Emits a `while` that takes at least one turn."""
@@ -75,7 +75,7 @@ class RunTimeLoop:
         rows = [lowering.row_type(array) for array in steps.arrays]
         self._stabilise(rows, exact=True)
         ways = list(self._outcome.ways)
-        counts = not self._may_stop() and any(type(s.sources[0]) is int for s in self._slots())
+        counts = not self._may_stop() and any(type(s.sources[0]) is int for s in self._choices())
         too_long = self._may_stop() and type(steps.length) is int and steps.length > unroll_limit
         if (steps.indexed or counts) and not too_long and may_overflow(self._outcome.jaxpr):
             raise Unroll("its Python ints might not fit in an array")
@@ -87,23 +87,23 @@ class RunTimeLoop:
             raise Unroll("it makes an object that is used afterwards")
         if not self._may_stop():
             # A local int is as good as the index. Anything else Python might look at later.
-            visible = [slot for tree in results for slot in slots(tree)] + [
-                slot
+            visible = [choice for tree in results for choice in choices(tree)] + [
+                choice
                 for place, tree in self._carried.items()
-                for slot in slots(tree)
-                if is_python_state(slot)
+                for choice in choices(tree)
+                if is_python_state(choice)
                 and not (
-                    place in self._region.own and slot.type.weak and slot.type.dtype.kind == "i"
+                    place in self._region.own and choice.type.weak and choice.type.dtype.kind == "i"
                 )
             ]
-            check_python_numbers(self._outcome, self._slots(), visible)
+            check_python_numbers(self._outcome, self._choices(), visible)
 
     def scan(self, steps: Steps) -> Jump | None:
         """Emits the scan that `prepare_scan` allowed."""
         return self._emit(list(self._outcome.ways), steps)
 
-    def _slots(self) -> list[Slot]:
-        return [slot for tree in self._carried.values() for slot in slots(tree)]
+    def _choices(self) -> list[Choice]:
+        return [choice for tree in self._carried.values() for choice in choices(tree)]
 
     def _stabilise(self, rows: Sequence[Any], exact: bool) -> None:
         # Each round adds a carried value, widens a type or gives up on a name, so this ends.
@@ -122,25 +122,25 @@ class RunTimeLoop:
 
     def _signature(self) -> list[Any]:
         return [
-            (place, is_unset(tree.value), [slot.type for slot in slots(tree)])
+            (place, is_unset(tree.value), [choice.type for choice in choices(tree)])
             for place, tree in self._carried.items()
         ]
 
-    def _widen(self, place: Place, after: Tree, exact: bool) -> None:
+    def _widen(self, place: Place, after: Dissection, exact: bool) -> None:
         before = self._carried.get(place) or dissect(place.get())
         if is_unset(before.value) if place in self._carried else after.value is DROPPED:
             return
         try:
             merged = unify(before, after, str(place), keep_order=exact)
-        except Mismatch as mismatch:
+        except CannotMerge as mismatch:
             if place not in self._region.own:
                 raise fail(mismatch_error(mismatch, self._site, place, in_loop=True)) from None
             merged = unusable(mismatch, self._site, place, in_loop=True)
         if place in self._carried or merged is not before:
             self._carried[place] = merged
 
-    def _trace_turn(self, rows: Sequence[Any]) -> Outcome:
-        carried = self._slots()
+    def _trace_turn(self, rows: Sequence[Any]) -> TracedBlock:
+        carried = self._choices()
 
         def run(running: Any, position: Any, *arrays: Any) -> Jump | None:
             copies: list[Any] = []
@@ -149,17 +149,17 @@ class RunTimeLoop:
             watch_copies(copies, self._site)
             return self._turn(position, *arrays[len(carried) :])
 
-        inputs = [True, 0, *(cast(slot.sources[0], slot.type) for slot in carried), *rows]
+        inputs = [True, 0, *(cast(choice.sources[0], choice.type) for choice in carried), *rows]
         return self._region.trace(run, lambda running, *_: running, inputs, list(self._carried))
 
-    def _results(self, kinds: list[Exit]) -> dict[Exit, dict[Place | None, Tree]]:
+    def _results(self, kinds: list[Exit]) -> dict[Exit, dict[Place | None, Dissection]]:
         """What the last turn leaves behind, for each way in which it can end the loop."""
         outcome = self._outcome
         return {
             kind: {
                 place: export(tree, 1, lambda value: self._region.is_outer(value, outcome))
                 if place is None or str(place) in self._site.after
-                else Tree(DROPPED)
+                else Dissection(DROPPED)
                 for place, tree in outcome.ways[kind].items()
             }
             for kind in kinds
@@ -169,22 +169,26 @@ class RunTimeLoop:
         """Whether `leaf` is sure not to hide one of the turn's tracers, or a delayed error."""
         if type(leaf) is Unset:
             return leaf is DROPPED or leaf.explain is None or self._may_stop()
-        known = is_immutable_value(leaf) or type_of(leaf) is not None or leaf is MISSING
+        known = is_immutable_value(leaf) or type_of(leaf) is not None or leaf is ABSENT
         return known or self._region.is_outer(leaf, self._outcome)
 
     def _may_stop(self) -> bool:
         return list(self._outcome.ways) != [Exit.NEXT]
 
     def _emit(self, kinds: list[Exit], steps: Steps | None) -> Jump | None:
-        outcome, carried, results = self._outcome, self._slots(), self._results(kinds)
-        wanted = [slot for way in results.values() for tree in way.values() for slot in slots(tree)]
+        outcome, carried, results = self._outcome, self._choices(), self._results(kinds)
+        wanted = [
+            choice for way in results.values() for tree in way.values() for choice in choices(tree)
+        ]
         # A result that is also carried needs no array of its own.
         state, holder = list(carried), {}
-        for slot in wanted:
-            twins = (s for s in state if s.sources[1] is slot.sources[1] and s.type == slot.type)
-            holder[slot] = next(twins, slot)
-            if holder[slot] is slot:
-                state.append(slot)
+        for choice in wanted:
+            twins = (
+                s for s in state if s.sources[1] is choice.sources[1] and s.type == choice.type
+            )
+            holder[choice] = next(twins, choice)
+            if holder[choice] is choice:
+                state.append(choice)
         shared = {p: tree for p, tree in self._carried.items() if p in outcome.changed}
 
         taken = reached()
@@ -194,10 +198,10 @@ class RunTimeLoop:
 
         def step(consts: Any, running: Any, position: Any, values: Any, rows: Any) -> Any:
             replayed = outcome.replay(consts, running, position, *values[: len(carried)], *rows)
-            new = [cast(replayed(slot.sources[1]), slot.type) for slot in state]
+            new = [cast(replayed(choice.sources[1]), choice.type) for choice in state]
             return vary(jnp.asarray(replayed(outcome.code)), varying), new
 
-        initial = [cast(slot.sources[0], slot.type) for slot in state]
+        initial = [cast(choice.sources[0], choice.type) for choice in state]
         loop = lowering.Loop(step, list(outcome.jaxpr.consts), initial, taken, varying)
         if steps is None:
             code, final = lowering.repeat(loop, self._site)
@@ -205,5 +209,5 @@ class RunTimeLoop:
             pure = not outcome.jaxpr.effects
             code, final = lowering.scan(loop, steps.length, steps.arrays, self._may_stop(), pure)
         arrays = dict(zip(state, final, strict=True))
-        arrays |= {slot: arrays[holder[slot]] for slot in wanted}
+        arrays |= {choice: arrays[holder[choice]] for choice in wanted}
         return finish(self._site, code, shared, results, arrays)

@@ -5,6 +5,7 @@ tracebacks and off the recursion limit.
 """
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from types import FrameType, FunctionType, TracebackType
@@ -13,8 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..._objects.ownership import calling_line
-from ..._objects.places import MISSING, Cell, Place
+from ..._objects.ownership import Author, author_of, calling_line, stack
+from ..._objects.places import ABSENT, ClosureVariable, Place
 from ..._state.checks import check
 from .. import callables
 from ..context import (
@@ -89,13 +90,9 @@ class scope:
 
 def _ends_a_trace(frame: FrameType) -> bool:
     """Whether `frame` is the body of an inner Function, which may recover by tracing again."""
-    caller = frame.f_back
-    while context.frames and caller is not None and caller is not context.frames[-1]:
-        package = caller.f_globals.get("__package__") or ""
-        if package.partition(".")[0] == "tracefn" and not package.startswith("tracefn._autograph"):
-            return True
-        caller = caller.f_back
-    return False
+    outer = context.frames[-1] if context.frames else frame
+    callers = itertools.takewhile(lambda caller: caller is not outer, stack(frame))
+    return any(author_of(caller) is Author.TRACEFN for caller in callers)
 
 
 def caught() -> None:
@@ -150,8 +147,8 @@ def locals_(function: Any, variables: FunctionType) -> Any:
     if function is not locals:
         return callee(function)()
     cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
-    values = {name: Place(Cell(cell, name)).get() for name, cell in cells}
-    return _Locals({name: value for name, value in values.items() if value is not MISSING})
+    values = {name: Place(ClosureVariable(cell, name)).get() for name, cell in cells}
+    return _Locals({name: value for name, value in values.items() if value is not ABSENT})
 
 
 def callee(function: Any) -> Any:

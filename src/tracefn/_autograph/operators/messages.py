@@ -2,27 +2,20 @@
 
 from typing import Any
 
+from ..._base.describe import array_text
+from ..._objects.containers import is_variable
 from ..._objects.ownership import SourceLine
 from ..._objects.places import ListItems, Place
 from ..context import Site, Unset
-from .merging import (
-    Mismatch,
-    Slot,
-    Tree,
-    is_unset,
-    is_variable,
-    overflowing,
-    type_of,
-)
+from .merging import CannotMerge, Choice, Dissection, is_unset, overflowing, type_of
 
-_SHORT_DTYPES = {"complex": "c", "bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 _RAISE_FIX = "Use `assert` or `tracefn.check`, which are evaluated on every call."
 
 
-def describe(tree: Tree) -> str:
+def value_words(tree: Dissection) -> str:
     """A value's type in a few words."""
     value = tree.value
-    if isinstance(value, Slot) and value.type == type_of(value.sources[0]):
+    if isinstance(value, Choice) and value.type == type_of(value.sources[0]):
         value = value.sources[0]
     if is_unset(value):
         return "not set"
@@ -31,26 +24,21 @@ def describe(tree: Tree) -> str:
     if type(value) in (bool, int, float, complex, str):
         return f"the {type(value).__name__} {value!r:.40}"
     if tree.form is not None:
-        kind, keys, _ = tree.form
+        kind, keys = tree.form.kind, tree.form.keys
         if kind is dict:
             return f"a dict with keys {list(keys)}"
         return f"a {kind.__name__} of length {len(keys)}"
     array_type = None if is_variable(value) else type_of(value)
-    if array_type is None:
-        return f"a {type(value).__name__}"
-    dtype = str(array_type.dtype)
-    for long, short in _SHORT_DTYPES.items():
-        dtype = short + dtype.removeprefix(long) if dtype.startswith(long) else dtype
-    return f"{dtype}[{','.join(map(str, array_type.shape))}]"
+    return array_text(*array_type[:2]) if array_type else f"a {type(value).__name__}"
 
 
-def mismatch_error(mismatch: Mismatch, site: Site, place: Any, in_loop: bool) -> Exception:
+def mismatch_error(mismatch: CannotMerge, site: Site, place: Any, in_loop: bool) -> Exception:
     """Why the values that two paths left in `place` (or as a result) cannot be merged."""
     values = mismatch.first.value, mismatch.second.value
     for value in values:
         if type(value) is Unset and value.explain is not None:
             return value.explain()
-    first, second = describe(mismatch.first), describe(mismatch.second)
+    first, second = value_words(mismatch.first), value_words(mismatch.second)
     unset = any(map(is_unset, values))
     if unset and isinstance(place, Place) and isinstance(place.holder, ListItems):
         noun = "loop" if in_loop or site.kind in ("for", "while") else "branch"
@@ -103,10 +91,10 @@ def _overflow(values: tuple[Any, Any]) -> str | None:
     return None
 
 
-def unusable(mismatch: Mismatch, site: Site, place: Place, in_loop: bool) -> Tree:
+def unusable(mismatch: CannotMerge, site: Site, place: Place, in_loop: bool) -> Dissection:
     """What a local variable holds after a mismatch, which is an error only if it is read."""
     mismatch = mismatch.with_traceback(None)
-    return Tree(Unset(str(place), lambda: mismatch_error(mismatch, site, place, in_loop)))
+    return Dissection(Unset(str(place), lambda: mismatch_error(mismatch, site, place, in_loop)))
 
 
 def side_effect_error(what: str, site: Site) -> ValueError:
@@ -117,10 +105,10 @@ def side_effect_error(what: str, site: Site) -> ValueError:
     )
 
 
-def outliving_error(place: Place, before: Tree, after: Tree, site: Site) -> ValueError:
+def outliving_error(place: Place, before: Dissection, after: Dissection, site: Site) -> ValueError:
     noun = "loop" if site.kind in ("for", "while") else "branch"
     return ValueError(
-        f"`{place}` is {describe(before)} before {site} and {describe(after)} in it. That is "
+        f"`{place}` is {value_words(before)} before {site} and {value_words(after)} in it. That is "
         f"decided at run time, and `{place}` outlives the call, so the value would have escaped "
         f"the {noun}. Return the value, or keep it in a `tracefn.Variable`."
     )

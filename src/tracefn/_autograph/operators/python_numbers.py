@@ -5,10 +5,10 @@ from typing import Any
 import jax
 from jax.extend.core import Literal
 
-from ..._jaxprs.equations import equations
+from ..._jaxprs.interpreter import equations
 from ..context import Unroll
-from .merging import Slot
-from .regions import Outcome
+from .merging import Choice
+from .regions import TracedBlock
 
 _GROWING_PRIMITIVES = frozenset({"mul", "pow", "integer_pow", "shift_left", "square"})
 # A position times a factor this small, as in `x[2 * i]`, stays far from the limit of an int32.
@@ -52,12 +52,14 @@ def may_lose_precision(closed: Any) -> bool:
     return from_ints and amplified and jax.dtypes.canonicalize_dtype(float).itemsize < 8
 
 
-def is_python_state(slot: Slot) -> bool:
+def is_python_state(choice: Choice) -> bool:
     """Whether a carried value starts as something that Python or NumPy can compute with."""
-    return not isinstance(slot.sources[0], jax.Array)
+    return not isinstance(choice.sources[0], jax.Array)
 
 
-def check_python_numbers(outcome: Outcome, carried: list[Slot], visible: list[Slot]) -> None:
+def check_python_numbers(
+    outcome: TracedBlock, carried: list[Choice], visible: list[Choice]
+) -> None:
     """Raises `Unroll` if one of the `visible` values, such as a count, depends on no array.
 
     It also does if a count that depends on none may grow by more than a little on each turn.
@@ -70,15 +72,15 @@ def check_python_numbers(outcome: Outcome, carried: list[Slot], visible: list[Sl
     def depends(var: Any) -> bool:
         return not isinstance(var, Literal) and var in from_arrays
 
-    def is_data(slot: Slot) -> bool:
-        return depends(output_of.get(id(slot.sources[1])))
+    def is_data(choice: Choice) -> bool:
+        return depends(output_of.get(id(choice.sources[1])))
 
     # A carried number depends on an array as soon as the value for its next turn does.
     size = -1
     while size != len(from_arrays):
         size = len(from_arrays)
-        for slot, var in zip(carried, inputs, strict=False):
-            if not is_python_state(slot) or is_data(slot):
+        for choice, var in zip(carried, inputs, strict=False):
+            if not is_python_state(choice) or is_data(choice):
                 from_arrays.add(var)
         for equation in jaxpr.eqns:
             if any(map(depends, equation.invars)):

@@ -13,13 +13,14 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import get_opaque_trace_state
 
+from ..._objects.containers import is_variable
 from ..._objects.ownership import SourceLine, calling_line, is_user_file
-from ..._objects.places import Cell, Place
-from ..._objects.snapshots import Snapshot
+from ..._objects.places import ClosureVariable, Place
 from ..context import Site, Unset, context, fail, raise_swallowed_failure
 from . import messages
 from .aliases import check_aliases, retire_aliases
-from .merging import Tree, dissect, is_tracer, is_variable, leaves, same_value
+from .merging import Dissection, dissect, is_tracer, leaves, same_value
+from .reach import RegionSnapshot
 
 __tracebackhide__ = True
 # JAX then attributes the `cond` or `while` itself to the user's line.
@@ -87,26 +88,27 @@ def truth(value: Any) -> Any:
     if value is True or value is False:
         return value
     if is_variable(value):
-        value = value.__jax_array__()
+        value = value.read_value()
     if not is_traced(value):
         return bool(value)
     if value.size != 1:
         raise ValueError(
-            f"The condition at {calling_line()} is {messages.describe(Tree(value))}, but must be "
-            "one value. Use `.any()` or `.all()`, or `jnp.where` to choose element by element."
+            f"The condition at {calling_line()} is {messages.value_words(Dissection(value))}, but "
+            "must be one value. Use `.any()` or `.all()`, or `jnp.where` to choose element by "
+            "element."
         )
     value = value.reshape(()) if value.ndim else value
     return value if value.dtype == jnp.bool_ else value != 0
 
 
-class Outcome(NamedTuple):
+class TracedBlock(NamedTuple):
     """A traced block."""
 
     jaxpr: Any
     outputs: dict[int, Any]  # the tracers that it gives, in order, by id
     code: Any
-    ways: dict[Exit, dict[Place | None, Tree]]
-    changed: dict[Place, Tree]  # what every way out shares: attributes, items, outer variables
+    ways: dict[Exit, dict[Place | None, Dissection]]
+    changed: dict[Place, Dissection]  # shared by every way out: attributes, items and so on
 
     def replay(self, consts: Sequence[Any], *inputs: Any) -> Callable[[Any], Any]:
         """Runs the block again. The result maps each of its tracers to the new value."""
@@ -116,7 +118,7 @@ class Outcome(NamedTuple):
 
 
 class _Entered(NamedTuple):
-    snapshot: Snapshot
+    snapshot: RegionSnapshot
     site: Site
     outside: Any  # JAX's trace state around the region, and inside it
     inside: Any
@@ -146,7 +148,7 @@ class Region:
         self.site = site
         functions = [getattr(block, "func", block) for block in blocks]
         self.own = {
-            Place(Cell(cell, name))
+            Place(ClosureVariable(cell, name))
             for block in functions
             for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
             if name in site.sets
@@ -156,7 +158,7 @@ class Region:
             roots += [(str(place or "result"), value) for place, value in way.items()]
             roots += [(str(place), place.holder.owner) for place in way if place is not None]
             self.own.update(place for place in way if place is not None)
-        self.snapshot = Snapshot(roots, site.outer)
+        self.snapshot = RegionSnapshot(roots, site.outer)
 
     def trace(
         self,
@@ -164,7 +166,7 @@ class Region:
         taken: Callable[..., Any],
         inputs: Sequence[Any] = (),
         also: Sequence[Place] = (),
-    ) -> Outcome:
+    ) -> TracedBlock:
         """Traces `run(*inputs)` and undoes it. The places in `also` count as changed."""
         found: list[Any] = []
         outside, aliases = get_opaque_trace_state(), len(context.aliases)
@@ -197,13 +199,13 @@ class Region:
         finally:
             self.snapshot.restore()
             retire_aliases(aliases)
-        return Outcome(jaxpr, *found)
+        return TracedBlock(jaxpr, *found)
 
-    def is_outer(self, value: Any, outcome: Outcome) -> bool:
+    def is_outer(self, value: Any, outcome: TracedBlock) -> bool:
         """Whether `value` existed before the block ran."""
         return id(value) in self.snapshot.seen or any(value is c for c in outcome.jaxpr.consts)
 
-    def check_change(self, place: Place, after: Tree) -> None:
+    def check_change(self, place: Place, after: Dissection) -> None:
         """Refuses to leave a traced value where it would outlive the trace."""
         if place not in self.own and self.snapshot.outlives_trace(place):
             raise fail(messages.outliving_error(place, dissect(place.get()), after, self.site))
@@ -211,28 +213,24 @@ class Region:
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[list[Any]]:
         """Locks large NumPy arrays, and yields the Flax trace levels that may follow us in."""
-        arrays = sorted(self.snapshot.large_arrays, key=lambda array: array.base is not None)
         # Flax refuses changes from a deeper trace because they would be lost. We carry them.
         levels = [level for level in self.snapshot.flax_levels if level.is_valid()]
         saved = [level._jax_trace for level in levels]
-        for array in arrays:
-            array.flags.writeable = False
         try:
-            yield levels
+            with self.snapshot.large_arrays_locked():
+                yield levels
         finally:
-            for array in arrays:
-                array.flags.writeable = True
             for level, state in zip(levels, saved, strict=True):
                 level._jax_trace = state
 
     def _record(self, jump: Jump, also: Sequence[Place]) -> tuple[Any, ...]:
-        label = self.snapshot.uncarried_change()
+        label = self.snapshot.other_change()
         if label is not None:
             raise fail(messages.side_effect_error(label, self.site))
         changes = {place: place.get() for place in also} | self.snapshot.changes()
         private = {place for place in self.own if str(place) not in self.site.shared}
         local: Way = {place: value for place, value in changes.items() if place in private}
-        ways: dict[Exit, dict[Place | None, Tree]] = {}
+        ways: dict[Exit, dict[Place | None, Dissection]] = {}
         for kind, way in jump.ways.items():
             live = self.site.always if kind == Exit.RETURN else self.site.live
             ways[kind] = {
@@ -240,13 +238,13 @@ class Region:
                 for place, value in (local | way).items()
             }
         changed = {p: dissect(value) for p, value in changes.items() if p not in private}
-        trees = [Tree(jump.code), *changed.values()]
+        trees = [Dissection(jump.code), *changed.values()]
         trees += [tree for way in ways.values() for tree in way.values()]
         outputs = {id(leaf): leaf for tree in trees for leaf in leaves(tree) if is_tracer(leaf)}
         return outputs, jump.code, ways, changed
 
 
-def really_changed(changed: dict[Place, Tree]) -> dict[Place, Tree]:
+def really_changed(changed: dict[Place, Dissection]) -> dict[Place, Dissection]:
     """Drops the places that were only given an equal number or string."""
     return {p: tree for p, tree in changed.items() if not same_value(p.get(), tree.value)}
 

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._objects.containers import is_variable
 from ..._objects.ownership import calling_line
 from ..._state.checks import check
 from ..callables import callee
-from .merging import Tree, fits, is_tracer, is_variable
-from .messages import describe
+from .merging import Dissection, fits, is_tracer
+from .messages import value_words
 from .regions import is_traced
 
 __tracebackhide__ = True
@@ -37,7 +38,7 @@ class Steps(NamedTuple):
         )
 
 
-class Call(NamedTuple):
+class SequenceCall(NamedTuple):
     """A call of `range`, `count`, `enumerate`, `zip` or `reversed` in the header of a `for`."""
 
     python: Callable[[], Iterable[Any]]
@@ -48,14 +49,14 @@ class Call(NamedTuple):
 def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Stands in for `function(*args, **kwargs)` in the header of a `for`."""
     if function is range:
-        args = tuple(arg.__jax_array__() if is_variable(arg) else arg for arg in args)
+        args = tuple(arg.read_value() if is_variable(arg) else arg for arg in args)
         if kwargs or len(args) > 3 or not any(map(is_traced, args)):
             return range(*args, **kwargs)
-        return Call(lambda: range(*args), _traced_range(*args))
+        return SequenceCall(lambda: range(*args), _traced_range(*args))
 
     if function is itertools.count and not kwargs and all(type(arg) is int for arg in args):
         start, step = args[0] if args else 0, args[1] if args[1:] else 1
-        return Call(lambda: itertools.count(*args), _counting(start, step, None))
+        return SequenceCall(lambda: itertools.count(*args), _counting(start, step, None))
 
     def python() -> Any:
         return callee(function)(*map(as_python, args), **kwargs)
@@ -72,16 +73,16 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         steps, sources = _reversed(args[0]), args
     else:
         return python()
-    return Call(python, steps, sources)
+    return SequenceCall(python, steps, sources)
 
 
 def as_python(iterable: Any) -> Any:
-    return iterable.python() if type(iterable) is Call else iterable
+    return iterable.python() if type(iterable) is SequenceCall else iterable
 
 
 def sources_of(iterable: Any) -> list[Any]:
     """The containers and iterators that `iterable` draws from."""
-    if type(iterable) is Call:
+    if type(iterable) is SequenceCall:
         return [found for source in iterable.sources for found in sources_of(source)]
     return [iterable]
 
@@ -95,10 +96,10 @@ def is_repeatable(iterable: Any) -> bool:
 
 
 def steps_of(iterable: Any) -> Steps | None:
-    if type(iterable) is Call:
+    if type(iterable) is SequenceCall:
         return iterable.steps
     if is_variable(iterable):
-        iterable = iterable.__jax_array__()
+        iterable = iterable.read_value()
     if isinstance(iterable, range):
         if not _fit(iterable.start, iterable.stop, iterable.step):
             return None
@@ -136,7 +137,7 @@ def _traced_range(*args: Any) -> Steps:
             if bound.shape or not jnp.issubdtype(bound.dtype, jnp.integer):
                 raise TypeError(
                     f"`range` at {calling_line()} needs integer scalars, but was given "
-                    f"{describe(Tree(bound))}. Convert it with `.astype(int)`."
+                    f"{value_words(Dissection(bound))}. Convert it with `.astype(int)`."
                 )
             # Python counts in ints, which neither wrap at 0 nor at a narrow dtype's limit.
             bound = bound.astype(int)
@@ -196,7 +197,9 @@ def _zipped(iterables: tuple[Any, ...], strict: bool) -> Steps | None:
 
 def _reversed(iterable: Any) -> Steps | None:
     steps = steps_of(iterable)
-    if steps is None or (type(iterable) is Call and (iterable.sources or steps.length is None)):
+    if steps is None or (
+        type(iterable) is SequenceCall and (iterable.sources or steps.length is None)
+    ):
         return None
     inner, last = steps.item, steps.length - 1
     return steps._replace(

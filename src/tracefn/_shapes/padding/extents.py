@@ -11,8 +11,8 @@ import numpy as np
 from jax import export, lax
 
 from ..._jaxprs.interpreter import bind
-from ..specializing import Unsupported, evaluate_size, substitute
-from ..symbolic import size_names
+from ..specializing import Unsupported, substitute
+from ..symbolic import evaluate_size, size_names
 
 PaddingRule = Callable[["Extents", Any, list[Any]], Sequence[Any]]
 """Takes the extents, an equation and its padded operands, and gives its padded results."""

@@ -24,13 +24,13 @@ from .size_values import as_arrays, size_value, with_weak_type
 _RULES = layout_rules.RULES | reduction_rules.RULES | indexing_rules.RULES
 COVERED_PRIMITIVES = frozenset(_RULES | control_rules.RULES) - {"sort", "top_k"}
 """Those that usually pad. The two left out have a rule, but not along their own axis."""
-# Rules decide by which axes are padded, so a rehearsal at any roomy size speaks for all.
-_REHEARSAL_SIZE = 128
+# Rules decide by which axes are padded, so a trial at any roomy size speaks for all.
+_TRIAL_SIZE = 128
 
 
 def why_not_paddable(jaxpr: Any, names: Collection[str]) -> str | None:
     """What stops the size variables `names` from being padded, or None. It compiles nothing."""
-    others = {name: limits.clamp(_REHEARSAL_SIZE) for name, limits in _ranges(jaxpr).items()}
+    others = {name: limits.clamp(_TRIAL_SIZE) for name, limits in _ranges(jaxpr).items()}
     buckets = {name: others.pop(name) for name in names}
     try:
         pad_program(jaxpr, buckets, others)

@@ -1,7 +1,7 @@
 """Spreads `donate_argnames`, `in_shardings` and `out_shardings` over a trace's flat inputs."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Literal
@@ -10,10 +10,31 @@ from .._base.describe import describe
 from .._base.options import Options
 from .._objects.trees import Structure, flatten
 from .._tracing.trace import Trace
-from .program import Placement
 
 
-def placement_of(name: str, trace: Trace, options: Options, outputs: int) -> Placement:
+class Handover(NamedTuple):
+    """How a program's inputs and outputs are handed over. Positions count every input."""
+
+    donated: tuple[int, ...] = ()
+    in_shardings: tuple[Any, ...] | None = None
+    out_shardings: tuple[Any, ...] | None = None
+
+    def shifted(self, inputs: int) -> "Handover":
+        """For a program with some more inputs in front."""
+        shardings = self.in_shardings and (None,) * inputs + self.in_shardings
+        return Handover(tuple(i + inputs for i in self.donated), shardings, self.out_shardings)
+
+    def jit(self, run: Callable[..., Any], name: str, extra_inputs: int = 0) -> Any:
+        run.__name__ = run.__qualname__ = name
+        options: dict[str, Any] = {"donate_argnums": self.donated}
+        if self.in_shardings is not None:
+            options["in_shardings"] = self.in_shardings + (None,) * extra_inputs
+        if self.out_shardings is not None:
+            options["out_shardings"] = self.out_shardings
+        return jax.jit(run, **options)
+
+
+def handover_of(name: str, trace: Trace, options: Options, outputs: int) -> Handover:
     """Positions count the captures and then the arguments' arrays. `outputs` counts them all."""
     structure, first = trace.signature.structure, len(trace.captures)
     positions = {leaf: first + offset for offset, leaf in enumerate(trace.inputs)}
@@ -34,7 +55,7 @@ def placement_of(name: str, trace: Trace, options: Options, outputs: int) -> Pla
         by_leaf = _spread(name, "out_shardings", [options.out_shardings], results.structure)
         by_output = {leaf.output: by_leaf.get(index) for index, leaf in enumerate(results.leaves)}
         out_shardings = tuple(by_output.get(output) for output in range(outputs))
-    return Placement(donated, in_shardings, out_shardings)
+    return Handover(donated, in_shardings, out_shardings)
 
 
 def _per_parameter(shardings: Any, structure: Structure) -> Sequence[Any]:

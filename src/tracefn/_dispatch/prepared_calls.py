@@ -1,0 +1,114 @@
+"""A call whose program has been chosen, and the ways to run it: compiled, op by op, or traced."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import jax
+
+from .._base.jax_settings import flags
+from .._base.modes import modes, using
+from .._diagnostics.compile_recorder import CompileRecorder
+from .._diagnostics.event_log import Request
+from .._execution.compiles import compile_relay, enters_executable
+from .._execution.donation import note_donation
+from .._execution.plans import Plan
+from .._execution.recording import record
+from .._execution.replay import call_scope, record_compiled, replay
+from .._execution.runner import Runner
+from .._signatures.calls import Call
+from .._state.frames import is_staged
+from .signature_traces import SignatureTraces
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedCall:
+    """A call, with the trace and the program that will serve it."""
+
+    traces: SignatureTraces
+    call: Call
+    runner: Runner
+    plan: Plan
+    is_compiled: bool
+    """Whether XLA is on."""
+    is_staged: bool
+    """Whether it is being recorded to run later, by an outer Function or by JAX."""
+    is_traced: bool
+    """Whether it is staged, or under a transformation such as `jax.grad`."""
+
+    @classmethod
+    def of(cls, traces: SignatureTraces, call: Call) -> "PreparedCall":
+        """Chooses the program for this call's sizes, and traces if that takes another trace."""
+        staged = modes.frame is not None or is_staged()
+        traced = staged or any(isinstance(leaf, jax.core.Tracer) for leaf in call.leaves)
+        traced = traced or traces.closes_over_tracers
+        compiled = traces.definition.switch.compiled and not traces.definition.checks_numerics
+        # A log would show the bucket's sizes, and `jax_debug_nans` would trip over the padding.
+        may_pad = compiled and not (modes.recorders or flags.jax_debug_nans)
+        return cls(traces, call, *traces.plan_for(call, traced, may_pad), compiled, staged, traced)
+
+    @property
+    def uses_executable(self) -> bool:
+        return self.is_compiled and not self.is_traced
+
+    def run(self) -> Any:
+        call, definition = self.call, self.traces.definition
+        with using(check_numerics=True) if definition.checks_numerics else contextlib.nullcontext():
+            return self.runner.run(
+                self.plan, self._enter, call.leaves, call.flax_variables, self.uses_executable
+            )
+
+    def request(self) -> Request:
+        """What fixes need to know of this call."""
+        if self.is_traced:
+            return Request(self.call.signature)
+        fingerprint = self.plan.program.fingerprint
+        return Request(self.call.signature, fingerprint.shape_hash, fingerprint.outline)
+
+    def _enter(self, inputs: list[Any], done: list[Any]) -> None:
+        program, definition = self.plan.program, self.traces.definition
+        if modes.frame is not None:
+            modes.frame.inner[self.traces] = None
+            with call_scope(definition.switch):
+                done.append(program.traceable(*inputs))
+            return
+        if modes.recorders and not self.is_staged:
+            arrays = program.jaxpr.invars[len(inputs) - len(self.runner.inputs) :]
+            record("function", definition.name, arrays, self.is_compiled)
+            if self.is_compiled:
+                record_compiled(definition.name, program.jaxpr, inputs)
+        run = self._run_compiled if self.is_compiled or self.is_staged else self._replay
+        done.append(
+            run(inputs) if modes.token is None or self.is_traced else modes.token._run(run, inputs)
+        )
+
+    def _replay(self, inputs: list[Any]) -> Any:
+        program = self.plan.program
+        inputs = _placed(inputs, program.handover.in_shardings)
+        return _placed(replay(program.name, program.jaxpr, inputs), program.handover.out_shardings)
+
+    @enters_executable
+    def _run_compiled(self, inputs: list[Any]) -> Any:
+        program, runner = self.plan.program, self.runner
+        name = program.name if self.is_traced else program.executable.name
+        log = self.traces.definition.log
+        recorder = CompileRecorder(log, runner, self.plan, self.call, name, inputs)
+        compile_relay.listen()
+        outer, modes.compiles = modes.compiles, recorder
+        try:
+            if self.is_traced:
+                return program.traceable(*inputs)
+            outputs = program.executable.jitted(*inputs, *program.constants)
+        finally:
+            modes.compiles = outer
+            recorder.close()
+        recorder.note_reuse()
+        if runner.donated_leaves:
+            note_donation(runner.name, [self.call.leaves[leaf] for leaf in runner.donated_leaves])
+        return outputs
+
+
+def _placed(values: list[Any], shardings: Any) -> list[Any]:
+    """What `in_shardings` and `out_shardings` come to with XLA off."""
+    pairs = zip(values, shardings or [None] * len(values), strict=True)
+    return [x if sharding is None else jax.device_put(x, sharding) for x, sharding in pairs]
