@@ -8,7 +8,11 @@ import traitlets
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 import tracefn
-from tracefn._notebook import hide_library_frames, observers, recheck_large_arrays
+from tracefn._notebook import (
+    ends_at_users_line,
+    observers,
+    recheck_large_arrays,
+)
 
 from . import autoreload
 from .display.compile_indicator import CompileIndicator
@@ -26,6 +30,8 @@ _RUN_CELLS_KEPT = 200
 
 @magics_class
 class TraceFn(Magics):
+    """The `%tracefn` and `%%tracefn` magics, and their settings for `%config`."""
+
     notes = traitlets.Bool(True, help="End a cell that traced or compiled with a note.").tag(
         config=True
     )
@@ -37,15 +43,12 @@ class TraceFn(Magics):
 
     @no_var_expand
     @line_cell_magic
+    @ends_at_users_line
     def tracefn(self, line: str, cell: str | None = None) -> Any:
         """Traces a cell with `%%tracefn`, or asks about Functions. See `%tracefn --help`."""
-        try:
-            if cell is None:
-                return run_command(self.session, line)
-            return self._run_cell(line, cell)
-        except BaseException as error:
-            hide_library_frames(error)
-            raise
+        if cell is None:
+            return run_command(self.session, line)
+        return self._run_cell(line, cell)
 
     def _run_cell(self, text: str, cell: str) -> Any:
         command = next(iter(text.split()), "")

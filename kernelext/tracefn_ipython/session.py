@@ -22,6 +22,8 @@ class View(Protocol):
 
 
 class Session:
+    """The extension's state in one shell."""
+
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.notes = Notes()

@@ -15,6 +15,8 @@ class MagicError(Exception):
 
 
 class Option(NamedTuple):
+    """One flag of a magic."""
+
     flag: str
     help: str
     value: str = ""

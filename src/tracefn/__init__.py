@@ -36,7 +36,7 @@ if _typing.TYPE_CHECKING:
     from ._saving import load, save
     from ._signatures.ragged import RaggedArray
     from ._signatures.specs import ArraySpec, RaggedSpec, SparseSpec
-    from ._state.call_time import capture_call_time_value
+    from ._state.captures import capture_call_time_value
     from ._state.checks import check
     from ._state.frames import init_scope, on_trace_exit
     from ._state.scopes import name_scope, variable_creator_scope
@@ -61,7 +61,7 @@ _HOMES = {
     "._saving": "load save",
     "._signatures.ragged": "RaggedArray",
     "._signatures.specs": "ArraySpec RaggedSpec SparseSpec",
-    "._state.call_time": "capture_call_time_value",
+    "._state.captures": "capture_call_time_value",
     "._state.checks": "check",
     "._state.frames": "init_scope on_trace_exit",
     "._state.scopes": "name_scope variable_creator_scope",

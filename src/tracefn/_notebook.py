@@ -11,6 +11,7 @@ from ._api.function import Function
 from ._base.bounded import Bounded
 from ._base.describe import count, cut, suggest
 from ._base.files import write_atomically
+from ._base.jax_types import is_symbolic
 from ._base.modes import modes
 from ._base.options import Options
 from ._diagnostics.event_log import EventLog, Observer, observers
@@ -44,7 +45,7 @@ from ._objects.ownership import calling_line, is_users
 from ._objects.places import ABSENT, Attributes, ClassAttributes, Items, Place
 from ._objects.search import GAVE_UP, holds_traced_value, reachable, referents
 from ._objects.snapshots import Snapshot
-from ._objects.tracebacks import hide_library_frames
+from ._objects.tracebacks import ends_at_users_line, hide_library_frames
 from ._objects.trees import Structure, flatten
 from ._signatures.binding import Argument, layers
 from ._signatures.calls import describe_call

@@ -17,8 +17,8 @@ import jax
 from ._base.describe import describe
 
 if TYPE_CHECKING:  # These load on first use, to keep `import tracefn` quick.
-    from ._execution.disk_entries import Entries
-    from ._execution.disk_keeper import Keeper
+    from ._execution.disk_entries import DiskEntries
+    from ._execution.disk_keeper import DiskKeeper
 
 __all__ = ["Status", "clear", "disable", "enable", "status"]
 
@@ -28,13 +28,13 @@ _JAX_SETTINGS = {
     "jax_persistent_cache_min_compile_time_secs": 0.0,
     "jax_persistent_cache_min_entry_size_bytes": -1,
     "jax_raise_persistent_cache_errors": False,
-    "jax_compilation_cache_max_size": -1,  # `Entries.trim` keeps the bound.
+    "jax_compilation_cache_max_size": -1,  # `DiskEntries.trim` keeps the bound.
     # XLA's own side caches have no bound, and are not entries that `clear` would know.
     "jax_persistent_cache_enable_xla_caches": "none",
 }
 
 _lock = threading.RLock()
-_keeper: "Keeper | None" = None
+_keeper: "DiskKeeper | None" = None
 """The latest one, which `clear` and `status` go on using after `disable`."""
 _earlier_settings: dict[str, Any] = {}
 """Empty while the cache is off."""
@@ -69,7 +69,7 @@ def enable(
     `path` defaults to tracefn's per-user cache folder. Entries are machine code, so use no folder
     that someone you do not trust can write to. Beyond `max_bytes`, the least recently used go.
     """
-    from ._execution.disk_keeper import Keeper
+    from ._execution.disk_keeper import DiskKeeper
 
     global _keeper
     folder = _default_folder() if path is None else _checked_folder(path)
@@ -82,7 +82,7 @@ def enable(
         disable()
         _earlier_settings.update({name: jax.config.values[name] for name in settings})
         _apply(settings)
-        _keeper = Keeper(folder, max_bytes)
+        _keeper = DiskKeeper(folder, max_bytes)
         _keeper.start()
 
 
@@ -112,10 +112,10 @@ def status() -> Status:
     return Status(enabled, entries.folder, len(sizes), sum(sizes), max_bytes, problem)
 
 
-def _entries() -> "Entries":
-    from ._execution.disk_entries import Entries
+def _entries() -> "DiskEntries":
+    from ._execution.disk_entries import DiskEntries
 
-    return Entries(_keeper.entries.folder if _keeper else _default_folder())
+    return DiskEntries(_keeper.entries.folder if _keeper else _default_folder())
 
 
 def _apply(settings: dict[str, Any]) -> None:

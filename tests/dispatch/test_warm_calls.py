@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import enum
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -155,3 +156,23 @@ def test_what_jax_cannot_take_apart_takes_the_full_path():
     with signatures_built() as built:
         assert f(Unregistered(f32(2))) == 4
     assert built
+
+
+def test_a_mode_in_one_thread_leaves_the_others_warm():
+    f, x = function(lambda x: x + 1), f32(1)
+    f(x)
+    entered, done = threading.Event(), threading.Event()
+
+    def sit_in_a_mode():
+        with tracefn.run_eagerly():
+            entered.set()
+            done.wait(60)
+
+    thread = threading.Thread(target=sit_in_a_mode)
+    thread.start()
+    entered.wait(60)
+    with signatures_built() as built:
+        result = f(x)
+    done.set()
+    thread.join()
+    assert (result, built) == (2, [])

@@ -519,3 +519,12 @@ def test_random_edits_always_give_the_plain_answer(actions):
             assert_close(namespace["inner"](x), namespace["plain_inner"](x))
         for _ in range(2):
             assert_close(f(x, n), namespace["oracle"](x, n))
+
+
+@pytest.mark.parametrize("key", ["items", "values", "len"])
+def test_a_key_may_have_any_name(key):
+    table = {key: 1.0}
+    f = tracefn.function(lambda: len(table) * sum(table.values()))
+    f()
+    table[key] = 2.0
+    assert f() == 2

@@ -1,6 +1,7 @@
 """What commit 8317381 wrote still loads, and what it offered is still there."""
 
 import collections
+import io
 import json
 import pickle
 import subprocess
@@ -68,6 +69,20 @@ def test_errors_and_returned_values_load(loaded):
     assert returned["Function.compare()"].differences == {"result": 0}
     assert returned["ConcreteFunction.function_type"].parameters["v"].alias_id == 0
     assert returned["record_ops().read()[]"].kind == "function"
+
+
+def test_new_pickles_name_only_public_paths():
+    values = pickle.loads(PICKLES.read_bytes())
+    del values["options"]  # No public name leads to it.
+    modules = set()
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    Noting(io.BytesIO(pickle.dumps(values))).load()
+    assert {name for name in modules if "tracefn" in name} == {"tracefn", "tracefn.disk_cache"}
 
 
 def test_they_load_in_a_process_that_has_not_imported_tracefn():

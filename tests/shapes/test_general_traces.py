@@ -295,3 +295,27 @@ def test_composite_specs_work_in_an_input_signature(xla):
 def test_row_lengths_must_fit_the_values():
     with pytest.raises(ValueError, match="add up to the 3 values"):
         RaggedArray([1, 2, 3], [1, 1])
+
+
+def wrong_config(x):
+    raise ValueError("wrong config")
+
+
+@pytest.mark.parametrize("shape", [("n",), ("config", "o"), (None, None)], ids=str)
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        (wrong_config, ValueError),
+        (lambda x: x.summ(), AttributeError),
+        (lambda x: {}["n"], KeyError),
+    ],
+)
+def test_a_bug_in_the_body_is_raised_whatever_the_axes_are_called(body, error, shape):
+    with pytest.raises(error):
+        function(body).get_concrete_function(ArraySpec(shape))
+
+
+@pytest.mark.parametrize("needs_size", [len, lambda x: x.shape[0].bit_length()])
+def test_a_need_for_an_exact_size_waits_for_the_call(needs_size):
+    concrete = function(lambda x: x * needs_size(x)).get_concrete_function(ArraySpec(("size",)))
+    assert_close(concrete(ones(2)), [2, 2])

@@ -1,0 +1,1 @@
+"""Turns the library's plain data into text and HTML outputs. Start at `notes`."""

@@ -13,6 +13,8 @@ PATIENCE_SECONDS = 1.0
 
 
 class CompileIndicator(Observer):
+    """The line that shows while XLA has been compiling for over a second."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._timers: dict[int, threading.Timer] = {}

@@ -25,6 +25,8 @@ Marked = list[tuple[str, bool]]
 
 
 class SignatureRow(NamedTuple):
+    """One signature in the table, as text or as HTML."""
+
     number: int
     signature: Marked
     details: list[str]

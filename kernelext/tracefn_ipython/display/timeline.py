@@ -35,6 +35,8 @@ class Miss(NamedTuple):
 
 
 class Column(NamedTuple):
+    """A run of calls that share one column of the picture."""
+
     calls: range
     counts: collections.Counter[str]
     misses: list[int]

@@ -27,6 +27,8 @@ OPTIONS = (
 
 @dataclasses.dataclass(frozen=True)
 class CellLine:
+    """The line after `%%tracefn`, parsed."""
+
     flags: dict[str, Any]
     header: str | None
     """`name(parameters)`, for the header form."""

@@ -19,7 +19,7 @@ _INDENT = 4
 
 
 class CellSource:
-    """Line 1 is the magic's own line, so numbers agree with what the user sees."""
+    """A cell's text and syntax tree. Line 1 is the magic's own line, as the user sees it."""
 
     def __init__(self, shell: Any, cell: str) -> None:
         self.shell = shell

@@ -35,6 +35,8 @@ STAGES = ("jaxpr", "stablehlo", "hlo", "python")
 
 
 class Command(NamedTuple):
+    """One subcommand of `%tracefn`, with its help."""
+
     run: Callable[..., None]
     usage: str
     help: str

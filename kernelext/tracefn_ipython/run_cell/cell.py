@@ -20,7 +20,7 @@ from .in_cell import printing_afterwards
 from .names import bound_names, notebook_reads, own_nodes, repeatable_definitions
 from .outcome import SHOWN
 from .reach import read_by_helpers
-from .rewriting import Layout, function_body
+from .rewriting import NameRoles, function_body
 
 _BYPASS_THE_TRACE = {
     "get_ipython": "A magic or a shell command",
@@ -78,11 +78,11 @@ class RunCell:
         )
         defined = {name for statement in self._definitions for name in bound_names(statement)}
         results = [name for name in self._assigned if name not in defined]
-        layout = Layout(parameters, options.donate_argnames, self._reads, lent, results)
+        roles = NameRoles(parameters, options.donate_argnames, self._reads, lent, results)
         header = f"{self.name}({', '.join(parameters)})"
         node = parse(f"def {header}: pass", "The cell's name").body[0]
         assert isinstance(node, ast.FunctionDef)
-        fn = source.define(node, header, function_body(source.tree.body, layout))
+        fn = source.define(node, header, function_body(source.tree.body, roles))
         return make_function(fn, self.name, self._line, options)
 
     def run(self, function: tracefn.Function, arguments: dict[str, Any]) -> Any:

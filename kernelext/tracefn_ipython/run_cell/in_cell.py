@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 import tracefn
-from tracefn._notebook import ABSENT, flatten, modes
+from tracefn._notebook import ABSENT, flatten, is_symbolic, modes
 
 from .changes import NotebookSnapshot
 from .outcome import CellResult, Rest, require_portable
@@ -90,7 +90,7 @@ def print_later(show: Callable[..., object], *values: Any) -> None:
         show(*values)
         return
     leaves, structure = flatten(values)
-    sizes = {index for index, leaf in enumerate(leaves) if jax.export.is_symbolic_dim(leaf)}
+    sizes = {index for index, leaf in enumerate(leaves) if is_symbolic(leaf)}
     traced = {
         index: jnp.asarray(leaf)
         for index, leaf in enumerate(leaves)

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 
 import tracefn
-from tracefn._notebook import Structure, flatten, holds_traced_value, is_users
+from tracefn._notebook import Structure, flatten, holds_traced_value, is_symbolic, is_users
 
 from .reach import functions_in
 
@@ -24,6 +24,8 @@ SHOWN = "_tracefn_value"
 
 @dataclasses.dataclass(frozen=True)
 class CellResult:
+    """What a run cell's body returns."""
+
     arrays: list[Any]
     rest: "Rest"
 
@@ -46,6 +48,8 @@ class _Memo(dict[int, Any]):
 
 
 class Rest:
+    """All that a run cell leaves in the notebook besides its arrays."""
+
     def __init__(self) -> None:
         self.unknown: list[str] = []
         """Names that only some run-time paths assign."""
@@ -80,7 +84,7 @@ class Rest:
                     leaves[index] = _copy(leaf, memo)
             self._values.append((structure, leaves))
         self._shared = memo.met
-        self._sizes = {i for i, array in enumerate(arrays) if jax.export.is_symbolic_dim(array)}
+        self._sizes = {i for i, array in enumerate(arrays) if is_symbolic(array)}
         return CellResult(arrays, self)
 
     def unpack(self, arrays: list[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,7 +99,7 @@ class Rest:
 
 def _is_output(leaf: Any) -> bool:
     is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, tracefn.Variable)
-    return is_array or jax.export.is_symbolic_dim(leaf)
+    return is_array or is_symbolic(leaf)
 
 
 def _taken_apart(name: str, value: Any, memo: _Memo) -> tuple[list[Any], Structure | None]:

@@ -12,7 +12,7 @@ _FORMATTERS = frozenset({"str", "repr", "format", "float", "int", "bool", "round
 _PRINTERS = ("print", "display")
 
 
-class Layout(NamedTuple):
+class NameRoles(NamedTuple):
     """The part that each of the cell's names plays."""
 
     parameters: Sequence[str]
@@ -117,9 +117,9 @@ def _with_checks(block: list[ast.stmt], lent: Sequence[str]) -> list[ast.stmt]:
     return checked
 
 
-def function_body(statements: Sequence[ast.stmt], layout: Layout) -> list[ast.stmt]:
+def function_body(statements: Sequence[ast.stmt], roles: NameRoles) -> list[ast.stmt]:
     """A body that returns an `CellResult` with the results and the value of a last expression."""
-    body, results = copy.deepcopy(list(statements)), list(layout.results)
+    body, results = copy.deepcopy(list(statements)), list(roles.results)
     first, last = body[0], body[-1]
     if isinstance(last, ast.Expr):
         target = ast.copy_location(ast.Name(SHOWN, ast.Store()), last)
@@ -128,15 +128,15 @@ def function_body(statements: Sequence[ast.stmt], layout: Layout) -> list[ast.st
     aliases = (node for node in own_nodes(ast.Module(body, [])) if isinstance(node, ast.alias))
     imported = {name for alias in aliases for name in bound_names(alias)}
     prints = _Prints([name for name in _PRINTERS if name not in results or name in imported])
-    arguments = ", ".join(f"{name!r}: {name}" for name in layout.parameters)
+    arguments = ", ".join(f"{name!r}: {name}" for name in roles.parameters)
     importing, block = _parsed(
         "from tracefn_ipython.run_cell import in_cell as _tracefn\n"
-        f"with _tracefn.Run({tuple(layout.reads)!r}, {{{arguments}}}, {tuple(layout.donated)!r})"
+        f"with _tracefn.Run({tuple(roles.reads)!r}, {{{arguments}}}, {tuple(roles.donated)!r})"
         " as _tracefn_run: pass",
         first,
     )
     assert isinstance(block, ast.With)
-    block.body = _with_checks([prints.visit(statement) for statement in body], layout.lent)
+    block.body = _with_checks([prints.visit(statement) for statement in body], roles.lent)
     closing = "".join(
         f"try: _tracefn_item = {name}\n"
         f"except Exception as _tracefn_error: _tracefn_run.lack({name!r}, _tracefn_error)\n"

@@ -1,0 +1,1 @@
+"""The pytest plugin, which turns notebooks into regression tests. Start at `plugin`."""

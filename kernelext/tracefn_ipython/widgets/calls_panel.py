@@ -12,6 +12,8 @@ from .parts import Controls, row, set_visible, styled
 
 
 class CallsPanel:
+    """The inspector's timeline of calls."""
+
     def __init__(self) -> None:
         self._controls = Controls()
         self._misses: list[Miss] = []

@@ -30,7 +30,7 @@ _FIXES_SHOWN = 3
 
 
 class Inspector:
-    """It runs a body, to check fixes, only on a click. A refresh never does."""
+    """The widget of `%tracefn inspect`. It runs a body, to check fixes, only on a click."""
 
     def __init__(self, session: Session, name: str | None, checked: Explanation | None) -> None:
         self._session, self._controls = session, Controls()

@@ -18,6 +18,8 @@ _STAGES = {"jaxpr": "jaxpr", "stablehlo": "StableHLO", "hlo": "optimised HLO"}
 
 
 class SignaturesPanel:
+    """The inspector's list of signatures, with a viewer for their programs."""
+
     def __init__(self) -> None:
         self._controls = Controls()
         self._function: tracefn.Function | None = None

@@ -13,7 +13,7 @@ from .parts import Controls, close, row, style_sheet, styled
 
 
 class XlaToggle:
-    """It holds a name and no Function, so that it follows a redefinition."""
+    """The XLA button. It holds a name and no Function, so that it follows a redefinition."""
 
     def __init__(self, session: Session, name: Callable[[], str | None]) -> None:
         self._session, self._name, self._controls = session, name, Controls()

@@ -13,11 +13,13 @@ from .._dispatch.warm_calls import MISS, WarmCalls
 from .._execution.donation import explain_use_after_donation
 from .._guards.lookups import Guarded
 from .._objects.tracebacks import hide_library_frames
-from .._state.call_time import Resized
+from .._state.captures import Resized
 from .._tracing.errors import explain_error
 
 
 class WarmCallable(Guarded):
+    """Base of Function and ConcreteFunction: tries the warm calls, and else the full path."""
+
     __slots__ = ("__weakref__", "_warm_calls")
     _warm_calls: WarmCalls
 

@@ -20,8 +20,7 @@ from .._signatures.conversion import to_array
 from .._signatures.leaf_types import ArrayType, LiteralType, array_type
 from .._signatures.signature import build_specs, tree_texts
 from .._signatures.specs import ArraySpec
-from .._state.call_time import CallTimeValue
-from .._state.captures import CallTime, Passed
+from .._state.captures import CallTime, CallTimeValue, Passed
 from .._state.variable import Variable
 from .base import WarmCallable
 
@@ -29,7 +28,7 @@ from .base import WarmCallable
 @public
 @dataclasses.dataclass(frozen=True)
 class FunctionType:
-    """Specs stand for arrays, and bound Python values for themselves."""
+    """A ConcreteFunction's type. Specs stand for arrays, and Python values for themselves."""
 
     parameters: Mapping[str, Any]
     captures: tuple[ArraySpec, ...]
@@ -305,11 +304,11 @@ class ConcreteFunction(WarmCallable):
     def lower(self) -> jax.stages.Lowered:
         """The program as StableHLO, at the latest sizes if some are open."""
         program = self._latest_program()
-        return program.traceable.lower(*(variable.aval for variable in program.jaxpr.invars))  # type: ignore[no-any-return]
+        return program.traceable.lower(*(variable.aval for variable in program.jaxpr.invars))
 
 
 class _BoundConcreteFunction(ConcreteFunction):
-    """For a method of a pytree, which is its first argument."""
+    """The ConcreteFunction of a pytree's method, whose first argument is that pytree."""
 
     __slots__ = ("_instance",)
     _instance: Any

@@ -2,18 +2,41 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from .._base.options import Options
 from .._signatures.input_signature import checked_signature
 from .function import Function
 
 
+class _Options(TypedDict, total=False):
+    """The options of `function`, for type checkers and editors."""
+
+    input_signature: Sequence[object] | Mapping[str, object] | None
+    reduce_retracing: bool
+    jit_compile: bool
+    autograph: bool
+    dynamic: Iterable[str]
+    pad: bool | Sequence[int]
+    max_traces: int | None
+    donate_argnames: Iterable[str]
+    in_shardings: object
+    out_shardings: object
+
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
 @overload
-def function(fn: Callable[..., Any], **options: Any) -> Function: ...
+def function(
+    fn: Callable[_Parameters, _Result], **options: Unpack[_Options]
+) -> Function[_Parameters, _Result]: ...
 @overload
-def function(fn: None = None, **options: Any) -> Callable[[Callable[..., Any]], Function]: ...
-def function(  # type: ignore[misc]
+def function(
+    fn: None = None, **options: Unpack[_Options]
+) -> Callable[[Callable[_Parameters, _Result]], Function[_Parameters, _Result]]: ...
+def function(
     fn: Callable[..., Any] | None = None,
     *,
     input_signature: Sequence[Any] | Mapping[str, Any] | None = None,
@@ -41,10 +64,10 @@ def function(  # type: ignore[misc]
         reduce_retracing: Generalises a size that has varied, so that one trace serves all.
         jit_compile: False replays the trace primitive by primitive.
         autograph: Turns `if`, `while` and `for` on traced values into run-time control flow.
-        dynamic: Parameters whose Python numbers are passed at run time, not traced by value.
+        dynamic: _Parameters whose Python numbers are passed at run time, not traced by value.
         pad: Rounds varying sizes up to buckets, with exact results. A list gives the buckets.
         max_traces: Raises `BudgetError` beyond this many. A compile with no trace counts too.
-        donate_argnames: Parameters whose arrays XLA may overwrite.
+        donate_argnames: _Parameters whose arrays XLA may overwrite.
         in_shardings: As for `jax.jit`, or a dict by parameter name.
         out_shardings: As for `jax.jit`.
     """

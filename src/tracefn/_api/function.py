@@ -7,7 +7,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
@@ -22,8 +22,8 @@ from .._dispatch.definition import Definition, source_of
 from .._dispatch.trace_cache import TraceCache
 from .._dispatch.trials import OptionTrials
 from .._execution.initial_values import initialize_variables
-from .._objects.keys import is_dataclass_instance, reference
-from .._objects.tracebacks import hide_library_frames
+from .._objects.keys import is_frozen, reference
+from .._objects.tracebacks import ends_at_users_line
 from .._signatures.binding import layers
 from .._signatures.input_signature import checked_signature
 from .._signatures.specs import ArraySpec
@@ -31,9 +31,18 @@ from .base import WarmCallable
 from .comparison import Comparison, compare
 from .concrete import ConcreteFunction
 
+if TYPE_CHECKING:  # Only type checkers know of defaults before Python 3.13.
+    import typing_extensions
+
+    _Parameters = typing_extensions.ParamSpec("_Parameters", default=...)
+    _Result = typing_extensions.TypeVar("_Result", covariant=True, default=Any)
+    _Others = ParamSpec("_Others")
+else:
+    _Parameters, _Result = ParamSpec("_Parameters"), TypeVar("_Result", covariant=True)
+
 
 @public
-class Function(WarmCallable):
+class Function(WarmCallable, Generic[_Parameters, _Result]):
     """A Python callable with a cache of traces. Make one with `tracefn.function`."""
 
     __slots__ = ("__dict__", "_cache", "_instance", "_methods", "_owner")
@@ -43,7 +52,7 @@ class Function(WarmCallable):
     _owner: Any
     """A weak reference to the class that it was defined in."""
 
-    def __init__(self, fn: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, fn: Callable[_Parameters, _Result], **options: Any) -> None:
         if not callable(fn):
             raise TypeError(f"tracefn.function needs a callable, not {describe(fn)}.")
         name = next((n for layer in layers(fn) if (n := getattr(layer, "__name__", None))), "")
@@ -55,6 +64,10 @@ class Function(WarmCallable):
         vars(self).update(__name__=name, __signature__=_public_signature(fn))
         if isinstance(fn, types.FunctionType) and name == fn.__qualname__ != "<lambda>":
             self._definition.lineage.take_over((fn.__module__, name), source_of(fn))
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result: ...
 
     def _attach(self, cache: TraceCache, instance: Any = None) -> None:
         self._cache, self._warm_calls = cache, cache.warm_calls
@@ -73,7 +86,8 @@ class Function(WarmCallable):
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         owner = self._owner and self._owner()
         if owner and args and isinstance(args[0], owner) and not _is_value(args[0]):
-            return self.__get__(args[0])(*args[1:], **kwargs)  # Called as `Class.method(obj)`.
+            method: Function = self  # Called as `Class.method(obj)`.
+            return method.__get__(args[0])(*args[1:], **kwargs)
         return call_function(self._cache, args, kwargs)
 
     def _named(
@@ -92,6 +106,14 @@ class Function(WarmCallable):
     def __set_name__(self, owner: type, name: str) -> None:
         self._owner = weakref.ref(owner)
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Function[Concatenate[Any, _Others], _Result]",
+        instance: object,
+        owner: type | None = None,
+    ) -> "Function[_Others, _Result]": ...
     def __get__(self, instance: Any, owner: type | None = None) -> "Function":
         method = self._methods and self._methods.get(id(instance))
         if method and (bound := method.bound()) is not None:
@@ -128,14 +150,11 @@ class Function(WarmCallable):
 
     # Traces.
 
+    @ends_at_users_line
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these values or specs. It traces if there is none, but runs nothing."""
-        try:
-            call = self._definition.describe((*self._prefix, *args), kwargs, specs=True)
-            return ConcreteFunction._of(self._cache.traces_for(call))
-        except BaseException as error:
-            hide_library_frames(error)
-            raise
+        call = self._definition.describe((*self._prefix, *args), kwargs, specs=True)
+        return ConcreteFunction._of(self._cache.traces_for(call))
 
     def get_initialization_function(self, /, *args: Any, **kwargs: Any) -> Callable[..., None]:
         """Creates the body's Variables without values, and returns a callable that gives them.
@@ -311,8 +330,8 @@ class _Method:
 
 
 def _is_value(instance: Any) -> bool:
-    frozen = is_dataclass_instance(instance) and type(instance).__dataclass_params__.frozen
-    return frozen or isinstance(instance, tuple) or jax.tree_util.is_tree_node(type(instance))
+    kind = type(instance)
+    return is_frozen(kind) or isinstance(instance, tuple) or jax.tree_util.is_tree_node(kind)
 
 
 def _is_spec(leaf: Any) -> bool:

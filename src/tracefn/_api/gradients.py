@@ -12,7 +12,7 @@ from .._base.modes import modes
 from .._guards.epoch import epoch_for
 from .._guards.guards import Guards
 from .._jaxprs.interpreter import evaluate
-from .._objects.tracebacks import hide_library_frames
+from .._objects.tracebacks import ends_at_users_line
 from .._objects.trees import Structure, flatten
 from .._signatures.calls import describe_call
 from .._state.captures import CallTime
@@ -34,12 +34,9 @@ def value_and_grad(
         _targets(wrt)
 
     @functools.wraps(fn, assigned=("__name__", "__doc__"), updated=())
+    @ends_at_users_line
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        try:
-            return _differentiate(fn, args, kwargs, wrt, has_aux)
-        except BaseException as error:
-            hide_library_frames(error)
-            raise
+        return _differentiate(fn, args, kwargs, wrt, has_aux)
 
     return differentiated
 

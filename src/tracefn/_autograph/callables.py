@@ -190,7 +190,7 @@ def _inline_on_failure(jitted: Any) -> _Callable:
     body = getattr(jitted, "__wrapped__", None)
     converted = body and convert(body)
     if converted is body:
-        return jitted  # type: ignore[no-any-return]
+        return jitted
 
     @functools.wraps(jitted, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -63,6 +63,8 @@ class Unroll(Exception):
 
 
 class _Context(threading.local):
+    """The state of converted code in one thread."""
+
     def __init__(self) -> None:
         self.frames: list[FrameType] = []  # of the converted functions that are running
         self.regions: list[Any] = []  # the run-time branches and loops that are being traced

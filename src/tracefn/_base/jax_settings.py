@@ -13,32 +13,14 @@ flags: Any = jax.config
 """Its attributes are made at run time, so type checkers do not know them."""
 
 # Each version of JAX has only some of these.
-_FLAGS = tuple(
-    name
-    for flag in [
-        "enable_x64",
-        "default_matmul_precision",
-        "numpy_dtype_promotion",
-        "numpy_rank_promotion",
-        "default_prng_impl",
-        "threefry_partitionable",
-        "random_seed_offset",
-        "disable_jit",
-        "explicit_x64_dtypes",
-        "softmax_custom_jvp",
-        "allow_f16_reductions",
-        "high_dynamic_range_gumbel",
-        "random_normal_mode",
-        "legacy_random_uniform",
-        "accurate_erf_inv",
-        "accurate_logistic",
-        "accurate_default_erfc",
-        "tanh_sech_jvp",
-        "use_hlo_logistic_lowering",
-        "check_static_indices",
-    ]
-    if hasattr(jax.config, name := f"jax_{flag}")
-)
+_KNOWN_FLAGS = """
+    enable_x64 default_matmul_precision numpy_dtype_promotion numpy_rank_promotion default_prng_impl
+    threefry_partitionable random_seed_offset disable_jit explicit_x64_dtypes softmax_custom_jvp
+    allow_f16_reductions high_dynamic_range_gumbel random_normal_mode legacy_random_uniform
+    accurate_erf_inv accurate_logistic accurate_default_erfc tanh_sech_jvp use_hlo_logistic_lowering
+    check_static_indices
+"""
+_FLAGS = tuple(f"jax_{flag}" for flag in _KNOWN_FLAGS.split() if hasattr(flags, f"jax_{flag}"))
 NAMES = (*_FLAGS, "mesh", "named axes")
 _read_flags = operator.attrgetter(*_FLAGS)
 

@@ -13,6 +13,8 @@ from .monitoring import Listener
 
 
 class _ThreadModes(threading.local):
+    """What one thread is in the middle of. Set these with `using`."""
+
     any_on = False
     frame: Any = None
     """The innermost trace under way."""

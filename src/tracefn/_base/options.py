@@ -9,6 +9,8 @@ from .describe import describe
 
 @dataclasses.dataclass(frozen=True)
 class Options:
+    """The arguments of `tracefn.function`, checked."""
+
     input_signature: Any = None
     reduce_retracing: bool = False
     jit_compile: bool = True

@@ -13,6 +13,8 @@ from .explanation import Explanation, explain, rows_of
 
 
 class _Budget(Observer):
+    """The limits of one `budget` block, and what has been spent."""
+
     def __init__(self, traces: int | None, compiles: int | None) -> None:
         self.limits = {"trace": traces, "compile": compiles}
         self.spent = {"trace": 0, "compile": 0, "reuse": 0}

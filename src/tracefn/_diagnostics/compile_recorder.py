@@ -19,6 +19,8 @@ from .event_log import EventLog, observers
 
 
 class CompileRecorder(Listener):
+    """Records the compiles that one call sets off, each with its cause."""
+
     def __init__(
         self,
         log: EventLog,

@@ -29,6 +29,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why something traced or compiled, and what to do about it. Its `str` is the text form."""
+
     heading: str
     rows: Sequence[Row] = ()
     fixes: Sequence[Fix] = ()

@@ -24,6 +24,8 @@ EAGER = "eager code"
 
 
 class JittedCall(NamedTuple):
+    """What can be told of a call of plain `jax.jit` that is tracing or compiling."""
+
     name: str
     definition: Any
     """The user's function, or None for eager code."""

@@ -4,8 +4,6 @@ import collections
 import threading
 from typing import Any
 
-import jax
-
 from .._base.bounded import Bounded
 from .._base.config import config
 from .._base.events import Cause, Event
@@ -13,7 +11,7 @@ from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_HIT, LOWER, TRACE, Listener
 from .._execution.compiles import is_for_a_function
 from .._execution.placement import Placements, placement_causes, placements
-from .._objects.keys import Identity
+from .._objects.keys import Identity, any_tracer
 from .._objects.ownership import SourceLine
 from .._signatures.differences import Neighbours, differences
 from .._signatures.signature import Signature
@@ -75,13 +73,15 @@ class Watched:
         self._placements.put(call.exact, now, _SIGNATURES_COMPARED)
         if self._awaits_compile:
             return [Cause("new_program")]
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in call.leaves):
+        if any_tracer(call.leaves):
             return [Cause("transformation")]
         moved = before and placement_causes(before, now, call.exact.structure.leaf_path)
         return moved or [Cause("jax_cache" if before else "unseen")]
 
 
 class _Progress(threading.local):
+    """How far JAX has got with one thread's current call."""
+
     depth = 0
     """How many of JAX's traces are under way. Only the outermost is a call of the user's."""
     lowering_seconds = 0.0

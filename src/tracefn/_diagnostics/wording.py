@@ -8,6 +8,8 @@ from .._signatures.specs import DTYPE_NAMES
 
 
 class Wording(NamedTuple):
+    """What is said about one kind of cause."""
+
     why: str
     code: str = ""
     """The change to make by hand, if one helps."""

@@ -18,7 +18,7 @@ from .._diagnostics.storms import CallHistory
 from .._objects.ownership import calling_line, warn_at
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType
-from .._state.call_time import Resized
+from .._state.captures import Resized
 from .flat_calls import read_call
 from .plain_calls import call_plainly
 from .prepared_calls import PreparedCall

@@ -16,6 +16,7 @@ from .._execution.plans import Plan
 from .._execution.recording import record
 from .._execution.replay import call_scope, record_compiled, replay
 from .._execution.runner import Runner
+from .._objects.keys import any_tracer
 from .._signatures.calls import Call
 from .._state.frames import is_staged
 from .signature_traces import SignatureTraces
@@ -40,7 +41,7 @@ class PreparedCall:
     def of(cls, traces: SignatureTraces, call: Call) -> "PreparedCall":
         """Chooses the program for this call's sizes, and traces if that takes another trace."""
         staged = modes.frame is not None or is_staged()
-        traced = staged or any(isinstance(leaf, jax.core.Tracer) for leaf in call.leaves)
+        traced = staged or any_tracer(call.leaves)
         traced = traced or traces.closes_over_tracers
         compiled = traces.definition.switch.compiled and not traces.definition.checks_numerics
         # A log would show the bucket's sizes, and `jax_debug_nans` would trip over the padding.

@@ -12,7 +12,7 @@ from .._base.events import Cause
 from .._execution.plans import Plan
 from .._execution.runner import Runner
 from .._guards.guards import Guards
-from .._objects.keys import Identity
+from .._objects.keys import Identity, any_tracer
 from .._objects.tracebacks import failing_line
 from .._shapes.symbolic import Range
 from .._shapes.thresholds import SizeThresholds
@@ -243,7 +243,7 @@ class SignatureTraces:
     @property
     def closes_over_tracers(self) -> bool:
         captures = (capture for runner in self.runners for capture in runner.captures)
-        return any(isinstance(capture, jax.core.Tracer) for capture in captures)
+        return any_tracer(captures)
 
 
 def _axes_by_name(pattern: Signature) -> dict[str, str]:

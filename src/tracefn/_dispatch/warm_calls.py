@@ -51,7 +51,7 @@ _FLATTENERS = (None, jax_flatten, _flatten_to_variables, _flatten_noting_flax_va
 
 
 class WarmCalls:
-    """The routes of one Function or ConcreteFunction, by the types of the leaves."""
+    """A cache of what the full path decided: a route for each kind of call."""
 
     __slots__ = ("_size", "array_type", "flatten", "table")
 

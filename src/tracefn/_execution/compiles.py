@@ -9,11 +9,11 @@ from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_HIT, Listener
 from .._objects.ownership import Author, author_of, frames_behind_listener
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Caller = TypeVar("_Caller", bound=Callable[..., Any])
 _entry_codes: set[CodeType] = set()
 
 
-def enters_executable(function: _Function) -> _Function:
+def enters_executable(function: _Caller) -> _Caller:
     """Marks a function whose direct calls into JAX are calls of a Function's executable."""
     _entry_codes.add(function.__code__)
     return function

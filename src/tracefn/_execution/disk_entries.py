@@ -15,8 +15,8 @@ MAX_ENTRIES = 10_000
 _ENTRY = re.compile(r"(?P<program>.+)-[0-9a-f]{64}-cache")
 
 
-class Entries:
-    """Other processes add and remove entries at any time, so every file may be gone."""
+class DiskEntries:
+    """The files of the disk cache. Other processes change them, so any may be gone."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

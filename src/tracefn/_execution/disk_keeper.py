@@ -11,21 +11,21 @@ from .._base.describe import cut
 from .._base.jax_messages import CACHE_FAILURE
 from .._base.monitoring import COMPILE, DISK_LOOK_UP, DISK_WRITE, Listener
 from .._objects.ownership import calling_line, warn_at
-from .disk_entries import Entries
+from .disk_entries import DiskEntries
 
 
-class Keeper(Listener):
-    """JAX reports a cache failure only by a warning, one for every program, and mends nothing.
+class DiskKeeper(Listener):
+    """Bounds and mends the disk cache, whose failures JAX reports only by warnings.
 
-    A keeper stands in a warnings filter where the message's pattern would, to hear of each.
-    Unlike `catch_warnings`, that is safe while other threads compile.
+    It stands in a warnings filter where the message's pattern would, to hear of each. Unlike
+    `catch_warnings`, that is safe while other threads compile.
     """
 
     pattern = CACHE_FAILURE
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         super().__init__()
-        self.entries = Entries(folder)
+        self.entries = DiskEntries(folder)
         self.max_bytes = max_bytes
         self.write_error: str | None = None
         self._is_on = self._has_written = False

@@ -29,7 +29,7 @@ class Constant(NamedTuple):
 
 
 class Fingerprint:
-    """Two programs with equal `shape`, `fixed` and `floats` compute the same thing."""
+    """What a program computes. Equal `shape`, `fixed` and `floats` mean the same thing."""
 
     def __init__(self, jaxpr: Any) -> None:
         self.is_shareable = not jaxpr.effects

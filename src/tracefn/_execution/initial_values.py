@@ -11,6 +11,7 @@ from jax.extend.core import Literal, get_opaque_trace_state
 from .._base.compat import with_consts_as_inputs
 from .._base.modes import modes
 from .._jaxprs.interpreter import bind, evaluate
+from .._objects.keys import any_tracer
 from .._signatures.calls import Call
 from .._state.captures import Passed
 from .._state.frames import init_scope
@@ -55,7 +56,7 @@ def initialize_variables(runner: Runner, call: Call | None) -> None:
     needed_inputs = [inputs[position] for position in positions]
     frame = modes.frame
     stuck = frame is not None and frame.state != get_opaque_trace_state()
-    escapes = stuck and not any(isinstance(x, jax.core.Tracer) for x in needed_inputs)
+    escapes = stuck and not any_tracer(needed_inputs)
     # Inside a loop or a transformation, a traced value could not reach the outer trace.
     with init_scope() if escapes else contextlib.nullcontext():
         values = compute(*needed_inputs)
@@ -80,6 +81,6 @@ def _initializer(jaxpr: Any, outputs: slice) -> tuple[list[int], Callable[..., l
     def initialize_variables(*values: Any) -> list[Any]:
         given = dict(zip(positions, values, strict=True))
         inputs = [given.get(index) for index in range(len(jaxpr.invars))]
-        return evaluate(jaxpr, (), inputs, rule)[outputs]  # type: ignore[no-any-return]
+        return evaluate(jaxpr, (), inputs, rule)[outputs]
 
     return positions, initialize_variables

@@ -10,6 +10,8 @@ from .._base.jax_settings import flags
 
 
 class Placements(NamedTuple):
+    """Where one call's inputs live."""
+
     formats: list[Any]
     """Each input's sharding and layout, or None if it is free to move."""
     default_device: Any

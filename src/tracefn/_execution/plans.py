@@ -52,6 +52,8 @@ class Plan(NamedTuple):
 
 
 class Planner:
+    """Makes and keeps the programs of one trace, one for each size or bucket."""
+
     def __init__(
         self,
         name: str,

@@ -17,7 +17,6 @@ from .._jaxprs.interpreter import bind, evaluate
 from .._jaxprs.nested import reenter
 from .fingerprint import Constant, Fingerprint, can_reenter
 from .handover import Handover
-from .replay import has_callbacks
 
 # Each input adds to the cost of every call.
 _MOST_CONSTANTS_AS_INPUTS = 64
@@ -49,7 +48,7 @@ class Executable:
 def _evaluate_with(jaxpr: Any, inputs: Sequence[Any], constants: Sequence[Constant]) -> list[Any]:
     """Runs a jaxpr with the last of `inputs` in place of its `constants`."""
     if not constants:
-        return evaluate(jaxpr, (), inputs)  # type: ignore[no-any-return]
+        return evaluate(jaxpr, (), inputs)
     replaced: dict[int, dict[int, Any]] = {}
     for constant, value in zip(constants, inputs[-len(constants) :], strict=True):
         replaced.setdefault(id(constant.holder), {})[constant.position] = value
@@ -126,7 +125,7 @@ on_change["max_shared_executables"] = shared_executables.trim
 
 
 class Program:
-    """An open jaxpr. Its first inputs are `consts`."""
+    """A pure jaxpr of fixed shapes, ready to compile. Its first inputs are `consts`."""
 
     def __init__(
         self, name: str, jaxpr: Any, consts: Sequence[Any], settings: Settings, handover: Handover
@@ -142,10 +141,6 @@ class Program:
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.jaxpr)
-
-    @functools.cached_property
-    def has_callbacks(self) -> bool:
-        return has_callbacks(self.jaxpr)
 
     @functools.cached_property
     def traceable(self) -> Any:

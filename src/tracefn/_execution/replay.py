@@ -22,6 +22,7 @@ from .._jaxprs.nested import (
     split_scan,
     split_while,
 )
+from .._objects.keys import any_tracer
 from .._objects.ownership import SourceLine, equation_line
 from .recording import record, record_primitive
 
@@ -43,10 +44,6 @@ def has_callbacks(jaxpr: Any) -> bool:
     return bool(jaxpr.effects) or any("callback" in e.primitive.name for e in equations(jaxpr))
 
 
-def _is_traced(values: Sequence[Any]) -> bool:
-    return any(isinstance(value, jax.core.Tracer) for value in values)
-
-
 def replay(name: str, jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
     """The outputs of an open jaxpr, op by op."""
     arrays = [x if isinstance(x, jax.Array | jax.Ref) else _as_array(x) for x in inputs]
@@ -61,7 +58,7 @@ def _as_array(value: Any) -> Any:
 def record_compiled(name: str, jaxpr: Any, inputs: Sequence[Any]) -> None:
     """Logs the primitives that the executable of an open jaxpr is about to run."""
     branches = any(e.primitive.name in ("cond", "while") for e in equations(jaxpr))
-    if branches and not has_callbacks(jaxpr) and not _is_traced(inputs):
+    if branches and not has_callbacks(jaxpr) and not any_tracer(inputs):
         with using(check_numerics=False):
             evaluate(jaxpr, (), inputs, _Replay(name, shadow=True))
     else:
@@ -85,7 +82,7 @@ def _record_equation(equation: Any, compiled: bool) -> None:
 
 
 class _Replay:
-    """A `shadow` replay only follows a compiled run, to log it."""
+    """The interpreter's rule for XLA off. A `shadow` only follows a compiled run, to log it."""
 
     def __init__(self, name: str, shadow: bool = False) -> None:
         self._functions = [name]
@@ -97,22 +94,22 @@ class _Replay:
         if name in CALLS:
             return self._call(equation, operands)
         # Stepping inside would lose a custom derivative, or what a checkpoint saves.
-        if (name in CUSTOM_DERIVATIVES or name == "remat2") and not _is_traced(operands):
+        if (name in CUSTOM_DERIVATIVES or name == "remat2") and not any_tracer(operands):
             return self._inside(equation, called_jaxpr(equation), operands)
         if name in CONTROL_FLOW:
             results = getattr(self, f"_{name}")(equation, operands)
             if results is not None:
-                return results  # type: ignore[no-any-return]
+                return results
         if modes.recorders:
             _record_equation(equation, self._shadow)
         results = bind(equation, operands)
         if modes.check_numerics:
             self._check_numerics(equation, operands, results)
-        return results  # type: ignore[no-any-return]
+        return results
 
     def _inside(self, equation: Any, jaxpr: Any, operands: Sequence[Any]) -> list[Any]:
         with _pushed(self._callers, equation):
-            return evaluate_closed(jaxpr, operands, self)  # type: ignore[no-any-return]
+            return evaluate_closed(jaxpr, operands, self)
 
     def _call(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         jaxpr, switch = called_jaxpr(equation), _switch_of(equation)
@@ -125,12 +122,12 @@ class _Replay:
         if compiled and not self._shadow:
             if modes.recorders:
                 record_compiled(name, jaxpr.jaxpr, [*jaxpr.consts, *operands])
-            return bind(equation, operands)  # type: ignore[no-any-return]
+            return bind(equation, operands)
         with _pushed(self._functions, name):
             return self._inside(equation, jaxpr, operands)
 
     def _cond(self, equation: Any, operands: list[Any]) -> list[Any] | None:
-        if _is_traced(operands[:1]) or equation.params.get("branches_platforms"):
+        if any_tracer(operands[:1]) or equation.params.get("branches_platforms"):
             return None
         return self._inside(equation, equation.params["branches"][int(operands[0])], operands[1:])
 
@@ -139,7 +136,7 @@ class _Replay:
         while True:
             (going,) = self._inside(equation, equation.params["cond_jaxpr"], test_consts + carried)
             if isinstance(going, jax.core.Tracer):  # Under `vmap` or `jit`: JAX runs the rest.
-                return bind(equation, test_consts + consts + carried)  # type: ignore[no-any-return]
+                return bind(equation, test_consts + consts + carried)
             if not np.any(np.asarray(going)):
                 return carried
             advanced = self._inside(equation, equation.params["body_jaxpr"], consts + carried)

@@ -10,6 +10,7 @@ from .._base.errors import BudgetError, CancelledError
 from .._base.jax_messages import callback_failure
 from .._base.modes import modes
 from .._base.options import Options
+from .._objects.keys import any_tracer
 from .._state.captures import CallTime, Passed, is_state
 from .._state.checks import report_failure
 from .._state.discharge import discharge
@@ -29,6 +30,8 @@ Enter = Callable[[list[Any], list[Any]], None]
 
 
 class Runner:
+    """Calls one trace: gathers its captures, runs a program, and writes the new state back."""
+
     def __init__(self, name: str, trace: Trace, options: Options, guards: Any) -> None:
         self.name = name
         self.trace = trace
@@ -73,7 +76,7 @@ class Runner:
 
     def variable(self, index: int, leaves: Sequence[Any]) -> Variable:
         capture = self.captures[index]
-        return leaves[capture.leaf] if isinstance(capture, Passed) else capture  # type: ignore[no-any-return]
+        return leaves[capture.leaf] if isinstance(capture, Passed) else capture
 
     def _updates(self, leaves: Sequence[Any]) -> Updates:
         used = {index: self.variable(index, leaves) for index in self._variables}
@@ -126,7 +129,7 @@ class Runner:
         """Raises whatever the program has to raise, before anything is stored."""
         try:
             enter([*plan.prefix, *inputs], done)
-            if self.has_callbacks and not any(isinstance(x, jax.core.Tracer) for x in done[0]):
+            if self.has_callbacks and not any_tracer(done[0]):
                 jax.block_until_ready(done[0])
         except (BudgetError, CancelledError):
             raise

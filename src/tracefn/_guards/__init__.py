@@ -1,0 +1,5 @@
+"""Notices that a global, or anything else that a body read, has changed.
+
+`bytecode` finds the names that code mentions, and `read_finder` follows them to values. `guards`
+tests those on each call, and says what changed. Start there.
+"""

@@ -78,7 +78,3 @@ def callables_behind(stored: Any) -> list[Any]:
 def _stored_parts(value: Any) -> list[Any]:
     slots = [getattr(value, name, None) for name, public in members(type(value)) if public]
     return [*instance_attributes(value).values(), *slots]
-
-
-def is_frozen(kind: Any) -> bool:
-    return bool(kind.__dataclass_params__.frozen)

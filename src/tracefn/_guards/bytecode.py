@@ -24,6 +24,8 @@ ONLY_WRITE = frozenset({"append", "appendleft", "extend", "insert", "add", "clea
 
 
 class Step(NamedTuple):
+    """One attribute or constant key in a path."""
+
     is_attribute: bool
     key: Any
 
@@ -55,6 +57,8 @@ class Usage:
 
 
 class CodeMentions(NamedTuple):
+    """All that one code object says about the world outside it."""
+
     reads: tuple[Mention, ...]
     usage: Usage
 
@@ -99,6 +103,8 @@ def is_same_definition(code: CodeType, ran: CodeType) -> bool:
 
 
 class _Scan:
+    """One pass over a code object's instructions."""
+
     def __init__(self, code: CodeType, cells: frozenset[str], usage: Usage) -> None:
         self._code, self._cells, self._usage = code, cells, usage
         self._instructions: list[dis.Instruction] = []

@@ -54,7 +54,7 @@ def conjunction(conditions: Sequence[Condition]) -> Callable[[], bool]:
             names.append(f"(t if (t := {name}()) is not None else dead())" if weak else name)
         tests.append(template.format(*names))
     exec(_compiled(" and ".join(tests) or "True"), namespace)
-    return namespace.pop("hold")  # type: ignore[no-any-return]
+    return namespace.pop("hold")
 
 
 def _dead() -> None:

@@ -29,7 +29,7 @@ class Guarded:
 
 
 class Lookups:
-    """Knows which code is the user's. The body's own package is, even when it is installed."""
+    """Follows attributes and keys for one body, whose own `package` counts as the user's."""
 
     def __init__(self, reads: Reads, package: str | None) -> None:
         self.reads = reads
@@ -127,7 +127,7 @@ class Lookups:
 
 def vars_of(kind: type) -> Mapping[str, Any]:
     """A class's own attributes, as one object that stays the same from survey to survey."""
-    return gc.get_referents(vars(kind))[0]  # type: ignore[no-any-return]
+    return gc.get_referents(vars(kind))[0]
 
 
 def _is_descriptor(value: Any) -> bool:

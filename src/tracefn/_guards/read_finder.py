@@ -20,11 +20,11 @@ import numpy as np
 
 from .._base.describe import describe
 from .._objects.containers import StateLeaf, is_flax_variable, label
-from .._objects.keys import is_array, is_dataclass_instance, is_literal, strict_key
+from .._objects.keys import is_array, is_dataclass_instance, is_frozen, is_literal, strict_key
 from .._objects.ownership import SourceLine, is_library_package, package_of
 from .._objects.places import ABSENT, ClosureVariable, instance_attributes
 from .._signatures.binding import layers
-from .anatomy import callables_behind, is_frozen, members, users_parts
+from .anatomy import callables_behind, members, users_parts
 from .body_writes import Aspect
 from .bytecode import ONLY_WRITE, Mention, Usage, imported_name, is_same_definition, mentions_in
 from .conditions import same_items
@@ -39,6 +39,8 @@ _SIZED = (*CONTAINERS, tuple, np.ndarray)
 
 
 class ReadFinder:
+    """Fills in a body's `Reads`, from its bytecode and the values that it names."""
+
     def __init__(self, reads: Reads, body: Any) -> None:
         self.reads = reads
         functions = [layer for layer in layers(body) if isinstance(layer, types.FunctionType)]
@@ -249,7 +251,7 @@ class ReadFinder:
         whole = jax.tree_util.is_tree_node(kind) or issubclass(kind, Mapping | Sequence)
         foreign = self._extends_a_library(kind)
         fields = dataclasses.fields(holder) if is_dataclass_instance(holder) else ()
-        # A dataclass's generated `==` and `repr` mention every field.
+        # A dataclass's generated `==` and `repr` read every field.
         all_fields = fields and (foreign or is_frozen(kind) or self._usage.habits & _WHOLE_VALUE)
         field_names = {field.name for field in fields} if all_fields else ()
         for name in [*stored, *slots]:

@@ -40,6 +40,8 @@ class Observation(NamedTuple):
 
 
 class Guard(NamedTuple):
+    """One cheap test that something the body reads is still there."""
+
     condition: Condition
     name: tuple[str, str, Any]
     """Finds the same guard in a later survey."""
@@ -49,7 +51,10 @@ class Guard(NamedTuple):
 
 
 class Reads:
-    """Guards say quickly that nothing moved. Observations say whether a move matters."""
+    """Everything that a body can read from outside its arguments.
+
+    Guards are cheap identity tests for each call. Observations are compared only when one fails.
+    """
 
     def __init__(self, unguarded: frozenset[Hashable]) -> None:
         self.unguarded = unguarded

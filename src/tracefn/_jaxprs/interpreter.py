@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 from jax.extend import source_info_util
 from jax.extend.core import Literal, jaxprs_in_params
+from jax.typing import DTypeLike
 
 Rule = Callable[[Any, list[Any]], Sequence[Any]]
 """Takes an equation and the values of its operands, and gives the values of its results."""
@@ -65,3 +67,13 @@ def equations(jaxpr: Any) -> Iterator[Any]:
                 if id(inner) not in seen:
                     seen.add(id(inner))
                     pending.append(inner)
+
+
+def with_type(array: jax.Array, dtype: DTypeLike, weak: bool) -> jax.Array:
+    """`array` with this dtype, weakly typed or not. No documented function makes one weak."""
+    if (jax.typeof(array).dtype, getattr(array, "weak_type", None)) == (dtype, weak):
+        return array
+    converted: jax.Array = jax.lax.convert_element_type_p.bind(
+        array, new_dtype=dtype, weak_type=weak, sharding=None
+    )
+    return converted

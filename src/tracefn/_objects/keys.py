@@ -4,8 +4,8 @@ import dataclasses
 import enum
 import types
 import weakref
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeGuard
 
 import jax
 import numpy as np
@@ -39,6 +39,28 @@ def is_array(value: object) -> bool:
     return isinstance(value, jax.Array | np.ndarray | np.number | np.bool_) or (
         isinstance(value, np.generic) and jax.numpy.issubdtype(value.dtype, np.number)
     )
+
+
+def is_numeric_array(value: object) -> bool:
+    """Whether it is an array that JAX can take: not one of NumPy's objects, text or dates."""
+    return is_array(value) and not (isinstance(value, np.ndarray) and value.dtype.kind in "OSUMm")
+
+
+def is_tracer(value: object) -> TypeGuard[jax.Array]:
+    return isinstance(value, jax.core.Tracer) and isinstance(value, jax.Array)
+
+
+def any_tracer(values: Iterable[object]) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def is_inexact(array: Any) -> bool:
+    """Whether an array, or its type, holds floats or complex numbers, and so has a gradient."""
+    return bool(jax.numpy.issubdtype(array.dtype, np.inexact))
+
+
+def is_frozen(kind: type) -> bool:
+    return getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
 
 
 def is_dataclass_instance(value: object) -> bool:

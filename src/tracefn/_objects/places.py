@@ -251,7 +251,7 @@ def contents_of(value: object, label: str) -> Holder | None:
 
 def instance_attributes(value: object) -> dict[str, object]:
     try:
-        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+        return object.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._base.jax_types import is_symbolic
 from .containers import StateLeaf
 from .keys import is_literal
 
@@ -53,7 +54,7 @@ def contains(root: object, wanted: Callable[[object], bool]) -> bool:
     """Whether a `wanted` value is found in `root`. Arrays, sizes and Variables are not entered."""
 
     def parts(value: Any) -> Iterable[object]:
-        closed = isinstance(value, jax.Array | StateLeaf) or jax.export.is_symbolic_dim(value)
+        closed = isinstance(value, jax.Array | StateLeaf) or is_symbolic(value)
         return () if closed else referents(value)
 
     return any(map(wanted, reachable([root], parts, limit=5000)))

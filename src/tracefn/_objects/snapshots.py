@@ -22,7 +22,7 @@ _SEE_THROUGH = (property, staticmethod, classmethod, types.MappingProxyType, fro
 COPY_LIMIT_BYTES = 1 << 20
 
 
-class _State(NamedTuple):
+class _HiddenState(NamedTuple):
     """State that has no places: it can be compared, and perhaps put back, only as a whole."""
 
     label: str
@@ -44,7 +44,7 @@ class Snapshot:
     def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
         self.seen: dict[int, object] = {}
         self._held: list[tuple[Holder, Contents]] = []
-        self._states: list[_State] = []
+        self._states: list[_HiddenState] = []
         self._large_arrays: list[np.ndarray] = []
         self._pending = collections.deque(roots)
         while self._pending and len(self.seen) < self.limit:
@@ -101,7 +101,7 @@ class Snapshot:
     def watch(
         self, label: str, read: Callable[[], object], restore: Callable[[], object] | None = None
     ) -> None:
-        self._states.append(_State(label, read, read(), restore))
+        self._states.append(_HiddenState(label, read, read(), restore))
 
     def changes(self) -> dict[Place, object]:
         """The places that hold something else now, with what they hold."""

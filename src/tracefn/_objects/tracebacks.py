@@ -1,10 +1,16 @@
 """Makes tracebacks end at the user's own line."""
 
+import functools
+from collections.abc import Callable
 from types import TracebackType
+from typing import ParamSpec, TypeVar
 
 from .._base.config import config
 from .._base.jax_messages import is_filtering_note
 from .ownership import Author, SourceLine, author_of, is_user_file, module_of
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def _entries(error: BaseException) -> list[TracebackType]:
@@ -44,3 +50,17 @@ def failing_line(error: BaseException) -> SourceLine | None:
         if is_user_file(filename):
             return SourceLine(filename, entry.tb_lineno)
     return None
+
+
+def ends_at_users_line(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Decorates a way into the library, so that its errors show none of the frames within."""
+
+    @functools.wraps(function)
+    def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    return wrapper

@@ -1,4 +1,7 @@
-"""Saves traces to a file, and loads them without their source. `docs/saving.md` has the format."""
+"""Saves traces to a file, and loads them without their source.
+
+Start at `writer` and `reader`. `container` has the bytes, and `docs/saving.md` the format.
+"""
 
 import os
 from collections.abc import Mapping
@@ -7,9 +10,10 @@ from typing import Any
 from .._api.concrete import ConcreteFunction
 from .._api.function import Function
 from .._base.describe import describe
-from .._objects.tracebacks import hide_library_frames
+from .._objects.tracebacks import ends_at_users_line, hide_library_frames
 
 
+@ends_at_users_line
 def save(
     x: Function | ConcreteFunction | Mapping[str, Function | ConcreteFunction],
     path: str | os.PathLike[str],
@@ -24,13 +28,10 @@ def save(
     """
     from .writer import write  # On first use, to keep `import tracefn` quick.
 
-    try:
-        write(x, _checked(path, "save(x, path)"))
-    except BaseException as error:
-        hide_library_frames(error)
-        raise
+    write(x, _checked(path, "save(x, path)"))
 
 
+@ends_at_users_line
 def load(path: str | os.PathLike[str]) -> Any:
     """The callable, or the dict of callables, that `save` wrote.
 
@@ -39,11 +40,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     from .reader import read
 
-    try:
-        return read(_checked(path, "load(path)"))
-    except BaseException as error:
-        hide_library_frames(error)
-        raise
+    return read(_checked(path, "load(path)"))
 
 
 def _checked(path: str | os.PathLike[str], usage: str) -> str:

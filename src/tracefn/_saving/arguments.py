@@ -4,8 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
-
+from .._base.jax_types import is_symbolic
 from .._dispatch.definition import Definition
 from .._dispatch.flat_calls import flat_names
 from .._objects.containers import Node, is_sparse
@@ -64,7 +63,7 @@ def _result_leaf(trace: Trace, leaf: Leaf) -> Tree:
     value = leaf.value if leaf.argument is None else _static_value(trace.signature, leaf.argument)
     if leaf.output is not None and value is None:
         return {"output": leaf.output}
-    symbolic = jax.export.is_symbolic_dim(value)
+    symbolic = is_symbolic(value)
     plain = {"size": encode_size(value)} if symbolic else {"literal": encode(value)}
     return plain if leaf.output is None else {"output": leaf.output, "in_a_trace": plain}
 
@@ -75,11 +74,11 @@ def _checked_result(tree: Any) -> Tree:
         raise Unsavable(
             f"{what}, which only Python code could bring back. Return arrays and plain values."
         )
-    return tree  # type: ignore[no-any-return]
+    return tree
 
 
 class StructuredCall:
-    """Called as the Function is. `prefix` holds the object, if it is a pytree's method."""
+    """How a saved Function is called: as the original is. `prefix` holds a method's pytree."""
 
     def __init__(self, definition: Definition, prefix: Sequence[Any]) -> None:
         self._definition, self._binder = definition, definition.binder
@@ -187,7 +186,7 @@ def _as_spelled(structure: Structure, arguments: dict[str, Any]) -> dict[str, An
 
 
 class FlatCall:
-    """Called with a keyword for each array or Variable. All else is bound. It returns a dict."""
+    """How a saved ConcreteFunction is called: a keyword for each array, and a dict back."""
 
     def __init__(self, signature: Signature) -> None:
         sparse = [node for node in signature.structure.nodes if node and is_sparse(node.kind)]

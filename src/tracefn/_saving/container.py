@@ -28,6 +28,8 @@ class BadFile(Exception):
 
 
 class Packer:
+    """Gathers the data of a file, and puts the header and manifest in front."""
+
     def __init__(self) -> None:
         self._parts: list[Any] = []
         self._length = 0

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import export, lax
 from jax.extend.core import Literal
-from jax.extend.core.primitives import convert_element_type_p
 
-from .._jaxprs.interpreter import evaluate_closed
+from .._base.jax_types import is_symbolic
+from .._jaxprs.interpreter import evaluate_closed, with_type
 from .._shapes.specializing import FLOAT_OPERATIONS, python_arithmetic, python_literal
 from .sizes import encode_size, size_value
 
@@ -30,7 +30,7 @@ def with_python_floats(
     run: Callable[..., Any], specs: list[Any]
 ) -> tuple[Callable[..., Any], list[Any], list[Formula]]:
     """`run` and its `specs` with a carrier appended for each formula, and those formulas."""
-    dims = [dim for spec in specs for dim in spec.shape if export.is_symbolic_dim(dim)]
+    dims = [dim for spec in specs for dim in spec.shape if is_symbolic(dim)]
     if not dims or jnp.result_type(float) == np.float64:
         return run, specs, []
     hoister = _Hoister(dims[0].scope)
@@ -89,6 +89,8 @@ def _formula(equation: Any, known: Mapping[Any, Formula]) -> Formula | None:
 
 
 class _Hoister:
+    """Rewrites a program to read its float formulas from carriers, and lists them."""
+
     def __init__(self, scope: Any) -> None:
         self._scope = scope
         self.formulas: list[Formula] = []
@@ -139,8 +141,6 @@ class _Hoister:
         def read() -> Any:
             high, low = (jnp.asarray(half - 1).astype(np.uint32) for half in halves)
             number = lax.bitcast_convert_type(high * np.uint32(_HALF) + low, np.float32)
-            return convert_element_type_p.bind(
-                number, new_dtype=number.dtype, weak_type=True, sharding=None
-            )
+            return with_type(number, number.dtype, weak=True)
 
         return jax.make_jaxpr(read)()

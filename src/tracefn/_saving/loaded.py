@@ -10,7 +10,7 @@ import jax
 from .._base.describe import count
 from .._base.modes import modes
 from .._guards.lookups import Guarded
-from .._objects.tracebacks import hide_library_frames
+from .._objects.tracebacks import ends_at_users_line
 from .._objects.trees import flatten
 from .._signatures.binding import Binder
 from .._signatures.signature import build_specs
@@ -26,11 +26,15 @@ _SIGNATURES_LISTED = 20
 
 
 class LoadedTrace(NamedTuple):
+    """One saved trace: its entry in the manifest, and its program."""
+
     described: Mapping[str, Any]
     run: Callable[..., Sequence[Any]]
 
 
 class LoadedSignature(NamedTuple):
+    """One saved signature, with the traces that serve it."""
+
     text: str
     specs: Sequence[Mapping[str, Any]]
     variables: Sequence[Variable]
@@ -57,12 +61,9 @@ class LoadedFunction(Guarded):
     def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
         return iter(())  # Only its Variables change, and a trace reads those on every call.
 
+    @ends_at_users_line
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._run(*self._choose(args, kwargs))
-        except BaseException as error:
-            hide_library_frames(error)
-            raise
+        return self._run(*self._choose(args, kwargs))
 
     def _choose(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[LoadedTrace, Fit]:
         try:

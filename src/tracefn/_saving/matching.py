@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from .._base.describe import array_text, cut, describe
 from .._base.jax_settings import setting_text
+from .._base.jax_types import is_symbolic
 from .._objects.containers import label
-from .._objects.keys import NUMBER_TYPES, is_array
+from .._objects.keys import NUMBER_TYPES, is_array, is_numeric_array
 from .._signatures.conversion import container_text, to_array, value_text
 from .._signatures.leaf_types import ArrayType, array_type
 from .._state.variable import Variable
@@ -128,7 +128,7 @@ class Fit:
                     return to_array(ArrayType(None, dtype), path, value)
                 except TypeError:
                     pass
-        elif _is_numbers(value) or (accepts == "number" and type(value) in NUMBER_TYPES):
+        elif is_numeric_array(value) or (accepts == "number" and type(value) in NUMBER_TYPES):
             given = array_type(value)
             alike = self._any_weakness and not self.trace["weak_types_matter"]
             if given.dtype == dtype and (alike or given.weak == wanted["weak"]):
@@ -138,7 +138,7 @@ class Fit:
 
     def _keep(self, number: int, value: Any, path: str) -> None:
         wanted, shape = self.trace["inputs"][number], getattr(value, "shape", ())
-        if any(map(jax.export.is_symbolic_dim, shape)):
+        if any(map(is_symbolic, shape)):
             # The enclosing Function takes this as its cue to trace for exact sizes.
             raise jax.errors.InconclusiveDimensionOperation(
                 f"A loaded function needs exact sizes, but `{path}` has symbolic ones."
@@ -173,10 +173,6 @@ class Fit:
                 raise DoesNotFit(f"`{path}` was traced as the loaded `{self._stored(wanted).name}`")
         elif any(self._stored(o) is variable for o in self.trace["operands"] if "variable" in o):
             raise DoesNotFit(f"`{path}` is also captured, but was traced as another Variable")
-
-
-def _is_numbers(value: Any) -> bool:
-    return is_array(value) and not (isinstance(value, np.ndarray) and value.dtype.kind in "OSUMm")
 
 
 def _is_literal(data: Sequence[Any], value: Any) -> bool:

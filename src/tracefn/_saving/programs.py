@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import export
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core.primitives import convert_element_type_p
 
 from .._base.describe import cut
+from .._jaxprs.interpreter import with_type
+from .._objects.keys import is_inexact
 from .floats import carriers, with_python_floats
 from .values import Unsavable
 
@@ -35,7 +36,7 @@ def export_program(
         outputs, program = _stored(run, avals, store)
     except Exception as error:
         raise Unsavable(f"`jax.export` refuses its program: {_first_line(error)}") from error
-    moving = [index for index, aval in enumerate(avals) if _is_inexact(aval)]
+    moving = [index for index, aval in enumerate(avals) if is_inexact(aval)]
     gradients = []
     for group in _groups(outputs[:results]) if moving else ():
         gradient: dict[str, Any] = {"outputs": group}
@@ -66,7 +67,7 @@ def _groups(outputs: Sequence[Any]) -> list[list[int]]:
     NaN after an infinite slope. Each program repeats the body, so each output has its own only if
     they are few. Otherwise the first scalars do, as the likely losses.
     """
-    inexact = [index for index, aval in enumerate(outputs) if _is_inexact(aval)]
+    inexact = [index for index, aval in enumerate(outputs) if is_inexact(aval)]
     if len(inexact) <= _MOST_SEPARATE_GRADIENTS:
         return [[index] for index in inexact]
     alone = [index for index in inexact if not outputs[index].shape][: _MOST_SEPARATE_GRADIENTS - 1]
@@ -124,10 +125,6 @@ def _first_line(error: Exception) -> str:
     return cut(str(error).strip().partition("\n")[0] or type(error).__name__, 300)
 
 
-def _is_inexact(aval: Any) -> bool:
-    return bool(jnp.issubdtype(aval.dtype, jnp.inexact))
-
-
 def import_program(
     name: str,
     program: Mapping[str, Any],
@@ -145,17 +142,12 @@ def import_program(
     call = _transformable(name, program, read, gradients, "it has no such gradient")
 
     def run(*inputs: Any) -> list[Any]:
-        return [_typed(*pair) for pair in zip(call(*inputs), weak_outputs, strict=True)]
+        # Older versions of JAX drop weak types from what they export.
+        outputs = zip(call(*inputs), weak_outputs, strict=True)
+        return [with_type(array, array.dtype, weak) for array, weak in outputs]
 
     run.__name__ = run.__qualname__ = name
     return jax.jit(run)
-
-
-def _typed(array: Any, weak: bool) -> Any:
-    """Older versions of JAX drop weak types from what they export."""
-    if jax.typeof(array).weak_type == weak:
-        return array
-    return convert_element_type_p.bind(array, new_dtype=array.dtype, weak_type=weak, sharding=None)
 
 
 def _no_gradient(name: str, problem: str, *_: Any) -> Any:
@@ -170,7 +162,7 @@ def _transformable(
     lack: str,
 ) -> FlatFunction:
     exported, floats = read(program["code"]), program["floats"]
-    moving = [index for index, aval in enumerate(exported.in_avals) if _is_inexact(aval)]
+    moving = [index for index, aval in enumerate(exported.in_avals) if is_inexact(aval)]
 
     def run(*inputs: Any) -> Any:
         return exported.call(*inputs, *carriers(floats, exported.in_avals, inputs))
@@ -183,7 +175,9 @@ def _transformable(
         return call(*values), values
 
     def backward(inputs: list[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
-        used = {i for i, c in enumerate(cotangents) if _is_inexact(c) and not _is_zero(c)}
+        used = {
+            i for i, c in enumerate(cotangents) if is_inexact(c) and type(c) is not SymbolicZero
+        }
         if used.difference(*(group for group, _ in gradients)):
             _no_gradient(name, lack)
         for group, _ in gradients:
@@ -204,7 +198,3 @@ def _transformable(
 
     call.defvjp(forward, backward, symbolic_zeros=True)
     return call
-
-
-def _is_zero(cotangent: Any) -> bool:
-    return isinstance(cotangent, SymbolicZero)

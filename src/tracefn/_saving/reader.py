@@ -16,8 +16,7 @@ from .matching import Omitted
 from .programs import import_program
 from .values import decode_array
 
-_Parameter = inspect.Parameter
-_KINDS: Any = type(_Parameter.KEYWORD_ONLY)
+_KINDS: Any = type(inspect.Parameter.KEYWORD_ONLY)
 
 
 def read(path: str) -> Any:
@@ -56,6 +55,8 @@ class _Stored:
 
 
 class _Reader:
+    """Builds the functions of one file."""
+
     def __init__(self, manifest: Mapping[str, Any], data: memoryview) -> None:
         self._data, self._saved_with = data, manifest["jax"]
         self._stored = _Stored(manifest, data)
@@ -63,10 +64,10 @@ class _Reader:
     def function(self, saved: Mapping[str, Any]) -> LoadedFunction:
         name = saved["name"]
         parameters = [
-            _Parameter(
+            inspect.Parameter(
                 parameter["name"],
                 _KINDS[parameter["kind"]],
-                default=Omitted() if parameter["has_default"] else _Parameter.empty,
+                default=Omitted() if parameter["has_default"] else inspect.Parameter.empty,
             )
             for parameter in saved["parameters"]
         ]

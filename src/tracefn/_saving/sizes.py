@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._base.jax_types import is_symbolic
 from .._jaxprs.interpreter import equations
 from .._shapes.symbolic import Range, SymbolicSizes, evaluate_size, size_names
 
@@ -25,42 +26,44 @@ _OPERATIONS: Mapping[str, Callable[[int, int], int]] = {
 }
 
 
-class _Formula:
+class _SizeRecorder:
     """Stands in for a size while its text is evaluated, and records the arithmetic."""
 
     def __init__(self, size: Size) -> None:
         self.size = size
 
-    def __add__(self, other: Any) -> "_Formula":
+    def __add__(self, other: Any) -> "_SizeRecorder":
         return _applied("add", self, other)
 
-    def __mul__(self, other: Any) -> "_Formula":
+    def __mul__(self, other: Any) -> "_SizeRecorder":
         return _applied("mul", self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> "_Formula":
+    def __neg__(self) -> "_SizeRecorder":
         return self * -1
 
-    def __sub__(self, other: Any) -> "_Formula":
+    def __sub__(self, other: Any) -> "_SizeRecorder":
         return _applied("add", self, -other)
 
-    def __rsub__(self, other: Any) -> "_Formula":
+    def __rsub__(self, other: Any) -> "_SizeRecorder":
         return _applied("add", -self, other)
 
-    def __pow__(self, power: int) -> "_Formula":
+    def __pow__(self, power: int) -> "_SizeRecorder":
         return functools.reduce(operator.mul, [self] * power)
 
 
-def _applied(operation: str, *operands: Any) -> _Formula:
-    return _Formula([operation, *(getattr(operand, "size", operand) for operand in operands)])
+def _applied(operation: str, *operands: Any) -> _SizeRecorder:
+    return _SizeRecorder([operation, *(getattr(operand, "size", operand) for operand in operands)])
 
 
 def encode_size(dim: Any) -> Size:
-    if not jax.export.is_symbolic_dim(dim):
+    if not is_symbolic(dim):
         return operator.index(dim)
     functions = {n: functools.partial(_applied, n) for n in ("floordiv", "mod", "max", "min")}
-    return evaluate_size(dim, {name: _Formula(name) for name in size_names(dim)}, **functions).size
+    return evaluate_size(
+        dim, {name: _SizeRecorder(name) for name in size_names(dim)}, **functions
+    ).size
 
 
 def size_value(size: Size, sizes: Mapping[str, int]) -> int:
@@ -100,7 +103,7 @@ def conditions_of(sizes: SymbolicSizes, jaxpr: Any) -> list[SizeCondition]:
     for equation in equations(jaxpr):
         for variable in equation.outvars:
             shape = getattr(variable.aval, "shape", ())
-            dims |= {str(dim): dim for dim in shape if jax.export.is_symbolic_dim(dim)}
+            dims |= {str(dim): dim for dim in shape if is_symbolic(dim)}
         if equation.primitive.name == "dim_as_value":
             values[str(equation.params["dim"])] = equation.params["dim"]
     found += [
@@ -120,7 +123,7 @@ def conditions_of(sizes: SymbolicSizes, jaxpr: Any) -> list[SizeCondition]:
 
 
 def _shown(dim: Any) -> str:
-    return "another" if jax.export.is_symbolic_dim(dim) else str(dim)
+    return "another" if is_symbolic(dim) else str(dim)
 
 
 def excluded_sizes(conditions: list[SizeCondition]) -> Iterator[tuple[str, int | str]]:

@@ -33,7 +33,7 @@ def encode_node(node: Node) -> Header:
     """Raises `NotPlain` if a key or a static field is an object."""
     kind = node.kind
     if kind is Record:
-        return json.loads(node.aux)  # type: ignore[no-any-return]
+        return json.loads(node.aux)
     if kind is Alias:
         raise NotPlain("a shared Flax variable")
     if kind in _PLAIN:

@@ -48,6 +48,8 @@ def write(x: Any, path: str) -> None:
 
 
 class _Writer:
+    """Builds the manifest and the data of one file."""
+
     def __init__(self) -> None:
         self.packer = Packer()
         self.arrays: list[dict[str, Any]] = []

@@ -17,7 +17,9 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Literal
 
 from .._base.compat import ClosedJaxpr, Jaxpr
+from .._base.jax_types import is_symbolic
 from .._jaxprs.interpreter import bind, evaluate_closed
+from .._objects.keys import is_inexact
 from .._objects.ownership import SourceLine, equation_line
 from .._objects.search import GAVE_UP, reachable
 from .symbolic import SymbolicSizes, evaluate_size, sizes_of
@@ -54,6 +56,8 @@ class CannotSpecialize(Exception):
 
 
 class _EquationFailed(CannotSpecialize):
+    """A refusal that names the primitive, and the line if it is known."""
+
     def __init__(self, primitive: str, line: SourceLine | None, problem: str) -> None:
         super().__init__(f"`{primitive}`{f' at {line}' if line else ''} {problem}")
         self.primitive, self.line, self.problem = primitive, line, problem
@@ -92,7 +96,7 @@ def blaming(equation: Any) -> Iterator[None]:
 
 def substitute(value: Any, sizes: Mapping[str, Any], jaxprs: Callable[[Any], Any]) -> Any:
     """An abstract value or an equation's parameter at `sizes`, with `jaxprs` applied to jaxprs."""
-    if export.is_symbolic_dim(value):
+    if is_symbolic(value):
         return evaluate_size(value, sizes)
     if isinstance(value, Jaxpr | ClosedJaxpr):
         return jaxprs(value)
@@ -110,7 +114,7 @@ def _hides_size(value: Any) -> bool:
     """Whether a parameter holds a size where `substitute` cannot reach, as in a closure."""
     if isinstance(value, tuple | list):
         return any(map(_hides_size, value))
-    if export.is_symbolic_dim(value) or isinstance(value, _TRANSPARENT):
+    if is_symbolic(value) or isinstance(value, _TRANSPARENT):
         return False
     return any(isinstance(x, export.SymbolicScope) or x is GAVE_UP for x in reachable([value]))
 
@@ -129,7 +133,7 @@ def index_mode(equation: Any) -> Any:
     """
     mode, (array, indices, *_) = equation.params["mode"], equation.invars
     is_slice = equation.primitive.name in _SLICE_STAND_INS and indices.aval.ndim == 1
-    is_general = any(map(export.is_symbolic_dim, array.aval.shape))
+    is_general = any(map(is_symbolic, array.aval.shape))
     if is_slice and is_general and mode is lax.GatherScatterMode.PROMISE_IN_BOUNDS:
         return lax.GatherScatterMode.CLIP
     return mode
@@ -166,11 +170,9 @@ def python_arithmetic(equation: Any) -> Callable[..., Any] | None:
     return operation
 
 
-def _is_inexact(aval: Any) -> bool:
-    return bool(jnp.issubdtype(aval.dtype, jnp.inexact))
-
-
 class _Specializer:
+    """The interpreter's rule that puts given sizes in place of symbolic ones."""
+
     def __init__(
         self, sizes: Mapping[str, Any], watched: SymbolicSizes | None, *, try_rules: bool
     ) -> None:
@@ -218,7 +220,7 @@ class _Specializer:
         params = {key: self._substitute(value) for key, value in equation.params.items()}
         if name in _SLICE_STAND_INS:
             params["mode"] = index_mode(equation)
-        if name == "dim_as_value" and not export.is_symbolic_dim(size := params["dim"]):
+        if name == "dim_as_value" and not is_symbolic(size := params["dim"]):
             equation.outvars[0].aval.dtype.type(size)  # Raises on overflow.
             return [_Number(int(size))]
         results: list[Any] = bind(equation, _plain(operands), params)
@@ -285,7 +287,7 @@ class _CustomRule:
         self._watched = watched
         self._is_forward = equation.primitive.name == "custom_jvp_call"
         self._avals = [atom.aval for atom in equation.invars]
-        self._inexact_outputs = [i for i, v in enumerate(equation.outvars) if _is_inexact(v.aval)]
+        self._inexact_outputs = [i for i, v in enumerate(equation.outvars) if is_inexact(v.aval)]
 
     @property
     def is_part_of_jax(self) -> bool:
@@ -299,7 +301,7 @@ class _CustomRule:
         with self._checked():
             if thunk not in _tried_rules:
                 first = self._equation.params["num_consts"]
-                moving = [i for i, a in enumerate(self._avals) if i >= first and _is_inexact(a)]
+                moving = [i for i, a in enumerate(self._avals) if i >= first and is_inexact(a)]
                 (self._trace_jvp if self._is_forward else self._trace_vjp)(moving)
                 _tried_rules.add(thunk)
 

@@ -24,6 +24,7 @@ import numpy as np
 from jax import export
 from jax.extend.core import InconclusiveDimensionOperation
 
+from .._base.jax_types import is_symbolic
 from .._objects.ownership import (
     Author,
     SourceLine,
@@ -52,7 +53,7 @@ def _compile_size(text: str) -> Any:
 
 def evaluate_size(dim: Any, sizes: Mapping[str, Any], **functions: Any) -> Any:
     """The value of a dimension, given those of its variables. `functions` replace `max`, `min`."""
-    if not export.is_symbolic_dim(dim):
+    if not is_symbolic(dim):
         return dim
     # A dimension's text is its only public structure.
     return eval(_compile_size(str(dim)), {**_FUNCTIONS, **functions, "sizes": sizes})
@@ -60,7 +61,7 @@ def evaluate_size(dim: Any, sizes: Mapping[str, Any], **functions: Any) -> Any:
 
 def size_names(dim: Any) -> frozenset[str]:
     """The variables in a dimension."""
-    return frozenset(_VARIABLE.findall(str(dim)) if export.is_symbolic_dim(dim) else ())
+    return frozenset(_VARIABLE.findall(str(dim)) if is_symbolic(dim) else ())
 
 
 class Range(NamedTuple):
@@ -218,7 +219,7 @@ def _compare(dim: Any, other: Any, asker: _Asker) -> Any:
     equal = _ORIGINALS["__eq__"](dim, other)
     if equal or asker is _Asker.AWARE:
         return equal
-    if export.is_symbolic_dim(other):
+    if is_symbolic(other):
         if other.scope is dim.scope:
             dim.scope._assume_unequal(dim, other)
         else:
@@ -298,8 +299,8 @@ def _noting_divisor(name: str) -> Callable[..., Any]:
 
     def wrapper(dim: Any, other: Any) -> Any:
         dividend, divisor = (other, dim) if name.startswith("__r") else (dim, other)
-        is_python = export.is_symbolic_dim(dividend) or type(dividend) in (int, float)
-        if is_python and export.is_symbolic_dim(divisor) and _asker(divisor) is not _Asker.AWARE:
+        is_python = is_symbolic(dividend) or type(dividend) in (int, float)
+        if is_python and is_symbolic(divisor) and _asker(divisor) is not _Asker.AWARE:
             divisor.scope._assume_unequal(divisor, 0)
         return _ORIGINALS[name](dim, other)
 

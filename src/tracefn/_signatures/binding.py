@@ -5,12 +5,12 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import Parameter
 from typing import Any, NamedTuple
 
 from .._base.describe import count, suggest
 from .._objects.trees import Structure
 
-Parameter = inspect.Parameter
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._base.describe import describe
 from .._base.jax_settings import current_settings
+from .._base.jax_types import is_symbolic
 from .._objects.containers import StateLeaf
-from .._objects.keys import NUMBER_TYPES, Identity, is_array, is_literal
+from .._objects.keys import NUMBER_TYPES, Identity, is_literal, is_numeric_array
 from .._objects.trees import Flattener, Structure, map_leaves
 from .binding import Argument
 from .composites import expand, open_stored_sizes
@@ -41,7 +42,10 @@ class Expected(NamedTuple):
 
 @dataclasses.dataclass
 class Call:
-    """`signature` asks for a trace, and may leave sizes open. `exact` has this call's sizes."""
+    """One call's arguments, taken apart into leaves and typed.
+
+    `signature` asks for a trace, and may leave sizes open. `exact` has this call's sizes.
+    """
 
     signature: Signature
     exact: Signature
@@ -163,18 +167,15 @@ def _typed(
 
 
 def _leaf_type(leaf: Any, is_dynamic: bool, aliases: dict[int, int]) -> LeafType:
-    if is_array(leaf) or isinstance(leaf, _ABSTRACT):
-        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUMm":
-            raise TypeError
-        return array_type(leaf)
-    if is_dynamic and type(leaf) in NUMBER_TYPES:
+    is_number = is_dynamic and type(leaf) in NUMBER_TYPES
+    if is_numeric_array(leaf) or isinstance(leaf, _ABSTRACT) or is_number:
         return array_type(leaf)
     if isinstance(leaf, StateLeaf):
         alias = aliases.setdefault(id(leaf), len(aliases))
         return VariableType(ArrayType(leaf.shape, leaf.dtype), alias, leaf.trainable)
-    if jax.export.is_symbolic_dim(leaf):
+    if is_symbolic(leaf):
         return LiteralType(leaf, key=OuterSize(Identity(leaf.scope), str(leaf)))
-    if isinstance(leaf, SPEC_TYPES):
+    if isinstance(leaf, (*SPEC_TYPES, np.ndarray)):
         raise TypeError
     return LiteralType(leaf) if is_literal(leaf) else ObjectType(leaf)
 

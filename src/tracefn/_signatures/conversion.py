@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.describe import cut, describe, with_article
+from .._base.jax_types import is_symbolic
 from .._objects.containers import Node, StateLeaf, is_sparse, label, split
-from .._objects.keys import NUMBER_TYPES, is_array, strict_key
+from .._objects.keys import NUMBER_TYPES, any_tracer, is_array, strict_key
 from .._objects.trees import Alias, Structure
 from .composites import expand
 from .leaf_types import (
@@ -52,7 +53,7 @@ def to_array(expected: ArrayType, path: str, value: Any) -> Any:
         value = value.read_value()
         if widens(value.dtype, expected.dtype):
             value = value.astype(expected.dtype)
-    elif jax.export.is_symbolic_dim(value):
+    elif is_symbolic(value):
         value = jnp.asarray(value, expected.dtype)
     elif not isinstance(value, jax.Array | ArraySpec | jax.ShapeDtypeStruct):
         value = _from_host(expected, path, value)
@@ -88,7 +89,7 @@ def _from_host(expected: ArrayType, path: str, value: Any) -> Any:
     if type(value) is np.ndarray and value.dtype == expected.dtype:
         return value
     try:
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+        traced = any_tracer(jax.tree.leaves(value))
         array = jnp.asarray(value) if traced else np.asarray(value)
     except (TypeError, ValueError):
         raise _mismatch(path, expected, value) from None

@@ -64,4 +64,4 @@ def checked_signature(signature: Any) -> tuple[Any, ...] | dict[str, Any] | None
                 f"`{structure.leaf_path(index)}` is {describe(leaf)} ({type(leaf).__name__}), but "
                 "only ArraySpec, RaggedSpec and SparseSpec can stand there."
             )
-    return signature  # type: ignore[no-any-return]
+    return signature

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from .._base.describe import array_text, describe
+from .._base.jax_types import is_symbolic
 from .._objects.keys import Identity, is_literal, reference, strict_key
 from .specs import ArraySpec, VariableSpec
 
@@ -26,8 +27,7 @@ class OuterSize(NamedTuple):
 
 def exact_shape(shape: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(
-        OuterSize(Identity(size.scope), str(size)) if jax.export.is_symbolic_dim(size) else size
-        for size in shape
+        OuterSize(Identity(size.scope), str(size)) if is_symbolic(size) else size for size in shape
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.describe import array_text
 from .._base.exports import public
+from .._objects.keys import any_tracer
 
 
 @public
@@ -116,7 +117,7 @@ class RaggedArray:
 def _as_array(value: Any) -> Any:
     if isinstance(value, jax.Array):
         return value
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+    if any_tracer(jax.tree.leaves(value)):
         return jnp.asarray(value)
     with jax.core.eval_context():  # Unlike jnp.asarray, this compiles nothing for a new size.
         return jax.device_put(np.array(value))

@@ -70,7 +70,7 @@ _METHODS = frozenset(
 
 
 class ArrayLike(StateLeaf):
-    """Computes with the current value. It hashes by identity, while `==` compares elements."""
+    """A Variable's array interface. It hashes by identity, while `==` compares elements."""
 
     __slots__ = ()
     __array_priority__ = 100

@@ -67,12 +67,16 @@ _with_tangent_of.defjvp(lambda primals, tangents: (_with_tangent_of(*primals), t
 
 
 class _State(Carried):
+    """A Variable's or call-time capture's value, at the current point in a program."""
+
     def __init__(self, value: Any, capture: Any, is_written: bool) -> None:
         super().__init__(value)
         self.initial, self.capture, self.is_written = value, capture, is_written
 
 
 class _Discharge:
+    """The interpreter's rule that turns reads, writes and checks into plain values."""
+
     def __init__(self, jaxpr: Any) -> None:
         self.failed = Carried(np.int32(0))
         self.failures: dict[Failure, int] = {}
@@ -91,7 +95,7 @@ class _Discharge:
             return self._check(failure, operands)
         checks = bool(_effects(equation, "ErrorEffect")) and name != "check"
         if not states and not checks:
-            return bind(equation, operands)  # type: ignore[no-any-return]
+            return bind(equation, operands)
         if name == "get" and len(operands) == 1:
             return [self._read(states[0], equation)]
         if name == "swap" and len(operands) == 2:

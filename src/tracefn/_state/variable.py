@@ -13,6 +13,7 @@ from .._base.describe import array_text, cut
 from .._base.exports import public
 from .._base.jax_settings import flags
 from .._base.modes import modes
+from .._objects.keys import any_tracer
 from .._objects.ownership import calling_line
 from .._signatures.conversion import to_array
 from .._signatures.leaf_types import ArrayType
@@ -23,6 +24,8 @@ from .scopes import create, scoped_name
 
 
 class _ThroughCreators(type):
+    """The metaclass that sends `Variable(...)` through the open creator scopes."""
+
     def __call__(
         cls, initial_value: Any, trainable: bool = True, name: str | None = None, dtype: Any = None
     ) -> Any:
@@ -150,11 +153,11 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
     def read_value(self) -> jax.Array:
         """The current value: a snapshot that later updates leave alone."""
         if modes.frame is not None:
-            return self._traced_handle()[...]  # type: ignore[no-any-return]
+            return self._traced_handle()[...]
         self._refuse_staging()
         with self._lock:
             self._private = None
-            return self._current()  # type: ignore[no-any-return]
+            return self._current()
 
     def _compute(self, operation: Callable[[Any], Any]) -> Any:
         with self._lock:
@@ -167,7 +170,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
 
     def numpy(self) -> np.ndarray:
         """A copy of the current value."""
-        return self._compute(np.array)  # type: ignore[no-any-return]
+        return self._compute(np.array)
 
     def _fit(self, value: Any) -> Any:
         try:
@@ -184,7 +187,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         self._refuse_staging()
         with self._lock:
             self._store(self._placed(self._concrete(value)))
-            return self._value  # type: ignore[no-any-return]
+            return self._value
 
     def _placed(self, value: Any) -> Any:
         """`value` where the Variable lives."""
@@ -216,7 +219,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
     def sharding(self) -> jax.sharding.Sharding:
         if modes.frame is not None:  # As for a traced value. A trace must not depend on it.
             raise AttributeError("sharding")
-        return self._current().sharding  # type: ignore[no-any-return]
+        return self._current().sharding
 
     def devices(self) -> set[Any]:
         return set(self.sharding.device_set)
@@ -262,7 +265,7 @@ def _initial_array(initial: Any, dtype: Any, name: str) -> Any:
         initial = initial.read_value()
     dtype = None if dtype is None else jax.dtypes.canonicalize_dtype(as_dtype(dtype))
     try:
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(initial)):
+        if any_tracer(jax.tree.leaves(initial)):
             initial = jnp.asarray(initial)
             return jnp.asarray(initial, dtype or initial.dtype)
         with jax.core.eval_context():

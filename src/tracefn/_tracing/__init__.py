@@ -1,1 +1,4 @@
-"""From Python to a program."""
+"""Turns a body into a program, by running it once on traced values.
+
+Start at `trace`. `results` takes apart what the body returns, and `errors` rewords what it raises.
+"""

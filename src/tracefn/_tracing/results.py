@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._base.jax_types import is_symbolic
 from .._objects.containers import Node, is_variable
-from .._objects.keys import NUMBER_TYPES, is_array, strict_key
+from .._objects.keys import NUMBER_TYPES, is_numeric_array, strict_key
 from .._objects.search import contains
 from .._objects.trees import Structure, flatten
 from .._shapes.symbolic import evaluate_size
@@ -70,12 +71,12 @@ def split_result(
     outputs: list[Any] = []
 
     def is_traced(value: Any) -> bool:
-        symbolic = jax.export.is_symbolic_dim(value) and value.scope is scope
+        symbolic = is_symbolic(value) and value.scope is scope
         return symbolic or isinstance(value, jax.core.Tracer)
 
     for index, value in enumerate(values):
-        number = type(value) in NUMBER_TYPES or jax.export.is_symbolic_dim(value)
-        if is_variable(value) or (is_array(value) and _is_numeric(value)):
+        number = type(value) in NUMBER_TYPES or is_symbolic(value)
+        if is_variable(value) or is_numeric_array(value):
             leaves.append(Leaf(output=len(outputs)))
             outputs.append(value.read_value() if is_variable(value) else value)
         elif number and _fits_an_array(value) and becomes_array(index, value):
@@ -102,7 +103,7 @@ def numbers_as_arrays(result: Any, signature: Signature) -> Any:
         number = type(value) in NUMBER_TYPES and _fits_an_array(value)
         if is_variable(value):
             values[index] = value.read_value()
-        elif (number and becomes_array(index, value)) or (is_array(value) and _is_numeric(value)):
+        elif (number and becomes_array(index, value)) or is_numeric_array(value):
             values[index] = jnp.asarray(value)
     return structure.build(values)[0]
 
@@ -112,10 +113,6 @@ def _hidden(name: str, path: str, kind: type) -> TypeError:
         f"`{name}` returns a {kind.__name__} that hides a traced value, at `{path}`. Return the "
         "arrays in a tuple, dict or dataclass, or register the class as a pytree."
     )
-
-
-def _is_numeric(array: Any) -> bool:
-    return not isinstance(array, np.ndarray) or array.dtype.kind not in "OSUMm"
 
 
 def _fits_an_array(number: Any) -> bool:

@@ -16,8 +16,7 @@ from .._shapes.symbolic import Range, SymbolicSizes
 from .._signatures.binding import spell
 from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, OuterSize, VariableType
 from .._signatures.signature import Signature
-from .._state.call_time import CallTimeValue
-from .._state.captures import CallTime, Passed
+from .._state.captures import CallTime, CallTimeValue, Passed
 from .._state.frames import Frame, owner_of
 from .._state.variable import Variable
 from .argument_changes import ArgumentWatch

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._objects.keys import is_tracer
 from ..._objects.snapshots import COPY_LIMIT_BYTES
 from ..context import Site, context, fail
-from .merging import is_tracer, one_level
+from .merging import one_level
 from .reach import RegionSnapshot
 
 

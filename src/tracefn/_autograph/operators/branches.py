@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
+from ..._objects.keys import is_inexact
 from ..._objects.places import Place
 from ..context import Site, context, fail
 from .aliases import watch_copies
-from .derivatives import is_differentiable
 from .merging import (
     CannotMerge,
     Choice,
@@ -39,7 +39,24 @@ __tracebackhide__ = True
 
 # Cheap and defined for every input, so running them on the side not taken does no harm.
 _HARMLESS_PRIMITIVES = frozenset(
-    "lt le gt ge eq ne and or not add sub mul neg abs select_n convert_element_type".split()  # noqa: SIM905
+    [
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "eq",
+        "ne",
+        "and",
+        "or",
+        "not",
+        "add",
+        "sub",
+        "mul",
+        "neg",
+        "abs",
+        "select_n",
+        "convert_element_type",
+    ]
 )
 
 
@@ -185,7 +202,7 @@ def _select(
 
     equations = [equation for outcome in sides for equation in outcome.jaxpr.eqns]
     # A select is cheaper than a branch, but would let a NaN into the gradient of the other side.
-    differentiable = any(is_differentiable(choice.type) for choice in needed)
+    differentiable = any(is_inexact(choice.type) for choice in needed)
     harmless = not equations or (not differentiable and all(map(_is_harmless, equations)))
     if self_guarded or harmless:
         results = [

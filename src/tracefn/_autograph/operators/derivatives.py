@@ -5,17 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
+from ..._objects.keys import is_inexact
+
 _Flat = Callable[..., Sequence[Any]]
-
-
-def is_differentiable(value: Any) -> bool:
-    return bool(jnp.issubdtype(value.dtype, jnp.inexact))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -49,13 +46,13 @@ def with_derivative_of(fast: _Flat, differentiable: _Flat) -> _Flat:
         moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
         pushed = iter(
             _push_forward(
-                lambda *inputs: list(filter(is_differentiable, differentiable(*inputs))),
+                lambda *inputs: list(filter(is_inexact, differentiable(*inputs))),
                 primals,
                 moving,
             )
         )
         return outputs, [
-            next(pushed) if is_differentiable(out) else np.zeros(out.shape, jax.dtypes.float0)
+            next(pushed) if is_inexact(out) else np.zeros(out.shape, jax.dtypes.float0)
             for out in outputs
         ]
 

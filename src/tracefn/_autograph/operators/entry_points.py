@@ -42,18 +42,6 @@ from .stand_ins import (
     summed,
 )
 
-__all__ = [
-    "classified",
-    "for_",
-    "formatted",
-    "identical",
-    "identified",
-    "nothing",
-    "sequence",
-    "summed",
-    "truth",
-    "while_",
-]
 __tracebackhide__ = True
 
 BREAK = Jump(int(Exit.BREAK), {Exit.BREAK: {}})

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..._base.jax_types import is_symbolic
+from ..._objects.keys import is_inexact
 from ..context import Site
-from .derivatives import forward_only, is_differentiable, with_derivative_of
+from .derivatives import forward_only, with_derivative_of
 from .merging import vary
 from .regions import Exit
 
@@ -20,6 +22,8 @@ _Result = tuple[Any, list[Any]]  # how the last turn ended, and the state that i
 
 
 class Loop(NamedTuple):
+    """A traced turn, with the values that it starts from."""
+
     # (constants, running, position, state, rows) -> (how the turn ended, new state)
     step: Callable[..., _Result]
     consts: list[Any]
@@ -36,13 +40,13 @@ def repeat(loop: Loop, site: Site) -> _Result:
         "only at run time, so there is no room to store them. Write it as `for _ in range(limit)` "
         "with a Python `limit` and a `break`, or use forward mode (`jax.jvp`, `jax.jacfwd`)."
     )
-    return code, [forward_only(x, reason) if is_differentiable(x) else x for x in state]
+    return code, [forward_only(x, reason) if is_inexact(x) else x for x in state]
 
 
 def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: bool) -> _Result:
     """Takes `length` turns, or fewer if it `may_stop`."""
     sizes = [size for x in (*loop.consts, *loop.initial) for size in getattr(x, "shape", ())]
-    if arrays or not may_stop or not pure or any(map(jax.export.is_symbolic_dim, sizes)):
+    if arrays or not may_stop or not pure or any(map(is_symbolic, sizes)):
         return _scan(loop, length, arrays, may_stop)
 
     # A range is often a generous limit. A `while` skips the rest of it, though only a scan can be

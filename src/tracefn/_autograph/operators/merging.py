@@ -7,16 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._base.jax_types import is_symbolic
 from ..._objects.containers import Node, label, split
+from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_tracer
 from ..._objects.places import ABSENT
 from ..._signatures.conversion import widens
 from ..context import Unset, context
 
-_NUMBERS = (bool, int, float, complex)
-_VALUE_TYPES = (*_NUMBERS, str, bytes, range, slice, frozenset, np.dtype, type(None))
+_VALUE_TYPES = (*NUMBER_TYPES, str, bytes, range, slice, frozenset, np.dtype, type(None))
 
 
 class ValueType(NamedTuple):
+    """The type that a value has, or would have, as an array leaving a branch or loop."""
+
     shape: tuple[Any, ...]
     dtype: Any
     weak: bool  # it stands for a Python number, and adapts to the other operand's dtype
@@ -48,10 +51,6 @@ class CannotMerge(Exception):
         self.path, self.first, self.second = path, first, second
 
 
-def is_tracer(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer) and isinstance(value, jax.Array)
-
-
 def is_unset(value: Any) -> bool:
     return value is ABSENT or type(value) is Unset
 
@@ -69,10 +68,9 @@ def type_of(value: Any) -> ValueType | None:
     """The type that `value` has as a JAX array, if it can be one."""
     if isinstance(value, Choice):
         return value.type
-    if type(value) in _NUMBERS:
+    if type(value) in NUMBER_TYPES:
         return ValueType((), jax.dtypes.canonicalize_dtype(type(value)), type(value) is not bool)
-    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUMm"
-    if numeric or isinstance(value, jax.Array):
+    if is_numeric_array(value):
         aval = jax.typeof(value)
         sharding = aval.sharding if any(aval.sharding.spec) else None
         varying = aval.manual_axis_type.varying
@@ -118,7 +116,7 @@ def same_value(first: Any, second: Any) -> bool:
         return all(
             same_value(getattr(first, n), getattr(second, n)) for n in ("start", "stop", "step")
         )
-    return (is_immutable_value(first) or jax.export.is_symbolic_dim(first)) and first == second
+    return (is_immutable_value(first) or is_symbolic(first)) and first == second
 
 
 def unify(first: Dissection, second: Dissection, path: str, keep_order: bool = False) -> Dissection:
@@ -174,8 +172,7 @@ def build(
         return tree.value
     kind = tree.form.kind
     built = tree.form.build([build(child, arrays, copies) for child in tree.children])
-    frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    if not frozen and not issubclass(kind, tuple):
+    if not is_frozen(kind) and not issubclass(kind, tuple):
         copies.append((built, tree.origins))
     return built
 
@@ -200,7 +197,7 @@ def _with_dtype(value: Any, target: ValueType) -> Any:
         return jax.lax.full(target.shape, 0, target.dtype, sharding=target.sharding)
     if not target.weak:
         return jax.lax.convert_element_type(value, target.dtype)
-    if type(value) in _NUMBERS:
+    if type(value) in NUMBER_TYPES:
         return jnp.asarray(_python_type(target)(value))
     # Only arithmetic with a Python number changes a dtype and keeps it weak.
     return value if value.dtype == target.dtype else value * _python_type(target)(1)

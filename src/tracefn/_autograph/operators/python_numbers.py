@@ -15,7 +15,9 @@ _GROWING_PRIMITIVES = frozenset({"mul", "pow", "integer_pow", "shift_left", "squ
 _SMALL_FACTOR = 64
 _SMALL_TERM = 1 << 12
 # A product or quotient of floats is off by a rounding at most. These can make much more of one.
-_AMPLIFYING_PRIMITIVES = frozenset("add sub pow integer_pow rem lt le gt ge eq ne".split())  # noqa: SIM905
+_AMPLIFYING_PRIMITIVES = frozenset(
+    ["add", "sub", "pow", "integer_pow", "rem", "lt", "le", "gt", "ge", "eq", "ne"]
+)
 
 
 def _is_number(atom: Any, kind: str) -> bool:

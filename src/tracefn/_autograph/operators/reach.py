@@ -24,9 +24,34 @@ from ..rewriting.source import nested_codes
 
 # Their objects hold caches, handles and output, none of which is part of the computation.
 _UNWATCHED_PACKAGES = frozenset(
-    """jax jaxlib numpy tracefn tracefn_ipython logging threading _thread typing enum pathlib re
-    weakref abc _abc concurrent asyncio IPython ipykernel ipywidgets traitlets tqdm rich matplotlib
-    pandas _pytest""".split()  # noqa: SIM905
+    [
+        "jax",
+        "jaxlib",
+        "numpy",
+        "tracefn",
+        "tracefn_ipython",
+        "logging",
+        "threading",
+        "_thread",
+        "typing",
+        "enum",
+        "pathlib",
+        "re",
+        "weakref",
+        "abc",
+        "_abc",
+        "concurrent",
+        "asyncio",
+        "IPython",
+        "ipykernel",
+        "ipywidgets",
+        "traitlets",
+        "tqdm",
+        "rich",
+        "matplotlib",
+        "pandas",
+        "_pytest",
+    ]
 )
 _IMMUTABLE_TYPE = 1 << 8
 

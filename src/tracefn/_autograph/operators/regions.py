@@ -14,12 +14,13 @@ from jax.extend import source_info_util
 from jax.extend.core import get_opaque_trace_state
 
 from ..._objects.containers import is_variable
+from ..._objects.keys import is_array, is_tracer
 from ..._objects.ownership import SourceLine, calling_line, is_user_file
 from ..._objects.places import ClosureVariable, Place
 from ..context import Site, Unset, context, fail, raise_swallowed_failure
 from . import messages
 from .aliases import check_aliases, retire_aliases
-from .merging import Dissection, dissect, is_tracer, leaves, same_value
+from .merging import Dissection, dissect, leaves, same_value
 from .reach import RegionSnapshot
 
 __tracebackhide__ = True
@@ -80,7 +81,9 @@ def settle(jump: Jump) -> Jump | None:
 
 def is_traced(value: Any) -> bool:
     """Whether `value` is unknown until run time. Under `jax.grad` alone, tracers are known."""
-    return is_tracer(value) and value.to_concrete_value() is None
+    return (
+        isinstance(value, jax.core.Tracer) and is_array(value) and value.to_concrete_value() is None
+    )
 
 
 def truth(value: Any) -> Any:
@@ -102,7 +105,7 @@ def truth(value: Any) -> Any:
 
 
 class TracedBlock(NamedTuple):
-    """A traced block."""
+    """The program of one side of a branch, or one turn of a loop, and what it leaves behind."""
 
     jaxpr: Any
     outputs: dict[int, Any]  # the tracers that it gives, in order, by id
@@ -118,6 +121,8 @@ class TracedBlock(NamedTuple):
 
 
 class _Entered(NamedTuple):
+    """A region whose block is being traced right now."""
+
     snapshot: RegionSnapshot
     site: Site
     outside: Any  # JAX's trace state around the region, and inside it

@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._base.jax_types import is_symbolic
 from ..._objects.containers import is_variable
+from ..._objects.keys import is_tracer
 from ..._objects.ownership import calling_line
 from ..._state.checks import check
 from ..callables import callee
-from .merging import Dissection, fits, is_tracer
+from .merging import Dissection, fits
 from .messages import value_words
 from .regions import is_traced
 
@@ -131,7 +133,7 @@ def _counting(start: Any, step: Any, length: Any) -> Steps:
 def _traced_range(*args: Any) -> Steps:
     bounds = []
     for bound in args:
-        if not is_tracer(bound) and not jax.export.is_symbolic_dim(bound):
+        if not is_tracer(bound) and not is_symbolic(bound):
             bound = operator.index(bound)
         elif is_tracer(bound):
             if bound.shape or not jnp.issubdtype(bound.dtype, jnp.integer):

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..._base.modes import modes
+from ..._objects.keys import is_tracer
 from ..._objects.ownership import calling_line
 from ..context import Unroll, context, fail
-from .merging import dissect, is_tracer, leaves, type_of
+from .merging import dissect, leaves, type_of
 
 __tracebackhide__ = True
 

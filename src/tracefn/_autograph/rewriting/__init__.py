@@ -1,0 +1,1 @@
+"""Turns a function's source into source that calls the operators. Start at `functions`."""

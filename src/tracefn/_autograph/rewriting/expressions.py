@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 from ..._objects.ownership import SourceLine
 from ..context import Site
 from .facts import Analysis, parameter_names
-from .source import Definition, parameters
+from .source import FunctionNode, parameters
 
 # The closure variables through which converted code reaches the operators and its sites.
 OPERATORS = "flow__"
 SITES = "at__"
 
 Position = dict[str, Any]
-_Node = TypeVar("_Node", bound=ast.AST)
+_Syntax = TypeVar("_Syntax", bound=ast.AST)
 _LOAD = ast.Load()
 # Patterns allow no calls, and an annotation's text is visible to the user.
 _KEPT_FIELDS = frozenset({"ctx", "op", "ops", "pattern", "annotation", "returns", "type_params"})
@@ -60,7 +60,7 @@ def position_of(node: ast.stmt | ast.expr) -> Position:
     }
 
 
-def start_of(node: Definition | ast.ClassDef) -> Position:
+def start_of(node: FunctionNode | ast.ClassDef) -> Position:
     """The start of the line that Python gives as the first of `node`'s code."""
     line = [*getattr(node, "decorator_list", ()), node][0].lineno
     return {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
@@ -85,7 +85,7 @@ def _operator_on_line(name: str, line: int) -> ast.expr:
     return ast.Attribute(load(OPERATORS, at), name, _LOAD, **at)
 
 
-def replaced(node: _Node, **fields: Any) -> _Node:
+def replaced(node: _Syntax, **fields: Any) -> _Syntax:
     """A shallow copy of `node` with other values in some fields."""
     clone = type(node).__new__(type(node))
     vars(clone).update(vars(node), **fields)
@@ -128,7 +128,7 @@ class ExpressionRewriter:
         handler = _HANDLERS.get(type(node))
         return handler(self, node) if handler else self.children(node)
 
-    def children(self, node: _Node, **given: Any) -> _Node:
+    def children(self, node: _Syntax, **given: Any) -> _Syntax:
         """A copy of `node` with its children rewritten, except those that are `given`."""
         for field in node._fields:
             if field not in _KEPT_FIELDS and field not in given:

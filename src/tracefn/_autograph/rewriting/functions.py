@@ -30,6 +30,8 @@ _BLOCK_IN_QUALNAME = re.compile(r"\.<locals>\.[a-z]+_\d+__(?=\.|$)")
 
 
 class _Conversion(NamedTuple):
+    """What became of one code object."""
+
     code: CodeType | None  # None if the function runs as it is
     sites: tuple[Site, ...] = ()
 

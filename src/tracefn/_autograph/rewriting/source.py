@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, Generic, TypeVar
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _T = TypeVar("_T")
 _STATEMENT_FIELDS = ("body", "orelse", "finalbody", "handlers", "cases", "names")
 _FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0, "end_lineno": 1, "end_col_offset": 0}
@@ -33,7 +33,7 @@ class CodeTable(Generic[_T]):
         entries[key] = (weakref.ref(code, lambda _: entries.pop(key, None)), value)
 
 
-_registered: CodeTable[Definition] = CodeTable()
+_registered: CodeTable[FunctionNode] = CodeTable()
 
 
 def register_source(code: CodeType, node: ast.FunctionDef) -> None:
@@ -50,7 +50,7 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
             yield from nested_codes(constant)
 
 
-def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
+def find_definition(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode | None:
     """The tree that compiles to `code`, if there is one. It is shared, so must not be changed."""
     registered = _registered.get(code)
     if registered is not None:
@@ -67,30 +67,30 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
     return found
 
 
-def _find_in_file(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
+def _find_in_file(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode | None:
     return _matching(code, *_parse("".join(linecache.getlines(code.co_filename, module_globals))))
 
 
 @functools.lru_cache(maxsize=16)
-def _parse(text: str) -> tuple[list[Definition], list[str]]:
+def _parse(text: str) -> tuple[list[FunctionNode], list[str]]:
     try:
         return _index(ast.parse(text), lambdas="lambda" in text)
     except (SyntaxError, ValueError):
         return [], []
 
 
-def _index(tree: ast.AST, lambdas: bool = True) -> tuple[list[Definition], list[str]]:
+def _index(tree: ast.AST, lambdas: bool = True) -> tuple[list[FunctionNode], list[str]]:
     """The functions in `tree`, and the names that it imports outside them."""
-    definitions: list[Definition] = []
+    definitions: list[FunctionNode] = []
     imports: list[str] = []
     pending = [(tree, True)]
     while pending:
         node, top_level = pending.pop()
-        if isinstance(node, Definition):
+        if isinstance(node, FunctionNode):
             definitions.append(node)
         elif isinstance(node, ast.alias) and top_level and node.name != "*":
             imports.append(node.asname or node.name.partition(".")[0])
-        top_level = top_level and not isinstance(node, Definition | ast.ClassDef)
+        top_level = top_level and not isinstance(node, FunctionNode | ast.ClassDef)
         if lambdas:
             pending += [(child, top_level) for child in ast.iter_child_nodes(node)]
         else:
@@ -99,13 +99,13 @@ def _index(tree: ast.AST, lambdas: bool = True) -> tuple[list[Definition], list[
     return definitions, imports
 
 
-def _name(node: Definition) -> str:
+def _name(node: FunctionNode) -> str:
     return getattr(node, "name", "<lambda>")
 
 
 def _matching(
-    code: CodeType, definitions: list[Definition], imports: list[str]
-) -> Definition | None:
+    code: CodeType, definitions: list[FunctionNode], imports: list[str]
+) -> FunctionNode | None:
     for node in definitions:
         first = [*getattr(node, "decorator_list", ()), node][0]
         if _name(node) != code.co_name or first.lineno != code.co_firstlineno:
@@ -142,7 +142,7 @@ def define(
 
 
 def compile_in_place_of(
-    code: CodeType, node: Definition, free: Iterable[str] = (), imported: Iterable[str] = ()
+    code: CodeType, node: FunctionNode, free: Iterable[str] = (), imported: Iterable[str] = ()
 ) -> CodeType:
     """Compiles `node` inside empty copies of the scopes that enclosed `code`.
 
@@ -184,7 +184,7 @@ def compile_in_place_of(
     return compiled
 
 
-def _without_header(node: Definition) -> Definition:
+def _without_header(node: FunctionNode) -> FunctionNode:
     """A copy without what the enclosing scope evaluates: defaults, annotations, decorators."""
 
     def plain(argument: ast.arg) -> ast.arg:

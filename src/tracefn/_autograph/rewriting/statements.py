@@ -26,13 +26,13 @@ from .facts import Facts, iteration, parameter_names
 from .source import define, parameters
 from .walruses import split_test
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Def = ast.FunctionDef | ast.AsyncFunctionDef
 _Names = frozenset[str]
 _COMPOUND = (ast.If, ast.While, ast.For, ast.AsyncFor, ast.Try, ast.TryStar, ast.Match)
 _WITH = (ast.With, ast.AsyncWith)
 
 
-class _Place(NamedTuple):
+class _Surroundings(NamedTuple):
     """What surrounds a statement."""
 
     always: _Names  # may be read at any time: by a closure, a handler or `finally`
@@ -42,7 +42,7 @@ class _Place(NamedTuple):
     in_block: bool = False
 
 
-def rewrite_function(node: _Function, unit: Unit, outer: Scope) -> list[ast.stmt]:
+def rewrite_function(node: _Def, unit: Unit, outer: Scope) -> list[ast.stmt]:
     """The converted body of a function that is defined in the scope `outer`."""
     facts = unit.analysis.of_all(node.body)
     names = parameter_names(node.args)
@@ -62,7 +62,7 @@ def rewrite_function(node: _Function, unit: Unit, outer: Scope) -> list[ast.stmt
     start = 0 if ast.get_docstring(node, clean=False) is None else 1
     body = [rewriter.unset(name, at) for name in sorted(movable - set(names))]
     always = facts.captures | movable if facts.calls_locals else facts.captures
-    body += rewriter.statements(node.body[start:], _Place(frozenset(always)))
+    body += rewriter.statements(node.body[start:], _Surroundings(frozenset(always)))
     if body and not facts.pinned:
         body = [ast.With([ast.withitem(rewriter.operate("scope", at))], body, **at)]
     return [*node.body[:start], *_declarations(facts.globals, facts.nonlocals, at), *body]
@@ -76,6 +76,8 @@ def _declarations(global_names: set[str], nonlocal_names: set[str], at: Position
 
 
 class _StatementRewriter(ExpressionRewriter):
+    """Rewrites the statements of one function."""
+
     def __init__(self, unit: Unit, scope: Scope, facts: Facts, movable: _Names) -> None:
         super().__init__(unit, scope)
         self._function = facts
@@ -86,20 +88,20 @@ class _StatementRewriter(ExpressionRewriter):
         value = self.operate("unset", at, ast.Constant(name, **at))
         return ast.Assign([ast.Name(name, ast.Store(), **at)], value, **at)
 
-    def statements(self, nodes: Sequence[ast.stmt], place: _Place) -> list[ast.stmt]:
+    def statements(self, nodes: Sequence[ast.stmt], around: _Surroundings) -> list[ast.stmt]:
         if self.scope.kind == "function":
             nodes = [split_test(node, self.unit.analysis) for node in nodes]
-        lives = [place.live]
+        lives = [around.live]
         for node in reversed(nodes[1:]):
-            lives.append(self._live_before([node], place._replace(live=lives[-1])))
+            lives.append(self._live_before([node], around._replace(live=lives[-1])))
         result: list[ast.stmt] = []
         for index, node in enumerate(nodes):
-            here, facts = place._replace(live=lives.pop()), self.unit.analysis.of(node)
+            here, facts = around._replace(live=lives.pop()), self.unit.analysis.of(node)
             native = self.scope.kind == "class" or (
-                not place.in_block and (facts.pinned or (self._function.pinned and facts.jumps))
+                not around.in_block and (facts.pinned or (self._function.pinned and facts.jumps))
             )
             if not native and facts.conditional_jump:
-                return result + self._jumping(node, nodes[index + 1 :], here, place)
+                return result + self._jumping(node, nodes[index + 1 :], here, around)
             if not native and isinstance(node, ast.If | ast.While | ast.For):
                 blocks, jump = self._control_flow(node, here)
                 result += [*blocks, ast.Expr(jump, **position_of(node))]
@@ -107,24 +109,29 @@ class _StatementRewriter(ExpressionRewriter):
                 result += self._native(node, here)
         return result
 
-    def _live_before(self, nodes: Sequence[ast.AST], place: _Place) -> _Names:
+    def _live_before(self, nodes: Sequence[ast.AST], around: _Surroundings) -> _Names:
         facts = self._facts(nodes)
-        live = frozenset(facts.reads if facts.ends else facts.reads | (place.live - facts.kills))
-        return live | place.loop_live if facts.jumps - {"return"} else live
+        live = frozenset(facts.reads if facts.ends else facts.reads | (around.live - facts.kills))
+        return live | around.loop_live if facts.jumps - {"return"} else live
 
     def _site(
-        self, kind: str, nodes: Sequence[ast.AST], at: Position, place: _Place, **more: _Names
+        self,
+        kind: str,
+        nodes: Sequence[ast.AST],
+        at: Position,
+        around: _Surroundings,
+        **more: _Names,
     ) -> ast.expr:
         facts = self._facts(nodes)
-        after = place.live | place.loop_live if facts.jumps - {"return"} else place.live
-        names = {"live": after, "after": after, "always": place.always, **more}
+        after = around.live | around.loop_live if facts.jumps - {"return"} else around.live
+        names = {"live": after, "after": after, "always": around.always, **more}
         return self.site(
             at,
             kind,
             sets=self.mangle(facts.writes & self._movable),
-            shared=self.mangle(place.cleanup if facts.jumps else set()),
+            shared=self.mangle(around.cleanup if facts.jumps else set()),
             in_scope=not self._function.pinned,
-            **{field: self.mangle(value | place.always) for field, value in names.items()},
+            **{field: self.mangle(value | around.always) for field, value in names.items()},
         )
 
     def _block(
@@ -132,13 +139,13 @@ class _StatementRewriter(ExpressionRewriter):
         role: str,
         nodes: Sequence[ast.stmt],
         at: Position,
-        place: _Place,
+        around: _Surroundings,
         blocks: list[ast.stmt],
     ) -> ast.expr:
         """Adds a function that runs `nodes` to `blocks`, and returns a reference to it."""
         if not nodes:
             return operator("nothing", at)
-        body = self.statements(nodes, place._replace(in_block=True))
+        body = self.statements(nodes, around._replace(in_block=True))
         return self._define(role, nodes, body, at, blocks)
 
     def _define(
@@ -158,16 +165,16 @@ class _StatementRewriter(ExpressionRewriter):
         return load(name, at)
 
     def _jumping(
-        self, node: ast.stmt, rest: Sequence[ast.stmt], here: _Place, place: _Place
+        self, node: ast.stmt, rest: Sequence[ast.stmt], here: _Surroundings, around: _Surroundings
     ) -> list[ast.stmt]:
         """A statement that may or may not jump, together with all that follows it."""
         at, everything = position_of(node), [node, *rest]
         if isinstance(node, ast.If) and rest:
             # If only one side goes on, the rest belongs to it, and one branch does for two.
             if self._facts(node.body).ends:
-                node, rest, here = replaced(node, orelse=[*node.orelse, *rest]), (), place
+                node, rest, here = replaced(node, orelse=[*node.orelse, *rest]), (), around
             elif self._facts(node.orelse).ends:
-                node, rest, here = replaced(node, body=[*node.body, *rest]), (), place
+                node, rest, here = replaced(node, body=[*node.body, *rest]), (), around
         blocks: list[ast.stmt] = []
         if isinstance(node, ast.If | ast.While | ast.For):
             blocks, jump = self._control_flow(node, here)
@@ -175,9 +182,9 @@ class _StatementRewriter(ExpressionRewriter):
             body = self._native(node, here._replace(in_block=True))
             jump = call(self._define("block", [node], body, at, blocks), at)
         if rest:
-            jump = self._after(jump, rest, everything, at, place, blocks)
-        if not place.in_block:
-            site = self._site("return", everything, at, _Place(place.always))
+            jump = self._after(jump, rest, everything, at, around, blocks)
+        if not around.in_block:
+            site = self._site("return", everything, at, _Surroundings(around.always))
             jump = self.operate("result", at, jump, site)
         return [*blocks, ast.Return(jump, **at)]
 
@@ -187,30 +194,30 @@ class _StatementRewriter(ExpressionRewriter):
         rest: Sequence[ast.stmt],
         everything: Sequence[ast.stmt],
         at: Position,
-        place: _Place,
+        around: _Surroundings,
         blocks: list[ast.stmt],
     ) -> ast.expr:
-        block = self._block("rest", rest, position_of(rest[0]), place, blocks)
-        site = self._site("jump", everything, at, place)
+        block = self._block("rest", rest, position_of(rest[0]), around, blocks)
+        site = self._site("jump", everything, at, around)
         return call(self.operate("after", at, jump, block, site), at)
 
     def _control_flow(
-        self, node: ast.If | ast.While | ast.For, place: _Place
+        self, node: ast.If | ast.While | ast.For, around: _Surroundings
     ) -> tuple[list[ast.stmt], ast.expr]:
         """The blocks of a statement, and the expression that runs them and gives its jump."""
         at = position_of(node)
         blocks: list[ast.stmt] = []
         if isinstance(node, ast.If):
-            body = self._block("then", node.body, at, place, blocks)
-            orelse = self._block("else", node.orelse, at, place, blocks)
-            site = self._site("if", [node], at, place)
+            body = self._block("then", node.body, at, around, blocks)
+            orelse = self._block("else", node.orelse, at, around, blocks)
+            site = self._site("if", [node], at, around)
             test = self.condition(node.test)
             return blocks, call(self.operate("if_", at, test, body, orelse, site), at)
 
-        after = place.live | place.loop_live | self._live_before(node.orelse, place)
+        after = around.live | around.loop_live | self._live_before(node.orelse, around)
         reads = frozenset(self._facts(iteration(node)).reads)
         live = after | reads
-        inside = place._replace(live=live, loop_live=live, in_block=True)
+        inside = around._replace(live=live, loop_live=live, in_block=True)
         statements = self.statements(node.body, inside)
         if isinstance(node, ast.While):
             kind = "while"
@@ -220,18 +227,18 @@ class _StatementRewriter(ExpressionRewriter):
             kind, head = "for", self.iterable(node.iter)
             statements.insert(0, ast.Assign([self.rewrite(node.target)], load("item__", at), **at))
             body = self._define("body", iteration(node), statements, at, blocks, "item__")
-        orelse = self._block("else", node.orelse, at, place, blocks)
-        site = self._site(kind, [node], at, place, live=live, after=after)
+        orelse = self._block("else", node.orelse, at, around, blocks)
+        site = self._site(kind, [node], at, around, live=live, after=after)
         return blocks, self.operate(f"{kind}_", at, head, body, orelse, site)
 
-    def _native(self, node: ast.stmt, place: _Place) -> list[ast.stmt]:
+    def _native(self, node: ast.stmt, around: _Surroundings) -> list[ast.stmt]:
         """A statement that stays what it is, with its parts converted."""
         at = position_of(node)
         match node:
-            case ast.Return() if place.in_block:
+            case ast.Return() if around.in_block:
                 value = self.rewrite(node.value) if node.value else ast.Constant(None, **at)
                 return [replaced(node, value=self.operate("return_", at, value))]
-            case ast.Break() | ast.Continue() if place.in_block:
+            case ast.Break() | ast.Continue() if around.in_block:
                 return [ast.Return(operator(type(node).__name__.upper(), at), **at)]
             case ast.Global() | ast.Nonlocal() if self.scope.kind == "function":
                 return [ast.Pass(**at)]
@@ -239,7 +246,7 @@ class _StatementRewriter(ExpressionRewriter):
                 # Python ignores the annotation of a local, and forbids one on a `nonlocal`.
                 if node.value is not None:
                     return [ast.Assign([node.target], self.rewrite(node.value), **at)]
-                return [ast.Pass(**at) if place.in_block else node]
+                return [ast.Pass(**at) if around.in_block else node]
             case ast.AugAssign(target=ast.Name(id=name)):
                 statements = [self._check(name, at)] if name in self.scope.checked else []
                 statements.append(self.children(node))
@@ -259,16 +266,16 @@ class _StatementRewriter(ExpressionRewriter):
             case ast.ClassDef():
                 scope = Scope("class", self.scope.checked, node.name, None, start_of(node))
                 rewriter = _StatementRewriter(self.unit, scope, Facts(), frozenset())
-                body = rewriter.statements(node.body, _Place(frozenset()))
+                body = rewriter.statements(node.body, _Surroundings(frozenset()))
                 return [self.children(node, body=body)]
             case ast.Try() | ast.TryStar():
-                return self._try(node, place)
+                return self._try(node, around)
             case ast.With() | ast.AsyncWith():
-                inside = place._replace(cleanup=place.cleanup | self._function.captures)
+                inside = around._replace(cleanup=around.cleanup | self._function.captures)
                 return [self.children(node, body=self.statements(node.body, inside))]
             case ast.Match():
                 cases = [
-                    self.children(case, body=self.statements(case.body, place))
+                    self.children(case, body=self.statements(case.body, around))
                     for case in node.cases
                 ]
                 subject = self.rewrite(node.subject)
@@ -277,9 +284,9 @@ class _StatementRewriter(ExpressionRewriter):
                     subject = self.operate("classified", at, subject)
                 return [self.children(node, subject=subject, cases=cases)]
             case ast.If() | ast.While() | ast.For() | ast.AsyncFor():
-                live = place.live | place.loop_live | self._facts(node.body).reads
+                live = around.live | around.loop_live | self._facts(node.body).reads
                 live |= self._facts([node]).reads
-                inside = place._replace(live=live, loop_live=live)
+                inside = around._replace(live=live, loop_live=live)
                 body, orelse = (self.statements(part, inside) for part in (node.body, node.orelse))
                 return [self.children(node, body=body, orelse=orelse)]
         return [self.children(node)]
@@ -296,17 +303,17 @@ class _StatementRewriter(ExpressionRewriter):
             return [self._check(target.id, at), self.unset(target.id, at)]
         return [ast.Delete([self.rewrite(target)], **at)]
 
-    def _try(self, node: ast.Try | ast.TryStar, place: _Place) -> list[ast.stmt]:
+    def _try(self, node: ast.Try | ast.TryStar, around: _Surroundings) -> list[ast.stmt]:
         at, final = position_of(node), self._facts(node.finalbody)
         # An exception can reach a handler from anywhere in the body.
         later = self._facts([*node.orelse, *node.finalbody]).reads.union(
-            place.live, place.loop_live, *(self._facts([part]).reads for part in node.handlers)
+            around.live, around.loop_live, *(self._facts([part]).reads for part in node.handlers)
         )
         cleanup = final.reads | final.writes | self._function.captures if node.finalbody else set()
-        inside = place._replace(always=place.always | later, cleanup=place.cleanup | cleanup)
+        inside = around._replace(always=around.always | later, cleanup=around.cleanup | cleanup)
         parts: dict[str, Any] = {
             "handlers": [],
-            "finalbody": self.statements(node.finalbody, place),
+            "finalbody": self.statements(node.finalbody, around),
         }
         for handler in node.handlers:
             # The handlers that `%%tracefn` generates know about variables with no one value.
@@ -314,7 +321,7 @@ class _StatementRewriter(ExpressionRewriter):
             caught = ast.Expr(self.operate("handled" if trusted else "caught", at), **at)
             body = [caught, *self.statements(handler.body, inside)]
             parts["handlers"].append(self.children(handler, body=body))
-        if not (node.orelse and place.in_block and self._facts(node.body).conditional_jump):
+        if not (node.orelse and around.in_block and self._facts(node.body).conditional_jump):
             parts["body"] = self.statements(node.body, inside)
             parts["orelse"] = self.statements(node.orelse, inside)
             return [replaced(node, **parts)]

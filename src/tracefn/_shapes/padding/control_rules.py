@@ -11,30 +11,30 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..._base.compat import scan_layout
 from ..._jaxprs.interpreter import bind
+from ..._jaxprs.nested import advance_lanes, called_jaxpr, split_scan, split_while
 from ..specializing import Unsupported
 from .extents import Extents, is_padded, padded_axes
 
-Run = Callable[[Extents, Any, Sequence[Any]], list[Any]]
+RunNested = Callable[[Extents, Any, Sequence[Any]], list[Any]]
 """Runs a nested jaxpr on padded values."""
 
 
-def _call(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _call(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     params = equation.params
     shardings = [*params.get("in_shardings", ()), *params.get("out_shardings", ())]
     if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
         raise Unsupported("fixes the sharding of its arguments or results")
-    return run(extents, params["jaxpr"] if "jaxpr" in params else params["call_jaxpr"], operands)
+    return run(extents, called_jaxpr(equation), operands)
 
 
-def _remat(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _remat(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     if equation.params["differentiated"] and equation.params["prevent_cse"]:
         operands = lax.optimization_barrier(operands)  # Or XLA would undo the recomputation.
     return run(extents, equation.params["jaxpr"], operands)
 
 
-def _cond(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _cond(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     (index, *args), true_sizes = operands, list(extents.true_sizes.values())
 
     def padded(branch: Any) -> Any:
@@ -50,34 +50,26 @@ def _cond(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> lis
     )
 
 
-def _while(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
-    params = equation.params
-    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+def _while(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    params, (test_consts, consts, start) = equation.params, split_while(equation, operands)
     # Under `vmap` there is a test for each row, and rows of padding must count as finished.
     (verdict,) = params["cond_jaxpr"].jaxpr.outvars
 
     def unfinished(carry: list[Any]) -> Any:
         inner = extents.nested()
-        (test,) = run(inner, params["cond_jaxpr"], [*operands[:first], *carry])
+        (test,) = run(inner, params["cond_jaxpr"], [*test_consts, *carry])
         return inner.filled(test, verdict, padded_axes(verdict), False)
 
     def step(carry: list[Any]) -> list[Any]:
-        new = run(extents.nested(), params["body_jaxpr"], [*operands[first:second], *carry])
-        if not verdict.aval.ndim:
-            return new
-        rows, axes = unfinished(carry), tuple(range(verdict.aval.ndim))
-        return [
-            lax.select(lax.broadcast_in_dim(rows, jnp.shape(before), axes), after, before)
-            for after, before in zip(new, carry, strict=True)
-        ]
+        new = run(extents.nested(), params["body_jaxpr"], [*consts, *carry])
+        return advance_lanes(unfinished(carry), new, carry) if verdict.aval.ndim else new
 
-    return lax.while_loop(lambda carry: jnp.any(unfinished(carry)), step, operands[second:])
+    return lax.while_loop(lambda carry: jnp.any(unfinished(carry)), step, start)
 
 
-def _scan(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
-    params, (fixed, carried) = equation.params, scan_layout(equation)
-    consts, start, xs = operands[:fixed], operands[fixed:][:carried], operands[fixed + carried :]
-    length, reverse = params["length"], params["reverse"]
+def _scan(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    params, (consts, start, xs) = equation.params, split_scan(equation, operands)
+    length, reverse, carried = params["length"], params["reverse"], len(start)
 
     def step(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
         results = run(extents.nested(), params["jaxpr"], [*consts, *carry, *rows])
@@ -105,7 +97,7 @@ def _scan(run: Run, extents: Extents, equation: Any, operands: list[Any]) -> lis
     return [*carry, *ys]
 
 
-RULES: dict[str, Callable[[Run, Extents, Any, list[Any]], list[Any]]] = {
+RULES: dict[str, Callable[[RunNested, Extents, Any, list[Any]], list[Any]]] = {
     **dict.fromkeys(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call"], _call),
     "cond": _cond,
     "remat2": _remat,

@@ -8,8 +8,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import export, lax
+from jax import lax
 
+from ..._base.jax_types import is_symbolic
 from ..._jaxprs.interpreter import bind
 from ..specializing import Unsupported, substitute
 from ..symbolic import evaluate_size, size_names
@@ -23,7 +24,7 @@ _MOST_SIZES_TRIED = 1 << 22
 
 
 def is_padded(dim: Any) -> bool:
-    return bool(export.is_symbolic_dim(dim))
+    return bool(is_symbolic(dim))
 
 
 def padded_axes(atom: Any, among: Iterable[int] | None = None) -> list[int]:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..._jaxprs.interpreter import bind
+from ..._jaxprs.interpreter import bind, with_type
 from ..specializing import Unsupported, python_arithmetic, python_literal
 from ..symbolic import size_names
 from .extents import Extents
@@ -32,11 +32,7 @@ class SizeValue:
 
 def with_weak_type(x: Any, aval: Any) -> Any:
     """`x`, with the dtype and weak type of `aval`."""
-    if jnp.result_type(x) == aval.dtype and getattr(x, "weak_type", None) == aval.weak_type:
-        return x
-    return lax.convert_element_type_p.bind(
-        x, new_dtype=aval.dtype, weak_type=aval.weak_type, sharding=None
-    )
+    return with_type(x, aval.dtype, aval.weak_type)
 
 
 def size_value(extents: Extents, equation: Any, operands: Sequence[Any]) -> SizeValue | None:

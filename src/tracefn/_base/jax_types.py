@@ -1,0 +1,84 @@
+"""Names for the JAX values that tracefn handles, as far as it relies on their parts.
+
+JAX's own annotations are private, differ between versions, or leave these parts out.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeGuard
+
+import jax
+import numpy as np
+
+if TYPE_CHECKING:
+    from jax.extend.core import Primitive
+
+DType: TypeAlias = np.dtype[np.generic]
+Size: TypeAlias = "int | SymbolicSize"
+
+
+class SymbolicSize(Protocol):
+    """An open size, or a formula in some."""
+
+    @property
+    def scope(self) -> Any: ...
+    def __add__(self, other: object, /) -> Size: ...
+    def __radd__(self, other: object, /) -> Size: ...
+    def __sub__(self, other: object, /) -> Size: ...
+    def __rsub__(self, other: object, /) -> Size: ...
+    def __mul__(self, other: object, /) -> Size: ...
+    def __rmul__(self, other: object, /) -> Size: ...
+    def __gt__(self, other: object, /) -> bool: ...
+
+
+def is_symbolic(value: Any) -> TypeGuard[SymbolicSize]:
+    return bool(jax.export.is_symbolic_dim(value))
+
+
+class Aval(Protocol):
+    """JAX's type of an array."""
+
+    shape: tuple[Any, ...]
+    dtype: DType
+    weak_type: bool
+    ndim: int
+    size: int
+    sharding: jax.NamedSharding
+    inner_aval: Self
+    """Of a ref only."""
+
+    def update(self, **parts: object) -> Self: ...
+
+
+class Atom(Protocol):
+    """A variable or a literal in a jaxpr."""
+
+    @property
+    def aval(self) -> Aval: ...
+
+
+class Equation(Protocol):
+    """One primitive applied to its operands."""
+
+    primitive: "Primitive"
+    params: dict[str, Any]
+    invars: list[Atom]
+    outvars: list[Atom]
+    effects: Collection[object]
+    source_info: Any
+    ctx: Any
+
+    def replace(self, **parts: object) -> Self: ...
+
+
+class AnyJaxpr(Protocol):
+    """A jaxpr. Before JAX 0.12, a closed one is another class, and only it has `jaxpr`."""
+
+    constvars: list[Atom]
+    invars: list[Atom]
+    outvars: list[Atom]
+    eqns: list[Equation]
+    effects: Collection[object]
+    consts: Sequence[jax.Array]
+    jaxpr: Self
+
+    def replace(self, **parts: object) -> Self: ...

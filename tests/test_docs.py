@@ -1,0 +1,57 @@
+"""The docs agree with the code."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import tracefn
+from released.offered import public_names
+
+pytestmark = pytest.mark.quick
+ROOT = Path(__file__).parent.parent
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def listed():
+    """Each entry in the first column of the API page, under the name of its section's owner."""
+    entries, owner = {}, ""
+    for line in (ROOT / "docs/api.md").read_text().splitlines():
+        if line.startswith("## "):
+            owner = "".join(f"{name}." for name in re.findall(r"`(?:tracefn\.)?(.+?)`", line))
+        elif line.startswith("| `"):
+            for name, arguments in re.findall(r"`(\w+)(\(.*?\))?`", line.split(" | ")[0]):
+                entries[owner + name] = arguments
+    return entries
+
+
+def test_the_api_page_lists_every_public_name_and_no_other():
+    results = ("()", "[]", ".function_type.")  # What calls return is described where they are.
+    names = {name for name in public_names() if not any(part in name for part in results)}
+    assert listed().keys() == names
+
+
+def test_the_api_page_gives_the_real_arguments():
+    for name, shown in listed().items():
+        value = tracefn
+        for part in name.split("."):
+            value = getattr(value, part, None)
+        if shown or inspect.isfunction(value):
+            real = inspect.signature(value).parameters
+            expected = [name for name in real if name != "self" and name[0] != "_"]
+            assert re.findall(r"[(,] ?\**(\w+)", shown) == expected, name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_source_paths_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    for name in re.findall(r"`([\w/]+/\w+\.py)`", text):
+        homes = (ROOT, ROOT / "src/tracefn", ROOT / "kernelext/tracefn_ipython")
+        assert any((home / name).exists() for home in homes), name
