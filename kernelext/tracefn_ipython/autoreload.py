@@ -11,7 +11,7 @@ import tracefn
 from tracefn._notebook import reload_function
 
 
-def _are_functions(old: Any, new: Any) -> bool:
+def _are_functions(old: object, new: object) -> bool:
     return isinstance(old, tracefn.Function) and isinstance(new, tracefn.Function)
 
 

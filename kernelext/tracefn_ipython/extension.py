@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import traitlets
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 import tracefn
@@ -36,7 +37,7 @@ class TraceFn(Magics):
         config=True
     )
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
         self.session = Session(shell)
         self.indicator = CompileIndicator(shell)
@@ -76,11 +77,11 @@ class TraceFn(Magics):
             announce(session, made)
         return None if source.ends_with_semicolon else value
 
-    def before_cell(self, _: Any = None) -> None:
+    def before_cell(self, _: object = None) -> None:
         recheck_large_arrays()
         self.indicator.new_cell()
 
-    def after_cell(self, _: Any = None) -> None:
+    def after_cell(self, _: object = None) -> None:
         self.session.notes.flush(self.notes)
         self.session.refresh_views()
 
@@ -101,7 +102,7 @@ def _tidy_cell(lines: list[str]) -> list[str]:
 vars(_tidy_cell)["has_side_effects"] = True
 
 
-def load(shell: Any) -> None:
+def load(shell: InteractiveShell) -> None:
     unload(shell)
     magics = TraceFn(shell)
     shell.register_magics(magics)
@@ -113,7 +114,7 @@ def load(shell: Any) -> None:
     magics.session.notes.install()
 
 
-def unload(shell: Any) -> None:
+def unload(shell: InteractiveShell) -> None:
     manager = shell.magics_manager
     magics = manager.registry.pop("TraceFn", None)
     if magics is None:

@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any, Protocol
 
+from IPython.core.interactiveshell import InteractiveShell
+
 import tracefn
 from tracefn._notebook import ABSENT, Bounded, cut, suggest
 
@@ -24,7 +26,7 @@ class View(Protocol):
 class Session:
     """The extension's state in one shell."""
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
         self.notes = Notes()
         self.run_cells: Bounded[tuple[str, str], Any] = Bounded()

@@ -10,7 +10,7 @@ import dataclasses
 import os
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 
@@ -36,7 +36,7 @@ _JAX_SETTINGS = {
 _lock = threading.RLock()
 _keeper: "DiskKeeper | None" = None
 """The latest one, which `clear` and `status` go on using after `disable`."""
-_earlier_settings: dict[str, Any] = {}
+_earlier_settings: dict[str, object] = {}
 """Empty while the cache is off."""
 
 
@@ -118,7 +118,7 @@ def _entries() -> "DiskEntries":
     return DiskEntries(_keeper.entries.folder if _keeper else _default_folder())
 
 
-def _apply(settings: dict[str, Any]) -> None:
+def _apply(settings: dict[str, object]) -> None:
     from jax.experimental.compilation_cache import compilation_cache
 
     for name, value in settings.items():

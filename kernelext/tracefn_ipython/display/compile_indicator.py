@@ -7,6 +7,8 @@ import uuid
 from html import escape
 from typing import Any
 
+from IPython.core.interactiveshell import InteractiveShell
+
 from tracefn._notebook import Observer, cut
 
 PATIENCE_SECONDS = 1.0
@@ -15,7 +17,7 @@ PATIENCE_SECONDS = 1.0
 class CompileIndicator(Observer):
     """The line that shows while XLA has been compiling for over a second."""
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
         self._timers: dict[int, threading.Timer] = {}
         """By the thread that is compiling."""

@@ -27,7 +27,7 @@ class Notes(Observer):
 
     def __init__(self) -> None:
         self._events: dict[EventLog, collections.deque[Event]] = {}
-        self._storms: dict[Any, EventLog] = {}
+        self._storms: dict[object, EventLog] = {}
         self._frozen: dict[str, None] = {}
         self._show_warning: Any = None
 
@@ -41,7 +41,7 @@ class Notes(Observer):
         if warnings.showwarning == self._hold_back:
             warnings.showwarning = self._show_warning
 
-    def _hold_back(self, message: Any, category: Any, *rest: Any, **more: Any) -> None:
+    def _hold_back(self, message: object, category: object, *rest: object, **more: Any) -> None:
         """Python's own form would show a temporary file's path, and repeat itself."""
         if self in observers and (log := log_behind(message)):
             self._storms[log.history] = log
@@ -59,7 +59,7 @@ class Notes(Observer):
         events, storms, frozen = self._events, self._storms, self._frozen
         self._events, self._storms, self._frozen = {}, {}, {}
         # The methods of many objects, or one def wrapped many times, share a note.
-        merged: dict[Any, tuple[EventLog, list[Event]]] = {}
+        merged: dict[object, tuple[EventLog, list[Event]]] = {}
         for log, seen in events.items():
             if with_notes and not _is_quiet(log) and log.history not in storms:
                 merged.setdefault(log.history, (log, []))[1].extend(seen)

@@ -1,7 +1,8 @@
 """A signature's program at each stage on its way to an executable."""
 
 import re
-from typing import Any
+
+import jax
 
 import tracefn
 
@@ -22,7 +23,7 @@ def program_text(concrete: tracefn.ConcreteFunction, stage: str) -> tuple[str, s
     return _SOURCE_TABLES.sub("", compiled.as_text() or ""), _estimates(compiled)
 
 
-def _estimates(compiled: Any) -> str:
+def _estimates(compiled: jax.stages.Compiled) -> str:
     """Not every backend gives them."""
     cost, memory = compiled.cost_analysis() or {}, compiled.memory_analysis()
     parts = [f"{cost['flops']:,.0f} flops"] if cost.get("flops", -1) >= 0 else []

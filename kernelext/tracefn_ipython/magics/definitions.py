@@ -18,7 +18,7 @@ _HOOK = "_tracefn_define"
 
 
 def make_function(
-    fn: Callable[..., Any], name: str, line: CellLine, options: Options
+    fn: Callable[..., object], name: str, line: CellLine, options: Options
 ) -> tracefn.Function:
     try:
         spelled = dataclasses.replace(options, spelling=line)
@@ -35,7 +35,7 @@ def _parameters(node: ast.FunctionDef) -> list[str]:
 
 
 def _options_for(
-    nodes: list[ast.FunctionDef], line: CellLine, defined: Mapping[str, Any]
+    nodes: list[ast.FunctionDef], line: CellLine, defined: Mapping[str, object]
 ) -> list[Options]:
     """`--dynamic` and `--donate` apply to the defs that have that parameter."""
     known = [name for node in nodes for name in _parameters(node)]
@@ -78,7 +78,7 @@ def define_from_header(source: CellSource, line: CellLine) -> list[tracefn.Funct
     return [function]
 
 
-def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.Function], Any]:
+def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.Function], object]:
     """Runs the cell with its top-level defs as Functions. Gives them, and the cell's value."""
     body, shell = source.tree.body, source.shell
     defs = [node for node in body if isinstance(node, ast.FunctionDef)]
@@ -102,8 +102,8 @@ def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.F
     code, last = source.compile_statements(body)
     made: list[tracefn.Function] = []
 
-    def define(index: int) -> Callable[[Any], Any]:
-        def decorate(fn: Any) -> Any:
+    def define(index: int) -> Callable[[object], Any]:
+        def decorate(fn: Any) -> object:
             node = nodes[index]
             for layer in layers(fn):
                 own = getattr(layer, "__code__", None)

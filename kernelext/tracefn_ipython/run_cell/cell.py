@@ -85,7 +85,7 @@ class RunCell:
         fn = source.define(node, header, function_body(source.tree.body, roles))
         return make_function(fn, self.name, self._line, options)
 
-    def run(self, function: tracefn.Function, arguments: dict[str, Any]) -> Any:
+    def run(self, function: tracefn.Function, arguments: dict[str, object]) -> Any:
         """Calls, writes the names back, and gives the value of a last expression."""
         shell = self._source.shell
         with printing_afterwards():
@@ -122,7 +122,7 @@ def _require_traceable(tree: ast.Module) -> None:
                 )
 
 
-def _is_tree_of_arrays(value: Any) -> bool:
+def _is_tree_of_arrays(value: object) -> bool:
     try:
         return any(True for _ in describe_call([Argument("", value, ())]).exact.arrays())
     except (TypeError, ValueError):

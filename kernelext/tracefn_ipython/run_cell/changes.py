@@ -51,7 +51,7 @@ class NotebookSnapshot(Snapshot):
         if not (isinstance(value, (*OPAQUE, tracefn.Function)) or is_globals(value)):
             super().visit(name, value)
 
-    def visit_object(self, label: str, value: Any) -> None:
+    def visit_object(self, label: str, value: object) -> None:
         kind: Any = type(value)
         if isinstance(value, type):
             if is_users(value):

@@ -4,7 +4,6 @@ import contextlib
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ class Run:
     """One run of the body. The cell's statements stand in its `with` block."""
 
     def __init__(
-        self, reads: Sequence[str], arguments: Mapping[str, Any], donated: Collection[str]
+        self, reads: Sequence[str], arguments: Mapping[str, object], donated: Collection[str]
     ) -> None:
         frame = sys._getframe(1)
         self._code, namespace = frame.f_code, frame.f_globals
@@ -37,8 +36,8 @@ class Run:
         self._locked = self._snapshot.large_arrays_locked()
         self._notebook = [*namespace.values(), *reached]
         self._roots = list(roots.values())
-        self._lent: dict[str, Any] = {}
-        self._values: dict[str, Any] = {}
+        self._lent: dict[str, object] = {}
+        self._values: dict[str, object] = {}
         self._rest = Rest()
 
     def __enter__(self) -> "Run":
@@ -53,7 +52,7 @@ class Run:
     def refuse_changes(self) -> None:
         self._snapshot.refuse_changes()
 
-    def lend(self, name: str, value: Any) -> None:
+    def lend(self, name: str, value: object) -> None:
         """Lets the notebook's functions see the cell's value for a global, as in a plain cell."""
         self._lent.setdefault(name, self._snapshot.notebook.get(name))
         self._snapshot.bind(name, value)
@@ -65,7 +64,7 @@ class Run:
         elif name in self._lent:
             self._snapshot.bind(name, self._lent[name])
 
-    def keep(self, name: str, value: Any, is_imported: bool) -> None:
+    def keep(self, name: str, value: object, is_imported: bool) -> None:
         if is_imported:
             self._notebook.append(value)
             self._roots.append(value)
@@ -84,7 +83,7 @@ class Run:
         return self._rest.pack(self._values, self._arguments, shared)
 
 
-def print_later(show: Callable[..., object], *values: Any) -> None:
+def print_later(show: Callable[..., object], *values: jax.Array) -> None:
     """Has `show` called with the real values once the cell's program has run."""
     if modes.frame is None:
         show(*values)
@@ -98,7 +97,7 @@ def print_later(show: Callable[..., object], *values: Any) -> None:
     }
     leaves = [None if index in traced else leaf for index, leaf in enumerate(leaves)]
 
-    def arrived(real: Mapping[int, Any]) -> None:
+    def arrived(real: Mapping[int, jax.Array]) -> None:
         known = dict(enumerate(leaves)) | {i: int(x) if i in sizes else x for i, x in real.items()}
         _waiting_prints.append(lambda: show(*structure.build(known.values())[0]))
 

@@ -37,9 +37,9 @@ class _Output(int):
 class _Memo(dict[int, Any]):
     """Has `deepcopy` leave the notebook's own objects as they are, and notes which it met."""
 
-    def __init__(self, shared: Mapping[int, Any]) -> None:
+    def __init__(self, shared: Mapping[int, object]) -> None:
         self._shared = shared
-        self.met: dict[int, Any] = {}
+        self.met: dict[int, object] = {}
 
     def get(self, key: int, default: Any = None) -> Any:
         if key in self._shared:
@@ -57,12 +57,15 @@ class Rest:
         self._positions: dict[str, int] = {}
         """Names for one object share a position, so that they still do afterwards."""
         self._aliases: dict[str, str] = {}
-        self._values: list[tuple[Structure | None, list[Any]]] = []
-        self._shared: Mapping[int, Any] = {}
+        self._values: list[tuple[Structure | None, list[object]]] = []
+        self._shared: Mapping[int, object] = {}
         self._sizes: Collection[int] = ()
 
     def pack(
-        self, values: Mapping[str, Any], arguments: Mapping[str, Any], shared: Iterable[Any]
+        self,
+        values: Mapping[str, object],
+        arguments: Mapping[str, object],
+        shared: Iterable[object],
     ) -> CellResult:
         arrays: list[Any] = []
         parameters = {id(value): name for name, value in arguments.items()}
@@ -87,7 +90,7 @@ class Rest:
         self._sizes = {i for i, array in enumerate(arrays) if is_symbolic(array)}
         return CellResult(arrays, self)
 
-    def unpack(self, arrays: list[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def unpack(self, arrays: list[Any], arguments: Mapping[str, object]) -> dict[str, Any]:
         memo, built = _Memo(self._shared), []
         arrays = [int(x) if index in self._sizes else x for index, x in enumerate(arrays)]
         for structure, kept in self._values:
@@ -97,12 +100,12 @@ class Rest:
         return values | {name: arguments[parameter] for name, parameter in self._aliases.items()}
 
 
-def _is_output(leaf: Any) -> bool:
+def _is_output(leaf: object) -> bool:
     is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, tracefn.Variable)
     return is_array or is_symbolic(leaf)
 
 
-def _taken_apart(name: str, value: Any, memo: _Memo) -> tuple[list[Any], Structure | None]:
+def _taken_apart(name: str, value: object, memo: _Memo) -> tuple[list[object], Structure | None]:
     """A value with nothing traced in it stays whole."""
     if memo.get(id(value)) is not None:
         return [value], None
@@ -117,7 +120,7 @@ def _taken_apart(name: str, value: Any, memo: _Memo) -> tuple[list[Any], Structu
     return leaves, structure
 
 
-def _copy(value: Any, memo: _Memo) -> Any:
+def _copy(value: object, memo: _Memo) -> object:
     if isinstance(value, tracefn.Variable) or (callable(value) and not is_users(type(value))):
         return value
     try:
@@ -126,7 +129,7 @@ def _copy(value: Any, memo: _Memo) -> Any:
         return value
 
 
-def require_portable(name: str, value: Any, cell: types.CodeType, own: Collection[str]) -> None:
+def require_portable(name: str, value: object, cell: types.CodeType, own: Collection[str]) -> None:
     """Raises for a value that would not behave in the notebook as the plain cell's would."""
     if isinstance(value, types.GeneratorType):
         raise _refusal(name, "a generator, which a later run could not start again")

@@ -4,7 +4,6 @@ import dis
 import functools
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import jax
 
@@ -50,7 +49,7 @@ def is_globals(value: object) -> bool:
     return type(value) is dict and "__builtins__" in value
 
 
-def read_by_helpers(names: Iterable[str], namespace: Mapping[str, Any]) -> set[str] | None:
+def read_by_helpers(names: Iterable[str], namespace: Mapping[str, object]) -> set[str] | None:
     """The globals that the notebook's functions behind `names` read, or None if it cannot tell."""
     found: set[str] = set()
     for function in functions_in(map(namespace.get, names), namespace):

@@ -22,7 +22,7 @@ class NotebookUpdate:
         self._sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
         self._is_whole = list(selected) == list(range(len(self._sources)))
         self._passed = 0
-        self._changed: dict[int, list[Any]] = {}
+        self._changed: dict[int, list[object]] = {}
 
     @contextlib.contextmanager
     def running(self, item: Any) -> Iterator[None]:
@@ -90,7 +90,7 @@ def _renumber(cells: Sequence[dict[str, Any]], changed: dict[int, Any]) -> None:
                 holder["execution_count"] = count
 
 
-def _as_saved(outputs: Sequence[Any], count: int) -> list[Any]:
+def _as_saved(outputs: Sequence[object], count: int) -> list[Any]:
     """Without what nbval skips and what differs on each run: widget ids, and tracebacks' paths."""
     saved = []
     for output in json.loads(json.dumps(outputs)):
@@ -111,7 +111,7 @@ def _as_saved(outputs: Sequence[Any], count: int) -> list[Any]:
     return saved
 
 
-def _laid_out_like(original: str, notebook: Any) -> str:
+def _laid_out_like(original: str, notebook: object) -> str:
     indent = re.match(r"\{\r?\n([ \t]*)", original)
     escapes = original.isascii() and re.search(r"(?<!\\)\\u(?!00[01])", original) is not None
     text = json.dumps(notebook, indent=indent[1] if indent else None, ensure_ascii=escapes)
@@ -129,7 +129,7 @@ def _text(outputs: Sequence[Any]) -> str:
     return "\n".join(part.rstrip("\n") for part in parts if part)
 
 
-def describe_change(saved: Sequence[Any], now: Sequence[Any]) -> str:
+def describe_change(saved: Sequence[object], now: Sequence[object]) -> str:
     """A diff of the outputs' text, or nothing if that is the same."""
     before, after = _text(saved).splitlines(), _text(now).splitlines()
     lines = list(difflib.unified_diff(before, after, "saved", "this run", lineterm=""))

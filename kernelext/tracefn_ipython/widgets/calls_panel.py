@@ -1,7 +1,6 @@
 """The inspector's picture of the calls, and the causes of the miss that is chosen in it."""
 
 import functools
-from typing import Any
 
 import ipywidgets
 
@@ -48,7 +47,7 @@ class CallsPanel:
                 target.tooltip = self._columns[index].label()
         self._draw()
 
-    def _choose_column(self, index: int, _: Any) -> None:
+    def _choose_column(self, index: int, _: ipywidgets.Widget) -> None:
         """Each further click goes on to the column's next miss."""
         if misses := self._columns[index].misses:
             later = [miss for miss in misses if miss > self.chooser.value]

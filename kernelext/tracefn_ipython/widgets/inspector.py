@@ -35,7 +35,7 @@ class Inspector:
     def __init__(self, session: Session, name: str | None, checked: Explanation | None) -> None:
         self._session, self._controls = session, Controls()
         self._asked_for = name
-        self._explained: Any = None
+        self._explained: object = None
         """The state of the log that the causes and fixes describe."""
         self.picker = styled(ipywidgets.Dropdown(tooltip="The Function to inspect"), "picker")
         self.toggle = XlaToggle(session, lambda: self.picker.value)
@@ -103,7 +103,7 @@ class Inspector:
         has_retraced = sum(event.call > log.fixed_at for event in list(log.events)) > 2
         set_visible(self.check, has_retraced and not is_checked)
 
-    def _fix_row(self, fix: tracefn.Fix) -> Any:
+    def _fix_row(self, fix: tracefn.Fix) -> object:
         text = ipywidgets.HTML(f"<b>{code(fix.code)}</b><br>{prose(outcome(fix))}")
         if not fix.can_apply:
             return styled(row(text), "fix")
@@ -111,7 +111,7 @@ class Inspector:
         button.on_click(functools.partial(self._apply, fix.code))
         return styled(row(text, button), "fix")
 
-    def _check(self, _: Any = None) -> list[tracefn.Fix]:
+    def _check(self, _: ipywidgets.Widget | None = None) -> list[tracefn.Fix]:
         if (function := self._function()) is None:
             return []
         overview = Overview(function)
@@ -121,7 +121,7 @@ class Inspector:
         self._say("" if fixes else "No change of options helps.")
         return fixes
 
-    def _apply(self, line: str, _: Any) -> None:
+    def _apply(self, line: str, _: ipywidgets.Widget) -> None:
         fix = next((fix for fix in self._check() if fix.code == line), None)
         if fix is None:
             self._say(f"Not applied: `{line}` failed its check on the recorded calls.")
@@ -130,7 +130,7 @@ class Inspector:
         self._session.refresh_views()
         self._say(f"Applied. Keep this line in the definition: `{line}`")
 
-    def _clear_cache(self, _: Any) -> None:
+    def _clear_cache(self, _: ipywidgets.Widget) -> None:
         if (function := self._function()) is not None:
             Overview(function).clear()
             self._session.refresh_views()
@@ -147,5 +147,5 @@ def _summary(name: str, function: tracefn.Function) -> str:
     return f"{cut(name)}  —  {' · '.join(counts)} · {duration(total('seconds'))} lost"
 
 
-def _section(title: str, *children: Any) -> Any:
+def _section(title: str, *children: object) -> Any:
     return styled(ipywidgets.VBox([styled(ipywidgets.HTML(title), "title"), *children]), "section")

@@ -10,23 +10,23 @@ import ipywidgets
 _SHEET = resources.files(__package__).joinpath("style.css").read_text()
 
 
-def style_sheet() -> Any:
+def style_sheet() -> object:
     return styled(ipywidgets.HTML(f"<style>{_SHEET}</style>"), "sheet")
 
 
-def styled(widget: Any, name: str) -> Any:
+def styled(widget: ipywidgets.Widget, name: str) -> Any:
     return widget.add_class(f"tracefn-{name}")
 
 
-def row(*children: Any) -> Any:
+def row(*children: object) -> Any:
     return styled(ipywidgets.HBox(children), "row")
 
 
-def set_visible(widget: Any, is_visible: bool) -> None:
+def set_visible(widget: ipywidgets.Widget, is_visible: bool) -> None:
     widget.layout.display = None if is_visible else "none"
 
 
-def close(widget: Any) -> None:
+def close(widget: ipywidgets.Widget) -> None:
     """ipywidgets keeps every widget, and all that its callbacks hold, until it is closed."""
     for child in getattr(widget, "children", ()):
         close(child)
@@ -41,7 +41,7 @@ class Controls:
     def __init__(self) -> None:
         self._is_updating = False
 
-    def on_change(self, widget: Any, action: Callable[[], object]) -> None:
+    def on_change(self, widget: ipywidgets.Widget, action: Callable[[], object]) -> None:
         widget.observe(lambda _: self._is_updating or action(), "value")
 
     @contextlib.contextmanager
@@ -52,7 +52,9 @@ class Controls:
         finally:
             self._is_updating = earlier
 
-    def offer(self, widget: Any, options: list[tuple[str, Any]], wanted: Any) -> None:
+    def offer(
+        self, widget: ipywidgets.Widget, options: list[tuple[str, Any]], wanted: object
+    ) -> None:
         """Sets a drop-down's options, and chooses `wanted`, or else the last."""
         values = [value for _, value in options]
         with self.updating():

@@ -60,12 +60,12 @@ class WarmCallable(Guarded):
             hide_library_frames(error)
             raise
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         """The full path."""
         raise NotImplementedError
 
     def _named(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[str, Mapping[str, Any]]:
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[str, Mapping[str, object]]:
         """The callable's name, and these arguments by parameter."""
         raise NotImplementedError

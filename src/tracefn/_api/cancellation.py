@@ -3,7 +3,7 @@
 import concurrent.futures
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -38,7 +38,7 @@ class CancellationToken:
             raise TypeError(f"`bind` needs a Function, not {describe(fn)}.")
 
         @functools.wraps(fn, updated=())
-        def bound(*args: Any, **kwargs: Any) -> Any:
+        def bound(*args: object, **kwargs: object) -> Any:
             __tracebackhide__ = True
             self._raise_if_cancelled()
             with using(token=self):
@@ -50,7 +50,7 @@ class CancellationToken:
         if self._cancelled.done():
             raise CancelledError("The call's CancellationToken was cancelled.")
 
-    def _run(self, run: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
+    def _run(self, run: Callable[[list[Any]], object], inputs: list[object]) -> Sequence[jax.Array]:
         """Runs a program on another thread, since a host callback can block the one it is on."""
         self._raise_if_cancelled()
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()

@@ -33,7 +33,7 @@ class Comparison:
         return "\n".join([f"{times}. Largest differences:", *rows])
 
 
-def compare(cache: TraceCache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Comparison:
+def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, object]) -> Comparison:
     def run(compiled: bool) -> tuple[dict[str, Any], float]:
         call = cache.definition.describe(args, kwargs)
         with using(jit_compile=compiled):
@@ -66,7 +66,7 @@ def compare(cache: TraceCache, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return Comparison({path: _gap(on[path], off[path]) for path in on}, seconds_on, seconds_off)
 
 
-def _gap(left: Any, right: Any) -> float:
+def _gap(left: Any, right: jax.Array) -> float:
     if jnp.issubdtype(left.dtype, jax.dtypes.prng_key):
         left, right = jax.random.key_data(left), jax.random.key_data(right)
     a, b = np.asarray(left).astype(complex), np.asarray(right).astype(complex)

@@ -65,16 +65,16 @@ class ConcreteFunction(WarmCallable):
         bound._instance = instance
         return bound
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         return call_concrete(self._traces, self._warm_calls, args, kwargs)
 
     def _named(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[str, Mapping[str, Any]]:
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[str, Mapping[str, object]]:
         call = read_call(self._traces.definition.binder, self._traces.signature, args, kwargs)
         return self.name, {argument.name: argument.value for argument in call.arguments}
 
-    def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
+    def _guarded_attributes(self) -> Iterator[tuple[object, str]]:
         yield self._traces, "version"
 
     @property
@@ -92,7 +92,7 @@ class ConcreteFunction(WarmCallable):
 
     # Types.
 
-    def _output_types(self) -> list[Any]:
+    def _output_types(self) -> list[ArrayType]:
         runner = self._runner
         general = self._traces.signature.is_general and not runner.trace.signature.is_general
         types: list[Any] = []
@@ -110,7 +110,7 @@ class ConcreteFunction(WarmCallable):
             types.append(ArrayType(None if unknown else shape, aval.dtype))
         return types
 
-    def _outputs(self, describe_array: Callable[[ArrayType], Any]) -> Any:
+    def _outputs(self, describe_array: Callable[[ArrayType], object]) -> object:
         leaves = [
             describe_array(t) if isinstance(t, ArrayType) else None for t in self._output_types()
         ]
@@ -227,7 +227,7 @@ class ConcreteFunction(WarmCallable):
     def trainable_variables(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.trainable)
 
-    def replace_capture(self, old: Any, fn: Callable[[], Any], spec: ArraySpec) -> None:
+    def replace_capture(self, old: object, fn: Callable[[], object], spec: ArraySpec) -> None:
         """Has `fn` supply, on each call, the capture that is `old`. Nothing is retraced."""
         items = self.captured_inputs
         position = next((index for index, item in enumerate(items) if item is old), None)
@@ -248,7 +248,7 @@ class ConcreteFunction(WarmCallable):
             ) from None
         self.set_captures([fn if index == position else item for index, item in enumerate(items)])
 
-    def set_captures(self, items: Sequence[Any]) -> None:
+    def set_captures(self, items: Sequence[object]) -> None:
         """Rebinds all of `captured_inputs`, each to an array or to a callable run on every call."""
         runner, positions = self._runner, self._capture_positions()
         if len(items) != len(positions):
@@ -264,7 +264,7 @@ class ConcreteFunction(WarmCallable):
         del self._traces.runners[1:]
         self._traces.version += 1
 
-    def _new_capture(self, index: int, item: Any) -> Any:
+    def _new_capture(self, index: int, item: object) -> object:
         traced = self._capture_type(index)
         if index in self._runner.pure.written and not isinstance(item, Variable):
             raise ValueError(
@@ -311,9 +311,9 @@ class _BoundConcreteFunction(ConcreteFunction):
     """The ConcreteFunction of a pytree's method, whose first argument is that pytree."""
 
     __slots__ = ("_instance",)
-    _instance: Any
+    _instance: object
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         __tracebackhide__ = True
         return ConcreteFunction.__call__(self, self._instance, *args, **kwargs)
 
@@ -321,7 +321,7 @@ class _BoundConcreteFunction(ConcreteFunction):
 _offered: weakref.WeakValueDictionary[int, ConcreteFunction] = weakref.WeakValueDictionary()
 
 
-def _shown_size(size: Any) -> Any:
+def _shown_size(size: object) -> int | str | None:
     if isinstance(size, int):
         return size
     return str(size) if str(size).isidentifier() and not str(size).startswith("_") else None

@@ -39,7 +39,7 @@ def function(
 def function(
     fn: Callable[..., Any] | None = None,
     *,
-    input_signature: Sequence[Any] | Mapping[str, Any] | None = None,
+    input_signature: Sequence[object] | Mapping[str, object] | None = None,
     reduce_retracing: bool = False,
     jit_compile: bool = True,
     autograph: bool = True,

@@ -47,7 +47,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
 
     __slots__ = ("__dict__", "_cache", "_instance", "_methods", "_owner")
     __name__: str
-    _instance: Any
+    _instance: object
     """For a method: its object, which the Function keeps alive as a bound method would."""
     _owner: Any
     """A weak reference to the class that it was defined in."""
@@ -69,7 +69,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
 
         def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result: ...
 
-    def _attach(self, cache: TraceCache, instance: Any = None) -> None:
+    def _attach(self, cache: TraceCache, instance: object = None) -> None:
         self._cache, self._warm_calls = cache, cache.warm_calls
         self._instance, self._owner = instance, None
         self._methods: dict[int, _Method] | None = None
@@ -83,7 +83,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         """The arguments that it puts in front of the caller's."""
         return ()
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         owner = self._owner and self._owner()
         if owner and args and isinstance(args[0], owner) and not _is_value(args[0]):
             method: Function = self  # Called as `Class.method(obj)`.
@@ -91,12 +91,12 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         return call_function(self._cache, args, kwargs)
 
     def _named(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[str, Mapping[str, Any]]:
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[str, Mapping[str, object]]:
         arguments = self._definition.binder.bind(args, kwargs)
         return self.__name__, {argument.name: argument.value for argument in arguments}
 
-    def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
+    def _guarded_attributes(self) -> Iterator[tuple[object, str]]:
         yield self._definition, "fn"
         if self._instance is not None:
             yield self, "_instance"
@@ -114,7 +114,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         instance: object,
         owner: type | None = None,
     ) -> "Function[_Others, _Result]": ...
-    def __get__(self, instance: Any, owner: type | None = None) -> "Function":
+    def __get__(self, instance: object, owner: type | None = None) -> "Function":
         method = self._methods and self._methods.get(id(instance))
         if method and (bound := method.bound()) is not None:
             return bound
@@ -130,7 +130,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
             return _Method(self, self._cache).bind(instance, _ValueMethod)
         return self._new_method(instance).bind(instance)
 
-    def _new_method(self, instance: Any) -> "_Method":
+    def _new_method(self, instance: object) -> "_Method":
         definition = self._definition
         own = Definition(definition.fn, definition.name, definition.options, reference(instance))
         own.switch.on = definition.switch.on
@@ -151,12 +151,14 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     # Traces.
 
     @ends_at_users_line
-    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+    def get_concrete_function(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
         """The trace for these values or specs. It traces if there is none, but runs nothing."""
         call = self._definition.describe((*self._prefix, *args), kwargs, specs=True)
         return ConcreteFunction._of(self._cache.traces_for(call))
 
-    def get_initialization_function(self, /, *args: Any, **kwargs: Any) -> Callable[..., None]:
+    def get_initialization_function(
+        self, /, *args: object, **kwargs: object
+    ) -> Callable[..., None]:
         """Creates the body's Variables without values, and returns a callable that gives them.
 
         The callable uses these arguments, unless it is given others of the same types.
@@ -168,7 +170,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         runner = definition.trace(request.exact, [Cause("first_call")], None, defers=True)
         definition.lineage.origin = Cause("variables_created")
 
-        def initialize(*new_args: Any, **new_kwargs: Any) -> None:
+        def initialize(*new_args: object, **new_kwargs: object) -> None:
             call = request if not any(map(_is_spec, request.leaves)) else None
             if new_args or new_kwargs:
                 call = definition.describe((*prefix, *new_args), new_kwargs)
@@ -235,7 +237,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         """Best first. Each change of options is tried first, by tracing the body abstractly."""
         return find_fixes(self._definition.log, OptionTrials(self._cache))[0]
 
-    def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
+    def compare(self, /, *args: object, **kwargs: object) -> Comparison:
         """Runs a call with XLA on and off. Variables and donated arguments stay as they are."""
         return compare(self._cache, (*self._prefix, *args), kwargs)
 
@@ -244,12 +246,12 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     def _options(self) -> dict[str, Any]:
         return dataclasses.replace(self._definition.options, jit_compile=self.jit_compile).changed()
 
-    def clone(self, python_function: Callable[..., Any] | None = None) -> "Function":
+    def clone(self, python_function: Callable[..., object] | None = None) -> "Function":
         """A Function with this name and these options, and no traces."""
         body = self.python_function if python_function is None else python_function
         return _named_function(body, self.__name__, self._options())
 
-    def decorate(self, decorator: Callable[[Any], Any]) -> None:
+    def decorate(self, decorator: Callable[[object], object]) -> None:
         """Replaces the body with `decorator(body)`. It works only before the first trace."""
         definition = self._definition
         if definition.log.traces:
@@ -297,11 +299,11 @@ class _ValueMethod(Function):
     def _prefix(self) -> tuple[Any, ...]:
         return (self._instance,)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         __tracebackhide__ = True
         return Function.__call__(self, self._instance, *args, **kwargs)
 
-    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+    def get_concrete_function(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
         return super().get_concrete_function(*args, **kwargs)._bound_to(self._instance)
 
 
@@ -329,29 +331,31 @@ class _Method:
         return bound
 
 
-def _is_value(instance: Any) -> bool:
+def _is_value(instance: object) -> bool:
     kind = type(instance)
     return is_frozen(kind) or isinstance(instance, tuple) or jax.tree_util.is_tree_node(kind)
 
 
-def _is_spec(leaf: Any) -> bool:
+def _is_spec(leaf: object) -> bool:
     return isinstance(leaf, ArraySpec | jax.ShapeDtypeStruct)
 
 
-def _named_function(fn: Callable[..., Any], name: str, options: Mapping[str, Any]) -> Function:
+def _named_function(
+    fn: Callable[..., object], name: str, options: Mapping[str, object]
+) -> Function:
     made = Function(fn, **options)
     made.__setstate__(name)
     return made
 
 
-def _public_signature(fn: Callable[..., Any]) -> inspect.Signature | None:
+def _public_signature(fn: Callable[..., object]) -> inspect.Signature | None:
     try:
         return inspect.signature(fn)
     except (TypeError, ValueError):
         return None
 
 
-def _refuse_generators(fn: Callable[..., Any], name: str) -> None:
+def _refuse_generators(fn: Callable[..., object], name: str) -> None:
     tests = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
     outermost = next((f for f in layers(fn) if isinstance(f, types.FunctionType)), None)
     if any(test(outermost) for test in tests):

@@ -25,7 +25,7 @@ from .._tracing.trace import stage
 
 
 def value_and_grad(
-    fn: Callable[..., Any], wrt: Any, has_aux: bool = False
+    fn: Callable[..., object], wrt: object, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
     """Like `grad`, but the function that it returns gives `(value, gradients)`."""
     if not callable(fn):
@@ -35,13 +35,13 @@ def value_and_grad(
 
     @functools.wraps(fn, assigned=("__name__", "__doc__"), updated=())
     @ends_at_users_line
-    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def differentiated(*args: object, **kwargs: object) -> tuple[Any, Any]:
         return _differentiate(fn, args, kwargs, wrt, has_aux)
 
     return differentiated
 
 
-def grad(fn: Callable[..., Any], wrt: Any, has_aux: bool = False) -> Callable[..., Any]:
+def grad(fn: Callable[..., object], wrt: object, has_aux: bool = False) -> Callable[..., Any]:
     """A function that runs `fn`, and gives the gradient of its scalar result for each Variable.
 
     `wrt` is a Variable, a container of them, or a callable that gives either after `fn` has run,
@@ -53,7 +53,7 @@ def grad(fn: Callable[..., Any], wrt: Any, has_aux: bool = False) -> Callable[..
     both = value_and_grad(fn, wrt, has_aux)
 
     @functools.wraps(fn, assigned=("__name__", "__doc__"), updated=())
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: Any, **kwargs: object) -> Any:
         __tracebackhide__ = True
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
@@ -75,8 +75,12 @@ def _targets(wrt: Any) -> tuple[list[Variable], Structure]:
 
 
 def _differentiate(
-    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], wrt: Any, has_aux: bool
-) -> tuple[Any, Any]:
+    fn: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    wrt: object,
+    has_aux: bool,
+) -> tuple[object, object]:
     from .._autograph import convert
 
     name, outer = getattr(fn, "__name__", "fn"), modes.frame
@@ -106,7 +110,7 @@ def _differentiate(
     variables, structure = _targets(wrt() if callable(wrt) else wrt)
     positions = {id(capture): index for index, capture in enumerate(captures)}
 
-    def scalar(chosen: dict[int, Any]) -> tuple[Any, list[Any]]:
+    def scalar(chosen: dict[int, object]) -> tuple[Any, list[Any]]:
         values = [chosen.get(index, value) for index, value in enumerate(inputs)]
         outputs = evaluate(pure.jaxpr, pure.consts, values)
         return outputs[rebuild[0].count] if rebuild else 0.0, outputs
@@ -133,10 +137,10 @@ def _differentiate(
     return ((value, aux) if has_aux else value), gradients
 
 
-def _values(captures: Sequence[Any], waiting: set[int]) -> list[Any]:
-    evaluated: dict[Any, list[Any]] = {}
+def _values(captures: Sequence[object], waiting: set[int]) -> list[jax.Array]:
+    evaluated: dict[Any, list[object]] = {}
 
-    def value_of(capture: Any) -> Any:
+    def value_of(capture: object) -> Any:
         if isinstance(capture, Variable):
             new = id(capture) in waiting
             return jnp.zeros(capture.shape, capture.dtype) if new else capture.read_value()

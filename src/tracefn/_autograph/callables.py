@@ -120,7 +120,7 @@ def _method(cls: type, name: str) -> Any:
     return found if isinstance(found, FunctionType) else None
 
 
-def _construct(cls: Any, initialiser: _Callable, /, *args: Any, **kwargs: Any) -> Any:
+def _construct(cls: type, initialiser: _Callable, /, *args: object, **kwargs: object) -> object:
     instance = cls.__new__(cls, *args, **kwargs)
     if cls in type(instance).__mro__:
         if type(instance) is not cls:
@@ -132,7 +132,7 @@ def _construct(cls: Any, initialiser: _Callable, /, *args: Any, **kwargs: Any) -
 
 
 def _call_with_converted(
-    fn: _Callable, positions: tuple[int, ...], /, *args: Any, **kwargs: Any
+    fn: _Callable, positions: tuple[int, ...], /, *args: object, **kwargs: object
 ) -> Any:
     def converted(value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -170,7 +170,7 @@ def _rewrap(wrapper: FunctionType) -> FunctionType:
         changed = any(a is not b for a, b in zip(old, new, strict=True))
         return copy_function(value, value.__code__, new) if changed else value
 
-    def rewrap_cell(cell: CellType, path: tuple[Any, ...]) -> CellType:
+    def rewrap_cell(cell: CellType, path: tuple[object, ...]) -> CellType:
         try:
             content = cell.cell_contents
         except ValueError:
@@ -193,7 +193,7 @@ def _inline_on_failure(jitted: Any) -> _Callable:
         return jitted
 
     @functools.wraps(jitted, updated=())
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: Any) -> object:
         try:
             return jitted(*args, **kwargs)
         except NEEDS_CONVERSION:

@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import jax.extend.core
 
+from .jax_types import Equation
+
 _core: Any = jax.extend.core
 # From JAX 0.12 these are one class.
 Jaxpr, ClosedJaxpr = _core.Jaxpr, _core.ClosedJaxpr
@@ -20,7 +22,7 @@ REF_WITHOUT_GRADIENT: dict[str, Any] = (
 )
 
 
-def scan_layout(equation: Any) -> tuple[int, int]:
+def scan_layout(equation: Equation) -> tuple[int, int]:
     """How many of a `scan` equation's operands are constants, and how many are carried."""
     params = equation.params
     if "num_consts" in params:
@@ -37,7 +39,7 @@ def scan_layout(equation: Any) -> tuple[int, int]:
     return unscanned - carried, carried
 
 
-def named_axes() -> tuple[tuple[Any, int], ...]:
+def named_axes() -> tuple[tuple[str, int], ...]:
     """The axes that an enclosing `vmap` or `shard_map` named, with their sizes.
 
     A body can read such a size as a Python number, so it keys a trace. JAX has no other way to ask.
@@ -52,7 +54,7 @@ def with_consts_as_inputs(closed: Any) -> Any:
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
 
-def jitted_call() -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]] | None:
+def jitted_call() -> tuple[Callable[..., object], tuple[object, ...], dict[str, object]] | None:
     """The function and arguments of the `jax.jit` call that a monitoring listener is inside.
 
     Listeners are told only a name, so this reads JAX's own frame: the one use of anything private.

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .jax_types import DType
+
 VALUE_WIDTH = 60
 _ADDRESS = re.compile(r"(?: object)? at 0x[0-9a-fA-F]+")
 _DTYPE_WORDS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
@@ -41,7 +43,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {cut(', '.join(known), 200)}." if known else "There are none."
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: DType | str) -> str:
     """`f32` for float32, as in a jaxpr."""
     name = str(dtype)
     for long, short in _DTYPE_WORDS:
@@ -50,7 +52,7 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
-def array_text(shape: Iterable[object] | None, dtype: Any) -> str:
+def array_text(shape: Iterable[object] | None, dtype: DType) -> str:
     """`f32[2,None]`, or `f32[*]` for an unknown rank."""
     sizes = "*" if shape is None else ",".join(map(str, shape))
     return f"{dtype_name(dtype)}[{sizes}]"

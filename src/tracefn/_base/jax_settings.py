@@ -32,7 +32,7 @@ def current_settings() -> Settings:
     return (*_read_flags(jax.config), jax.sharding.get_abstract_mesh(), named_axes())
 
 
-def setting_text(value: Any) -> str:
+def setting_text(value: object) -> str:
     if isinstance(value, jax.sharding.AbstractMesh):
         return "no mesh" if value.empty else f"Mesh({dict(value.shape)})"
     return str(getattr(value, "value", value))

@@ -40,7 +40,7 @@ jax_cache_context = jax.make_user_context(None)
 
 
 @contextlib.contextmanager
-def using(**changes: Any) -> Iterator[None]:
+def using(**changes: object) -> Iterator[None]:
     """Sets modes of this thread for the length of a block."""
     changes["any_on"] = True
     earlier = {name: getattr(modes, name) for name in changes}

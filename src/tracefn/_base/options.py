@@ -11,7 +11,7 @@ from .describe import describe
 class Options:
     """The arguments of `tracefn.function`, checked."""
 
-    input_signature: Any = None
+    input_signature: object = None
     reduce_retracing: bool = False
     jit_compile: bool = True
     autograph: bool = True
@@ -19,8 +19,8 @@ class Options:
     pad: bool | tuple[int, ...] = False
     max_traces: int | None = None
     donate_argnames: tuple[str, ...] = ()
-    in_shardings: Any = None
-    out_shardings: Any = None
+    in_shardings: object = None
+    out_shardings: object = None
     spelling: "Spelling | None" = dataclasses.field(default=None, compare=False, repr=False)
     """How the user wrote them, if not in the decorator."""
 
@@ -63,25 +63,25 @@ class Spelling(Protocol):
     def spell(self, options: Options) -> str: ...
 
 
-def require_bool(name: str, value: Any) -> None:
+def require_bool(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise TypeError(f"`{name}` must be True or False, not {describe(value)}.")
 
 
-def require_limit(name: str, value: Any) -> None:
+def require_limit(name: str, value: object) -> None:
     if value is not None and (type(value) is not int or value < 0):
         error = ValueError if type(value) is int else TypeError
         raise error(f"`{name}` must be a whole number from 0 up, or None, not {describe(value)}.")
 
 
-def _names(option: str, value: Any) -> tuple[str, ...]:
+def _names(option: str, value: object) -> tuple[str, ...]:
     names = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f'`{option}` takes parameter names such as ("lr",), not {describe(value)}.')
     return tuple(dict.fromkeys(names))
 
 
-def _buckets(pad: Any) -> bool | tuple[int, ...]:
+def _buckets(pad: object) -> bool | tuple[int, ...]:
     if isinstance(pad, bool):
         return pad
     sizes = tuple(pad) if isinstance(pad, Iterable) else ()

@@ -1,7 +1,6 @@
 """Names the cause of each compile that one call sets off."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
@@ -28,7 +27,7 @@ class CompileRecorder(Listener):
         plan: Plan,
         call: Call,
         name: str,
-        inputs: Sequence[Any],
+        inputs: Sequence[jax.typing.ArrayLike],
     ) -> None:
         super().__init__()
         self._log, self._runner, self._plan, self._call = log, runner, plan, call

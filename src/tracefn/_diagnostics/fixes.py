@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from .._base.describe import count
 from .._base.events import Cause, Event
@@ -147,7 +147,7 @@ def _varying_numbers(causes: Sequence[Cause], requests: Collection[Signature]) -
     return [name for name in names if len(_values(requests, name)) > 1]
 
 
-def _values(requests: Collection[Signature], name: str) -> set[Any]:
+def _values(requests: Collection[Signature], name: str) -> set[tuple[object, ...]]:
     return {tuple(s.leaf_keys[i] for i in number_leaves(s, [name])) for s in requests}
 
 

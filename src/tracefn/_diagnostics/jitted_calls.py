@@ -40,7 +40,7 @@ def _library_frames() -> Iterator[FrameType]:
     return itertools.takewhile(lambda f: author_of(f) is not Author.USER, frames_behind_listener())
 
 
-def _as_the_user_called() -> tuple[Callable[..., Any], Any, Any, bool] | None:
+def _as_the_user_called() -> tuple[Callable[..., object], tuple[object, ...], Any, bool] | None:
     """Flax and Equinox repack arguments, so theirs are read from their own `__call__`."""
     for frame in _library_frames():
         package = module_of(frame).partition(".")[0]

@@ -2,7 +2,6 @@
 
 import collections
 import weakref
-from typing import Any
 
 WINDOW = 10
 THRESHOLD = 5
@@ -41,7 +40,7 @@ class CallHistory:
 _histories: dict[int, CallHistory] = {}
 
 
-def history_of(code: Any) -> CallHistory:
+def history_of(code: object) -> CallHistory:
     """By identity: the code of a cell that was run again is equal, but starts afresh."""
     if id(code) not in _histories:
         try:

@@ -2,7 +2,6 @@
 
 import collections
 import threading
-from typing import Any
 
 from .._base.bounded import Bounded
 from .._base.config import config
@@ -93,7 +92,7 @@ class Watch(Listener):
 
     def __init__(self) -> None:
         super().__init__()
-        self.watched: Bounded[Any, Watched] = Bounded()
+        self.watched: Bounded[object, Watched] = Bounded()
         self._progress = _Progress()
         self._lock = threading.RLock()
         watches.append(self)
@@ -151,7 +150,7 @@ class Watch(Listener):
             self.watched[key].add(kind, seen, seconds, from_disk)
 
 
-def _identity(seen: JittedCall) -> Any:
+def _identity(seen: JittedCall) -> object:
     name = getattr(seen.definition, "__qualname__", seen.name)
     code = getattr(seen.definition, "__code__", None)
     return getattr(seen.definition, "__module__", ""), name, seen.name == "<lambda>" and code

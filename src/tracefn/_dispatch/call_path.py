@@ -75,7 +75,7 @@ def call_concrete(
     warm_calls: WarmCalls,
     args: tuple[object, ...],
     kwargs: dict[str, object],
-) -> Any:
+) -> object:
     """Calls a ConcreteFunction. It has its traces already, and keeps them whatever changes."""
     call = read_call(traces.definition.binder, traces.signature, args, kwargs)
     prepared = PreparedCall.of(traces, call)

@@ -37,7 +37,7 @@ from .._state.frames import Frame
 from .._tracing.trace import Trace, trace_body
 
 
-def code_of(fn: Any) -> Any:
+def code_of(fn: object) -> object:
     """The code that identifies a definition, whatever wraps it."""
     functions = [layer for layer in layers(fn) if isinstance(layer, types.FunctionType)]
     return functions[-1].__code__ if functions else fn
@@ -62,7 +62,7 @@ class Definition:
 
     def __init__(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., object],
         name: str,
         options: Options,
         instance: Callable[[], object] | None = None,
@@ -100,7 +100,7 @@ class Definition:
             raise ReferenceError(f"`{self.name}` has to trace again, but its object is gone.")
         return types.MethodType(self.fn, instance)
 
-    def converted_body(self) -> Callable[..., Any]:
+    def converted_body(self) -> Callable[..., object]:
         if not self.options.autograph:
             return self.body()
         from .._autograph import convert  # On first use, to keep `import tracefn` quick.
@@ -125,7 +125,7 @@ class Definition:
         in_class = bool(scope) and not scope.endswith("<locals>")
         return in_class and binder.positional[:1] in (["self"], ["cls"])
 
-    def _parameter_sources(self) -> list[Any]:
+    def _parameter_sources(self) -> list[object]:
         names = ("__code__", "__defaults__", "__kwdefaults__")
         sources = [getattr(layer, name, None) for layer in layers(self.fn) for name in names]
         defaults = [v for source in sources if isinstance(source, dict) for v in source.values()]

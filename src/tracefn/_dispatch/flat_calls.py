@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from .._base.describe import count, cut, suggest
 from .._objects.containers import StateLeaf, is_flax_variable
@@ -43,7 +42,7 @@ def _plain(name: str) -> str:
     return re.sub(r"\W", "_", name)
 
 
-def _bound_values(signature: Signature, arrays: Mapping[int, Any]) -> list[Any]:
+def _bound_values(signature: Signature, arrays: Mapping[int, object]) -> list[object]:
     leaves = [
         leaf.value
         if isinstance(leaf, LiteralType)
@@ -56,7 +55,7 @@ def _bound_values(signature: Signature, arrays: Mapping[int, Any]) -> list[Any]:
 
 
 def structured_call(
-    binder: Binder, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+    binder: Binder, signature: Signature, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Call:
     """Arguments that hold no array may be left out."""
     structure = signature.structure
@@ -77,7 +76,7 @@ def structured_call(
     return fit_call(signature, arguments)
 
 
-def flat_call(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+def flat_call(signature: Signature, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
     names = flat_names(signature)
     leaves = {name: index for index, name in names.items()}
     if len(args) > len(names):
@@ -112,7 +111,7 @@ def flat_call(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, An
 
 
 def read_call(
-    binder: Binder, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+    binder: Binder, signature: Signature, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Call:
     """The structured reading if it fits, else the flat one."""
     try:

@@ -17,7 +17,7 @@ jax_flatten = jax.tree_util.default_registry.flatten
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
-def keyer_for(leaf: Any, leaf_type: Any) -> Callable[[Any], Any] | None:
+def keyer_for(leaf: object, leaf_type: object) -> Callable[[Any], object] | None:
     """What tells this leaf from others of its class, or None if nothing does."""
     kind = type(leaf)
     if isinstance(leaf_type, ArrayType):
@@ -36,13 +36,13 @@ def keyer_for(leaf: Any, leaf_type: Any) -> Callable[[Any], Any] | None:
     return object_key if kind is types.MethodType else lambda value: (object_key(value), id(value))
 
 
-def _static_data(treedef: Any) -> list[Any]:
+def _static_data(treedef: jax.tree_util.PyTreeDef) -> list[object]:
     found: list[Any] = []
     treedef.walk(lambda _, data: found.append(data), id, [None] * treedef.num_leaves)
     return found
 
 
-def static_check(treedef: Any) -> Callable[[Any], bool] | None:
+def static_check(treedef: jax.tree_util.PyTreeDef) -> Callable[[object], bool] | None:
     """JAX compares static data with `==`, which takes 1 for 1.0 and misses a change in place.
 
     None if that is good enough for this tree.
@@ -72,7 +72,7 @@ def static_check(treedef: Any) -> Callable[[Any], bool] | None:
     return same
 
 
-def _has_mutable_part(data: Any) -> bool:
+def _has_mutable_part(data: object) -> bool:
     try:
         hash(data)
     except TypeError:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +29,7 @@ def check_numerics() -> contextlib.AbstractContextManager[None]:
     return using(check_numerics=True)
 
 
-def call_plainly(name: str, body: Callable[..., Any], call: Call) -> Any:
+def call_plainly(name: str, body: Callable[..., object], call: Call) -> object:
     structure, leaves = call.exact.structure, list(call.leaves)
     for index, _ in call.exact.arrays():
         if not isinstance(leaves[index], jax.Array):

@@ -66,7 +66,7 @@ class PreparedCall:
         fingerprint = self.plan.program.fingerprint
         return Request(self.call.signature, fingerprint.shape_hash, fingerprint.outline)
 
-    def _enter(self, inputs: list[Any], done: list[Any]) -> None:
+    def _enter(self, inputs: list[Any], done: list[object]) -> None:
         program, definition = self.plan.program, self.traces.definition
         if modes.frame is not None:
             modes.frame.inner[self.traces] = None
@@ -83,13 +83,13 @@ class PreparedCall:
             run(inputs) if modes.token is None or self.is_traced else modes.token._run(run, inputs)
         )
 
-    def _replay(self, inputs: list[Any]) -> Any:
+    def _replay(self, inputs: list[Any]) -> object:
         program = self.plan.program
         inputs = _placed(inputs, program.handover.in_shardings)
         return _placed(replay(program.name, program.jaxpr, inputs), program.handover.out_shardings)
 
     @enters_executable
-    def _run_compiled(self, inputs: list[Any]) -> Any:
+    def _run_compiled(self, inputs: list[jax.typing.ArrayLike]) -> object:
         program, runner = self.plan.program, self.runner
         name = program.name if self.is_traced else program.executable.name
         log = self.traces.definition.log
@@ -109,7 +109,7 @@ class PreparedCall:
         return outputs
 
 
-def _placed(values: list[Any], shardings: Any) -> list[Any]:
+def _placed(values: list[object], shardings: Any) -> list[Any]:
     """What `in_shardings` and `out_shardings` come to with XLA off."""
     pairs = zip(values, shardings or [None] * len(values), strict=True)
     return [x if sharding is None else jax.device_put(x, sharding) for x, sharding in pairs]

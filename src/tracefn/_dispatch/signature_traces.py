@@ -201,7 +201,7 @@ class SignatureTraces:
             self.refusals.pop((pattern, *ranges.items()), None)
             raise
 
-    def _has_general_trace(self, pattern: Signature, sizes: Mapping[str, Any]) -> bool:
+    def _has_general_trace(self, pattern: Signature, sizes: Mapping[str, object]) -> bool:
         traces = (runner.trace for runner in self.runners)
         return any(trace.signature == pattern and trace.sizes.covers(sizes) for trace in traces)
 

@@ -21,20 +21,20 @@ from .._signatures.calls import Call
 from .leaf_keys import jax_flatten, keyer_for, static_check
 from .prepared_calls import PreparedCall
 
-MISS: Any = object()
+MISS: object = object()
 Route = Callable[[Sequence[Any], Any], Any]
 """Takes a call's leaves and its tree. Gives the result, or `MISS`."""
 
 
-def _flatten_to_variables(tree: Any) -> Any:
+def _flatten_to_variables(tree: object) -> Any:
     return jax_flatten(tree, lambda value: isinstance(value, StateLeaf))
 
 
-def _flatten_noting_flax_variables(tree: Any) -> Any:
+def _flatten_noting_flax_variables(tree: object) -> tuple[object, ...]:
     """The list of the Flax variables comes after the leaves."""
     found = []
 
-    def is_leaf(value: Any) -> bool:
+    def is_leaf(value: object) -> bool:
         kind: Any = type(value)
         if is_flax_variable(kind):
             found.append(value)
@@ -58,7 +58,7 @@ class WarmCalls:
     def __init__(self) -> None:
         self.table: dict[Any, _Trees] = {}
         self.flatten: Any = None
-        self.array_type: Any = None
+        self.array_type: object = None
         """JAX's concrete array class, which has no public name."""
         self._size = 0
 
@@ -66,7 +66,7 @@ class WarmCalls:
         self.table.clear()
         self._size = 0
 
-    def _adapt_to(self, call: Call, given: Mapping[Any, Any]) -> None:
+    def _adapt_to(self, call: Call, given: Mapping[int | str, object]) -> None:
         needed = 0
         if self.flatten is not None or not all(map(_is_leaf, given.values())):
             needed = 1 + any(isinstance(leaf, StateLeaf) for leaf in call.leaves)
@@ -81,11 +81,11 @@ class WarmCalls:
 
     def learn(
         self,
-        args: tuple[Any, ...],
+        args: tuple[object, ...],
         kwargs: dict[str, Any],
         prepared: PreparedCall,
         hold: Callable[[], bool],
-        history: Any,
+        history: object,
     ) -> None:
         """Adds a route for calls like this one, if they need nothing from the full path."""
         call = prepared.call
@@ -145,14 +145,14 @@ class _Fork:
 
     __slots__ = ("keyers", "routes")
 
-    def __init__(self, keyers: Sequence[tuple[int, Callable[[Any], Any]]]) -> None:
+    def __init__(self, keyers: Sequence[tuple[int, Callable[[object], object]]]) -> None:
         self.keyers = keyers
-        self.routes: dict[Any, Route] = {}
+        self.routes: dict[object, Route] = {}
 
-    def key(self, leaves: Sequence[Any]) -> Any:
+    def key(self, leaves: Sequence[object]) -> Any:
         return tuple([keyer(leaves[index]) for index, keyer in self.keyers])
 
-    def __call__(self, leaves: Sequence[Any], tree: Any) -> Any:
+    def __call__(self, leaves: Sequence[object], tree: object) -> object:
         try:
             route = self.routes[self.key(leaves)]
         except Exception:
@@ -160,7 +160,7 @@ class _Fork:
         return route(leaves, tree)
 
 
-def _sources(sizes: Mapping[Any, int], given: int, call: Call) -> list[int] | None:
+def _sources(sizes: Mapping[object, int], given: int, call: Call) -> list[int] | None:
     """For each of the call's leaves, its position among the `given` ones. Defaults follow those."""
     ends = itertools.accumulate(sizes.values())
     spans = {
@@ -177,11 +177,11 @@ def _sources(sizes: Mapping[Any, int], given: int, call: Call) -> list[int] | No
     return sources
 
 
-def _is_leaf(value: Any) -> bool:
+def _is_leaf(value: object) -> bool:
     return isinstance(value, StateLeaf) or jax.tree_util.all_leaves([value])
 
 
-def _is_fixed(default: Any) -> bool:
+def _is_fixed(default: object) -> bool:
     """Whether a default's type cannot change."""
     if isinstance(default, tuple):
         return all(map(_is_fixed, default))
@@ -189,7 +189,7 @@ def _is_fixed(default: Any) -> bool:
     return default is None or (_is_leaf(default) and not changeable)
 
 
-def _arranger(sources: list[int], call: Call, given: int) -> Callable[[Any], Any] | None:
+def _arranger(sources: list[int], call: Call, given: int) -> Callable[[Any], object] | None:
     """What turns the given leaves into the call's, or None if they are the same."""
     converters = list((call.converters or {}).items())
     defaults = [leaf for leaf, source in zip(call.leaves, sources, strict=True) if source >= given]
@@ -197,7 +197,7 @@ def _arranger(sources: list[int], call: Call, given: int) -> Callable[[Any], Any
         return None if sources == list(range(given)) else _picker(sources)
     pick = _picker(sources)
 
-    def arrange(leaves: Sequence[Any]) -> list[Any]:
+    def arrange(leaves: Sequence[jax.typing.ArrayLike]) -> list[object]:
         arranged = list(pick([*leaves, *defaults]))
         for index, convert in converters:
             arranged[index] = convert(arranged[index])
@@ -206,7 +206,7 @@ def _arranger(sources: list[int], call: Call, given: int) -> Callable[[Any], Any
     return arrange
 
 
-def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[object]], Sequence[object]]:
     if len(positions) > 1:
         return operator.itemgetter(*positions)
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
@@ -234,7 +234,7 @@ def _route(
     flax_positions = [position for position, node in nodes if node and is_flax_variable(node.kind)]
 
     @enters_executable
-    def direct_route(leaves: Sequence[Any], _: Any) -> Any:
+    def direct_route(leaves: Sequence[Any], _: object) -> Any:
         if not (switch.on and hold() and traces.version == version):
             return MISS
         if arrange:
@@ -247,11 +247,11 @@ def _route(
         return unflatten(outputs) if unflatten else results.build(outputs, leaves, plan.sizes)
 
     @enters_executable
-    def enter(arrays: list[Any], done: list[Any]) -> None:
+    def enter(arrays: list[object], done: list[Any]) -> None:
         # An interrupt cannot come between this call and the keeping of its outputs.
         done.extend(itertools.starmap(jitted, [(*arrays, *constants)]))
 
-    def full_route(leaves: Sequence[Any], _: Any) -> Any:
+    def full_route(leaves: Sequence[Any], _: object) -> object:
         if not (switch.on and hold() and traces.version == version):
             return MISS
         flax = dict(zip(flax_positions, leaves[-1], strict=True)) if notes_flax else {}

@@ -31,7 +31,7 @@ class DiskKeeper(Listener):
         self._is_on = self._has_written = False
         self._warned: set[str] = set()
         self._unsaid: list[str] = []
-        self._filter: Any = ("ignore", self, UserWarning, None, 0)
+        self._filter: object = ("ignore", self, UserWarning, None, 0)
         self._lock = threading.RLock()
 
     def start(self) -> None:

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 
@@ -15,12 +14,12 @@ _donations: collections.deque[tuple[str, SourceLine | None, list[int]]] = collec
 )
 
 
-def note_donation(name: str, arrays: Sequence[Any]) -> None:
+def note_donation(name: str, arrays: Sequence[jax.Array]) -> None:
     _donations.append((name, calling_line(), list(map(id, arrays))))
 
 
 def explain_use_after_donation(
-    error: BaseException, name: str, arguments: Mapping[str, Any]
+    error: BaseException, name: str, arguments: Mapping[str, object]
 ) -> None:
     """Rewrites JAX's error about a deleted array, if one of `arguments` holds such an array."""
     for parameter, tree in arguments.items():
@@ -38,7 +37,7 @@ def explain_use_after_donation(
         )
 
 
-def _fate(array: Any) -> str:
+def _fate(array: object) -> str:
     for name, line, identities in reversed(_donations):
         if id(array) in identities:
             where = f" at {line}" if line else ""

@@ -5,11 +5,13 @@ import sys
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, Primitive
 
 from .._base.compat import ClosedJaxpr, Jaxpr
+from .._base.jax_types import AnyJaxpr, Atom, Equation
 from .._jaxprs.nested import CALLS, CONTROL_FLOW, CUSTOM_DERIVATIVES
 from .._objects.keys import strict_key
 
@@ -31,7 +33,7 @@ class Constant(NamedTuple):
 class Fingerprint:
     """What a program computes. Equal `shape`, `fixed` and `floats` mean the same thing."""
 
-    def __init__(self, jaxpr: Any) -> None:
+    def __init__(self, jaxpr: AnyJaxpr) -> None:
         self.is_shareable = not jaxpr.effects
         self.constants: list[Constant] = []
         self.primitives: set[Any] = set()
@@ -53,7 +55,7 @@ class Fingerprint:
         """False with a user's own primitive, whose lowering rule may have been replaced."""
         return self.primitives <= _jax_primitives(len(sys.modules))
 
-    def _jaxpr(self, closed: Any, hoistable: bool, outermost: bool = False) -> Hashable:
+    def _jaxpr(self, closed: AnyJaxpr, hoistable: bool, outermost: bool = False) -> Hashable:
         if (id(closed), hoistable) in self._seen:
             return self._seen[id(closed), hoistable]
         self._seen[id(closed), hoistable] = len(self._seen)
@@ -61,7 +63,9 @@ class Fingerprint:
         inputs = [*jaxpr.constvars, *jaxpr.invars]
         numbers = {variable: number for number, variable in enumerate(inputs)}
 
-        def atoms(holder: Any, operands: Any, hoistable: bool) -> tuple[Any, ...]:
+        def atoms(
+            holder: Equation | None, operands: list[Atom], hoistable: bool
+        ) -> tuple[object, ...]:
             return tuple(
                 self._literal(Constant(holder, position, atom), hoistable)
                 if isinstance(atom, Literal)
@@ -84,7 +88,7 @@ class Fingerprint:
                 numbers[variable] = len(numbers)
         return *parts, atoms(None, jaxpr.outvars, outermost)
 
-    def _literal(self, constant: Constant, hoistable: bool) -> Any:
+    def _literal(self, constant: Constant, hoistable: bool) -> object:
         aval = constant.literal.aval
         if aval.shape:
             return aval, self._embedded(constant.literal.val)
@@ -94,7 +98,7 @@ class Fingerprint:
             self._fixed.append(_contents(constant.literal))
         return aval
 
-    def _embedded(self, array: Any) -> Hashable:
+    def _embedded(self, array: jax.Array) -> Hashable:
         try:
             if array.nbytes <= _LARGEST_EMBEDDED_BYTES:
                 return np.asarray(array).tobytes()
@@ -103,7 +107,7 @@ class Fingerprint:
         self.is_shareable = False
         return None
 
-    def _params(self, equation: Any, hoistable: bool) -> Any:
+    def _params(self, equation: Equation, hoistable: bool) -> object:
         name, params = equation.primitive.name, equation.params
         self.primitives.add(equation.primitive)
         if any(word in name for word in _RUNS_PYTHON):
@@ -117,7 +121,7 @@ class Fingerprint:
             [(k, self._param(v, hoistable)) for k, v in params.items() if k not in ignored]
         )
 
-    def _param(self, value: Any, hoistable: bool) -> Any:
+    def _param(self, value: object, hoistable: bool) -> object:
         if isinstance(value, Jaxpr | ClosedJaxpr):
             return self._jaxpr(value, hoistable)
         if isinstance(value, tuple | list):
@@ -127,7 +131,7 @@ class Fingerprint:
         return type(value), value
 
 
-def can_reenter(equation: Any) -> bool:
+def can_reenter(equation: Equation) -> bool:
     """Whether an equation can be rebuilt around new contents with nothing lost."""
     name, params = equation.primitive.name, equation.params
     shardings = (*params.get("in_shardings", ()), *params.get("out_shardings", ()))
@@ -142,7 +146,7 @@ def _contents(literal: Any) -> bytes:
 
 
 @functools.lru_cache(maxsize=1)
-def _jax_primitives(modules_loaded: int) -> frozenset[Any]:
+def _jax_primitives(modules_loaded: int) -> frozenset[object]:
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
     return frozenset(
         value

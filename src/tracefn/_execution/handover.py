@@ -7,6 +7,7 @@ import jax
 from jax.extend.core import Literal
 
 from .._base.describe import describe
+from .._base.jax_types import AnyJaxpr, Atom
 from .._base.options import Options
 from .._objects.trees import Structure, flatten
 from .._tracing.trace import Trace
@@ -16,15 +17,15 @@ class Handover(NamedTuple):
     """How a program's inputs and outputs are handed over. Positions count every input."""
 
     donated: tuple[int, ...] = ()
-    in_shardings: tuple[Any, ...] | None = None
-    out_shardings: tuple[Any, ...] | None = None
+    in_shardings: tuple[object, ...] | None = None
+    out_shardings: tuple[object, ...] | None = None
 
     def shifted(self, inputs: int) -> "Handover":
         """For a program with some more inputs in front."""
         shardings = self.in_shardings and (None,) * inputs + self.in_shardings
         return Handover(tuple(i + inputs for i in self.donated), shardings, self.out_shardings)
 
-    def jit(self, run: Callable[..., Any], name: str, extra_inputs: int = 0) -> Any:
+    def jit(self, run: Callable[..., object], name: str, extra_inputs: int = 0) -> Any:
         run.__name__ = run.__qualname__ = name
         options: dict[str, Any] = {"donate_argnums": self.donated}
         if self.in_shardings is not None:
@@ -58,7 +59,7 @@ def handover_of(name: str, trace: Trace, options: Options, outputs: int) -> Hand
     return Handover(donated, in_shardings, out_shardings)
 
 
-def _per_parameter(shardings: Any, structure: Structure) -> Sequence[Any]:
+def _per_parameter(shardings: object, structure: Structure) -> Sequence[object]:
     names = structure.names
     if isinstance(shardings, Mapping):
         return [shardings.get(name) for name in names]
@@ -68,12 +69,12 @@ def _per_parameter(shardings: Any, structure: Structure) -> Sequence[Any]:
 
 
 def _spread(
-    name: str, option: str, prefixes: Sequence[Any], structure: Structure
-) -> dict[int, Any]:
+    name: str, option: str, prefixes: Sequence[object], structure: Structure
+) -> dict[int, object]:
     """The sharding of each leaf, from one prefix tree for each tree of `structure`."""
     by_leaf: dict[int, Any] = {}
 
-    def assign(sharding: Any, tree: Any) -> None:
+    def assign(sharding: Any, tree: list[int] | int) -> None:
         if not isinstance(sharding, jax.sharding.Sharding | jax.sharding.PartitionSpec | None):
             raise ValueError(f"{describe(sharding)} is not a sharding")
         by_leaf.update(dict.fromkeys(flatten(tree)[0], sharding))
@@ -91,7 +92,7 @@ def _spread(
     return by_leaf
 
 
-def devices_of_outputs(jaxpr: Any, given: Sequence[Any] = ()) -> list[Any]:
+def devices_of_outputs(jaxpr: AnyJaxpr, given: Sequence[object] = ()) -> list[object]:
     """The device that `jax.device_put` in the body commits each output to, or None.
 
     Inside `jax.jit` that call does nothing, so such outputs are moved afterwards.
@@ -99,7 +100,7 @@ def devices_of_outputs(jaxpr: Any, given: Sequence[Any] = ()) -> list[Any]:
     jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     placed = dict(zip(jaxpr.invars, given, strict=False))
 
-    def device_of(atom: Any) -> Any:
+    def device_of(atom: Atom) -> object:
         return None if isinstance(atom, Literal) else placed.get(atom)
 
     for equation in jaxpr.eqns:
@@ -114,7 +115,7 @@ def devices_of_outputs(jaxpr: Any, given: Sequence[Any] = ()) -> list[Any]:
     return list(map(device_of, jaxpr.outvars))
 
 
-def _is_one_device(target: Any) -> bool:
+def _is_one_device(target: object) -> bool:
     if isinstance(target, jax.sharding.Sharding) and not isinstance(target, jax.NamedSharding):
         return len(target.device_set) == 1
     return isinstance(target, jax.Device)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import Literal, get_opaque_trace_state
 
 from .._base.compat import with_consts_as_inputs
+from .._base.jax_types import AnyJaxpr, Equation
 from .._base.modes import modes
 from .._jaxprs.interpreter import bind, evaluate
 from .._objects.keys import any_tracer
@@ -46,7 +47,7 @@ def initialize_variables(runner: Runner, call: Call | None) -> None:
             )
     waiting = {id(entry.variable) for entry in pending}
 
-    def read(variable: Variable) -> Any:
+    def read(variable: Variable) -> jax.typing.ArrayLike:
         if variable is None or id(variable) in waiting:
             return None if variable is None else np.zeros(variable.shape, variable.dtype)
         return variable.read_value()
@@ -64,7 +65,7 @@ def initialize_variables(runner: Runner, call: Call | None) -> None:
         entry.variable._begin(value, entry.device)
 
 
-def _initializer(jaxpr: Any, outputs: slice) -> tuple[list[int], Callable[..., list[Any]]]:
+def _initializer(jaxpr: AnyJaxpr, outputs: slice) -> tuple[list[int], Callable[..., list[object]]]:
     """The inputs that some outputs of an open jaxpr need, and one computation of those outputs."""
     needed = {atom for atom in jaxpr.outvars[outputs] if not isinstance(atom, Literal)}
     live = set()
@@ -74,11 +75,11 @@ def _initializer(jaxpr: Any, outputs: slice) -> tuple[list[int], Callable[..., l
             needed.update(atom for atom in equation.invars if not isinstance(atom, Literal))
     positions = [index for index, variable in enumerate(jaxpr.invars) if variable in needed]
 
-    def rule(equation: Any, operands: Sequence[Any]) -> Any:
+    def rule(equation: Equation, operands: Sequence[object]) -> Any:
         return bind(equation, operands) if id(equation) in live else [None] * len(equation.outvars)
 
     @jax.jit
-    def initialize_variables(*values: Any) -> list[Any]:
+    def initialize_variables(*values: object) -> list[Any]:
         given = dict(zip(positions, values, strict=True))
         inputs = [given.get(index) for index in range(len(jaxpr.invars))]
         return evaluate(jaxpr, (), inputs, rule)[outputs]

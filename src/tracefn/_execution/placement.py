@@ -17,7 +17,7 @@ class Placements(NamedTuple):
     default_device: Any
 
 
-def placements(inputs: Sequence[Any]) -> Placements:
+def placements(inputs: Sequence[object]) -> Placements:
     formats = [_format(x) if _is_committed(x) else None for x in inputs]
     return Placements(formats, flags.jax_default_device)
 
@@ -27,7 +27,7 @@ def _is_committed(value: Any) -> bool:
     return concrete and value.committed
 
 
-def _format(array: Any) -> tuple[Any, Any]:
+def _format(array: Any) -> tuple[object, object]:
     layout = getattr(getattr(array, "format", None), "layout", None)
     return array.sharding, getattr(layout, "major_to_minor", None)
 
@@ -55,7 +55,7 @@ def _device_text(device: Any) -> str:
     return f"{device.platform}:{device.id}" if hasattr(device, "id") else str(device or "not set")
 
 
-def _text(placed: tuple[Any, Any] | None) -> str:
+def _text(placed: tuple[Any, object] | None) -> str:
     if placed is None:
         return "uncommitted"
     sharding = placed[0]

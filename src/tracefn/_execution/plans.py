@@ -10,6 +10,7 @@ from .._base.bounded import Bounded
 from .._base.compat import with_consts_as_inputs
 from .._base.config import config
 from .._base.jax_settings import Settings
+from .._base.jax_types import AnyJaxpr
 from .._shapes.symbolic import Range, evaluate_size
 from .._state.discharge import Pure
 from .handover import Handover
@@ -20,7 +21,7 @@ class Padding:
     """The shapes that one call's arrays are padded to, and cut back to, by position."""
 
     def __init__(
-        self, jaxpr: Any, first: int, true: Mapping[str, int], padded: Mapping[str, int]
+        self, jaxpr: AnyJaxpr, first: int, true: Mapping[str, int], padded: Mapping[str, int]
     ) -> None:
         from .._shapes.padding import cut_array, pad_array
 
@@ -28,11 +29,11 @@ class Padding:
         self._inputs = _differing_shapes(jaxpr.invars[first:], padded, true)
         self._outputs = _differing_shapes(jaxpr.outvars, true, padded)
 
-    def pad(self, inputs: list[Any]) -> None:
+    def pad(self, inputs: list[object]) -> None:
         for position, shape in self._inputs:
             inputs[position] = self._pad_array(inputs[position], shape)
 
-    def cut(self, outputs: Sequence[Any]) -> list[Any]:
+    def cut(self, outputs: Sequence[object]) -> list[Any]:
         outputs = list(outputs)
         for position, shape in self._outputs:
             outputs[position] = self._cut_array(outputs[position], shape)
@@ -43,7 +44,7 @@ class Plan(NamedTuple):
     """A program, and how a call of some sizes goes through it."""
 
     program: Program
-    prefix: tuple[Any, ...]
+    prefix: tuple[object, ...]
     """The inputs that come before the captures."""
     sizes: Mapping[str, Any]
     padding: Padding | None = None
@@ -65,8 +66,8 @@ class Planner:
     ) -> None:
         self._name, self._pure, self._settings, self._handover = name, pure, settings, handover
         self._pad, self._ranges = pad, ranges
-        self._plans: Bounded[Any, Plan] = Bounded()
-        self._programs: Bounded[Any, Program] = Bounded()
+        self._plans: Bounded[object, Plan] = Bounded()
+        self._programs: Bounded[object, Program] = Bounded()
         self._paddable: tuple[Collection[str], str | None] | None = None
 
     def programs(self) -> list[Program]:
@@ -82,7 +83,7 @@ class Planner:
             self._plans.put(key, plan, 8 * config.max_cached_traces)
         return plan
 
-    def _program(self, key: Any, build: Any, true_sizes: int = 0) -> Program:
+    def _program(self, key: object, build: Any, true_sizes: int = 0) -> Program:
         if key in self._programs:
             return self._programs[key]
         closed = build()
@@ -94,7 +95,7 @@ class Planner:
             self._plans.clear()  # They would keep the evicted program's executable alive.
         return program
 
-    def _exact(self, sizes: Mapping[str, Any], differentiable: bool) -> Plan:
+    def _exact(self, sizes: Mapping[str, int], differentiable: bool) -> Plan:
         def build() -> Any:
             if not sizes:
                 return None

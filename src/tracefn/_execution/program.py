@@ -13,6 +13,7 @@ from .._base.bounded import Bounded
 from .._base.config import config, on_change
 from .._base.errors import NotWarm
 from .._base.jax_settings import Settings, current_settings
+from .._base.jax_types import AnyJaxpr, Aval, Equation
 from .._jaxprs.interpreter import bind, evaluate
 from .._jaxprs.nested import reenter
 from .fingerprint import Constant, Fingerprint, can_reenter
@@ -32,7 +33,7 @@ class Executable:
         self.varying = varying
         constants = [program.fingerprint.constants[index] for index in sorted(varying)]
 
-        def run(*inputs: Any) -> tuple[Any, ...]:
+        def run(*inputs: object) -> tuple[Any, ...]:
             # JAX notices a change of settings for free, and comes here. Warm calls rely on that.
             if current_settings() != settings:
                 raise NotWarm
@@ -45,11 +46,13 @@ class Executable:
         return frozenset(index for index, (mine, theirs) in pairs if mine != theirs)
 
 
-def _evaluate_with(jaxpr: Any, inputs: Sequence[Any], constants: Sequence[Constant]) -> list[Any]:
+def _evaluate_with(
+    jaxpr: Any, inputs: Sequence[object], constants: Sequence[Constant]
+) -> list[Any]:
     """Runs a jaxpr with the last of `inputs` in place of its `constants`."""
     if not constants:
         return evaluate(jaxpr, (), inputs)
-    replaced: dict[int, dict[int, Any]] = {}
+    replaced: dict[int, dict[int, object]] = {}
     for constant, value in zip(constants, inputs[-len(constants) :], strict=True):
         replaced.setdefault(id(constant.holder), {})[constant.position] = value
 
@@ -57,10 +60,12 @@ def _evaluate_with(jaxpr: Any, inputs: Sequence[Any], constants: Sequence[Consta
         inner = (e for j in jaxprs_in_params(equation.params) for e in j.eqns)
         return can_reenter(equation) and any(id(e) in replaced or leads_to_one(e) for e in inner)
 
-    def substituted(holder: Any, values: Sequence[Any]) -> list[Any]:
+    def substituted(
+        holder: Equation | None, values: Sequence[jax.typing.ArrayLike]
+    ) -> list[object]:
         return [replaced.get(id(holder), {}).get(i, value) for i, value in enumerate(values)]
 
-    def rule(equation: Any, operands: list[Any]) -> Any:
+    def rule(equation: Equation, operands: list[Any]) -> Any:
         operands = substituted(equation, operands)
         return (
             reenter(equation, operands, rule)
@@ -128,7 +133,12 @@ class Program:
     """A pure jaxpr of fixed shapes, ready to compile. Its first inputs are `consts`."""
 
     def __init__(
-        self, name: str, jaxpr: Any, consts: Sequence[Any], settings: Settings, handover: Handover
+        self,
+        name: str,
+        jaxpr: AnyJaxpr,
+        consts: Sequence[object],
+        settings: Settings,
+        handover: Handover,
     ) -> None:
         self.name = name
         self.jaxpr = jaxpr
@@ -155,7 +165,7 @@ class Program:
         return shared_executables.executable_for(self)
 
     @functools.cached_property
-    def constants(self) -> tuple[Any, ...]:
+    def constants(self) -> tuple[jax.Array, ...]:
         literals = [self.fingerprint.constants[i].literal for i in sorted(self.executable.varying)]
         values = [np.asarray(literal.val).astype(literal.aval.dtype) for literal in literals]
         return tuple(
@@ -168,5 +178,5 @@ class Program:
             shared_executables.discard(self.executable)
 
 
-def _is_python_float(aval: Any) -> bool:
+def _is_python_float(aval: Aval) -> bool:
     return bool(aval.weak_type and aval.dtype == jax.dtypes.canonicalize_dtype(float))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.exports import public
+from .._base.jax_types import Atom, Equation
 from .._base.modes import modes, using
 
 _NO_OPS = frozenset(
@@ -51,14 +52,14 @@ def record_ops() -> Iterator[OpLog]:
         yield log
 
 
-def record(kind: str, name: str, atoms: Sequence[Any], compiled: bool) -> None:
+def record(kind: str, name: str, atoms: Sequence[Atom], compiled: bool) -> None:
     shapes = tuple(getattr(atom.aval, "shape", ()) for atom in atoms)
     dtypes = tuple(getattr(atom.aval, "dtype", None) for atom in atoms)
     for log in modes.recorders:
         log._records.append(OpRecord(kind, name, shapes, dtypes, compiled))
 
 
-def record_primitive(equation: Any, compiled: bool) -> None:
+def record_primitive(equation: Equation, compiled: bool) -> None:
     name = equation.primitive.name
     if name in _NO_OPS_IF_SAME_TYPE:
         before, after = equation.invars[0].aval, equation.outvars[0].aval

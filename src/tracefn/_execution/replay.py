@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.describe import array_text
 from .._base.errors import CheckError
+from .._base.jax_types import AnyJaxpr, Equation
 from .._base.modes import XlaSwitch, modes, using
 from .._jaxprs.interpreter import bind, equations, evaluate, evaluate_closed
 from .._jaxprs.nested import (
@@ -29,12 +30,12 @@ from .recording import record, record_primitive
 _CALL_SCOPE = re.compile(r"tracefn_call_(\d+)")
 
 
-def call_scope(switch: XlaSwitch) -> contextlib.AbstractContextManager[Any]:
+def call_scope(switch: XlaSwitch) -> contextlib.AbstractContextManager[object]:
     """Marks an inner Function's call in the outer trace, so that a replay can ask its switch."""
     return jax.named_scope(f"tracefn_call_{switch.number}")
 
 
-def _switch_of(equation: Any) -> XlaSwitch | None:
+def _switch_of(equation: Equation) -> XlaSwitch | None:
     numbers = _CALL_SCOPE.findall(str(equation.source_info.name_stack))
     return XlaSwitch.live.get(int(numbers[-1])) if numbers else None
 
@@ -44,18 +45,18 @@ def has_callbacks(jaxpr: Any) -> bool:
     return bool(jaxpr.effects) or any("callback" in e.primitive.name for e in equations(jaxpr))
 
 
-def replay(name: str, jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
+def replay(name: str, jaxpr: AnyJaxpr, inputs: Sequence[jax.typing.ArrayLike]) -> list[Any]:
     """The outputs of an open jaxpr, op by op."""
     arrays = [x if isinstance(x, jax.Array | jax.Ref) else _as_array(x) for x in inputs]
     outputs = evaluate(jaxpr, (), arrays, _Replay(name))
     return [x if isinstance(x, jax.Array) else _as_array(x) for x in outputs]
 
 
-def _as_array(value: Any) -> Any:
+def _as_array(value: object) -> jax.Array:
     return jnp.array(value) if not isinstance(value, jax.core.Tracer) else value
 
 
-def record_compiled(name: str, jaxpr: Any, inputs: Sequence[Any]) -> None:
+def record_compiled(name: str, jaxpr: Any, inputs: Sequence[jax.typing.ArrayLike]) -> None:
     """Logs the primitives that the executable of an open jaxpr is about to run."""
     branches = any(e.primitive.name in ("cond", "while") for e in equations(jaxpr))
     if branches and not has_callbacks(jaxpr) and not any_tracer(inputs):
@@ -65,12 +66,12 @@ def record_compiled(name: str, jaxpr: Any, inputs: Sequence[Any]) -> None:
         _record_without_running(jaxpr, compiled=True)
 
 
-def _record_without_running(jaxpr: Any, compiled: bool) -> None:
+def _record_without_running(jaxpr: AnyJaxpr, compiled: bool) -> None:
     for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
         _record_equation(equation, compiled)
 
 
-def _record_equation(equation: Any, compiled: bool) -> None:
+def _record_equation(equation: Equation, compiled: bool) -> None:
     name = equation.primitive.name
     if name == "jit" and _switch_of(equation) is not None:
         record("function", equation.params["name"], equation.invars, compiled)
@@ -87,9 +88,9 @@ class _Replay:
     def __init__(self, name: str, shadow: bool = False) -> None:
         self._functions = [name]
         self._shadow = shadow
-        self._callers: list[Any] = []
+        self._callers: list[object] = []
 
-    def __call__(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+    def __call__(self, equation: Any, operands: list[jax.Array]) -> Sequence[jax.typing.ArrayLike]:
         name = equation.primitive.name
         if name in CALLS:
             return self._call(equation, operands)
@@ -107,11 +108,11 @@ class _Replay:
             self._check_numerics(equation, operands, results)
         return results
 
-    def _inside(self, equation: Any, jaxpr: Any, operands: Sequence[Any]) -> list[Any]:
+    def _inside(self, equation: Any, jaxpr: Any, operands: Sequence[jax.Array]) -> list[Any]:
         with _pushed(self._callers, equation):
             return evaluate_closed(jaxpr, operands, self)
 
-    def _call(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+    def _call(self, equation: Any, operands: list[jax.Array]) -> Sequence[jax.typing.ArrayLike]:
         jaxpr, switch = called_jaxpr(equation), _switch_of(equation)
         if switch is None:
             return self._inside(equation, jaxpr, operands)
@@ -126,12 +127,12 @@ class _Replay:
         with _pushed(self._functions, name):
             return self._inside(equation, jaxpr, operands)
 
-    def _cond(self, equation: Any, operands: list[Any]) -> list[Any] | None:
+    def _cond(self, equation: Equation, operands: list[jax.Array]) -> list[jax.Array] | None:
         if any_tracer(operands[:1]) or equation.params.get("branches_platforms"):
             return None
         return self._inside(equation, equation.params["branches"][int(operands[0])], operands[1:])
 
-    def _while(self, equation: Any, operands: list[Any]) -> list[Any]:
+    def _while(self, equation: Any, operands: list[jax.typing.ArrayLike]) -> list[Any]:
         test_consts, consts, carried = split_while(equation, operands)
         while True:
             (going,) = self._inside(equation, equation.params["cond_jaxpr"], test_consts + carried)
@@ -142,7 +143,7 @@ class _Replay:
             advanced = self._inside(equation, equation.params["body_jaxpr"], consts + carried)
             carried = advance_lanes(going, advanced, carried)
 
-    def _scan(self, equation: Any, operands: list[Any]) -> list[Any] | None:
+    def _scan(self, equation: Any, operands: list[jax.typing.ArrayLike]) -> list[Any] | None:
         params = equation.params
         consts, carried, scanned = split_scan(equation, operands)
         if not params["length"] or any(isinstance(array, jax.Ref) for array in scanned):
@@ -154,7 +155,7 @@ class _Replay:
             carried, rows[index] = results[: len(carried)], results[len(carried) :]
         return carried + [jnp.stack(column) for column in zip(*rows, strict=True)]
 
-    def _check_numerics(self, equation: Any, operands: Sequence[Any], results: Any) -> None:
+    def _check_numerics(self, equation: Any, operands: Sequence[jax.Array], results: Any) -> None:
         bad = next((result for result in results if _is_finite(result) is False), None)
         if bad is None or any(_is_finite(operand) is False for operand in operands):
             return
@@ -169,7 +170,7 @@ class _Replay:
         )
 
 
-def _is_finite(value: Any) -> bool | None:
+def _is_finite(value: object) -> bool | None:
     """None for a value that is not known yet."""
     if not jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact) or isinstance(value, jax.Ref):
         return True
@@ -181,7 +182,7 @@ def _is_finite(value: Any) -> bool | None:
 
 
 @contextlib.contextmanager
-def _pushed(stack: list[Any], item: Any) -> Iterator[None]:
+def _pushed(stack: list[Any], item: Equation | str) -> Iterator[None]:
     stack.append(item)
     try:
         yield

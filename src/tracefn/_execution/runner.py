@@ -8,6 +8,7 @@ import jax
 
 from .._base.errors import BudgetError, CancelledError
 from .._base.jax_messages import callback_failure
+from .._base.jax_types import Aval
 from .._base.modes import modes
 from .._base.options import Options
 from .._objects.keys import any_tracer
@@ -67,7 +68,7 @@ class Runner:
         special = self.pure.failures or self.has_callbacks or self.trace.write_backs
         return not (special or any(self._output_devices) or any(map(is_state, self.captures)))
 
-    def capture_aval(self, index: int) -> Any:
+    def capture_aval(self, index: int) -> Aval:
         return self.pure.jaxpr.invars[len(self.pure.consts) + index].aval
 
     def _is_large(self, index: int) -> bool:
@@ -78,14 +79,16 @@ class Runner:
         capture = self.captures[index]
         return leaves[capture.leaf] if isinstance(capture, Passed) else capture
 
-    def _updates(self, leaves: Sequence[Any]) -> Updates:
+    def _updates(self, leaves: Sequence[Variable | jax.typing.ArrayLike]) -> Updates:
         used = {index: self.variable(index, leaves) for index in self._variables}
         return Updates(self.name, used, self.pure.written, self._new_values)
 
-    def gather(self, leaves: Sequence[Any], read: Callable[[Variable], Any] | None) -> list[Any]:
+    def gather(
+        self, leaves: Sequence[object], read: Callable[[Variable], object] | None
+    ) -> list[Any]:
         """The captures' values, then the arguments' arrays. Variables are left to `read`."""
         inputs = self.captures + [leaves[index] for index in self.inputs]
-        evaluated: dict[Any, list[Any]] = {}
+        evaluated: dict[Any, list[object]] = {}
         for index in self._call_time:
             inputs[index] = inputs[index].read(evaluated)
         if read is not None:
@@ -98,7 +101,7 @@ class Runner:
         plan: Plan,
         enter: Enter,
         leaves: Sequence[Any],
-        flax_variables: Mapping[int, Any],
+        flax_variables: Mapping[int, object],
         executable: bool = False,
         warm: bool = False,
     ) -> Any:
@@ -125,7 +128,9 @@ class Runner:
         in_a_trace = nested or (not executable and is_staged())
         return self.trace.results.build(outputs, leaves, plan.sizes, in_a_trace)
 
-    def _enter_and_check(self, plan: Plan, enter: Enter, inputs: list[Any], done: list[Any]) -> Any:
+    def _enter_and_check(
+        self, plan: Plan, enter: Enter, inputs: list[object], done: list[Any]
+    ) -> Any:
         """Raises whatever the program has to raise, before anything is stored."""
         try:
             enter([*plan.prefix, *inputs], done)

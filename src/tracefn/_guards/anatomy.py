@@ -19,7 +19,7 @@ _LIBRARY_OBJECTS_SEARCHED = 2000
 _MODEL_LIBRARIES = frozenset({"jax", "flax", "equinox", "optax"})
 
 
-def library_parts(value: Any) -> Iterable[Any]:
+def library_parts(value: Any) -> Iterable[object]:
     if isinstance(value, types.FunctionType):
         return [*(value.__closure__ or ()), *(value.__defaults__ or ()), *vars(value).values()]
     if isinstance(value, (*CONTAINERS, tuple, types.CellType, types.MethodType, functools.partial)):
@@ -60,7 +60,7 @@ def members(kind: type) -> list[tuple[str, bool]]:
     ]
 
 
-def callables_behind(stored: Any) -> list[Any]:
+def callables_behind(stored: object) -> list[object]:
     """The callables behind a class's attribute."""
     if isinstance(stored, property):
         return [stored.fget] if stored.fget else []
@@ -75,6 +75,6 @@ def callables_behind(stored: Any) -> list[Any]:
     return [stored] if isinstance(stored, types.FunctionType | Guarded) else []
 
 
-def _stored_parts(value: Any) -> list[Any]:
+def _stored_parts(value: object) -> list[object]:
     slots = [getattr(value, name, None) for name, public in members(type(value)) if public]
     return [*instance_attributes(value).values(), *slots]

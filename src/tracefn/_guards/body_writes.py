@@ -33,7 +33,7 @@ class Held(NamedTuple):
     """What a guarded place, or a whole container, held before the body ran."""
 
     path: str
-    holder_for: Callable[[Any, str], Holder | None]
+    holder_for: Callable[[object, str], Holder | None]
     owner: object
     key: Hashable
     value: object

@@ -66,7 +66,7 @@ class CodeMentions(NamedTuple):
 _cache: "weakref.WeakKeyDictionary[CodeType, CodeMentions]" = weakref.WeakKeyDictionary()
 
 
-def mentions_in(code: CodeType, at_call_time: Collection[Any] = ()) -> CodeMentions:
+def mentions_in(code: CodeType, at_call_time: Collection[CodeType] = ()) -> CodeMentions:
     """What `code` and the functions defined in it can read, but for those run `at_call_time`."""
     if code not in _cache:
         _cache[code] = _collect(code, ())
@@ -123,7 +123,7 @@ class _Scan:
             if instruction.opname not in _FILLERS:
                 self._instructions.append(instruction)
 
-    def _at(self, index: int) -> tuple[str, Any]:
+    def _at(self, index: int) -> tuple[str, object]:
         """The operation and argument that can only come straight after the one before."""
         if index in self._joins or not 0 <= index < len(self._instructions):
             return "", None

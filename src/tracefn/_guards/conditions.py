@@ -5,6 +5,7 @@ import hashlib
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Weak(NamedTuple):
     get: Callable[[], Any]
 
 
-def weakly(value: Any) -> Any:
+def weakly(value: object) -> object:
     try:
         return Weak(weakref.ref(value))
     except TypeError:
@@ -36,7 +37,7 @@ def weakly(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(expression: str) -> Any:
+def _compiled(expression: str) -> CodeType:
     source = f"def hold():\n try:\n  return {expression}\n except Exception:\n  return False"
     return compile(source, "<tracefn guards>", "exec")
 
@@ -61,11 +62,11 @@ def _dead() -> None:
     raise ReferenceError
 
 
-def same_items(container: Any, items: tuple[Any, ...]) -> bool:
+def same_items(container: Any, items: tuple[object, ...]) -> bool:
     return len(container) == len(items) and all(map(operator.is_, container, items))
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: object) -> Hashable:
     """Tells `value` from what may later take its place, without keeping it alive."""
     if is_literal(value):
         return strict_key(value)
@@ -74,7 +75,7 @@ def fingerprint(value: Any) -> Hashable:
     return identity_of(value)
 
 
-def identity_of(value: Any) -> Hashable:
+def identity_of(value: object) -> Hashable:
     return Identity(value) if type(value).__weakrefoffset__ else id(value)
 
 

@@ -19,7 +19,7 @@ _ITEMS_NAMED_SINGLY = 64
 
 def guard_container(
     reads: Reads, origin: Origin, value: Any, secret: bool = False
-) -> Iterator[tuple[Origin, Any]]:
+) -> Iterator[tuple[Origin, object]]:
     """Guards a container, and gives what it holds. A `secret` one's contents are never shown."""
     is_mapping = isinstance(value, dict | types.MappingProxyType)
     keys = tuple(value)
@@ -59,5 +59,5 @@ def guard_numpy(reads: Reads, origin: Origin, array: np.ndarray) -> None:
             reads.partly_guarded.append(origin.path)
 
 
-def _shallow(items: Iterable[Any]) -> tuple[Any, ...]:
+def _shallow(items: Iterable[object]) -> tuple[object, ...]:
     return tuple(strict_key(item) if is_literal(item) else None for item in items)

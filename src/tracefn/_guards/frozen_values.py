@@ -21,7 +21,7 @@ _CLOCK_ADVICE = "reads the clock", "Pass the time in as an array"
 _RANDOM_ADVICE = "draws host random numbers", "Pass in a `jax.random` key and draw from that"
 
 
-def _generator_state(value: Any) -> Any:
+def _generator_state(value: Any) -> object:
     """A snapshot of a random generator's state, or None for anything else."""
     module = str(getattr(type(value), "__module__", ""))
     if module.startswith("numpy.random") and hasattr(value, "standard_normal"):
@@ -34,11 +34,11 @@ class HostSources:
     """The generators and clocks that a body can reach."""
 
     def __init__(self) -> None:
-        self._generators: dict[int, tuple[Any, Any, SourceLine | None]] = {}
+        self._generators: dict[int, tuple[object, object, SourceLine | None]] = {}
         self._suspects: dict[SourceLine, tuple[str, str]] = {}
         self._lines_run: set[tuple[str, int]] | None = None
 
-    def consider(self, value: Any, line: SourceLine | None, bare_call: bool = False) -> None:
+    def consider(self, value: object, line: SourceLine | None, bare_call: bool = False) -> None:
         owner = getattr(value, "__self__", None) if type(value).__name__ in _METHOD_TYPES else None
         if isinstance(value, type) and value.__name__ == "SystemRandom" and line is not None:
             self._suspects[line] = _RANDOM_ADVICE
@@ -64,7 +64,7 @@ class HostSources:
         files = {line.filename for line in self._suspects}
         lines = self._lines_run = set()
 
-        def record(frame: FrameType, event: str, _: Any) -> Any:
+        def record(frame: FrameType, event: str, _: object) -> Any:
             if frame.f_code.co_filename not in files:
                 return None
             lines.add((frame.f_code.co_filename, frame.f_lineno))

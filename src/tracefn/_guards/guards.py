@@ -24,7 +24,7 @@ class Guards:
 
     def __init__(
         self,
-        body: Any,
+        body: object,
         name: str,
         signature: Signature,
         weak_self: bool,
@@ -50,7 +50,9 @@ class Guards:
         """Whether they hold, and watch this call's own objects rather than equal ones."""
         return self.hold() and self._objects == _objects(signature)
 
-    def after_trace(self, body: Any, signature: Signature, exempt: Iterable[Hashable]) -> "Guards":
+    def after_trace(
+        self, body: object, signature: Signature, exempt: Iterable[Hashable]
+    ) -> "Guards":
         """These guards, on what the body has set up and without its counters and logs.
 
         Also `exempt` are those of its inner Functions, and the code of call-time callables.

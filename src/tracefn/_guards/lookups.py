@@ -24,7 +24,7 @@ class Guarded:
 
     __slots__ = ()
 
-    def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
+    def _guarded_attributes(self) -> Iterator[tuple[object, str]]:
         raise NotImplementedError
 
 
@@ -38,7 +38,7 @@ class Lookups:
     def is_users(self, definition: object) -> bool:
         return is_users(definition, self._package)
 
-    def class_attribute(self, origin: Origin, kind: type, name: str) -> Any:
+    def class_attribute(self, origin: Origin, kind: type, name: str) -> object:
         """An attribute as a class or one of its bases stores it."""
         for base in kind.__mro__:
             value = vars(base).get(name, ABSENT)
@@ -48,7 +48,7 @@ class Lookups:
                 return value
         return ABSENT
 
-    def attribute(self, origin: Origin, holder: Any, name: str) -> Any:
+    def attribute(self, origin: Origin, holder: object, name: str) -> Any:
         """`holder.name`, where `origin` already ends in that name."""
         reads = self.reads
         if isinstance(holder, types.ModuleType):
@@ -83,7 +83,7 @@ class Lookups:
             return Opaque
         return self._computed(origin, getattr, holder, name)
 
-    def item(self, origin: Origin, holder: Any, key: Any) -> Any:
+    def item(self, origin: Origin, holder: Any, key: object) -> object:
         """`holder[key]`, where `origin` already ends in that key."""
         kind = type(holder)
         if isinstance(holder, tuple):
@@ -100,7 +100,7 @@ class Lookups:
             return self._computed(origin, kind.__getitem__, holder, key)
         return Opaque
 
-    def length(self, origin: Origin, container: Any) -> Any:
+    def length(self, origin: Origin, container: object) -> Any:
         """Guards only the length, so that `len(dataset)` costs nothing per item."""
         size = _try(lambda holder, _: len(holder), container, None)
         self.reads.note_held(origin, contents_of, container, Aspect.LENGTH, size)
@@ -109,7 +109,7 @@ class Lookups:
             size if self.reads.guard(origin, (container, Aspect.LENGTH), size, *test) else Skipped
         )
 
-    def _computed(self, origin: Origin, get: Any, holder: Any, key: Any) -> Any:
+    def _computed(self, origin: Origin, get: object, holder: object, key: object) -> object:
         """A value that a library works out on request, as a config class or `os.environ` does."""
         value = _try(get, holder, key)
         if value is Opaque:
@@ -125,16 +125,16 @@ class Lookups:
         return value if self.reads.guard(origin, (holder, key), value, test, *operands) else Skipped
 
 
-def vars_of(kind: type) -> Mapping[str, Any]:
+def vars_of(kind: type) -> Mapping[str, object]:
     """A class's own attributes, as one object that stays the same from survey to survey."""
     return gc.get_referents(vars(kind))[0]
 
 
-def _is_descriptor(value: Any) -> bool:
+def _is_descriptor(value: object) -> bool:
     return hasattr(type(value), "__get__")
 
 
-def _try(get: Any, holder: Any, key: Any) -> Any:
+def _try(get: Any, holder: object, key: object) -> object:
     try:
         return get(holder, key)
     except Exception:

@@ -41,7 +41,7 @@ _SIZED = (*CONTAINERS, tuple, np.ndarray)
 class ReadFinder:
     """Fills in a body's `Reads`, from its bytecode and the values that it names."""
 
-    def __init__(self, reads: Reads, body: Any) -> None:
+    def __init__(self, reads: Reads, body: object) -> None:
         self.reads = reads
         functions = [layer for layer in layers(body) if isinstance(layer, types.FunctionType)]
         self._body = functions[-1] if functions else None
@@ -52,18 +52,18 @@ class ReadFinder:
         module = str(self._body.__globals__.get("__name__")) if self._body else "builtins"
         package = None if is_library_package(module) else module.partition(".")[0]
         self._lookups = Lookups(reads, None if package == "tracefn" else package)
-        self._queue: collections.deque[tuple[Origin, Any, bool]] = collections.deque()
-        self._seen: dict[int, tuple[Any, str]] = {}
+        self._queue: collections.deque[tuple[Origin, object, bool]] = collections.deque()
+        self._seen: dict[int, tuple[object, str]] = {}
         self._usage = Usage()
         self._names: dict[str, SourceLine] = self._usage.attributes
         self._read_by_any_name: set[int] = set()
         self._imported: list[types.ModuleType] = []
-        self._holders: list[tuple[Origin, Any, set[str]]] = []
+        self._holders: list[tuple[Origin, object, set[str]]] = []
         self._constructed: set[type] = set()
         self._at_call_time = [code for code in reads.unguarded if isinstance(code, types.CodeType)]
         self._set_aside: list[tuple[Origin, types.FunctionType]] = []
 
-    def add(self, origin: Origin, value: Any, observed: bool = True) -> None:
+    def add(self, origin: Origin, value: object, observed: bool = True) -> None:
         """Queues a value that may be used in any way. The signature observes some already."""
         if value is not Skipped:
             self._queue.append((origin, value, observed))
@@ -152,7 +152,7 @@ class ReadFinder:
             self._visit_instance(origin, value)
         return None
 
-    def _visit_instance(self, origin: Origin, value: Any) -> None:
+    def _visit_instance(self, origin: Origin, value: object) -> None:
         kind: Any = type(value)
         if is_flax_variable(kind):
             self.reads.flax_variables.add(id(value))
@@ -273,13 +273,13 @@ class ReadFinder:
                 self._add_found(further, self._lookups.attribute(further, holder, name))
         return None
 
-    def _is_read(self, holder: Any, name: str, value: Any) -> bool:
+    def _is_read(self, holder: object, name: str, value: object) -> bool:
         if name in self._usage.written_to and not self._is_plain_container(value):
             return True  # Such as an optimiser, whose `update` is a method like any other.
         any_name = "any attribute" in self._usage.habits or id(holder) in self._read_by_any_name
         return name in self._names or (any_name and not name.startswith("__"))
 
-    def _is_plain_container(self, value: Any) -> bool:
+    def _is_plain_container(self, value: object) -> bool:
         return isinstance(value, CONTAINERS) and not self._lookups.is_users(type(value))
 
     def _extends_a_library(self, kind: type) -> bool:
@@ -288,7 +288,7 @@ class ReadFinder:
             for base in kind.__mro__
         )
 
-    def _add_found(self, origin: Origin, value: Any) -> None:
+    def _add_found(self, origin: Origin, value: object) -> None:
         if value is not Opaque:
             self.add(origin, value)
 
@@ -325,7 +325,7 @@ class ReadFinder:
                         for part in callables_behind(stored) or [stored]:
                             self.add(further, part)
 
-    def _visit_tuple(self, origin: Origin, value: tuple[Any, ...]) -> None:
+    def _visit_tuple(self, origin: Origin, value: tuple[object, ...]) -> None:
         fields = getattr(value, "_fields", None)
         if fields is None and all(map(is_literal, value)):
             return self.reads.observe(origin, strict_key(value), describe(value))
@@ -335,18 +335,18 @@ class ReadFinder:
             self.add(origin.then(f".{fields[index]}" if fields else f"[{index}]"), item)
         return None
 
-    def _visit_container(self, origin: Origin, value: Any, secret: bool = False) -> None:
+    def _visit_container(self, origin: Origin, value: object, secret: bool = False) -> None:
         for part in guard_container(self.reads, origin, value, secret):
             self.add(*part)
 
-    def search_library(self, origin: Origin, wrapper: Any) -> None:
+    def search_library(self, origin: Origin, wrapper: object) -> None:
         for part in users_parts(wrapper, self._lookups.is_users):
             self.add(
                 origin._replace(path=part.__name__) if isinstance(part, type) else origin, part
             )
 
 
-def _guard_cell(reads: Reads, origin: Origin, cell: types.CellType, reader: Any) -> Any:
+def _guard_cell(reads: Reads, origin: Origin, cell: types.CellType, reader: object) -> object:
     try:
         value = cell.cell_contents
         test: tuple[Any, ...] = "{0}.cell_contents is {1}", cell, origin.hold(value)

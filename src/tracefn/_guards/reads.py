@@ -27,7 +27,7 @@ class Origin(NamedTuple):
     def then(self, step: str, line: SourceLine | None = None) -> "Origin":
         return Origin(self.path + step, self.owner, line or self.line, self.weak)
 
-    def hold(self, value: Any) -> Any:
+    def hold(self, value: object) -> Any:
         return weakly(value) if self.weak else value
 
 
@@ -76,22 +76,22 @@ class Reads:
         """False if the body imports a module that is not loaded yet."""
         self._repeats: collections.Counter[Hashable] = collections.Counter()
 
-    def observe(self, origin: Origin, key: Any, text: str) -> None:
+    def observe(self, origin: Origin, key: object, text: str) -> None:
         name = origin.owner, origin.path
         self._repeats[name] += 1
         self.observations[*name, self._repeats[name]] = Observation(key, text, origin)
 
-    def observe_identity(self, origin: Origin, value: Any) -> None:
+    def observe_identity(self, origin: Origin, value: object) -> None:
         self.observe(origin, Identity(value), "not set" if value is ABSENT else describe(value))
 
     def guard(
         self,
         origin: Origin,
         place: tuple[object, Hashable],
-        value: Any,
+        value: object,
         template: str,
-        *operands: Any,
-        reader: Any = None,
+        *operands: object,
+        reader: object = None,
     ) -> bool:
         """Guards `place`, a holder and a key, and says whether to look into its `value`.
 
@@ -113,7 +113,7 @@ class Reads:
     def note_held(
         self,
         origin: Origin,
-        holder_for: Callable[[Any, str], Holder | None],
+        holder_for: Callable[[object, str], Holder | None],
         owner: object,
         key: Hashable,
         value: object,
@@ -121,7 +121,7 @@ class Reads:
         held = Held(origin.path, holder_for, origin.hold(owner), key, origin.hold(value))
         self.held.setdefault((id(owner), key), held)
 
-    def guard_item(self, origin: Origin, holder: Any, key: Any, reader: Any = None) -> Any:
+    def guard_item(self, origin: Origin, holder: Any, key: object, reader: object = None) -> object:
         """Guards a key of a dict, and gives its value, or `Skipped`."""
         value = holder.get(key, ABSENT)
         if value is ABSENT:
@@ -134,7 +134,7 @@ class Reads:
         guarded = self.guard(origin, (holder, key), value, *test, reader=reader)
         return value if guarded else Skipped
 
-    def guard_attribute(self, origin: Origin, holder: Any, name: str) -> Any:
+    def guard_attribute(self, origin: Origin, holder: object, name: str) -> object:
         """Guards a stored attribute, and gives its value, or `Skipped`."""
         value = getattr(holder, name, ABSENT)
         if (

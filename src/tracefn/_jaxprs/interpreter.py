@@ -8,11 +8,15 @@ from jax.extend import source_info_util
 from jax.extend.core import Literal, jaxprs_in_params
 from jax.typing import DTypeLike
 
+from .._base.jax_types import AnyJaxpr
+
 Rule = Callable[[Any, list[Any]], Sequence[Any]]
 """Takes an equation and the values of its operands, and gives the values of its results."""
 
 
-def bind(equation: Any, operands: Sequence[Any], params: Mapping[str, Any] | None = None) -> Any:
+def bind(
+    equation: Any, operands: Sequence[object], params: Mapping[str, Any] | None = None
+) -> list[jax.typing.ArrayLike]:
     """Applies an equation's primitive, with other `params` if given. Always gives a list."""
     primitive = equation.primitive
     bind_params = primitive.get_bind_params(equation.params if params is None else params)
@@ -20,14 +24,14 @@ def bind(equation: Any, operands: Sequence[Any], params: Mapping[str, Any] | Non
     return list(results) if primitive.multiple_results else [results]
 
 
-def evaluate(jaxpr: Any, consts: Sequence[Any], args: Sequence[Any], rule: Rule = bind) -> Any:
+def evaluate(jaxpr: Any, consts: Sequence[object], args: Sequence[Any], rule: Rule = bind) -> Any:
     """Runs `rule` on each equation in turn, and gives the list of the jaxpr's results.
 
     Equations keep their source lines, and values are dropped after their last use.
     """
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
-    def read(atom: Any) -> Any:
+    def read(atom: Any) -> object:
         return atom.val if isinstance(atom, Literal) else values[atom]
 
     last_use = {
@@ -52,7 +56,7 @@ def evaluate(jaxpr: Any, consts: Sequence[Any], args: Sequence[Any], rule: Rule 
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def evaluate_closed(jaxpr: Any, args: Sequence[Any], rule: Rule = bind) -> Any:
+def evaluate_closed(jaxpr: AnyJaxpr, args: Sequence[object], rule: Rule = bind) -> list[object]:
     """Like `evaluate`, for a jaxpr found in an equation's parameters, closed or not."""
     return evaluate(getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()), args, rule)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._base.compat import scan_layout
+from .._base.jax_types import AnyJaxpr, Equation
 from .interpreter import Rule, evaluate_closed
 
 CALLS = {
@@ -20,7 +21,7 @@ CUSTOM_DERIVATIVES = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_
 CONTROL_FLOW = frozenset({"cond", "while", "scan"})
 
 
-def called_jaxpr(equation: Any) -> Any:
+def called_jaxpr(equation: Any) -> AnyJaxpr:
     """The jaxpr of a call, a checkpoint or a function with a custom derivative."""
     return equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
 
@@ -32,21 +33,27 @@ class Carried:
         self.value = value
 
 
-def split_while(equation: Any, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+def split_while(
+    equation: Equation, operands: Sequence[object]
+) -> tuple[list[Any], list[Any], list[Any]]:
     """The constants of the test, those of the body, and the carried values."""
     first = equation.params["cond_nconsts"]
     second = first + equation.params["body_nconsts"]
     return list(operands[:first]), list(operands[first:second]), list(operands[second:])
 
 
-def split_scan(equation: Any, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+def split_scan(
+    equation: Equation, operands: Sequence[object]
+) -> tuple[list[Any], list[object], list[object]]:
     """The constants, the carried values and the scanned arrays."""
     consts, carried = scan_layout(equation)
     end = consts + carried
     return list(operands[:consts]), list(operands[consts:end]), list(operands[end:])
 
 
-def advance_lanes(going: Any, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
+def advance_lanes(
+    going: Any, new: Sequence[jax.typing.ArrayLike], old: Sequence[jax.Array]
+) -> list[jax.typing.ArrayLike]:
     """Under `vmap` a loop's test has one answer per lane, and finished lanes keep their values."""
     rank = jnp.ndim(going)
     if not rank:
@@ -68,11 +75,13 @@ def reenter(
     def save() -> list[Any]:
         return [cell.value for cell in cells]
 
-    def load(values: Sequence[Any]) -> None:
+    def load(values: Sequence[object]) -> None:
         for cell, value in zip(cells, values, strict=True):
             cell.value = value
 
-    def run(jaxpr: Any, state: Sequence[Any], args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def run(
+        jaxpr: Any, state: Sequence[object], args: Sequence[object]
+    ) -> tuple[list[jax.Array], list[Any]]:
         load(state)
         results = evaluate_closed(jaxpr, args, rule)
         return save(), results
@@ -93,7 +102,9 @@ def reenter(
     elif name == "while":
         test_consts, consts, carried = split_while(equation, operands)
 
-        def tested(state: Any, values: Any) -> tuple[Any, Any, Any]:
+        def tested(
+            state: list[jax.Array], values: Any
+        ) -> tuple[list[jax.Array], object, jax.Array]:
             # The test may write too, so it runs at the end of the body and its answer is carried.
             state, (going,) = run(params["cond_jaxpr"], state, [*test_consts, *values])
             return state, values, going & may_continue()

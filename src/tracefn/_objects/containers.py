@@ -68,7 +68,7 @@ class Node(NamedTuple):
         return issubclass(self.kind, tuple) or self.kind in (list, dict, OrderedDict, defaultdict)
 
 
-def label(key: Any) -> str:
+def label(key: object) -> str:
     """How a child's key extends a path."""
     return f".{key}" if isinstance(key, Attribute) else f"[{describe(key)}]"
 
@@ -114,7 +114,7 @@ def split(value: Any, as_found: bool = False) -> tuple[Node, Sequence[Any]] | No
     return None
 
 
-def _is_known_by_identity(value: Any) -> bool:
+def _is_known_by_identity(value: object) -> bool:
     """An `eq=False` dataclass of Python values. A copy of it would not equal it."""
     kind: Any = type(value)
     if not is_dataclass_instance(value) or kind.__eq__ is not object.__eq__:
@@ -122,7 +122,7 @@ def _is_known_by_identity(value: Any) -> bool:
     return all(map(is_literal, tree_util.tree_leaves(_split_dataclass(value, False)[1])))
 
 
-def _holds_only_items(mapping: Mapping[Any, Any]) -> bool:
+def _holds_only_items(mapping: Mapping[object, object]) -> bool:
     """Whether a mapping of an unknown class can be rebuilt from its items with nothing lost."""
     if not all(isinstance(part, Mapping) for part in getattr(mapping, "__dict__", {}).values()):
         return False
@@ -138,7 +138,7 @@ def _holds_only_items(mapping: Mapping[Any, Any]) -> bool:
         return False
 
 
-def _split_mapping(mapping: Mapping[Any, Any], as_found: bool) -> tuple[Node, list[Any]]:
+def _split_mapping(mapping: Mapping[Any, object], as_found: bool) -> tuple[Node, list[object]]:
     kind: Any = type(mapping)
     native = kind is dict
     try:
@@ -154,7 +154,7 @@ def _split_mapping(mapping: Mapping[Any, Any], as_found: bool) -> tuple[Node, li
     return Node(kind, static, keys, build, native), [mapping[key] for key in keys]
 
 
-def _split_dataclass(value: Any, as_found: bool) -> tuple[Node, list[Any]]:
+def _split_dataclass(value: Any, as_found: bool) -> tuple[Node, list[object]]:
     kind = type(value)
     fields = dataclasses.fields(value) if is_dataclass_instance(value) else ()
     names = [field.name for field in fields if hasattr(value, field.name)]
@@ -162,7 +162,7 @@ def _split_dataclass(value: Any, as_found: bool) -> tuple[Node, list[Any]]:
     others = [name for name in getattr(value, "__dict__", ()) if name not in names]
     names += others if as_found else sorted(others)
 
-    def build(children: list[Any]) -> Any:
+    def build(children: list[object]) -> Any:
         instance = kind() if kind is types.SimpleNamespace else object.__new__(kind)
         for name, child in zip(names, children, strict=True):
             object.__setattr__(instance, name, child)
@@ -178,12 +178,12 @@ def _split_dataclass(value: Any, as_found: bool) -> tuple[Node, list[Any]]:
     return node, [getattr(value, name) for name in names]
 
 
-def _split_registered(value: Any, as_found: bool) -> tuple[Node, list[Any]]:
+def _split_registered(value: Any, as_found: bool) -> tuple[Node, list[object]]:
     if not as_found and is_sparse(type(value)) and (value.indices_sorted or value.unique_indices):
         value = copy.copy(value)  # These are only hints, and must not cost a trace.
         value.indices_sorted = value.unique_indices = False
     visits = iter([False])
-    treedef: Any
+    treedef: jax.tree_util.PyTreeDef
     entries, treedef = tree_util.tree_flatten_with_path(value, lambda _: next(visits, True))
     kind, aux = treedef.node_data()
     keys = [_plain_key(path[0]) for path, _ in entries]
@@ -200,7 +200,7 @@ def _split_registered(value: Any, as_found: bool) -> tuple[Node, list[Any]]:
     return node, children
 
 
-def _plain_key(entry: Any) -> Any:
+def _plain_key(entry: object) -> object:
     if isinstance(entry, tree_util.GetAttrKey):
         return Attribute(entry.name)
     if isinstance(entry, tree_util.SequenceKey):

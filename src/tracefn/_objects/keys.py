@@ -67,7 +67,7 @@ def is_dataclass_instance(value: object) -> bool:
     return hasattr(type(value), "__dataclass_fields__")
 
 
-def reference(value: Any) -> Callable[[], Any]:
+def reference(value: object) -> Callable[[], object]:
     """A weak reference to `value` where Python allows one, else a strong one."""
     try:
         return weakref.WeakMethod(value) if type(value) is types.MethodType else weakref.ref(value)
@@ -151,7 +151,7 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
     return kind, value
 
 
-def has_loose_equality(value: Any) -> bool:
+def has_loose_equality(value: object) -> bool:
     """Whether it has the user's own `==`, which may ignore attributes that a body reads."""
     equals = getattr(type(value).__eq__, "__code__", None)
     return equals is not None and is_user_file(equals.co_filename) and hasattr(value, "__dict__")

@@ -61,7 +61,7 @@ def is_user_file(filename: str) -> bool:
     return not installed and not path.startswith(_library_folders())
 
 
-def package_of(value: Any) -> str:
+def package_of(value: object) -> str:
     """The top-level package that defines a class or function."""
     module = getattr(value, "__module__", None)
     return module.partition(".")[0] if isinstance(module, str) else ""

@@ -4,7 +4,6 @@ import collections
 import gc
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -53,7 +52,7 @@ def reachable(
 def contains(root: object, wanted: Callable[[object], bool]) -> bool:
     """Whether a `wanted` value is found in `root`. Arrays, sizes and Variables are not entered."""
 
-    def parts(value: Any) -> Iterable[object]:
+    def parts(value: object) -> Iterable[object]:
         closed = isinstance(value, jax.Array | StateLeaf) or is_symbolic(value)
         return () if closed else referents(value)
 

@@ -36,7 +36,7 @@ class Structure:
         return all(node is None or node.native for node in self.nodes)
 
     def fold(
-        self, leaves: Iterable[Any], build: Callable[[int, Node, list[Any]], Any]
+        self, leaves: Iterable[object], build: Callable[[int, Node, list[object]], Any]
     ) -> list[Any]:
         """Combines the leaves from the bottom up, and gives one value for each tree."""
         nodes, remaining = enumerate(self.nodes), iter(leaves)
@@ -44,9 +44,9 @@ class Structure:
 
     def build(self, leaves: Iterable[Any]) -> list[Any]:
         """Puts the trees together again."""
-        variables: dict[Hashable, Any] = {}
+        variables: dict[Hashable, object] = {}
 
-        def build_node(position: int, node: Node, children: list[Any]) -> Any:
+        def build_node(position: int, node: Node, children: list[object]) -> object:
             if node.kind is Alias:
                 return variables[node.static]
             value = node.build(children)
@@ -97,7 +97,7 @@ class Structure:
         return spans
 
 
-def _fold(nodes: Iterator[tuple[int, Any]], leaves: Iterator[Any], build: Any) -> Any:
+def _fold(nodes: Iterator[tuple[int, Any]], leaves: Iterator[Any], build: Any) -> object:
     position, node = next(nodes)
     if node is None:
         return next(leaves)
@@ -115,16 +115,16 @@ class Flattener:
         """The Flax variables met, by their position in `nodes`."""
         self.containers: list[tuple[Node, Any]] = []
         self._positions: dict[int, int] = {}
-        self._trail: list[Any] = []
+        self._trail: list[object] = []
 
-    def add(self, name: str, tree: Any) -> None:
+    def add(self, name: str, tree: object) -> None:
         self.names.append(name)
         self._visit(tree)
 
     def structure(self) -> Structure:
         return Structure(self.names, self.nodes)
 
-    def _visit(self, value: Any) -> None:
+    def _visit(self, value: object) -> None:
         if id(value) in self._positions:
             self.nodes.append(Node(Alias, self._positions[id(value)], (), list, native=False))
             return
@@ -159,13 +159,13 @@ class Flattener:
         return cut(self.names[-1] + "".join(map(label, self._trail)))
 
 
-def flatten(tree: Any, name: str = "") -> tuple[list[Any], Structure]:
+def flatten(tree: object, name: str = "") -> tuple[list[Any], Structure]:
     """The leaves and the structure of one tree."""
     flattener = Flattener()
     flattener.add(name, tree)
     return flattener.leaves, flattener.structure()
 
 
-def map_leaves(change: Callable[[Any], Any], tree: Any, name: str = "") -> Any:
+def map_leaves(change: Callable[[object], Any], tree: object, name: str = "") -> object:
     leaves, structure = flatten(tree, name)
     return structure.build(map(change, leaves))[0]

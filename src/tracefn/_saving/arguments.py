@@ -29,17 +29,17 @@ def input_leaves(signature: Signature) -> list[int]:
     return [i for i, t in enumerate(signature.types) if isinstance(t, ArrayType | VariableType)]
 
 
-def _encode_trees(structure: Structure, leaf: Callable[[int], Tree]) -> list[Any]:
+def _encode_trees(structure: Structure, leaf: Callable[[int], Tree]) -> list[object]:
     """One tree for each of `structure`, or else the text that says what in it is not plain."""
 
-    def attempt(position: int, make: Callable[[], Tree]) -> Any:
+    def attempt(position: int, make: Callable[[], Tree]) -> object:
         try:
             return make()
         except NotPlain as error:
             verb = "is" if structure.nodes[position] is None else "holds"
             return f"`{structure.paths[position]}` {verb} {error}"
 
-    def combine(position: int, node: Node, children: list[Any]) -> Any:
+    def combine(position: int, node: Node, children: list[object]) -> object:
         problem = next((child for child in children if isinstance(child, str)), None)
         return problem or attempt(
             position, lambda: {"node": encode_node(node), "children": children}
@@ -52,7 +52,7 @@ def _encode_trees(structure: Structure, leaf: Callable[[int], Tree]) -> list[Any
     return structure.fold(leaves, combine)
 
 
-def _static_value(signature: Signature, index: int) -> Any:
+def _static_value(signature: Signature, index: int) -> object:
     leaf: Any = signature.types[index]
     if isinstance(leaf, ObjectType) and leaf.get() is None:
         raise NotPlain(str(leaf))
@@ -80,7 +80,7 @@ def _checked_result(tree: Any) -> Tree:
 class StructuredCall:
     """How a saved Function is called: as the original is. `prefix` holds a method's pytree."""
 
-    def __init__(self, definition: Definition, prefix: Sequence[Any]) -> None:
+    def __init__(self, definition: Definition, prefix: Sequence[object]) -> None:
         self._definition, self._binder = definition, definition.binder
         self._bound = dict(zip(self._binder.positional, prefix, strict=False))
         if prefix and (self._binder.is_opaque or not self._bound):
@@ -133,13 +133,15 @@ class StructuredCall:
                 arguments[name]["default"] = given
         return _as_spelled(structure, arguments) if self._binder.is_opaque else arguments
 
-    def _default(self, signature: Signature, name: str) -> Mapping[int, Any] | None:
+    def _default(self, signature: Signature, name: str) -> Mapping[int, object] | None:
         parameter = self._binder.signature.parameters.get(name)
         value = self._bound.get(name, MISSING if parameter is None else parameter.default)
         unknown = value is MISSING or self._binder.is_opaque
         return None if unknown else self._fitted(signature, name, value)
 
-    def _fitted(self, signature: Signature, name: str, value: Any) -> Mapping[int, Any] | None:
+    def _fitted(
+        self, signature: Signature, name: str, value: object
+    ) -> Mapping[int, object] | None:
         """The leaves of `value`, if it has this argument's type but perhaps for array sizes."""
         try:
             call = describe_call(
@@ -163,18 +165,18 @@ class StructuredCall:
         return _checked_result(tree)
 
 
-def _outlines(structure: Structure) -> list[Any]:
+def _outlines(structure: Structure) -> list[object]:
     leaves = [None] * len(structure.leaf_positions)
     return structure.fold(leaves, lambda _, node, children: (node.key, children))
 
 
-def _kind(leaf: Any) -> Any:
+def _kind(leaf: Any) -> object:
     if isinstance(leaf, VariableType):
         return leaf.array
     return leaf[1:] if isinstance(leaf, ArrayType) else leaf.key
 
 
-def _as_spelled(structure: Structure, arguments: dict[str, Any]) -> dict[str, Any]:
+def _as_spelled(structure: Structure, arguments: dict[str, Any]) -> dict[str, object]:
     positional: list[Tree] = []
     keywords = {}
     for (name, argument), passing in zip(arguments.items(), structure.passing, strict=True):

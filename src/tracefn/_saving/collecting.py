@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import jax
 
@@ -73,7 +72,7 @@ def can_be_called(signature: Signature) -> bool:
     return not _named_axes(signature.settings) and not any(isinstance(s, OuterSize) for s in sizes)
 
 
-def _named_axes(settings: Settings) -> Any:
+def _named_axes(settings: Settings) -> object:
     return settings[NAMES.index("named axes")]
 
 

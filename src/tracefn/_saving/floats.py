@@ -15,7 +15,7 @@ import numpy as np
 from jax import export, lax
 from jax.extend.core import Literal
 
-from .._base.jax_types import is_symbolic
+from .._base.jax_types import Atom, Equation, is_symbolic
 from .._jaxprs.interpreter import evaluate_closed, with_type
 from .._shapes.specializing import FLOAT_OPERATIONS, python_arithmetic, python_literal
 from .sizes import encode_size, size_value
@@ -27,8 +27,8 @@ _HALF = 1 << 16  # A size is a positive int32, so a float's 32 bits take two.
 
 
 def with_python_floats(
-    run: Callable[..., Any], specs: list[Any]
-) -> tuple[Callable[..., Any], list[Any], list[Formula]]:
+    run: Callable[..., Any], specs: list[jax.ShapeDtypeStruct]
+) -> tuple[Callable[..., Any], list[jax.ShapeDtypeStruct], list[Formula]]:
     """`run` and its `specs` with a carrier appended for each formula, and those formulas."""
     dims = [dim for spec in specs for dim in spec.shape if is_symbolic(dim)]
     if not dims or jnp.result_type(float) == np.float64:
@@ -43,7 +43,9 @@ def with_python_floats(
     )
 
 
-def carriers(formulas: Sequence[Formula], avals: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+def carriers(
+    formulas: Sequence[Formula], avals: Sequence[Any], inputs: Sequence[jax.Array]
+) -> list[object]:
     """The arrays that follow `inputs` in a call of a program with the input types `avals`."""
     sizes = {
         str(dim): size
@@ -70,7 +72,7 @@ def _constant(number: float | None) -> Formula | None:
     return None if number is None else ["float", float(number).hex()]
 
 
-def _formula(equation: Any, known: Mapping[Any, Formula]) -> Formula | None:
+def _formula(equation: Equation, known: Mapping[Atom, Formula]) -> Formula | None:
     """What `equation` computes, if an exact trace would have done that on Python numbers."""
     name = equation.primitive.name
     if name == "dim_as_value":
@@ -110,7 +112,7 @@ class _Hoister:
         rewritten = jaxpr.replace(eqns=equations)
         return rewritten if jaxpr is value else value.replace(jaxpr=rewritten)
 
-    def _equations(self, jaxpr: Any) -> list[Any]:
+    def _equations(self, jaxpr: Any) -> list[object]:
         known: dict[Any, Formula] = {}
         used = list(jaxpr.outvars)
         for equation in jaxpr.eqns:
@@ -138,7 +140,7 @@ class _Hoister:
             self.formulas.append(formula)
         halves = self.halves[self.formulas.index(formula)]
 
-        def read() -> Any:
+        def read() -> jax.Array:
             high, low = (jnp.asarray(half - 1).astype(np.uint32) for half in halves)
             number = lax.bitcast_convert_type(high * np.uint32(_HALF) + low, np.float32)
             return with_type(number, number.dtype, weak=True)

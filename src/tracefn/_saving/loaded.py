@@ -49,7 +49,7 @@ class LoadedFunction(Guarded):
         name: str,
         parameters: inspect.Signature,
         signatures: Sequence[LoadedSignature],
-        stored: Callable[[Mapping[str, int]], Any],
+        stored: Callable[[Mapping[str, int]], object],
     ) -> None:
         self.__name__, self.__signature__ = name, parameters
         self._signatures, self._stored = signatures, stored
@@ -58,14 +58,16 @@ class LoadedFunction(Guarded):
         # An exact trace can have a gradient where a general one has none, as for `fori_loop`.
         self._traces = sorted(traces, key=lambda trace: bool(trace.described["conditions"]))
 
-    def _guarded_attributes(self) -> Iterator[tuple[Any, str]]:
+    def _guarded_attributes(self) -> Iterator[tuple[object, str]]:
         return iter(())  # Only its Variables change, and a trace reads those on every call.
 
     @ends_at_users_line
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self._run(*self._choose(args, kwargs))
 
-    def _choose(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[LoadedTrace, Fit]:
+    def _choose(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[LoadedTrace, Fit]:
         try:
             arguments = {a.name: a.value for a in self._binder.bind(args, kwargs)}
         except TypeError as error:

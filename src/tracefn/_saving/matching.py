@@ -52,14 +52,14 @@ class Fit:
     def __init__(
         self,
         trace: Mapping[str, Any],
-        arguments: Mapping[str, Any],
+        arguments: Mapping[str, object],
         stored: Callable[[Mapping[str, int]], Any],
         any_weakness: bool,
     ) -> None:
         self.trace = trace
         self.inputs: dict[int, Any] = {}
         self.sizes: dict[str, int] = {}
-        self.builders: dict[str, Callable[[list[Any]], Any]] = {}
+        self.builders: dict[str, Callable[[list[object]], Any]] = {}
         self._stored, self._any_weakness = stored, any_weakness
         self._variables: dict[int, tuple[Variable, str]] = {}
         self._sized_by: dict[str, str] = {}
@@ -74,7 +74,7 @@ class Fit:
             if not is_met(condition, self.sizes):
                 raise SizesDoNotFit(f"it has no trace for these sizes: {condition['reason']}")
 
-    def _argument(self, name: str, saved: Mapping[str, Any], value: Any) -> None:
+    def _argument(self, name: str, saved: Mapping[str, Any], value: object) -> None:
         if not isinstance(value, Omitted):
             if "tree" not in saved:
                 raise DoesNotFit(f"`{name}` was saved at its default, and has to be left out")
@@ -95,7 +95,7 @@ class Fit:
         else:
             self._container(tree, value, path)
 
-    def _container(self, tree: Mapping[str, Any], value: Any, path: str) -> None:
+    def _container(self, tree: Mapping[str, Any], value: object, path: str) -> None:
         wanted, saved_children = tree["node"], tree["children"]
         parts = None if is_array(value) else take_apart(value)
         if parts is None:
@@ -115,7 +115,7 @@ class Fit:
         for child_tree, (key, child) in zip(saved_children, pairs, strict=True):
             self._tree(child_tree, child, path + label(key))
 
-    def _typed(self, wanted: Mapping[str, Any], value: Any, path: str) -> Any:
+    def _typed(self, wanted: Mapping[str, object], value: object, path: str) -> object:
         """`value` if it is of the wanted kind and dtype, converted where the Function would."""
         accepts, dtype = wanted["accepts"], decode_dtype(wanted["dtype"])
         if accepts == "variable":
@@ -175,7 +175,7 @@ class Fit:
             raise DoesNotFit(f"`{path}` is also captured, but was traced as another Variable")
 
 
-def _is_literal(data: Sequence[Any], value: Any) -> bool:
+def _is_literal(data: Sequence[object], value: object) -> bool:
     try:
         return encode(value) == data
     except NotPlain:

@@ -12,6 +12,7 @@ from jax import export
 from jax.custom_derivatives import SymbolicZero
 
 from .._base.describe import cut
+from .._base.jax_types import Aval
 from .._jaxprs.interpreter import with_type
 from .._objects.keys import is_inexact
 from .floats import carriers, with_python_floats
@@ -29,8 +30,8 @@ ReadProgram = Callable[[list[int]], export.Exported]
 
 
 def export_program(
-    run: FlatFunction, avals: Sequence[Any], results: int, store: Store
-) -> dict[str, Any]:
+    run: FlatFunction, avals: Sequence[Aval], results: int, store: Store
+) -> dict[str, object]:
     """Only the first `results` outputs have gradients. The others are state."""
     try:
         outputs, program = _stored(run, avals, store)
@@ -50,7 +51,7 @@ def export_program(
     return program | {"gradients": gradients}
 
 
-def _stored(run: FlatFunction, avals: Sequence[Any], store: Store) -> tuple[Any, dict[str, Any]]:
+def _stored(run: FlatFunction, avals: Sequence[Any], store: Store) -> tuple[Any, dict[str, object]]:
     """The types of a program's outputs, and its entry in the manifest."""
     if len(avals) > _MOST_INPUTS:
         raise ValueError(f"it has over {_MOST_INPUTS} inputs")
@@ -60,7 +61,7 @@ def _stored(run: FlatFunction, avals: Sequence[Any], store: Store) -> tuple[Any,
     return exported.out_avals, {"code": store(exported.serialize()), "floats": floats}
 
 
-def _groups(outputs: Sequence[Any]) -> list[list[int]]:
+def _groups(outputs: Sequence[Aval]) -> list[list[int]]:
     """The outputs that share a gradient program.
 
     A group is differentiated whole or not at all, since a cotangent of 0 for an unused output is a
@@ -75,9 +76,9 @@ def _groups(outputs: Sequence[Any]) -> list[list[int]]:
 
 
 def _pull_back(
-    run: FlatFunction, count: int, moving: list[int], group: list[int], *values: Any
-) -> Any:
-    def chosen(*moved: Any) -> list[Any]:
+    run: FlatFunction, count: int, moving: list[int], group: list[int], *values: object
+) -> tuple[jax.Array, ...]:
+    def chosen(*moved: object) -> list[object]:
         inputs = dict(enumerate(values[:count])) | dict(zip(moving, moved, strict=True))
         outputs = run(*inputs.values())
         return [outputs[index] for index in group]
@@ -85,11 +86,11 @@ def _pull_back(
     return jax.vjp(chosen, *(values[index] for index in moving))[1](list(values[count:]))
 
 
-def _export(run: FlatFunction, specs: Sequence[Any]) -> export.Exported:
+def _export(run: FlatFunction, specs: Sequence[jax.ShapeDtypeStruct]) -> export.Exported:
     """For every platform if JAX can lower it for all, else for fewer."""
 
     @jax.jit
-    def saved(*inputs: Any) -> tuple[Any, ...]:
+    def saved(*inputs: jax.Array) -> tuple[jax.typing.ArrayLike, ...]:
         return tuple(run(*inputs))
 
     own = export.default_export_platform()
@@ -141,7 +142,7 @@ def import_program(
     ]
     call = _transformable(name, program, read, gradients, "it has no such gradient")
 
-    def run(*inputs: Any) -> list[Any]:
+    def run(*inputs: object) -> list[Any]:
         # Older versions of JAX drop weak types from what they export.
         outputs = zip(call(*inputs), weak_outputs, strict=True)
         return [with_type(array, array.dtype, weak) for array, weak in outputs]
@@ -150,7 +151,7 @@ def import_program(
     return jax.jit(run)
 
 
-def _no_gradient(name: str, problem: str, *_: Any) -> Any:
+def _no_gradient(name: str, problem: str, *_: object) -> Any:
     raise TypeError(f"The loaded `{name}` cannot be differentiated here: {problem}")
 
 
@@ -174,7 +175,7 @@ def _transformable(
         values = [given.value for given in inputs]
         return call(*values), values
 
-    def backward(inputs: list[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
+    def backward(inputs: list[object], cotangents: Sequence[object]) -> tuple[Any, ...]:
         used = {
             i for i, c in enumerate(cotangents) if is_inexact(c) and type(c) is not SymbolicZero
         }

@@ -48,7 +48,7 @@ class _Stored:
             for variable in manifest["variables"]
         ]
 
-    def __call__(self, reference: Mapping[str, int]) -> Any:
+    def __call__(self, reference: Mapping[str, int]) -> object:
         if "variable" in reference:
             return self.variables[reference["variable"]]
         return self.arrays[reference["array"]]
@@ -57,7 +57,7 @@ class _Stored:
 class _Reader:
     """Builds the functions of one file."""
 
-    def __init__(self, manifest: Mapping[str, Any], data: memoryview) -> None:
+    def __init__(self, manifest: Mapping[str, object], data: memoryview) -> None:
         self._data, self._saved_with = data, manifest["jax"]
         self._stored = _Stored(manifest, data)
 

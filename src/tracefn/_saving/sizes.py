@@ -12,7 +12,7 @@ from .._base.jax_types import is_symbolic
 from .._jaxprs.interpreter import equations
 from .._shapes.symbolic import Range, SymbolicSizes, evaluate_size, size_names
 
-Size = Any
+SavedSize = Any
 """An int, a name, or a list of an operation and its two operands."""
 SizeCondition = dict[str, Any]
 
@@ -29,7 +29,7 @@ _OPERATIONS: Mapping[str, Callable[[int, int], int]] = {
 class _SizeRecorder:
     """Stands in for a size while its text is evaluated, and records the arithmetic."""
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: SavedSize) -> None:
         self.size = size
 
     def __add__(self, other: Any) -> "_SizeRecorder":
@@ -43,7 +43,7 @@ class _SizeRecorder:
     def __neg__(self) -> "_SizeRecorder":
         return self * -1
 
-    def __sub__(self, other: Any) -> "_SizeRecorder":
+    def __sub__(self, other: int) -> "_SizeRecorder":
         return _applied("add", self, -other)
 
     def __rsub__(self, other: Any) -> "_SizeRecorder":
@@ -53,11 +53,11 @@ class _SizeRecorder:
         return functools.reduce(operator.mul, [self] * power)
 
 
-def _applied(operation: str, *operands: Any) -> _SizeRecorder:
+def _applied(operation: str, *operands: _SizeRecorder | int) -> _SizeRecorder:
     return _SizeRecorder([operation, *(getattr(operand, "size", operand) for operand in operands)])
 
 
-def encode_size(dim: Any) -> Size:
+def encode_size(dim: Any) -> SavedSize:
     if not is_symbolic(dim):
         return operator.index(dim)
     functions = {n: functools.partial(_applied, n) for n in ("floordiv", "mod", "max", "min")}
@@ -66,14 +66,14 @@ def encode_size(dim: Any) -> Size:
     ).size
 
 
-def size_value(size: Size, sizes: Mapping[str, int]) -> int:
+def size_value(size: SavedSize, sizes: Mapping[str, int]) -> int:
     if isinstance(size, list):
         operation, left, right = size
         return _OPERATIONS[operation](size_value(left, sizes), size_value(right, sizes))
     return sizes[size] if isinstance(size, str) else operator.index(size)
 
 
-def _parts(size: Size) -> Iterator[Size]:
+def _parts(size: SavedSize) -> Iterator[SavedSize]:
     yield size
     for operand in size[1:] if isinstance(size, list) else ():
         yield from _parts(operand)
@@ -122,7 +122,7 @@ def conditions_of(sizes: SymbolicSizes, jaxpr: Any) -> list[SizeCondition]:
     return found
 
 
-def _shown(dim: Any) -> str:
+def _shown(dim: SavedSize) -> str:
     return "another" if is_symbolic(dim) else str(dim)
 
 

@@ -56,7 +56,7 @@ def encode_node(node: Node) -> Header:
     return header
 
 
-def _static_fields(node: Node) -> dict[str, Any] | None:
+def _static_fields(node: Node) -> dict[str, object] | None:
     """All of a registered dataclass besides its children, or None if that cannot be told."""
     named = all(isinstance(key, Attribute) for key in node.keys)
     if not (dataclasses.is_dataclass(node.kind) and node.aux and named):
@@ -69,11 +69,11 @@ def _static_fields(node: Node) -> dict[str, Any] | None:
         return None
 
 
-def decode_key(key: list[Any]) -> Any:
+def decode_key(key: list[object]) -> Any:
     return Attribute(key[1]) if key[0] == "attribute" else decode(key)
 
 
-def build(tree: Mapping[str, Any], leaf: Callable[[Any], Any], builders: Builders) -> Any:
+def build(tree: Mapping[str, Any], leaf: Callable[[Any], object], builders: Builders) -> Any:
     """The value of a saved tree. `leaf` gives that of each leaf that is not a literal."""
     if "node" not in tree:
         return decode(tree["literal"]) if "literal" in tree else leaf(tree)
@@ -109,7 +109,7 @@ def _namedtuple(name: str, *fields: str) -> Any:
     return collections.namedtuple(name, fields, rename=True)
 
 
-def take_apart(value: Any) -> tuple[Header, Node, Sequence[Any]] | None:
+def take_apart(value: object) -> tuple[Header, Node, Sequence[Any]] | None:
     """None for a leaf, and for a container that no file can hold."""
     try:
         parts = split(value)
@@ -125,10 +125,10 @@ class Record:
 
     __slots__ = ("_children", "_header")
 
-    def __init__(self, header: str, children: Sequence[Any]) -> None:
+    def __init__(self, header: str, children: Sequence[object]) -> None:
         self._header, self._children = header, tuple(children)
 
-    def _fields(self) -> dict[Any, Any]:
+    def _fields(self) -> dict[Attribute | str, object]:
         header = json.loads(self._header)
         children = zip(map(decode_key, header["keys"]), self._children, strict=True)
         return dict(children) | {name: decode(value) for name, value in header["static"].items()}
@@ -157,5 +157,5 @@ class Record:
         return list(zip(paths, self._children, strict=True)), self._header
 
     @classmethod
-    def tree_unflatten(cls, header: str, children: Sequence[Any]) -> "Record":
+    def tree_unflatten(cls, header: str, children: Sequence[object]) -> "Record":
         return cls(header, children)

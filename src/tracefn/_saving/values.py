@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.describe import describe
+from .._base.jax_types import DType
 
 _KEY_KINDS = {"key<fry>": "threefry2x32", "key<rbg>": "rbg", "key<urbg>": "unsafe_rbg"}
 _SEQUENCES = {"tuple": tuple, "list": list, "set": set, "frozenset": frozenset}
@@ -25,7 +26,7 @@ class NotPlain(Exception):
     """Holds the description of a value that only its own code could bring back."""
 
 
-def encode(value: Any) -> list[Any]:
+def encode(value: Any) -> list[object]:
     """A tag, then the parts. Subclasses are refused, since they may behave otherwise."""
     kind = type(value)
     if value is None or value is Ellipsis:
@@ -68,7 +69,7 @@ def _is_numeric(dtype: Any) -> bool:
     return bool(dtype.isnative and (dtype.kind == "b" or jnp.issubdtype(dtype, jnp.number)))
 
 
-def encode_dtype(dtype: Any) -> str:
+def encode_dtype(dtype: DType) -> str:
     if str(dtype) not in _KEY_KINDS and not _is_numeric(dtype):
         raise Unsavable(f"it uses the dtype {dtype}, which a file cannot hold.")
     return str(dtype)
@@ -84,7 +85,7 @@ def decode_dtype(name: str) -> Any:
     return dtype
 
 
-def _number_type(home: str, name: str) -> Any:
+def _number_type(home: str, name: str) -> type:
     if home == "python":
         return _PYTHON_TYPES[name]
     dtype = decode_dtype(name)
@@ -116,13 +117,13 @@ def decode(data: list[Any]) -> Any:
     return _SEQUENCES[tag](map(decode, parts)) if tag in _SEQUENCES else _DECODERS[tag](*parts)
 
 
-def holds_enum(data: Any) -> bool:
+def holds_enum(data: object) -> bool:
     if isinstance(data, dict):
         return any(map(holds_enum, data.values()))
     return isinstance(data, list) and (data[:1] == ["enum"] or any(map(holds_enum, data)))
 
 
-def encode_array(array: Any) -> tuple[dict[str, Any], bytes]:
+def encode_array(array: Any) -> tuple[dict[str, list[int] | str], bytes]:
     """Its description and its bytes. A PRNG key's are those of its key data, in that shape."""
     dtype = encode_dtype(array.dtype)
     host = np.asarray(jax.random.key_data(array) if dtype in _KEY_KINDS else array)

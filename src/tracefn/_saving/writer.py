@@ -11,6 +11,7 @@ from .._api.concrete import ConcreteFunction
 from .._api.function import Function
 from .._base.describe import describe
 from .._base.files import write_atomically
+from .._base.jax_types import AnyJaxpr
 from .._base.modes import modes
 from .._dispatch.signature_traces import SignatureTraces
 from .._execution.runner import Runner
@@ -31,7 +32,7 @@ from .sizes import conditions_of
 from .values import Unsavable, encode_array, encode_dtype
 
 
-def write(x: Any, path: str) -> None:
+def write(x: object, path: str) -> None:
     if modes.frame is not None or is_staged():
         raise RuntimeError("`tracefn.save` cannot run inside a trace. Call it outside.")
     writer = _Writer()
@@ -57,7 +58,7 @@ class _Writer:
         self._stored: dict[int, tuple[Any, dict[str, int]]] = {}
         """By identity. Each value is held, so that its id stays its own."""
 
-    def refer(self, value: Any) -> dict[str, int]:
+    def refer(self, value: object) -> dict[str, int]:
         """Stores an array, a number or a Variable, once however many traces use it."""
         if id(value) not in self._stored:
             if isinstance(value, Variable):
@@ -71,7 +72,7 @@ class _Writer:
             self._stored[id(value)] = value, reference
         return self._stored[id(value)][1]
 
-    def function(self, saved: Any, place: str) -> dict[str, Any]:
+    def function(self, saved: object, place: str) -> dict[str, Any]:
         if not isinstance(saved, Function | ConcreteFunction):
             hint = " Wrap it in `tracefn.function`, and call that." if callable(saved) else ""
             raise TypeError(
@@ -89,7 +90,9 @@ class _Writer:
             raise ValueError(f"`{label}` cannot be saved: {reason}") from reason.__cause__
         return {"name": name, "parameters": form.parameters(), "signatures": signatures}
 
-    def _signature(self, entry: SignatureTraces, form: StructuredCall | FlatCall) -> dict[str, Any]:
+    def _signature(
+        self, entry: SignatureTraces, form: StructuredCall | FlatCall
+    ) -> dict[str, object]:
         traces, reason = [], next(iter(entry.refusals.values()), "the body needs a rank")
         for runner in list(entry.runners):
             try:
@@ -113,7 +116,7 @@ class _Writer:
             "traces": traces,
         }
 
-    def _trace(self, runner: Runner, form: StructuredCall | FlatCall) -> dict[str, Any]:
+    def _trace(self, runner: Runner, form: StructuredCall | FlatCall) -> dict[str, object]:
         trace, pure, signature = runner.trace, runner.pure, runner.trace.signature
         _refuse_python(runner)
         numbers = {index: number for number, index in enumerate(input_leaves(signature))}
@@ -136,15 +139,18 @@ class _Writer:
                 **self._program(runner),
             }
 
-    def _input(self, leaf: Any, accepts: str) -> dict[str, Any]:
+    def _input(self, leaf: object, accepts: str) -> dict[str, object]:
         array: Any = leaf.array if isinstance(leaf, VariableType) else leaf
-        described: dict[str, Any] = {"shape": list(array.shape), "dtype": encode_dtype(array.dtype)}
+        described: dict[str, object] = {
+            "shape": list(array.shape),
+            "dtype": encode_dtype(array.dtype),
+        }
         if not isinstance(leaf, VariableType):
             return described | {"accepts": accepts, "weak": array.weak}
         described |= {"accepts": "variable", "alias": leaf.alias, "trainable": leaf.trainable}
         return described | (self.refer(leaf.pinned.get()) if leaf.pinned else {})
 
-    def _program(self, runner: Runner) -> dict[str, Any]:
+    def _program(self, runner: Runner) -> dict[str, object]:
         sizes, jaxpr = runner.trace.sizes, runner.pure.jaxpr
         avals = [variable.aval for variable in jaxpr.invars]
         if sizes is not None:
@@ -153,7 +159,7 @@ class _Writer:
             # At its own sizes, for the ways in which `specialize` follows an exact trace.
             jaxpr = specialize(jaxpr, sizes.dims, differentiable=False)
 
-        def run(*inputs: Any) -> Any:
+        def run(*inputs: object) -> Any:
             return evaluate_closed(jaxpr, inputs)
 
         program = export_program(run, avals, runner.trace.results.count, self.packer.add)
@@ -176,13 +182,13 @@ def _form_and_traces(
     return form, cached
 
 
-def _spec(signature: Signature, index: int) -> dict[str, Any]:
+def _spec(signature: Signature, index: int) -> dict[str, tuple[int | str | None, ...] | str | None]:
     leaf: Any = signature.types[index]
     shape = (leaf.array if isinstance(leaf, VariableType) else leaf).shown_shape()
     return {"shape": shape, "name": signature.names.get(index)}
 
 
-def _readable(value: Any) -> Any:
+def _readable(value: object) -> jax.Array:
     if isinstance(value, jax.Ref | jax.core.Tracer):
         raise Unsavable(
             f"it captures a {type(value).__name__}, whose value is not its own to keep. Use a "
@@ -220,7 +226,7 @@ def _refuse_python(runner: Runner) -> None:
             )
 
 
-def _weak_types_matter(jaxpr: Any) -> bool:
+def _weak_types_matter(jaxpr: AnyJaxpr) -> bool:
     """Among JAX's default dtypes alone, a weak array promotes just as a strong one does."""
     defaults = {jax.dtypes.canonicalize_dtype(kind) for kind in (bool, int, float, complex)}
     atoms = [*jaxpr.invars, *(atom for e in equations(jaxpr) for atom in (*e.invars, *e.outvars))]

@@ -17,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Literal
 
 from .._base.compat import ClosedJaxpr, Jaxpr
-from .._base.jax_types import is_symbolic
+from .._base.jax_types import AnyJaxpr, Equation, Size, is_symbolic
 from .._jaxprs.interpreter import bind, evaluate_closed
 from .._objects.keys import is_inexact
 from .._objects.ownership import SourceLine, equation_line
@@ -35,7 +35,7 @@ FLOAT_OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "neg": operator.neg,
     "abs": abs,
 }
-_PYTHON_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
+_PYTHON_ARITHMETIC: Mapping[str, Callable[..., object]] = {
     **FLOAT_OPERATIONS,
     "integer_pow": operator.pow,
     "convert_element_type": lambda size: size * 1.0,
@@ -67,7 +67,7 @@ class Unsupported(Exception):
     """What a rule holds against its equation, worded to follow the primitive's name."""
 
 
-def specialize(jaxpr: Any, sizes: Mapping[str, Any], *, differentiable: bool = True) -> Any:
+def specialize(jaxpr: AnyJaxpr, sizes: Mapping[str, Any], *, differentiable: bool = True) -> Any:
     """The closed jaxpr of a general program at `sizes`, which may themselves be symbolic.
 
     Custom derivative rules are tried now, while an exact trace can still take over. With
@@ -77,7 +77,7 @@ def specialize(jaxpr: Any, sizes: Mapping[str, Any], *, differentiable: bool = T
 
 
 @contextlib.contextmanager
-def blaming(equation: Any) -> Iterator[None]:
+def blaming(equation: Equation) -> Iterator[None]:
     """Turns any failure into a `CannotSpecialize` that names the primitive and the user's line."""
     try:
         yield
@@ -94,7 +94,9 @@ def blaming(equation: Any) -> Iterator[None]:
         raise _EquationFailed(equation.primitive.name, equation_line(equation), problem) from error
 
 
-def substitute(value: Any, sizes: Mapping[str, Any], jaxprs: Callable[[Any], Any]) -> Any:
+def substitute(
+    value: object, sizes: Mapping[str, object], jaxprs: Callable[[object], object]
+) -> Any:
     """An abstract value or an equation's parameter at `sizes`, with `jaxprs` applied to jaxprs."""
     if is_symbolic(value):
         return evaluate_size(value, sizes)
@@ -110,7 +112,7 @@ def substitute(value: Any, sizes: Mapping[str, Any], jaxprs: Callable[[Any], Any
     return value
 
 
-def _hides_size(value: Any) -> bool:
+def _hides_size(value: object) -> bool:
     """Whether a parameter holds a size where `substitute` cannot reach, as in a closure."""
     if isinstance(value, tuple | list):
         return any(map(_hides_size, value))
@@ -125,7 +127,7 @@ def refuse_hidden_sizes(equation: Any) -> None:
         raise Unsupported("holds a size in a Python object")
 
 
-def index_mode(equation: Any) -> Any:
+def index_mode(equation: Equation) -> Any:
     """The mode in which a gather or scatter treats bad indices as an exact trace would.
 
     `x[:, i]` is a gather only for symbolic shapes. Otherwise it is a dynamic slice, whose
@@ -146,7 +148,7 @@ class _Number:
     value: int | float
 
 
-def _plain(values: Sequence[Any]) -> list[Any]:
+def _plain(values: Sequence[object]) -> list[object]:
     return [value.value if isinstance(value, _Number) else value for value in values]
 
 
@@ -158,7 +160,7 @@ def python_literal(atom: Any) -> int | float | None:
     return {"i": int, "f": float}.get(aval.dtype.kind, lambda _: None)(atom.val)
 
 
-def python_arithmetic(equation: Any) -> Callable[..., Any] | None:
+def python_arithmetic(equation: Equation) -> Callable[..., Any] | None:
     """The operator that an equation stands for when its operands are Python numbers."""
     if (operation := _PYTHON_ARITHMETIC.get(equation.primitive.name)) is None:
         return None
@@ -174,24 +176,24 @@ class _Specializer:
     """The interpreter's rule that puts given sizes in place of symbolic ones."""
 
     def __init__(
-        self, sizes: Mapping[str, Any], watched: SymbolicSizes | None, *, try_rules: bool
+        self, sizes: Mapping[str, Size], watched: SymbolicSizes | None, *, try_rules: bool
     ) -> None:
         self._sizes = dict(sizes)
         self._watched = watched
         self._try_rules = try_rules
-        self._done: dict[Any, Any] = {}
+        self._done: dict[object, object] = {}
 
-    def closed(self, jaxpr: Any) -> Any:
+    def closed(self, jaxpr: AnyJaxpr) -> Any:
         avals = [self._substitute(v.aval) for v in getattr(jaxpr, "jaxpr", jaxpr).invars]
         return jax.make_jaxpr(lambda *args: self._run(jaxpr, args))(*avals)
 
-    def _run(self, jaxpr: Any, args: Sequence[Any]) -> list[Any]:
+    def _run(self, jaxpr: AnyJaxpr, args: Sequence[object]) -> list[Any]:
         return _plain(evaluate_closed(jaxpr, args, self._rule))
 
     def _substitute(self, value: Any) -> Any:
         return substitute(value, self._sizes, self._inner)
 
-    def _inner(self, jaxpr: Any) -> Any:
+    def _inner(self, jaxpr: Any) -> object:
         if jaxpr not in self._done:
             closed = self.closed(jaxpr)
             if closed.consts and not getattr(jaxpr, "consts", ()):
@@ -199,12 +201,16 @@ class _Specializer:
             self._done[jaxpr] = closed if isinstance(jaxpr, ClosedJaxpr) else closed.jaxpr
         return self._done[jaxpr]
 
-    def _rule(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+    def _rule(
+        self, equation: Equation, operands: list[_Number | jax.typing.ArrayLike]
+    ) -> Sequence[_Number | jax.typing.ArrayLike]:
         with blaming(equation):
             refuse_hidden_sizes(equation)
             return self._apply(equation, operands)
 
-    def _apply(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+    def _apply(
+        self, equation: Equation, operands: list[_Number | jax.typing.ArrayLike]
+    ) -> Sequence[Any]:
         name = equation.primitive.name
         if name in _RULE_PARAMS:
             return self._custom_call(equation, _plain(operands))
@@ -234,28 +240,28 @@ class _Specializer:
                 raise Unsupported("is empty at these sizes")
         return results
 
-    def _counted_loop(self, equation: Any, operands: list[Any], count: int) -> list[Any]:
+    def _counted_loop(self, equation: Any, operands: list[object], count: int) -> list[object]:
         """`fori_loop` is a scan when its bounds are known, and only a scan has a gradient."""
         split = equation.params["body_nconsts"]
 
-        def step(carry: list[Any], _: None) -> tuple[list[Any], None]:
+        def step(carry: list[object], _: None) -> tuple[list[Any], None]:
             return self._run(equation.params["body_jaxpr"], [*operands[:split], *carry]), None
 
         return lax.scan(step, operands[split:], length=count)[0]
 
-    def _custom_call(self, equation: Any, operands: list[Any]) -> list[Any]:
+    def _custom_call(self, equation: Equation, operands: list[object]) -> list[object]:
         rule = _CustomRule(equation, self._sizes, self._watched)
         if self._try_rules and not rule.is_part_of_jax:
             rule.try_once()
 
-        def call(*args: Any) -> list[Any]:
+        def call(*args: jax.Array) -> list[Any]:
             return self._run(equation.params["call_jaxpr"], args)
 
         call.__name__ = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
         return list(rule.attach(call)(*operands))
 
 
-def _trip_count(equation: Any, numbers: list[Any]) -> int | None:
+def _trip_count(equation: Equation, numbers: list[Any]) -> int | None:
     """The number of rounds of a `while` that counts up by one between two known integers."""
     test, body = equation.params["cond_jaxpr"].jaxpr, equation.params["body_jaxpr"].jaxpr
     split = equation.params["body_nconsts"]
@@ -280,7 +286,7 @@ class _CustomRule:
     """A custom derivative rule: Python that JAX runs late, and only at the general shapes."""
 
     def __init__(
-        self, equation: Any, sizes: Mapping[str, Any], watched: SymbolicSizes | None
+        self, equation: Equation, sizes: Mapping[str, Size], watched: SymbolicSizes | None
     ) -> None:
         self._equation = equation
         self._sizes = sizes
@@ -305,7 +311,7 @@ class _CustomRule:
                 (self._trace_jvp if self._is_forward else self._trace_vjp)(moving)
                 _tried_rules.add(thunk)
 
-    def attach(self, call: Callable[..., Any]) -> Any:
+    def attach(self, call: Callable[..., object]) -> Any:
         if self._is_forward:
             forward = jax.custom_jvp(call)
             forward.defjvp(self._jvp, symbolic_zeros=True)
@@ -321,22 +327,22 @@ class _CustomRule:
         if self._watched and (reason := self._watched.violation(self._sizes)):
             raise CannotSpecialize(f"a custom derivative rule needs exact sizes: {reason}")
 
-    def _run(self, jaxpr: Any, args: Sequence[Any]) -> list[Any]:
+    def _run(self, jaxpr: Any, args: Sequence[object]) -> list[jax.Array]:
         return _Specializer(self._sizes, self._watched, try_rules=False)._run(jaxpr, args)
 
-    def _call(self, args: Sequence[Any], moving: list[int], *values: Any) -> Any:
+    def _call(self, args: Sequence[object], moving: list[int], *values: object) -> Any:
         moved = dict(zip(moving, values, strict=True))
         results = bind(self._equation, [moved.get(i, arg) for i, arg in enumerate(args)])
         return [results[i] for i in self._inexact_outputs], results
 
-    def _trace_jvp(self, moving: list[int]) -> Any:
-        def jvp(args: list[Any], tangents: list[Any]) -> Any:
+    def _trace_jvp(self, moving: list[int]) -> object:
+        def jvp(args: list[object], tangents: list[jax.Array]) -> tuple[object, ...]:
             call = functools.partial(self._call, args, moving)
             return jax.jvp(call, [args[i] for i in moving], tangents, has_aux=True)[1:]
 
         return jax.make_jaxpr(jvp)(self._avals, [self._avals[i] for i in moving])
 
-    def _jvp(self, args: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    def _jvp(self, args: Sequence[object], tangents: Sequence[object]) -> Any:
         moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
         with self._checked():
             jaxpr = self._trace_jvp(moving)
@@ -346,8 +352,8 @@ class _CustomRule:
         zeros = (zero_from_primal(result, symbolic_zeros=True) for result in results)
         return results, [moved.get(i, zero) for i, zero in enumerate(zeros)]
 
-    def _trace_vjp(self, moving: list[int]) -> tuple[Any, Any]:
-        def vjp(args: list[Any]) -> Any:
+    def _trace_vjp(self, moving: list[int]) -> tuple[object, object]:
+        def vjp(args: list[Any]) -> tuple[object, ...]:
             call = functools.partial(self._call, args, moving)
             _, pull_back, results = jax.vjp(call, *(args[i] for i in moving), has_aux=True)
             return results, pull_back
@@ -363,7 +369,7 @@ class _CustomRule:
         values = self._run(forward, [arg.value for arg in args])
         count, arity = len(self._equation.outvars), len(args)
 
-        def pull_back(residuals: list[Any], cotangents: list[Any]) -> tuple[Any, ...]:
+        def pull_back(residuals: list[jax.Array], cotangents: list[object]) -> tuple[object, ...]:
             given = [cotangents[i] for i in self._inexact_outputs]
             dense = [jnp.zeros(c.shape, c.dtype) if type(c) is SymbolicZero else c for c in given]
             pulled = dict(zip(moving, self._run(backward, [*residuals, *dense]), strict=True))

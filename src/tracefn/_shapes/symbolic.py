@@ -17,6 +17,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ import numpy as np
 from jax import export
 from jax.extend.core import InconclusiveDimensionOperation
 
-from .._base.jax_types import is_symbolic
+from .._base.jax_types import AnyJaxpr, Size, SymbolicSize, is_symbolic
 from .._objects.ownership import (
     Author,
     SourceLine,
@@ -37,7 +38,7 @@ from .._objects.ownership import (
 _DIMENSION = type(export.symbolic_shape("n")[0])
 _ORIGINALS = dict(vars(_DIMENSION))
 _VARIABLE = re.compile(r"\b[^\W\d]\w*\b(?!\()")
-_FUNCTIONS: Mapping[str, Any] = {
+_FUNCTIONS: Mapping[str, object] = {
     "floordiv": operator.floordiv,
     "mod": operator.mod,
     "max": jax.core.max_dim,
@@ -46,12 +47,12 @@ _FUNCTIONS: Mapping[str, Any] = {
 
 
 @functools.lru_cache(maxsize=4096)
-def _compile_size(text: str) -> Any:
+def _compile_size(text: str) -> CodeType:
     source = _VARIABLE.sub(lambda name: f"sizes[{name[0]!r}]", text).replace("^", "**")
     return compile(source, "<tracefn size>", "eval")
 
 
-def evaluate_size(dim: Any, sizes: Mapping[str, Any], **functions: Any) -> Any:
+def evaluate_size(dim: Any, sizes: Mapping[str, object], **functions: object) -> Any:
     """The value of a dimension, given those of its variables. `functions` replace `max`, `min`."""
     if not is_symbolic(dim):
         return dim
@@ -59,7 +60,7 @@ def evaluate_size(dim: Any, sizes: Mapping[str, Any], **functions: Any) -> Any:
     return eval(_compile_size(str(dim)), {**_FUNCTIONS, **functions, "sizes": sizes})
 
 
-def size_names(dim: Any) -> frozenset[str]:
+def size_names(dim: Size) -> frozenset[str]:
     """The variables in a dimension."""
     return frozenset(_VARIABLE.findall(str(dim)) if is_symbolic(dim) else ())
 
@@ -89,13 +90,13 @@ class SymbolicSizes(export.SymbolicScope):
             [f"{name} >= {least}" for name, (least, _) in self.ranges.items() if least > 1]
             + [f"{name} <= {most}" for name, (_, most) in self.ranges.items() if most]
         )
-        self.dims: dict[str, Any] = {
+        self.dims: dict[str, object] = {
             name: export.symbolic_shape(name, scope=self)[0] for name in names
         }
-        self._unequal: dict[tuple[Any, Any], SourceLine | None] = {}
+        self._unequal: dict[tuple[Any, object], SourceLine | None] = {}
         self._exact_uses: dict[str, None] = {}
 
-    def __deepcopy__(self, memo: Any) -> "SymbolicSizes":
+    def __deepcopy__(self, memo: object) -> "SymbolicSizes":
         return self  # A deep copy of a shape must stay watched.
 
     @property
@@ -115,7 +116,7 @@ class SymbolicSizes(export.SymbolicScope):
         """Whether each size is in its variable's range."""
         return all(limits.clamp(actual[n]) == actual[n] for n, limits in self.ranges.items())
 
-    def violation(self, actual: Mapping[str, Any]) -> str | None:
+    def violation(self, actual: Mapping[str, object]) -> str | None:
         """Why the trace may not hold at these sizes, which it `covers`, or None if it does.
 
         Sizes may be those of an enclosing general trace, which then inherits the conditions.
@@ -132,7 +133,7 @@ class SymbolicSizes(export.SymbolicScope):
             outer._unequal.setdefault((left, right), line)
         return None
 
-    def _assume_unequal(self, dim: Any, other: Any) -> None:
+    def _assume_unequal(self, dim: SymbolicSize, other: Size) -> None:
         if (dim, other) not in self._unequal and not _never_equal(dim, other):
             self._unequal[dim, other] = calling_line()
 
@@ -140,7 +141,7 @@ class SymbolicSizes(export.SymbolicScope):
         self._exact_uses[f"{_place(calling_line())} {use}"] = None
 
 
-def sizes_of(jaxpr: Any) -> SymbolicSizes | None:
+def sizes_of(jaxpr: AnyJaxpr) -> SymbolicSizes | None:
     """The size variables of a general program."""
     avals = [variable.aval for variable in getattr(jaxpr, "jaxpr", jaxpr).invars]
     scopes = (getattr(dim, "scope", None) for aval in avals for dim in getattr(aval, "shape", ()))
@@ -151,7 +152,7 @@ def _place(line: SourceLine | None) -> str:
     return str(line) if line else "the body"
 
 
-def _never_equal(left: Any, right: Any) -> bool:
+def _never_equal(left: object, right: Any) -> bool:
     difference = left - right
     for sign in (1, -1):
         with contextlib.suppress(InconclusiveDimensionOperation):
@@ -189,7 +190,7 @@ def _classify(author: Author, module: str, function: str) -> _Asker | None:
     return _Asker.COMPANION if module.partition(".")[0] in _COMPANIONS else _Asker.OTHER
 
 
-def _asker(dim: Any) -> _Asker:
+def _asker(dim: Size) -> _Asker:
     """Who called the wrapper that calls this."""
     if type(object.__getattribute__(dim, "scope")) is not SymbolicSizes:
         return _Asker.AWARE
@@ -211,11 +212,11 @@ def _only_prints(line: SourceLine | None) -> bool:
     return False
 
 
-def _equals(dim: Any, other: Any) -> Any:
+def _equals(dim: Size, other: object) -> jax.typing.ArrayLike:
     return _compare(dim, other, _asker(dim))
 
 
-def _compare(dim: Any, other: Any, asker: _Asker) -> Any:
+def _compare(dim: Any, other: object, asker: _Asker) -> Any:
     equal = _ORIGINALS["__eq__"](dim, other)
     if equal or asker is _Asker.AWARE:
         return equal
@@ -237,30 +238,30 @@ def _compare(dim: Any, other: Any, asker: _Asker) -> Any:
     return False
 
 
-def _differs(dim: Any, other: Any) -> Any:
+def _differs(dim: Size, other: object) -> object:
     equal = _compare(dim, other, _asker(dim))
     return not equal if isinstance(equal, bool) else ~equal
 
 
-def _truth(dim: Any) -> bool:
+def _truth(dim: SymbolicSize) -> bool:
     if _asker(dim) is not _Asker.AWARE:
         dim.scope._assume_unequal(dim, 0)
     return True
 
 
-def _hash(dim: Any) -> Any:
+def _hash(dim: SymbolicSize) -> int:
     if _asker(dim) is _Asker.OTHER:
         dim.scope._require_exact("uses a size as a key")
     return _ORIGINALS["__hash__"](dim)
 
 
-def _text(dim: Any) -> Any:
+def _text(dim: SymbolicSize) -> object:
     if _asker(dim) is _Asker.OTHER and not _only_prints(calling_line()):
         dim.scope._require_exact("turns a size into text")
     return _ORIGINALS["__str__"](dim)
 
 
-def _attribute(dim: Any, name: str) -> Any:
+def _attribute(dim: SymbolicSize, name: str) -> object:
     if name == "__index__":
         raise AttributeError(name)  # Only the wrapper has it.
     if name == "__class__" and _asker(dim) in (_Asker.COMPANION, _Asker.OTHER):
@@ -270,14 +271,14 @@ def _attribute(dim: Any, name: str) -> Any:
     return object.__getattribute__(dim, name)
 
 
-def _no_index(dim: Any) -> int:
+def _no_index(dim: Size) -> int:
     raise TypeError("a symbolic size cannot be interpreted as an integer")
 
 
-def _noting_errors(method: Callable[..., Any]) -> Callable[..., Any]:
+def _noting_errors(method: Callable[..., object]) -> Callable[..., object]:
     """For uses that raise, since the body may catch the error and take another path."""
 
-    def wrapper(dim: Any, *others: Any) -> Any:
+    def wrapper(dim: SymbolicSize, *others: object) -> object:
         try:
             return method(dim, *others)
         except Exception:
@@ -288,16 +289,16 @@ def _noting_errors(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _exponent(dim: Any, base: Any, *modulo: Any) -> Any:
+def _exponent(dim: SymbolicSize, base: object, *modulo: object) -> jax.Array:
     if isinstance(base, numbers.Integral) and _asker(dim) is not _Asker.AWARE:
         dim.scope._require_exact("raises an integer to the power of a size")  # 32 bits overflow.
     return _ORIGINALS["__rpow__"](dim, base, *modulo)
 
 
-def _noting_divisor(name: str) -> Callable[..., Any]:
+def _noting_divisor(name: str) -> Callable[..., object]:
     """Python raises on a zero divisor, and a padded program would carry on."""
 
-    def wrapper(dim: Any, other: Any) -> Any:
+    def wrapper(dim: Size, other: object) -> object:
         dividend, divisor = (other, dim) if name.startswith("__r") else (dim, other)
         is_python = is_symbolic(dividend) or type(dividend) in (int, float)
         if is_python and is_symbolic(divisor) and _asker(divisor) is not _Asker.AWARE:
@@ -307,7 +308,7 @@ def _noting_divisor(name: str) -> Callable[..., Any]:
     return wrapper
 
 
-_WRAPPERS: Mapping[str, Callable[..., Any]] = {
+_WRAPPERS: Mapping[str, Callable[..., object]] = {
     "__eq__": _equals,
     "__ne__": _differs,
     "__bool__": _truth,

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from jax import export
 
 from .._base.jax_messages import size_comparisons, size_extrema
+from .._base.jax_types import Size
 from .._objects.ownership import SourceLine
 from .._objects.tracebacks import failing_line
 from .symbolic import Range, evaluate_size, size_names
@@ -83,7 +84,7 @@ def _thresholds_in(error: Exception, names: Collection[str]) -> Iterator[Thresho
                 yield Threshold(name, max(turns) - 1, min(turns))
 
 
-def _difference(left: str, right: str, names: Collection[str]) -> Any:
+def _difference(left: str, right: str, names: Collection[str]) -> Size:
     """`left - right` as a dimension, or 0 if that is no formula that one threshold could settle."""
     try:
         difference = operator.sub(*export.symbolic_shape(f"{left}, {right}"))

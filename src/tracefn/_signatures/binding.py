@@ -14,8 +14,8 @@ from .._objects.trees import Structure
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
-_PASSING: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.KEYWORD_ONLY: "="}
-MISSING: Any = Parameter.empty
+_PASSING: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.KEYWORD_ONLY: "="}
+MISSING: object = Parameter.empty
 
 
 class Argument(NamedTuple):
@@ -29,7 +29,7 @@ class Argument(NamedTuple):
     """How the body receives it: `""` by position, `"="` by keyword, `"*"` unpacked."""
 
 
-def layers(fn: Any) -> list[Any]:
+def layers(fn: object) -> list[Any]:
     """A callable, then each one that it wraps, from the outside in."""
     found: list[Any] = []
     while fn is not None and len(found) < 50:
@@ -46,7 +46,7 @@ def layers(fn: Any) -> list[Any]:
     return found
 
 
-def _signature_of(fn: Callable[..., Any]) -> tuple[inspect.Signature, bool]:
+def _signature_of(fn: Callable[..., object]) -> tuple[inspect.Signature, bool]:
     """The parameters of `fn`, and whether they are really those of something that it wraps."""
     own = None
     with contextlib.suppress(TypeError, ValueError):
@@ -63,7 +63,7 @@ def _signature_of(fn: Callable[..., Any]) -> tuple[inspect.Signature, bool]:
 class Binder:
     """The parameters of one callable."""
 
-    def __init__(self, fn: Callable[..., Any], name: str) -> None:
+    def __init__(self, fn: Callable[..., object], name: str) -> None:
         self.name = name
         # A wrapper that takes anything may add, drop or inspect arguments. It gets each call
         # exactly as it was spelled, and the wrapped function's parameters only lend their names.
@@ -108,7 +108,7 @@ class Binder:
         ]
 
     def bind_or_fill(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], known: Mapping[str, Any]
+        self, args: Sequence[object], kwargs: Mapping[str, object], known: Mapping[str, object]
     ) -> list[Argument]:
         """Like `bind`, but what was left out comes from `known` before it comes from a default."""
         arguments = self.bind(args, kwargs, partial=True)
@@ -139,7 +139,7 @@ class Binder:
         return TypeError(f"{self.name}() is missing the required argument `{name}`.")
 
     def _bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], partial: bool
+        self, args: Sequence[object], kwargs: Mapping[str, object], partial: bool
     ) -> list[Argument]:
         if len(args) > len(self.positional) and self.varargs is None:
             raise TypeError(
@@ -176,7 +176,7 @@ class Binder:
         return bound + extras
 
 
-def spell(structure: Structure, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+def spell(structure: Structure, values: Sequence[Any]) -> tuple[list[Any], dict[str, object]]:
     """The positional and keyword arguments that pass one value for each tree of `structure`."""
     args: list[Any] = []
     kwargs = {}

@@ -52,13 +52,13 @@ class Call:
     leaves: list[Any]
     arguments: Sequence[Argument] = ()
     flax_variables: Mapping[int, Any] = dataclasses.field(default_factory=dict)
-    converters: Mapping[int, Callable[[Any], Any]] | None = None
+    converters: Mapping[int, Callable[[object], object]] | None = None
     """How leaves were converted, or None if that cannot be told leaf by leaf."""
     has_values: bool = True
     """False for a request that will not run, as from `get_concrete_function`."""
 
 
-def expected_type(name: str, tree: Any) -> Expected:
+def expected_type(name: str, tree: object) -> Expected:
     """The type of a tree of specs, or of values."""
     call = describe_call([Argument(name, tree, ())], allow_specs=True)
     return Expected(call.signature.structure, call.exact.types, call.signature.names, tree)
@@ -125,7 +125,7 @@ def fit_call(signature: Signature, arguments: Sequence[Argument]) -> Call:
     return call
 
 
-def _with_composites_expanded(value: Any, name: str) -> Any:
+def _with_composites_expanded(value: object, name: str) -> object:
     flat = Flattener()
     flat.add(name, value)
     composite = any(isinstance(leaf, SPEC_TYPES[1:]) for leaf in flat.leaves)
@@ -134,7 +134,7 @@ def _with_composites_expanded(value: Any, name: str) -> Any:
 
 def _typed(
     structure: Structure,
-    leaves: list[Any],
+    leaves: list[object],
     requested: Mapping[int, LeafType],
     run_time: Collection[int],
     names: dict[int, str],
@@ -166,7 +166,7 @@ def _typed(
     return Call(signature, signature if types == exact else signature.with_types(exact), leaves)
 
 
-def _leaf_type(leaf: Any, is_dynamic: bool, aliases: dict[int, int]) -> LeafType:
+def _leaf_type(leaf: object, is_dynamic: bool, aliases: dict[int, int]) -> LeafType:
     is_number = is_dynamic and type(leaf) in NUMBER_TYPES
     if is_numeric_array(leaf) or isinstance(leaf, _ABSTRACT) or is_number:
         return array_type(leaf)
@@ -180,7 +180,7 @@ def _leaf_type(leaf: Any, is_dynamic: bool, aliases: dict[int, int]) -> LeafType
     return LiteralType(leaf) if is_literal(leaf) else ObjectType(leaf)
 
 
-def _refusal(structure: Structure, index: int, leaf: Any) -> TypeError:
+def _refusal(structure: Structure, index: int, leaf: object) -> TypeError:
     path, kind = structure.leaf_path(index), type(leaf).__name__
     if isinstance(leaf, (*_ABSTRACT, *SPEC_TYPES)):
         problem = f"is a spec ({kind}), not a value. Specs are for `get_concrete_function`."

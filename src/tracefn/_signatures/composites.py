@@ -14,7 +14,7 @@ def is_composite(node: Node | None) -> bool:
     return node is not None and (node.kind is RaggedArray or is_sparse(node.kind))
 
 
-def expand(spec: Any) -> Any:
+def expand(spec: object) -> object:
     """A ragged or sparse spec as the container that it describes, with specs for leaves."""
     if isinstance(spec, RaggedSpec):
         rows, _, *rest = spec.shape

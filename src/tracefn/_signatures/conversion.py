@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.describe import cut, describe, with_article
-from .._base.jax_types import is_symbolic
+from .._base.jax_types import DType, is_symbolic
 from .._objects.containers import Node, StateLeaf, is_sparse, label, split
 from .._objects.keys import NUMBER_TYPES, any_tracer, is_array, strict_key
 from .._objects.trees import Alias, Structure
@@ -42,11 +42,11 @@ def value_text(value: Any) -> str:
     return "None" if value is None else f"{type(value).__name__} {describe(value)}"
 
 
-def _mismatch(path: str, expected: object, value: Any, hint: str = "") -> TypeError:
+def _mismatch(path: str, expected: object, value: object, hint: str = "") -> TypeError:
     return TypeError(f"`{cut(path)}` expected {expected}, but received {value_text(value)}.{hint}")
 
 
-def to_array(expected: ArrayType, path: str, value: Any) -> Any:
+def to_array(expected: ArrayType, path: str, value: Any) -> object:
     """`value` as an array of the expected type. Only host values change their dtype."""
     original = value
     if isinstance(value, StateLeaf):
@@ -67,7 +67,7 @@ def to_array(expected: ArrayType, path: str, value: Any) -> Any:
     return value
 
 
-def _fits(expected: Sequence[Any] | None, shape: Sequence[Any] | None) -> bool:
+def _fits(expected: Sequence[int | str | None] | None, shape: Sequence[object] | None) -> bool:
     if expected is None or shape is None:
         return expected is None
     return len(expected) == len(shape) and all(
@@ -75,7 +75,7 @@ def _fits(expected: Sequence[Any] | None, shape: Sequence[Any] | None) -> bool:
     )
 
 
-def widens(source: Any, target: Any) -> bool:
+def widens(source: DType, target: DType) -> bool:
     """Whether a cast stays within its kind of number or moves up: bool, integer, float, complex."""
     kinds: tuple[Any, ...] = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
     ranks = [
@@ -85,7 +85,7 @@ def widens(source: Any, target: Any) -> bool:
     return ranks[0] is not None and ranks[1] is not None and ranks[0] <= ranks[1]
 
 
-def _from_host(expected: ArrayType, path: str, value: Any) -> Any:
+def _from_host(expected: ArrayType, path: str, value: object) -> jax.typing.ArrayLike:
     if type(value) is np.ndarray and value.dtype == expected.dtype:
         return value
     try:
@@ -108,7 +108,7 @@ class Fitter:
         self.nodes: list[Node | None] = []
         self.leaves: list[Any] = []
         self.flax_variables: dict[int, Any] = {}
-        self.converters: dict[int, Callable[[Any], Any]] | None = {}
+        self.converters: dict[int, Callable[[object], object]] | None = {}
         """What was done to each changed leaf, or None once a container became an array."""
         self._expected_nodes = structure.nodes
         self._types = types
@@ -144,7 +144,7 @@ class Fitter:
         for key, child in zip(node.keys, children, strict=True):
             self.add(path + label(key), child)
 
-    def _fit_leaf(self, expected: LeafType, path: str, value: Any) -> Any:
+    def _fit_leaf(self, expected: LeafType, path: str, value: object) -> object:
         if isinstance(expected, ArrayType):
             array = to_array(expected, path, value)
             if array is not value and self.converters is not None:
@@ -163,7 +163,7 @@ def _same_container(expected: Node, node: Node, value: Any) -> bool:
     return node.key == expected.key
 
 
-def _matches(expected: LiteralType | ObjectType | VariableType, value: Any) -> bool:
+def _matches(expected: LiteralType | ObjectType | VariableType, value: object) -> bool:
     if isinstance(expected, VariableType):
         wanted = expected.array
         return isinstance(value, StateLeaf) and (value.shape, value.dtype) == wanted[:2]
@@ -190,10 +190,10 @@ def container_text(node: Node) -> str:
 
 
 def check_named_sizes(
-    structure: Structure, types: Sequence[LeafType], leaves: Sequence[Any]
+    structure: Structure, types: Sequence[LeafType], leaves: Sequence[object]
 ) -> None:
     """Raises unless dimensions of one name have one size."""
-    seen: dict[str, tuple[int, Any]] = {}
+    seen: dict[str, tuple[int, object]] = {}
     for index, leaf in enumerate(types):
         if not isinstance(leaf, ArrayType) or not leaf.shape:
             continue

@@ -173,7 +173,7 @@ def _node_causes(path: str, before: Node, after: Node) -> Iterator[Cause]:
         yield from _static_causes(path, before.aux, after.aux)
 
 
-def _static_causes(path: str, before: Any, after: Any) -> Iterator[Cause]:
+def _static_causes(path: str, before: object, after: object) -> Iterator[Cause]:
     """For a pytree whose static fields have no names: the parts of its data that differ."""
     old, new = jax.tree.leaves(before), jax.tree.leaves(after)
     pairs = [(a, b) for a, b in zip(old, new, strict=False) if type(a) is not type(b) or a != b]

@@ -25,7 +25,7 @@ def relaxed(request: Signature, cached: Iterable[Signature]) -> Signature:
     return request
 
 
-def _with_shapes(signature: Signature, shapes: dict[int, list[Any]]) -> Signature:
+def _with_shapes(signature: Signature, shapes: dict[int, list[object]]) -> Signature:
     types = list(signature.types)
     for index, leaf in signature.arrays():
         if index in shapes and leaf.on_mesh is None:

@@ -10,7 +10,7 @@ from .calls import Expected, expected_type
 from .specs import SPEC_TYPES
 
 
-def fixed_specs(binder: Binder, signature: Any, skips_self: bool) -> dict[str, Any]:
+def fixed_specs(binder: Binder, signature: Any, skips_self: bool) -> dict[str, object]:
     """The tree of specs for each covered parameter."""
     if isinstance(signature, Mapping):
         for name in signature:
@@ -36,7 +36,7 @@ def fixed_specs(binder: Binder, signature: Any, skips_self: bool) -> dict[str, A
     return specs
 
 
-def fixed_types(binder: Binder, signature: Any, skips_self: bool) -> dict[str, Expected]:
+def fixed_types(binder: Binder, signature: object, skips_self: bool) -> dict[str, Expected]:
     """The type of each parameter that is covered, or that is frozen at its default."""
     specs = fixed_specs(binder, signature, skips_self)
     if not isinstance(signature, Mapping):
@@ -44,7 +44,7 @@ def fixed_types(binder: Binder, signature: Any, skips_self: bool) -> dict[str, E
     return {name: expected_type(name, tree) for name, tree in specs.items()}
 
 
-def checked_signature(signature: Any) -> tuple[Any, ...] | dict[str, Any] | None:
+def checked_signature(signature: object) -> tuple[object, ...] | dict[str, object] | None:
     """`input_signature` as it reads back, once it is known to hold only specs."""
     if signature is None:
         return None

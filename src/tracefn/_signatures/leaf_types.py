@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from .._base.describe import array_text, describe
-from .._base.jax_types import is_symbolic
+from .._base.jax_types import Aval, is_symbolic
 from .._objects.keys import Identity, is_literal, reference, strict_key
 from .specs import ArraySpec, VariableSpec
 
@@ -25,13 +25,13 @@ class OuterSize(NamedTuple):
         return self.text
 
 
-def exact_shape(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+def exact_shape(shape: tuple[Any, ...]) -> tuple[OuterSize | int, ...]:
     return tuple(
         OuterSize(Identity(size.scope), str(size)) if is_symbolic(size) else size for size in shape
     )
 
 
-def is_open(size: Any) -> bool:
+def is_open(size: object) -> bool:
     """Whether a dimension stands for any size."""
     return size is None or isinstance(size, str)
 
@@ -56,7 +56,7 @@ class ArrayType(NamedTuple):
     def spec(self, name: str | None = None) -> ArraySpec:
         return ArraySpec(self.shown_shape(), self.dtype, name)
 
-    def shown_shape(self) -> tuple[Any, ...] | None:
+    def shown_shape(self) -> tuple[int | str | None, ...] | None:
         return self.shape and tuple(
             None if isinstance(size, OuterSize) or str(size).startswith("_") else size
             for size in self.shape
@@ -68,7 +68,7 @@ class ArrayType(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _type_of_aval(aval: Any) -> ArrayType:
+def _type_of_aval(aval: Aval) -> ArrayType:
     mesh = aval.sharding.mesh
     on_mesh = aval if mesh.explicit_axes or mesh.manual_axes else None
     return ArrayType(exact_shape(aval.shape), aval.dtype, aval.weak_type, on_mesh)
@@ -90,7 +90,7 @@ class LiteralType:
 
     __slots__ = ("key", "value")
 
-    def __init__(self, value: Any, key: Hashable = None) -> None:
+    def __init__(self, value: object, key: Hashable = None) -> None:
         self.value = value
         self.key = key or strict_key(value)
 
@@ -123,7 +123,7 @@ class ObjectType:
 
     __slots__ = ("get", "key", "kind", "looks", "text")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.key = object_key(value)
         self.kind = type(value)
         self.get = reference(value)
@@ -144,7 +144,7 @@ class ObjectType:
         return self.text
 
 
-def _looks(value: Any) -> str:
+def _looks(value: object) -> str:
     """Text that two objects share when they differ only in identity, as far as can be told."""
     if isinstance(value, types.MethodType):
         return _looks(value.__func__) + _looks(value.__self__)

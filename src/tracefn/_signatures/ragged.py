@@ -28,7 +28,7 @@ class RaggedArray:
     values: Any
     row_lengths: Any
 
-    def __init__(self, values: Any, row_lengths: Any) -> None:
+    def __init__(self, values: object, row_lengths: object) -> None:
         if not isinstance(values, RaggedArray):
             values = _as_array(values)
         elif values.ragged_rank > 1:
@@ -91,7 +91,7 @@ class RaggedArray:
         marks = jnp.zeros_like(positions).at[ends].add(1, mode="drop")
         return jnp.cumsum(marks)
 
-    def with_flat_values(self, values: Any) -> "RaggedArray":
+    def with_flat_values(self, values: object) -> "RaggedArray":
         """The same rows with other items."""
         inner = self.values.with_flat_values(values) if self.ragged_rank == 2 else values
         return RaggedArray(inner, self.row_lengths)
@@ -108,13 +108,13 @@ class RaggedArray:
         return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in names], None
 
     @classmethod
-    def tree_unflatten(cls, _: None, children: Sequence[Any]) -> "RaggedArray":
+    def tree_unflatten(cls, _: None, children: Sequence[object]) -> "RaggedArray":
         ragged = object.__new__(cls)
         ragged.values, ragged.row_lengths = children
         return ragged
 
 
-def _as_array(value: Any) -> Any:
+def _as_array(value: object) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
     if any_tracer(jax.tree.leaves(value)):

@@ -110,7 +110,7 @@ class Signature:
                 if leaf.shape is None or is_open(leaf.shape[axis]):
                     yield index, axis, size
 
-    def parameter_specs(self, names: Mapping[int, str]) -> list[Any]:
+    def parameter_specs(self, names: Mapping[int, str]) -> list[object]:
         """Each argument with specs in place of its arrays."""
         specs = [_spec(leaf, names.get(index)) for index, leaf in enumerate(self.types)]
         return build_specs(self.structure, specs)
@@ -125,12 +125,12 @@ class Signature:
         return f"({', '.join(parts)})"
 
 
-def shape_at(signature: Signature, index: int) -> tuple[Any, ...]:
+def shape_at(signature: Signature, index: int) -> tuple[object, ...]:
     leaf = signature.types[index]
     return (leaf.shape or ()) if isinstance(leaf, ArrayType) else ()
 
 
-def _spec(leaf: LeafType, name: str | None) -> Any:
+def _spec(leaf: LeafType, name: str | None) -> object:
     if isinstance(leaf, ArrayType):
         return leaf.spec(name)
     if isinstance(leaf, VariableType):
@@ -138,10 +138,10 @@ def _spec(leaf: LeafType, name: str | None) -> Any:
     return leaf.value if isinstance(leaf, LiteralType) else leaf.get()
 
 
-def build_specs(structure: Structure, specs: Sequence[Any]) -> list[Any]:
+def build_specs(structure: Structure, specs: Sequence[object]) -> list[Any]:
     """The trees of `structure` around `specs`, with one spec for each ragged or sparse array."""
 
-    def build(_: int, node: Node, children: list[Any]) -> Any:
+    def build(_: int, node: Node, children: list[object]) -> Any:
         return collapse(node, children) or node.build(children)
 
     return structure.fold(specs, build)
@@ -150,7 +150,7 @@ def build_specs(structure: Structure, specs: Sequence[Any]) -> list[Any]:
 def tree_texts(structure: Structure, types: Sequence[object]) -> list[str]:
     """One line of readable length for each tree of types."""
 
-    def write(_: int, node: Node, children: list[Any]) -> Any:
+    def write(_: int, node: Node, children: list[object]) -> Any:
         specs = [child.spec() if isinstance(child, ArrayType) else child for child in children]
         if all(isinstance(spec, ArraySpec | RaggedSpec) for spec in specs):
             composite = collapse(node, specs)

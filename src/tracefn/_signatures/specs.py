@@ -46,7 +46,7 @@ def _as_dimension(size: Any) -> Dimension:
     return operator.index(size)
 
 
-def _as_shape(shape: Any) -> Shape:
+def _as_shape(shape: object) -> Shape:
     if isinstance(shape, str) or not isinstance(shape, Iterable):
         raise TypeError(f"A shape is a sequence such as (2, None), not {describe(shape)}.")
     return tuple(map(_as_dimension, shape))
@@ -68,7 +68,7 @@ class ArraySpec(Unsplit):
     name: str | None
 
     def __init__(
-        self, shape: Iterable[Dimension] | None, dtype: Any = "float32", name: str | None = None
+        self, shape: Iterable[Dimension] | None, dtype: object = "float32", name: str | None = None
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise TypeError(f"A spec's name must be a string, not {describe(name)}.")
@@ -96,7 +96,7 @@ class RaggedSpec(Unsplit):
     ragged_rank: int
 
     def __init__(
-        self, shape: Iterable[Dimension], dtype: Any = "float32", ragged_rank: int | None = None
+        self, shape: Iterable[Dimension], dtype: object = "float32", ragged_rank: int | None = None
     ) -> None:
         shape = _as_shape(shape)
         if ragged_rank is None:
@@ -120,7 +120,7 @@ class SparseSpec(Unsplit):
     shape: Shape
     dtype: Any
 
-    def __init__(self, shape: Iterable[Dimension], dtype: Any = "float32") -> None:
+    def __init__(self, shape: Iterable[Dimension], dtype: object = "float32") -> None:
         vars(self).update(shape=_as_shape(shape), dtype=as_dtype(dtype))
 
     def __str__(self) -> str:

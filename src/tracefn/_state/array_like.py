@@ -75,7 +75,7 @@ class ArrayLike(StateLeaf):
     __slots__ = ()
     __array_priority__ = 100
 
-    def _compute(self, operation: Callable[[Any], Any]) -> Any:
+    def _compute(self, operation: Callable[[Any], object]) -> Any:
         """Applies an operation that keeps no hold on its operand."""
         raise NotImplementedError
 
@@ -101,7 +101,7 @@ class ArrayLike(StateLeaf):
     def __getitem__(self, index: Any) -> Any:
         return self._compute(lambda value: value[jax.tree.map(lambda part: part, index)])
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: object) -> None:
         raise TypeError("A Variable changes only as a whole: write `v.assign(v.at[i].set(x))`.")
 
     def __len__(self) -> int:
@@ -120,7 +120,7 @@ class ArrayLike(StateLeaf):
         return id(self)
 
 
-def _plain(operand: Any) -> Any:
+def _plain(operand: Any) -> jax.typing.ArrayLike:
     return operand.read_value() if isinstance(operand, ArrayLike) else operand
 
 
@@ -134,7 +134,7 @@ def _add_operators() -> None:
     def reflected(function: Any) -> Any:
         return lambda self, other: self._compute(lambda value: function(other, value))
 
-    def in_place(self: Any, other: Any) -> Any:
+    def in_place(self: Any, other: object) -> Any:
         raise TypeError(
             "An operator such as `+=` would rebind the name and leave the Variable unchanged. "
             "Use `assign`, `assign_add` or `assign_sub`, or `v = v + x` for a plain array."

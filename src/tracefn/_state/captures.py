@@ -27,7 +27,7 @@ class Resized(TypeError):
 class CallTimeValue:
     """A callable and the type of what it gives."""
 
-    def __init__(self, fn: Callable[[], Any], spec: Any) -> None:
+    def __init__(self, fn: Callable[[], Any], spec: object) -> None:
         if not callable(fn):
             raise TypeError(f"A call-time capture needs a callable, not {describe(fn)}.")
         self.fn = fn
@@ -90,7 +90,7 @@ class CallTimePart:
         self.handle: Any = None
 
 
-def capture_call_time_value(fn: Callable[[], Any], spec: Any, key: Hashable = None) -> Any:
+def capture_call_time_value(fn: Callable[[], Any], spec: object, key: Hashable = None) -> Any:
     """What `fn()` gives at the start of each call. New values never retrace.
 
     `spec` is a spec or a nest of them. Within one trace, captures with the same `key` share the

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.errors import CheckError
+from .._base.jax_types import Equation
 from .._base.modes import modes
 from .._objects.ownership import calling_line
 
@@ -30,7 +31,7 @@ class Failure(NamedTuple):
         return CheckError(self.message + (f"\n  in {self.functions}" if self.functions else ""))
 
 
-def check(pred: Any, msg: str = "check failed") -> None:
+def check(pred: object, msg: str = "check failed") -> None:
     """Raises `CheckError` with `msg`, on every call, unless all of `pred` is true.
 
     A call that fails a check changes no Variable.
@@ -63,13 +64,13 @@ def report_failure(code: Any, failures: Sequence[Failure]) -> None:
         _raise_first(failures, code)
 
 
-def _raise_first(failures: Sequence[Failure], code: Any) -> None:
+def _raise_first(failures: Sequence[Failure], code: jax.Array) -> None:
     number = int(np.asarray(code))
     if number:
         raise failures[number - 1].error()
 
 
-def failure_of(equation: Any) -> Failure | None:
+def failure_of(equation: Equation) -> Failure | None:
     """The failure that an equation checks for, if it comes from `check`."""
     found = equation.primitive.name == "check" and _SCOPE.search(
         str(equation.source_info.name_stack)

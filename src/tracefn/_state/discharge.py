@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from .._base.compat import with_consts_as_inputs
+from .._base.jax_types import AnyJaxpr, Equation
 from .._jaxprs.interpreter import bind, equations, evaluate
 from .._jaxprs.nested import CALLS, CONTROL_FLOW, Carried, reenter
 from .._objects.ownership import equation_line
@@ -29,11 +30,11 @@ class Pure(NamedTuple):
     failures: tuple[Failure, ...] = ()
 
 
-def _effects(holder: Any, kind: str) -> list[Any]:
+def _effects(holder: AnyJaxpr | Equation, kind: str) -> list[Any]:
     return [effect for effect in holder.effects if type(effect).__name__ == kind]
 
 
-def discharge(jaxpr: Any, captures: Sequence[Any]) -> Pure:
+def discharge(jaxpr: AnyJaxpr, captures: Sequence[object]) -> Pure:
     """The pure form of a trace's jaxpr, whose first inputs are `captures`."""
     stateful = [index for index, capture in enumerate(captures) if is_state(capture)]
     if not stateful and not _effects(jaxpr, "ErrorEffect"):
@@ -58,7 +59,7 @@ def discharge(jaxpr: Any, captures: Sequence[Any]) -> Pure:
 
 
 @jax.custom_jvp
-def _with_tangent_of(value: Any, initial: Any) -> Any:
+def _with_tangent_of(value: jax.Array, initial: object) -> jax.Array:
     """A Variable's gradient sums over all its reads, also those that follow a write."""
     return value
 
@@ -69,7 +70,7 @@ _with_tangent_of.defjvp(lambda primals, tangents: (_with_tangent_of(*primals), t
 class _State(Carried):
     """A Variable's or call-time capture's value, at the current point in a program."""
 
-    def __init__(self, value: Any, capture: Any, is_written: bool) -> None:
+    def __init__(self, value: jax.Array, capture: object, is_written: bool) -> None:
         super().__init__(value)
         self.initial, self.capture, self.is_written = value, capture, is_written
 
@@ -77,7 +78,7 @@ class _State(Carried):
 class _Discharge:
     """The interpreter's rule that turns reads, writes and checks into plain values."""
 
-    def __init__(self, jaxpr: Any) -> None:
+    def __init__(self, jaxpr: AnyJaxpr) -> None:
         self.failed = Carried(np.int32(0))
         self.failures: dict[Failure, int] = {}
         self._used = {
@@ -88,7 +89,7 @@ class _Discharge:
             if not isinstance(atom, Literal)
         } | {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}
 
-    def __call__(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+    def __call__(self, equation: Equation, operands: list[Any]) -> Sequence[object]:
         name = equation.primitive.name
         states = [operand for operand in operands if isinstance(operand, _State)]
         if failure := failure_of(equation):
@@ -117,16 +118,16 @@ class _Discharge:
             "which cannot carry state. Read or check it outside, and pass the value in."
         )
 
-    def _has_not_failed(self) -> Any:
+    def _has_not_failed(self) -> jax.typing.ArrayLike:
         return self.failed.value == 0
 
-    def _read(self, state: _State, equation: Any) -> Any:
+    def _read(self, state: _State, equation: Any) -> object:
         changed = state.value is not state.initial and equation.outvars[0] in self._used
         if changed and jnp.issubdtype(state.value.dtype, jnp.inexact):
             return _with_tangent_of(state.value, state.initial)
         return state.value
 
-    def _check(self, failure: Failure, operands: Sequence[Any]) -> list[Any]:
+    def _check(self, failure: Failure, operands: Sequence[jax.typing.ArrayLike]) -> list[Any]:
         number = self.failures.setdefault(failure, len(self.failures) + 1)
         fails = next(operand for operand in operands if jnp.result_type(operand).kind == "b")
         first = jnp.any(fails) & self._has_not_failed()
@@ -134,7 +135,7 @@ class _Discharge:
         return []
 
 
-def _refuse_changed_state(equation: Any, states: Sequence[_State]) -> None:
+def _refuse_changed_state(equation: Equation, states: Sequence[_State]) -> None:
     """A checkpoint runs again in the backward pass, and would write twice or read a later value."""
     for state in states:
         if state.value is not state.initial:

@@ -42,12 +42,12 @@ class Frame:
         """JAX's state in the body itself, as against in a loop or transformation within it."""
         self.error: Exception | None = None
         """What the body raised, if it has left Variables pending."""
-        self.frozen_lines: set[Any] = self.parent.frozen_lines if self.parent else set()
+        self.frozen_lines: set[object] = self.parent.frozen_lines if self.parent else set()
         self.created: list[Any] = []
         self.pending: list[Pending] = []
         self.sources: list[Any] = []
         """Keeps alive what owns the handles that the body used."""
-        self.keyed_captures: dict[Hashable, Any] = {}
+        self.keyed_captures: dict[Hashable, object] = {}
         self.inner: dict[Any, None] = {}
         """The `SignatureTraces` of the Functions that the body called."""
         self.exit_callbacks: list[Callable[[], object]] = []
@@ -79,7 +79,7 @@ def is_staged() -> bool:
 _owners: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
-def new_handle(owner: Any, shape: Sequence[int], dtype: Any, like: Any = None) -> Any:
+def new_handle(owner: object, shape: Sequence[int], dtype: Any, like: object = None) -> Any:
     """A JAX ref that stands for `owner` in traces, and holds no memory.
 
     JAX hoists refs out of every loop, branch and inner `jit`, so one trace finds all the state
@@ -95,6 +95,6 @@ def new_handle(owner: Any, shape: Sequence[int], dtype: Any, like: Any = None) -
     return handle
 
 
-def owner_of(const: Any) -> Any:
+def owner_of(const: object) -> object:
     """What a jaxpr's constant is a handle for, or None."""
     return _owners.get(id(const))

@@ -15,7 +15,9 @@ _creators: contextvars.ContextVar[tuple[Creator, ...]] = contextvars.ContextVar(
 
 
 @contextlib.contextmanager
-def _setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+def _setting(
+    variable: contextvars.ContextVar[Any], value: tuple[object, ...] | str
+) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

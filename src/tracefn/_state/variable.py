@@ -12,6 +12,7 @@ from jax.extend.core import get_opaque_trace_state
 from .._base.describe import array_text, cut
 from .._base.exports import public
 from .._base.jax_settings import flags
+from .._base.jax_types import DType
 from .._base.modes import modes
 from .._objects.keys import any_tracer
 from .._objects.ownership import calling_line
@@ -27,7 +28,11 @@ class _ThroughCreators(type):
     """The metaclass that sends `Variable(...)` through the open creator scopes."""
 
     def __call__(
-        cls, initial_value: Any, trainable: bool = True, name: str | None = None, dtype: Any = None
+        cls,
+        initial_value: object,
+        trainable: bool = True,
+        name: str | None = None,
+        dtype: Any = None,
     ) -> Any:
         options = {"trainable": trainable, "name": name, "dtype": dtype}
         return create(super().__call__, initial_value=initial_value, **options)
@@ -53,7 +58,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
     name: str
     trainable: bool
     _value: Any
-    _private: Any
+    _private: object
     """Whether no one else can see `_value`'s buffer, so that an update may overwrite it."""
 
     def __init__(
@@ -85,7 +90,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         self._lock = threading.RLock()
 
     @classmethod
-    def _blank(cls, name: str, shape: Any, dtype: Any, trainable: bool = True) -> "Variable":
+    def _blank(cls, name: str, shape: Any, dtype: DType, trainable: bool = True) -> "Variable":
         """One with no value, which neither scopes nor traces hear of."""
         variable = object.__new__(cls)
         variable._set_up(name, trainable)
@@ -159,7 +164,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
             self._private = None
             return self._current()
 
-    def _compute(self, operation: Callable[[Any], Any]) -> Any:
+    def _compute(self, operation: Callable[[object], object]) -> Any:
         with self._lock:
             private = self._private
             value = self.read_value()
@@ -172,7 +177,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         """A copy of the current value."""
         return self._compute(np.array)
 
-    def _fit(self, value: Any) -> Any:
+    def _fit(self, value: object) -> object:
         try:
             return to_array(ArrayType(self.shape, self.dtype), self.name, value)
         except TypeError as error:
@@ -198,7 +203,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
             return jax.device_put(value, old.sharding)
         return value
 
-    def _update(self, combine: Callable[[Any, Any], Any], delta: Any) -> jax.Array:
+    def _update(self, combine: Callable[[Any, Any], object], delta: Any) -> jax.Array:
         shape = () if np.ndim(delta) == 0 else self.shape
         try:
             delta = to_array(ArrayType(shape, self.dtype), self.name, delta)
@@ -207,11 +212,11 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         with self._lock:
             return self.assign(combine(self.read_value(), delta))
 
-    def assign_add(self, delta: Any) -> jax.Array:
+    def assign_add(self, delta: object) -> jax.Array:
         """Adds a scalar or an array of the same shape, and returns the new value."""
         return self._update(jnp.add, delta)
 
-    def assign_sub(self, delta: Any) -> jax.Array:
+    def assign_sub(self, delta: object) -> jax.Array:
         """Subtracts a scalar or an array of the same shape, and returns the new value."""
         return self._update(jnp.subtract, delta)
 
@@ -254,7 +259,7 @@ def _is_on(value: Any, device: Any) -> bool:
     return any(device in (own, own.platform) for own in value.devices())
 
 
-def _initial_array(initial: Any, dtype: Any, name: str) -> Any:
+def _initial_array(initial: Any, dtype: Any, name: str) -> jax.Array:
     frame = modes.frame
     if callable(initial):
         if frame is not None and frame.state != get_opaque_trace_state():

@@ -42,7 +42,7 @@ class Updates:
 
     def run(
         self,
-        enter: Callable[[list[Any], list[Any]], None],
+        enter: Callable[[list[object], list[object]], None],
         inputs: list[Any],
         overwritten: Sequence[int] | None,
         warm: bool,
@@ -55,7 +55,7 @@ class Updates:
         transformed = get_opaque_trace_state() != TOP_LEVEL
         if transformed:
             self._variables[0]._refuse_staging()
-        held: list[Any] = []
+        held: list[object] = []
         done: list[Any] = []
         try:
             _consume(map(held.append, filter(_acquire, self._locks)))
@@ -83,7 +83,7 @@ class Updates:
         finally:
             _consume(map(_release, held))
 
-    def _store(self, values: Sequence[Any], careful: bool) -> None:
+    def _store(self, values: Sequence[object], careful: bool) -> None:
         if careful or self._keeps_placement:
             pairs = zip(self._written, values, strict=True)
             values = [variable._placed(variable._concrete(value)) for variable, value in pairs]

@@ -11,7 +11,7 @@ from .._objects.trees import Flattener, Structure
 class ArgumentWatch:
     """Remembers the body's copies of the arguments as they were before it ran."""
 
-    def __init__(self, name: str, structure: Structure, values: Sequence[Any]) -> None:
+    def __init__(self, name: str, structure: Structure, values: Sequence[object]) -> None:
         self._name, self._names, self._values = name, structure.names, values
         self._before = self._snapshot()
         # A pytree may make new children each time it is taken apart.

@@ -32,7 +32,9 @@ class Leaf(NamedTuple):
 class Results:
     """Rebuilds a result from the program's outputs."""
 
-    def __init__(self, structure: Structure, leaves: Sequence[Leaf], treedef: Any = None) -> None:
+    def __init__(
+        self, structure: Structure, leaves: Sequence[Leaf], treedef: jax.tree_util.PyTreeDef = None
+    ) -> None:
         self.structure = structure
         self.leaves = leaves
         self.treedef = treedef
@@ -40,9 +42,9 @@ class Results:
 
     def build(
         self,
-        outputs: Sequence[Any],
-        arguments: Sequence[Any],
-        sizes: Mapping[str, Any] | None = None,
+        outputs: Sequence[object],
+        arguments: Sequence[object],
+        sizes: Mapping[str, object] | None = None,
         nested: bool = False,
     ) -> Any:
         """In a `nested` call Python numbers stay what they are, so a helper can return a size."""
@@ -61,8 +63,8 @@ class Results:
 
 
 def split_result(
-    result: Any, name: str, signature: Signature, scope: Any
-) -> tuple[Results, list[Any]]:
+    result: object, name: str, signature: Signature, scope: object
+) -> tuple[Results, list[object]]:
     """How to rebuild `result`, and the outputs needed. `scope` is this trace's symbolic scope."""
     values, structure = flatten(result, "result")
     arguments = {id(leaf.get()): index for index, leaf in signature.objects()}
@@ -70,7 +72,7 @@ def split_result(
     leaves: list[Leaf] = []
     outputs: list[Any] = []
 
-    def is_traced(value: Any) -> bool:
+    def is_traced(value: object) -> bool:
         symbolic = is_symbolic(value) and value.scope is scope
         return symbolic or isinstance(value, jax.core.Tracer)
 
@@ -95,7 +97,7 @@ def split_result(
     return Results(structure, leaves, treedef), outputs
 
 
-def numbers_as_arrays(result: Any, signature: Signature) -> Any:
+def numbers_as_arrays(result: object, signature: Signature) -> object:
     """A plain run's result in the form that a traced run gives it."""
     values, structure = flatten(result, "result")
     becomes_array = _number_rule(structure, signature)
@@ -115,7 +117,7 @@ def _hidden(name: str, path: str, kind: type) -> TypeError:
     )
 
 
-def _fits_an_array(number: Any) -> bool:
+def _fits_an_array(number: object) -> bool:
     if type(number) is not int:
         return True
     limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
@@ -134,7 +136,7 @@ def _field(structure: Structure, index: int) -> Hashable:
     return None
 
 
-def _number_rule(structure: Structure, signature: Signature) -> Callable[[int, Any], bool]:
+def _number_rule(structure: Structure, signature: Signature) -> Callable[[int, object], bool]:
     """Numbers become arrays in plain containers, and in fields that the body advanced.
 
     A training state's `step` would otherwise be a new Python value, and a trace, on every call.
@@ -144,7 +146,7 @@ def _number_rule(structure: Structure, signature: Signature) -> Callable[[int, A
         if isinstance(leaf, LiteralType) and type(leaf.value) in NUMBER_TYPES:
             given[_field(signature.structure, index)].add(leaf.key)
 
-    def becomes_array(index: int, value: Any) -> bool:
+    def becomes_array(index: int, value: object) -> bool:
         field = _field(structure, index)
         if field is None:
             return True

@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .._base.compat import with_consts_as_inputs
+from .._base.jax_types import AnyJaxpr, Aval
 from .._base.modes import jax_cache_context, modes, using
 from .._objects.trees import flatten
 from .._shapes.symbolic import Range, SymbolicSizes
@@ -99,13 +100,17 @@ def trace_body(
 
 
 def stage(
-    run: Callable[..., list[Any]], avals: Sequence[Any], frame: Frame, epoch: int, paths: Any = ()
-) -> tuple[Any, list[Any]]:
+    run: Callable[..., list[object]],
+    avals: Sequence[Aval | jax.ShapeDtypeStruct],
+    frame: Frame,
+    epoch: int,
+    paths: Any = (),
+) -> tuple[AnyJaxpr, list[Any]]:
     """The jaxpr of `run` inside `frame`, with what it captured as its first inputs."""
     # JAX keeps the function that it traced in caches and cycles. It must not keep the body too.
     held: list[Any] = [run, frame, paths]
 
-    def staged(*tracefn_inputs: Any) -> list[Any]:
+    def staged(*tracefn_inputs: object) -> list[jax.Array]:
         run, frame, paths = held
         frame.state = get_opaque_trace_state()
         outputs = []
@@ -177,7 +182,7 @@ def _static_leaf(signature: Signature, index: int, stand_ins: dict[int, Any]) ->
     return None
 
 
-def _capture(const: Any) -> Any:
+def _capture(const: object) -> object:
     owner = owner_of(const)
     if isinstance(owner, CallTimeValue):
         return CallTime(owner, [part.handle is const for part in owner.parts].index(True))

@@ -7,7 +7,6 @@ After `if c: best = params`, `best` is a new dict of traced values, although in 
 import collections
 import operator
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -21,21 +20,21 @@ from .reach import RegionSnapshot
 class _Group:
     """Containers that might be one object."""
 
-    def __init__(self, members: list[Any], site: Site) -> None:
+    def __init__(self, members: list[object], site: Site) -> None:
         self.members = members
         self.site = site
         self.contents = [_contents(member) for member in members]
         self.active = True
 
 
-def _contents(container: Any) -> tuple[Any, list[Any]]:
+def _contents(container: object) -> tuple[object, list[object]]:
     if isinstance(container, np.ndarray):
         return container.tobytes() if container.nbytes <= COPY_LIMIT_BYTES else b"", []
     level = one_level(container)
     return (list(level[0].keys), list(level[1])) if level else ((), [])
 
 
-def watch_copies(copies: list[tuple[Any, tuple[Any, ...]]], site: Site) -> None:
+def watch_copies(copies: list[tuple[object, tuple[object, ...]]], site: Site) -> None:
     """Watches each (copy, origins) whose origins can still be seen."""
     if not copies:
         return
@@ -53,7 +52,7 @@ def watch_copies(copies: list[tuple[Any, tuple[Any, ...]]], site: Site) -> None:
             context.aliases.append(_Group(list(members.values()), site))
 
 
-def _visible_variables(site: Site) -> Iterable[tuple[str, Any]]:
+def _visible_variables(site: Site) -> Iterable[tuple[str, object]]:
     for frame in context.frames:
         own = site.in_scope and frame is context.frames[-1]
         for name, value in frame.f_locals.items():

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from ..._base.jax_types import Equation
 from ..._objects.keys import is_inexact
 from ..._objects.places import Place
 from ..context import Site, context, fail
@@ -103,10 +104,10 @@ def branch(
 
 def finish(
     site: Site,
-    code: Any,
+    code: jax.typing.ArrayLike,
     changed: dict[Place, Dissection],
     ways: dict[Exit, dict[Place | None, Dissection]],
-    arrays: dict[Choice, Any],
+    arrays: dict[Choice, jax.Array],
 ) -> Jump | None:
     """Puts the results of a run-time branch or loop where the code after it will look."""
     shared: list[Any] = []
@@ -183,7 +184,7 @@ def _merge_way(
 
 def _select(
     condition: Any, sides: Sequence[TracedBlock], needed: list[Choice], self_guarded: bool
-) -> dict[Choice, Any]:
+) -> dict[Choice, jax.Array]:
     """Emits the branch, and gives each choice its array."""
 
     def key(choice: Choice) -> tuple[int, ...]:
@@ -214,5 +215,5 @@ def _select(
     return {choice: by_key[key(choice)] for choice in needed}
 
 
-def _is_harmless(equation: Any) -> bool:
+def _is_harmless(equation: Equation) -> bool:
     return equation.primitive.name in _HARMLESS_PRIMITIVES and not equation.outvars[0].aval.shape

@@ -105,7 +105,7 @@ class RunTimeLoop:
     def _choices(self) -> list[Choice]:
         return [choice for tree in self._carried.values() for choice in choices(tree)]
 
-    def _stabilise(self, rows: Sequence[Any], exact: bool) -> None:
+    def _stabilise(self, rows: Sequence[jax.ShapeDtypeStruct], exact: bool) -> None:
         # Each round adds a carried value, widens a type or gives up on a name, so this ends.
         while True:
             before = self._signature()
@@ -120,7 +120,7 @@ class RunTimeLoop:
             if self._signature() == before:
                 return
 
-    def _signature(self) -> list[Any]:
+    def _signature(self) -> list[tuple[object, ...]]:
         return [
             (place, is_unset(tree.value), [choice.type for choice in choices(tree)])
             for place, tree in self._carried.items()
@@ -139,10 +139,10 @@ class RunTimeLoop:
         if place in self._carried or merged is not before:
             self._carried[place] = merged
 
-    def _trace_turn(self, rows: Sequence[Any]) -> TracedBlock:
+    def _trace_turn(self, rows: Sequence[jax.ShapeDtypeStruct]) -> TracedBlock:
         carried = self._choices()
 
-        def run(running: Any, position: Any, *arrays: Any) -> Jump | None:
+        def run(running: object, position: object, *arrays: object) -> Jump | None:
             copies: list[Any] = []
             values = dict(zip(carried, arrays, strict=False))
             install({place: build(tree, values, copies) for place, tree in self._carried.items()})
@@ -165,7 +165,7 @@ class RunTimeLoop:
             for kind in kinds
         }
 
-    def _can_leave(self, leaf: Any) -> bool:
+    def _can_leave(self, leaf: object) -> bool:
         """Whether `leaf` is sure not to hide one of the turn's tracers, or a delayed error."""
         if type(leaf) is Unset:
             return leaf is DROPPED or leaf.explain is None or self._may_stop()
@@ -196,7 +196,13 @@ class RunTimeLoop:
             *(jax.typeof(value).manual_axis_type.varying for value in (outcome.code, taken))
         )
 
-        def step(consts: Any, running: Any, position: Any, values: Any, rows: Any) -> Any:
+        def step(
+            consts: list[object],
+            running: object,
+            position: object,
+            values: list[jax.Array],
+            rows: list[jax.Array],
+        ) -> Any:
             replayed = outcome.replay(consts, running, position, *values[: len(carried)], *rows)
             new = [cast(replayed(choice.sources[1]), choice.type) for choice in state]
             return vary(jnp.asarray(replayed(outcome.code)), varying), new

@@ -16,17 +16,19 @@ _Flat = Callable[..., Sequence[Any]]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def forward_only(value: Any, reason: str) -> Any:
+def forward_only(value: jax.Array, reason: str) -> object:
     """The identity, except that reverse mode raises `ValueError(reason)` when it gets here."""
     return value
 
 
 @forward_only.defjvp
-def _forward_only_jvp(reason: str, primals: Any, tangents: Any) -> Any:
+def _forward_only_jvp(
+    reason: str, primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> Any:
     return primals[0], _untransposable.bind(tangents[0], reason=reason)
 
 
-def _refuse_transpose(cotangent: Any, _: Any, *, reason: str) -> Any:
+def _refuse_transpose(cotangent: object, _: object, *, reason: str) -> object:
     raise ValueError(reason)
 
 
@@ -41,7 +43,7 @@ mlir.register_lowering(_untransposable, lambda _, tangent, *, reason: [tangent])
 def with_derivative_of(fast: _Flat, differentiable: _Flat) -> _Flat:
     """`fast`, differentiated as if it were the equal function `differentiable`."""
 
-    def rule(primals: Any, tangents: Any) -> Any:
+    def rule(primals: Any, tangents: tuple[object, ...]) -> Any:
         outputs = with_derivative_of(fast, differentiable)(*primals)
         moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
         pushed = iter(
@@ -68,27 +70,31 @@ _deferred_jvp = Primitive("deferred_jvp")
 _deferred_jvp.multiple_results = True
 
 
-def _push_forward(function: _Flat, primals: Sequence[Any], moving: dict[int, Any]) -> Any:
+def _push_forward(
+    function: _Flat, primals: Sequence[jax.Array], moving: dict[int, object]
+) -> list[jax.Array]:
     jaxpr = jax.make_jaxpr(function)(*primals)
     return _deferred_jvp.bind(*primals, *moving.values(), jaxpr=jaxpr, moving=tuple(moving))
 
 
-def _split(operands: Sequence[Any], jaxpr: Any, moving: tuple[int, ...]) -> tuple[Any, Any, Any]:
+def _split(operands: Sequence[object], jaxpr: Any, moving: tuple[int, ...]) -> tuple[Any, Any, Any]:
     """The function of the moving inputs alone, those inputs, and their tangents."""
     primals = operands[: len(operands) - len(moving)]
 
-    def function(*moved: Any) -> Any:
+    def function(*moved: object) -> Any:
         changed = dict(zip(moving, moved, strict=True))
         return jaxpr_as_fun(jaxpr)(*(changed.get(*pair) for pair in enumerate(primals)))
 
     return function, [primals[index] for index in moving], list(operands[len(primals) :])
 
 
-def _evaluate(*operands: Any, jaxpr: Any, moving: tuple[int, ...]) -> Any:
+def _evaluate(*operands: object, jaxpr: Any, moving: tuple[int, ...]) -> list[jax.Array]:
     return jax.jvp(*_split(operands, jaxpr, moving))[1]
 
 
-def _transpose(cotangents: Any, *operands: Any, jaxpr: Any, moving: tuple[int, ...]) -> Any:
+def _transpose(
+    cotangents: list[jax.Array], *operands: Any, jaxpr: Any, moving: tuple[int, ...]
+) -> Any:
     function, inputs, tangents = _split(operands, jaxpr, moving)
     pulled = jax.vjp(function, *inputs)[1]([ad.instantiate_zeros(each) for each in cotangents])
     return [None] * (len(operands) - len(moving)) + [
@@ -97,13 +103,13 @@ def _transpose(cotangents: Any, *operands: Any, jaxpr: Any, moving: tuple[int, .
     ]
 
 
-def _differentiate(operands: Any, tangents: Any, **params: Any) -> Any:
+def _differentiate(operands: tuple[jax.Array, ...], tangents: Any, **params: Any) -> object:
     moving = {index: each for index, each in enumerate(tangents) if type(each) is not ad.Zero}
     pushed = _push_forward(functools.partial(_evaluate, **params), operands, moving)
     return _deferred_jvp.bind(*operands, **params), pushed
 
 
-def _batch(operands: Any, axes: Any, *, jaxpr: Any, moving: tuple[int, ...]) -> Any:
+def _batch(operands: Any, axes: Any, *, jaxpr: Any, moving: tuple[int, ...]) -> object:
     count = len(operands) - len(moving)
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     # An input and its tangent must be batched alike.

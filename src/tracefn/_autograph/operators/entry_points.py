@@ -98,7 +98,7 @@ def handled() -> None:
     context.failure = None
 
 
-def read(value: Any) -> Any:
+def read(value: object) -> Any:
     if type(value) is not Unset:
         return value
     if value.explain is None:
@@ -109,7 +109,7 @@ def read(value: Any) -> Any:
     raise fail(type(error)(f"{error} It is used at {calling_line()}."))
 
 
-def assign(variable: FunctionType, value: Any) -> Any:
+def assign(variable: FunctionType, value: object) -> Any:
     """`name := value` from inside a lambda of our making. `variable` is `lambda: name`."""
     if variable.__closure__:
         variable.__closure__[0].cell_contents = value
@@ -121,16 +121,16 @@ def assign(variable: FunctionType, value: Any) -> Any:
 class _Locals(dict[str, Any]):
     """`locals()` without the names that a run-time branch or loop left with no one value."""
 
-    def __init__(self, variables: dict[str, Any]) -> None:
+    def __init__(self, variables: dict[str, object]) -> None:
         super().__init__({k: v for k, v in variables.items() if type(v) is not Unset})
         self._unusable = {k: v for k, v in variables.items() if type(v) is Unset and v.explain}
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         read(self._unusable.get(name))
         raise KeyError(name)
 
 
-def locals_(function: Any, variables: FunctionType) -> Any:
+def locals_(function: Any, variables: FunctionType) -> _Locals:
     """`locals()`, where `variables` is a lambda that closes over each of them."""
     if function is not locals:
         return callee(function)()
@@ -145,7 +145,7 @@ def callee(function: Any) -> Any:
     return guarded_builtin(function) or callables.callee(function)
 
 
-def _next(iterator: Any, /, *default: Any) -> Any:
+def _next(iterator: Any, /, *default: Any) -> object:
     region = context.regions[-1]
     label = region.snapshot.iterators.get(id(iterator))
     if label is not None:
@@ -153,7 +153,7 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     return next(iterator, *default)
 
 
-def return_(value: Any) -> Jump:
+def return_(value: object) -> Jump:
     return Jump(int(Exit.RETURN), {Exit.RETURN: {None: value}})
 
 
@@ -163,7 +163,7 @@ def result(jump: Jump | None, site: Site) -> Any:
     return ended and ended.ways[Exit.RETURN][None]
 
 
-def if_(test: Any, body: Block, orelse: Block, site: Site) -> Block:
+def if_(test: object, body: Block, orelse: Block, site: Site) -> Block:
     condition = truth(test)
     if isinstance(condition, bool):
         return body if condition else orelse
@@ -175,7 +175,7 @@ def after(jump: Jump | None, rest: Block, site: Site) -> Block:
     return rest if jump is None else functools.partial(resume, jump, Exit.NEXT, rest, site, [rest])
 
 
-def choose(test: Any, body: _Thunk, orelse: _Thunk, site: Site) -> _Thunk:
+def choose(test: object, body: _Thunk, orelse: _Thunk, site: Site) -> _Thunk:
     condition = truth(test)
     if isinstance(condition, bool):
         return body if condition else orelse
@@ -185,15 +185,15 @@ def choose(test: Any, body: _Thunk, orelse: _Thunk, site: Site) -> _Thunk:
     )
 
 
-def and_(first: Any, rest: _Thunk, site: Site) -> Any:
+def and_(first: object, rest: _Thunk, site: Site) -> object:
     return choose(first, rest, lambda: first, site)()
 
 
-def or_(first: Any, rest: _Thunk, site: Site) -> Any:
+def or_(first: object, rest: _Thunk, site: Site) -> object:
     return choose(first, lambda: first, rest, site)()
 
 
-def not_(value: Any) -> Any:
+def not_(value: object) -> jax.typing.ArrayLike:
     condition = truth(value)
     if isinstance(condition, bool):
         return not condition
@@ -201,7 +201,7 @@ def not_(value: Any) -> Any:
     return jnp.logical_not(condition)
 
 
-def holds(test: Any, message: _Thunk, site: Site) -> bool:
+def holds(test: object, message: _Thunk, site: Site) -> bool:
     """The test of an `assert`. A traced one becomes a check, and passes for now."""
     condition = truth(test)
     if isinstance(condition, bool):

@@ -21,14 +21,14 @@ _UNROLL_LIMIT = 1000
 _FINISHED = Jump(int(Exit.FINISHED), {Exit.FINISHED: {}})
 
 
-def while_(test: Callable[[], Any], body: Block, orelse: Block, site: Site) -> Jump | None:
+def while_(test: Callable[[], object], body: Block, orelse: Block, site: Site) -> Jump | None:
     blocks = (test, body)
 
-    def turn(*_: Any) -> Jump | None:
+    def turn(*_: object) -> Jump | None:
         jump = _end_turn(body(), site)
         return resume(jump, Exit.NEXT, lambda: _go_on_if(truth(test())), site, blocks)
 
-    def at_run_time(condition: Any) -> Jump | None:
+    def at_run_time(condition: jax.typing.ArrayLike) -> Jump | None:
         return _repeat(condition, turn, site, blocks)
 
     while (condition := truth(test())) is True:
@@ -39,7 +39,7 @@ def while_(test: Callable[[], Any], body: Block, orelse: Block, site: Site) -> J
     return _leave(at_run_time(condition), orelse, site)
 
 
-def for_(iterable: Any, body: Block, orelse: Block, site: Site) -> Jump | None:
+def for_(iterable: object, body: Block, orelse: Block, site: Site) -> Jump | None:
     return _leave(_For(iterable, body, site).run(), orelse, site)
 
 
@@ -54,7 +54,7 @@ def _go_on_if(condition: Any) -> Jump | None:
     return Jump(code, {Exit.NEXT: {}, Exit.FINISHED: {}})
 
 
-def _repeat(condition: Any, turn: Block, site: Site, blocks: tuple[Any, ...]) -> Jump | None:
+def _repeat(condition: object, turn: Block, site: Site, blocks: tuple[object, ...]) -> Jump | None:
     """If `condition` holds, takes turns until one ends the loop."""
 
     def run() -> Jump | None:
@@ -79,7 +79,7 @@ def _leave(jump: Jump | None, orelse: Block, site: Site) -> Jump | None:
     return resume(jump, Exit.NEXT, orelse, site, [orelse])
 
 
-def _contents(source: Any) -> list[int]:
+def _contents(source: object) -> list[int]:
     """What a list or a dict view has yet to give may change while the loop runs."""
     if isinstance(source, ValuesView | ItemsView):
         source = list(getattr(source, "mapping", {}).values())
@@ -89,7 +89,7 @@ def _contents(source: Any) -> list[int]:
 class _For:
     """One execution of a `for` statement."""
 
-    def __init__(self, iterable: Any, body: Block, site: Site) -> None:
+    def __init__(self, iterable: object, body: Block, site: Site) -> None:
         self._iterable = iterable
         self._body = body
         self._site = site
@@ -117,7 +117,7 @@ class _For:
                 return scanned[0]
         return None
 
-    def _turn(self, item: Any) -> Jump | None:
+    def _turn(self, item: object) -> Jump | None:
         return _end_turn(self._body(item), self._site)
 
     def _repeat(self, steps: Steps) -> Jump | None:
@@ -160,7 +160,7 @@ class _For:
             context.indexed_scans -= steps.indexed
         return (loop.scan(steps),)
 
-    def _finish_at_run_time(self, iterator: Iterator[Any], done: int) -> Jump | None:
+    def _finish_at_run_time(self, iterator: Iterator[object], done: int) -> Jump | None:
         """The turns after one that may have left the loop."""
         if not is_repeatable(self._iterable):
             raise fail(

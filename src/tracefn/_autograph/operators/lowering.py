@@ -29,7 +29,7 @@ class Loop(NamedTuple):
     consts: list[Any]
     initial: list[Any]
     reached: Any  # False for the rows of a `vmap` that skip the loop
-    varying: frozenset[Any]  # the mesh axes over which the number of turns may vary
+    varying: frozenset[object]  # the mesh axes over which the number of turns may vary
 
 
 def repeat(loop: Loop, site: Site) -> _Result:
@@ -43,7 +43,9 @@ def repeat(loop: Loop, site: Site) -> _Result:
     return code, [forward_only(x, reason) if is_inexact(x) else x for x in state]
 
 
-def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: bool) -> _Result:
+def scan(
+    loop: Loop, length: object, arrays: Sequence[object], may_stop: bool, pure: bool
+) -> _Result:
     """Takes `length` turns, or fewer if it `may_stop`."""
     sizes = [size for x in (*loop.consts, *loop.initial) for size in getattr(x, "shape", ())]
     if arrays or not may_stop or not pure or any(map(is_symbolic, sizes)):
@@ -58,7 +60,7 @@ def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: b
         code, *state = jax.core.eval_jaxpr(turn.jaxpr, turn.consts, *jax.tree.leaves(arguments))
         return code, state
 
-    def run(emit: Callable[..., _Result], *operands: Any) -> list[Any]:
+    def run(emit: Callable[..., _Result], *operands: object) -> list[Any]:
         consts, initial, reached = jax.tree.unflatten(structure, operands)
         code, state = emit(Loop(step, consts, initial, reached, varying), length)
         return [code, *state]
@@ -68,12 +70,12 @@ def scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool, pure: b
     return code, state
 
 
-def row_type(array: Any) -> Any:
+def row_type(array: object) -> jax.ShapeDtypeStruct:
     return jax.eval_shape(lambda rows: lax.index_in_dim(rows, 0, keepdims=False), array)
 
 
 def _while(loop: Loop, length: int | None) -> _Result:
-    def goes_on(carry: Any) -> Any:
+    def goes_on(carry: Any) -> object:
         code, position, _ = carry
         return code == _NEXT if length is None else (code == _NEXT) & (position < length)
 
@@ -88,7 +90,7 @@ def _while(loop: Loop, length: int | None) -> _Result:
 
 
 def _scan(loop: Loop, length: Any, arrays: Sequence[Any], may_stop: bool) -> _Result:
-    def turn(carry: Any, rows: Any) -> tuple[Any, None]:
+    def turn(carry: Any, rows: list[jax.Array]) -> tuple[Any, None]:
         code, position, state = carry
         if may_stop:
             running = code == _NEXT

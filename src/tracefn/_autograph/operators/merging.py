@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._base.jax_types import is_symbolic
+from ..._base.jax_types import DType, is_symbolic
 from ..._objects.containers import Node, label, split
 from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_tracer
 from ..._objects.places import ABSENT
@@ -24,13 +24,13 @@ class ValueType(NamedTuple):
     dtype: Any
     weak: bool  # it stands for a Python number, and adapts to the other operand's dtype
     sharding: Any = None  # if it is explicit
-    varying: frozenset[Any] = frozenset()  # the mesh axes over which it varies in a `shard_map`
+    varying: frozenset[object] = frozenset()  # the mesh axes over which it varies in a `shard_map`
 
 
 class Choice:
     """An array that is one of two `sources`. `ABSENT` marks a source that is never used."""
 
-    def __init__(self, array_type: ValueType, sources: tuple[Any, Any]) -> None:
+    def __init__(self, array_type: ValueType, sources: tuple[object, object]) -> None:
         self.type = array_type
         self.sources = sources
 
@@ -41,7 +41,7 @@ class Dissection(NamedTuple):
     value: Any
     form: Node | None = None
     children: tuple["Dissection", ...] = ()
-    origins: tuple[Any, ...] = ()
+    origins: tuple[object, ...] = ()
 
 
 class CannotMerge(Exception):
@@ -51,20 +51,20 @@ class CannotMerge(Exception):
         self.path, self.first, self.second = path, first, second
 
 
-def is_unset(value: Any) -> bool:
+def is_unset(value: object) -> bool:
     return value is ABSENT or type(value) is Unset
 
 
-def is_unbound(value: Any) -> bool:
+def is_unbound(value: object) -> bool:
     """Whether Python itself would find no value there."""
     return value is ABSENT or (type(value) is Unset and value.explain is None)
 
 
-def is_immutable_value(value: Any) -> bool:
+def is_immutable_value(value: object) -> bool:
     return isinstance(value, _VALUE_TYPES)
 
 
-def type_of(value: Any) -> ValueType | None:
+def type_of(value: object) -> ValueType | None:
     """The type that `value` has as a JAX array, if it can be one."""
     if isinstance(value, Choice):
         return value.type
@@ -78,14 +78,14 @@ def type_of(value: Any) -> ValueType | None:
     return None
 
 
-def one_level(value: object) -> tuple[Node, Sequence[Any]] | None:
+def one_level(value: object) -> tuple[Node, Sequence[object]] | None:
     """A container's node and children. What no branch can change the form of is a leaf."""
     is_leaf = is_immutable_value(value) or isinstance(value, jax.Array)
     parts = None if is_leaf else split(value, as_found=True)
     return parts and (parts[0], list(parts[1]))
 
 
-def dissect(value: Any, enclosing: tuple[int, ...] = ()) -> Dissection:
+def dissect(value: object, enclosing: tuple[int, ...] = ()) -> Dissection:
     level = None if id(value) in enclosing else one_level(value)
     if level is None:
         return Dissection(value)
@@ -104,7 +104,7 @@ def choices(tree: Dissection) -> list[Choice]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Choice)]
 
 
-def same_value(first: Any, second: Any) -> bool:
+def same_value(first: object, second: object) -> bool:
     """Whether Python code could not tell the two apart, other than by `is`."""
     if first is second:
         return True
@@ -144,7 +144,7 @@ def unify(first: Dissection, second: Dissection, path: str, keep_order: bool = F
     return Dissection(first.value, form, children, origins)
 
 
-def export(tree: Dissection, side: int, is_outer: Callable[[Any], bool]) -> Dissection:
+def export(tree: Dissection, side: int, is_outer: Callable[[object], bool]) -> Dissection:
     """A tree with a `Choice` for each tracer that has to be passed out of one side's trace."""
     if is_outer(tree.value):
         return tree
@@ -158,7 +158,9 @@ def export(tree: Dissection, side: int, is_outer: Callable[[Any], bool]) -> Diss
 
 
 def build(
-    tree: Dissection, arrays: Mapping[Choice, Any], copies: list[tuple[Any, tuple[Any, ...]]]
+    tree: Dissection,
+    arrays: Mapping[Choice, object],
+    copies: list[tuple[object, tuple[object, ...]]],
 ) -> Any:
     """The value of `tree`. Each mutable container made for it is added to `copies`."""
     if isinstance(tree.value, Choice):
@@ -177,20 +179,20 @@ def build(
     return built
 
 
-def cast(value: Any, target: ValueType) -> Any:
+def cast(value: object, target: ValueType) -> object:
     """`value` as an array of a type that `unify` chose for it. `ABSENT` gives zeros."""
     if is_tracer(value) and type_of(value) == target:
         return value
     return vary(_with_dtype(value, target), target.varying)
 
 
-def vary(array: Any, axes: frozenset[Any]) -> Any:
+def vary(array: object, axes: frozenset[object]) -> object:
     """`array`, marked as varying over at least `axes`."""
     missing = axes and axes - jax.typeof(array).manual_axis_type.varying
     return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
 
 
-def _with_dtype(value: Any, target: ValueType) -> Any:
+def _with_dtype(value: Any, target: ValueType) -> object:
     if value is ABSENT:
         if target.weak and target.dtype == jax.dtypes.canonicalize_dtype(_python_type(target)):
             return jax.lax.full(target.shape, _python_type(target)(0), sharding=target.sharding)
@@ -203,12 +205,12 @@ def _with_dtype(value: Any, target: ValueType) -> Any:
     return value if value.dtype == target.dtype else value * _python_type(target)(1)
 
 
-def fits(number: int, dtype: Any) -> bool:
+def fits(number: int, dtype: DType) -> bool:
     limits = jnp.iinfo(dtype)  # type: ignore[no-untyped-call]
     return bool(limits.min <= number <= limits.max)
 
 
-def overflowing(value: Any, dtype: Any) -> int | None:
+def overflowing(value: object, dtype: DType) -> int | None:
     """An int in a Python or NumPy `value` that would wrap if it became an array of `dtype`."""
     if isinstance(value, Choice):
         return overflowing(value.sources[0], dtype)
@@ -227,13 +229,13 @@ def _python_type(array_type: ValueType) -> type:
     return {"f": float, "c": complex}.get(array_type.dtype.kind, int)
 
 
-def _common_type(first: Any, second: Any) -> ValueType | None:
+def _common_type(first: object, second: object) -> ValueType | None:
     """The type that holds both values exactly as JAX would: only Python numbers adapt."""
     left, right = type_of(first), type_of(second)
     if left is None or right is None or left.shape != right.shape:
         return None
 
-    def adapts(value: Any, own: ValueType, target: ValueType) -> bool:
+    def adapts(value: object, own: ValueType, target: ValueType) -> bool:
         if overflowing(value, target.dtype) is not None:
             return False
         if type(value) is int and jnp.issubdtype(target.dtype, jnp.integer):

@@ -1,7 +1,5 @@
 """The errors of run-time branches and loops."""
 
-from typing import Any
-
 from ..._base.describe import array_text
 from ..._objects.containers import is_variable
 from ..._objects.ownership import SourceLine
@@ -32,7 +30,7 @@ def value_words(tree: Dissection) -> str:
     return array_text(*array_type[:2]) if array_type else f"a {type(value).__name__}"
 
 
-def mismatch_error(mismatch: CannotMerge, site: Site, place: Any, in_loop: bool) -> Exception:
+def mismatch_error(mismatch: CannotMerge, site: Site, place: object, in_loop: bool) -> Exception:
     """Why the values that two paths left in `place` (or as a result) cannot be merged."""
     values = mismatch.first.value, mismatch.second.value
     for value in values:
@@ -79,7 +77,7 @@ def mismatch_error(mismatch: CannotMerge, site: Site, place: Any, in_loop: bool)
     return TypeError(f"{problem}. {fix}.")
 
 
-def _overflow(values: tuple[Any, Any]) -> str | None:
+def _overflow(values: tuple[object, object]) -> str | None:
     """Says which int is too large, if that keeps two values of one shape apart."""
     left, right = map(type_of, values)
     if left is None or right is None or left.shape != right.shape:

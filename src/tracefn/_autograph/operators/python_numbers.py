@@ -1,10 +1,9 @@
 """Finds arithmetic in a traced turn that Python would have done itself, had it been unrolled."""
 
-from typing import Any
-
 import jax
 from jax.extend.core import Literal
 
+from ..._base.jax_types import AnyJaxpr, Atom, Equation
 from ..._jaxprs.interpreter import equations
 from ..context import Unroll
 from .merging import Choice
@@ -20,17 +19,17 @@ _AMPLIFYING_PRIMITIVES = frozenset(
 )
 
 
-def _is_number(atom: Any, kind: str) -> bool:
+def _is_number(atom: Atom, kind: str) -> bool:
     """Whether `atom` may stand for a Python int (`kind` "i") or float ("f")."""
     aval = atom.aval
     return getattr(aval, "weak_type", False) and not aval.shape and aval.dtype.kind == kind
 
 
-def _has_literal(equation: Any, limit: int) -> bool:
+def _has_literal(equation: Equation, limit: int) -> bool:
     return any(isinstance(atom, Literal) and abs(atom.val) <= limit for atom in equation.invars)
 
 
-def may_overflow(closed: Any) -> bool:
+def may_overflow(closed: AnyJaxpr) -> bool:
     """Whether ints that stand for Python's unbounded ones are multiplied."""
     for equation in equations(closed):
         if equation.primitive.name not in _GROWING_PRIMITIVES:
@@ -42,7 +41,7 @@ def may_overflow(closed: Any) -> bool:
     return False
 
 
-def may_lose_precision(closed: Any) -> bool:
+def may_lose_precision(closed: AnyJaxpr) -> bool:
     """Whether floats are made from Python ints, and then need Python's double precision."""
     from_ints = amplified = False
     for equation in equations(closed):
@@ -71,7 +70,7 @@ def check_python_numbers(
     inputs = jaxpr.invars[2:]  # after "running" and the position
     from_arrays = {*jaxpr.constvars, *inputs[len(carried) :]}
 
-    def depends(var: Any) -> bool:
+    def depends(var: object) -> bool:
         return not isinstance(var, Literal) and var in from_arrays
 
     def is_data(choice: Choice) -> bool:

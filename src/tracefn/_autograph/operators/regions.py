@@ -79,14 +79,14 @@ def settle(jump: Jump) -> Jump | None:
     return Jump(int(kind), {kind: {None: way[None]} if None in way else {}})
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     """Whether `value` is unknown until run time. Under `jax.grad` alone, tracers are known."""
     return (
         isinstance(value, jax.core.Tracer) and is_array(value) and value.to_concrete_value() is None
     )
 
 
-def truth(value: Any) -> Any:
+def truth(value: Any) -> jax.typing.ArrayLike:
     """`bool(value)`, or a traced boolean scalar."""
     if value is True or value is False:
         return value
@@ -113,7 +113,7 @@ class TracedBlock(NamedTuple):
     ways: dict[Exit, dict[Place | None, Dissection]]
     changed: dict[Place, Dissection]  # shared by every way out: attributes, items and so on
 
-    def replay(self, consts: Sequence[Any], *inputs: Any) -> Callable[[Any], Any]:
+    def replay(self, consts: Sequence[object], *inputs: object) -> Callable[[Any], object]:
         """Runs the block again. The result maps each of its tracers to the new value."""
         results = jax.core.eval_jaxpr(self.jaxpr.jaxpr, consts, *inputs)
         by_id = dict(zip(self.outputs, results, strict=True))
@@ -130,7 +130,7 @@ class _Entered(NamedTuple):
     taken: Callable[[], Any]
 
 
-def reached() -> Any:
+def reached() -> object:
     """Whether the conditions around the running block hold.
 
     Under `vmap` a block also runs for the rows that do not take it, and a loop might never end.
@@ -169,14 +169,14 @@ class Region:
         self,
         run: Block,
         taken: Callable[..., Any],
-        inputs: Sequence[Any] = (),
+        inputs: Sequence[object] = (),
         also: Sequence[Place] = (),
     ) -> TracedBlock:
         """Traces `run(*inputs)` and undoes it. The places in `also` count as changed."""
         found: list[Any] = []
         outside, aliases = get_opaque_trace_state(), len(context.aliases)
 
-        def traced(*arguments: Any) -> list[Any]:
+        def traced(*arguments: object) -> list[Any]:
             condition = functools.partial(taken, *arguments)
             inside = get_opaque_trace_state()
             context.regions.append(_Entered(self.snapshot, self.site, outside, inside, condition))
@@ -206,7 +206,7 @@ class Region:
             retire_aliases(aliases)
         return TracedBlock(jaxpr, *found)
 
-    def is_outer(self, value: Any, outcome: TracedBlock) -> bool:
+    def is_outer(self, value: object, outcome: TracedBlock) -> bool:
         """Whether `value` existed before the block ran."""
         return id(value) in self.snapshot.seen or any(value is c for c in outcome.jaxpr.consts)
 

@@ -28,7 +28,7 @@ class Steps(NamedTuple):
 
     length: Any  # an int, a symbolic size, a traced value, or None if it never ends
     arrays: tuple[Any, ...]  # those whose rows make up the items
-    item: Callable[[Any, Iterator[Any]], Any]  # from a position and a row of each array
+    item: Callable[[Any, Iterator[object]], Any]  # from a position and a row of each array
     indexed: bool  # the items hold numbers that Python would give as ints
 
     def skip(self, count: int) -> "Steps":
@@ -48,7 +48,7 @@ class SequenceCall(NamedTuple):
     sources: tuple[Any, ...] = ()  # the iterables that it draws from
 
 
-def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def sequence(function: Any, /, *args: Any, **kwargs: Any) -> object:
     """Stands in for `function(*args, **kwargs)` in the header of a `for`."""
     if function is range:
         args = tuple(arg.read_value() if is_variable(arg) else arg for arg in args)
@@ -78,18 +78,18 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return SequenceCall(python, steps, sources)
 
 
-def as_python(iterable: Any) -> Any:
+def as_python(iterable: object) -> Any:
     return iterable.python() if type(iterable) is SequenceCall else iterable
 
 
-def sources_of(iterable: Any) -> list[Any]:
+def sources_of(iterable: object) -> list[object]:
     """The containers and iterators that `iterable` draws from."""
     if type(iterable) is SequenceCall:
         return [found for source in iterable.sources for found in sources_of(source)]
     return [iterable]
 
 
-def is_repeatable(iterable: Any) -> bool:
+def is_repeatable(iterable: object) -> bool:
     """Whether reading ahead in `iterable` has no effect that the user could see."""
     return all(
         isinstance(source, Sized) and not isinstance(source, Iterator)
@@ -97,7 +97,7 @@ def is_repeatable(iterable: Any) -> bool:
     )
 
 
-def steps_of(iterable: Any) -> Steps | None:
+def steps_of(iterable: object) -> Steps | None:
     if type(iterable) is SequenceCall:
         return iterable.steps
     if is_variable(iterable):
@@ -115,15 +115,15 @@ def _fit(*numbers: int) -> bool:
     return all(fits(number, jax.dtypes.canonicalize_dtype(int)) for number in numbers)
 
 
-def _is_staged(array: Any) -> bool:
+def _is_staged(array: object) -> bool:
     """Whether the rows of `array` would be traced, as even a captured array's are in a trace."""
     if is_tracer(array):
         return is_traced(array)
     return is_traced(jax.lax.neg(np.int32(0)))
 
 
-def _counting(start: Any, step: Any, length: Any) -> Steps:
-    def item(position: Any, _: Iterator[Any]) -> Any:
+def _counting(start: object, step: Any, length: object) -> Steps:
+    def item(position: Any, _: Iterator[object]) -> jax.Array:
         scaled = position if type(step) is int and step == 1 else position * step
         return scaled if type(start) is int and start == 0 else scaled + start
 
@@ -156,7 +156,7 @@ def _traced_range(*args: Any) -> Steps:
     return _counting(start, step, length)
 
 
-def _enumerated(iterable: Any, start: Any) -> Steps | None:
+def _enumerated(iterable: object, start: object) -> Steps | None:
     steps = steps_of(iterable)
     if steps is None or not (is_tracer(start) or type(start) is int):
         return None
@@ -168,7 +168,7 @@ def _enumerated(iterable: Any, start: Any) -> Steps | None:
     )
 
 
-def _zipped(iterables: tuple[Any, ...], strict: bool) -> Steps | None:
+def _zipped(iterables: tuple[object, ...], strict: bool) -> Steps | None:
     parts = [steps for steps in map(steps_of, iterables) if steps is not None]
     if len(parts) < len(iterables):
         return None
@@ -197,7 +197,7 @@ def _zipped(iterables: tuple[Any, ...], strict: bool) -> Steps | None:
     )
 
 
-def _reversed(iterable: Any) -> Steps | None:
+def _reversed(iterable: object) -> Steps | None:
     steps = steps_of(iterable)
     if steps is None or (
         type(iterable) is SequenceCall and (iterable.sources or steps.length is None)

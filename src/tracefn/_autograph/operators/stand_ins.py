@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import BuiltinMethodType
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..._base.modes import modes
@@ -22,7 +23,7 @@ _EXAMPLES = {"b": True, "i": 1, "f": 1.0, "c": 1j}
 _TEXT_BUILTINS = (str, repr, format)
 
 
-def _python_form(value: Any) -> Any:
+def _python_form(value: object) -> object:
     """A Python number of the kind that `value` may stand for, or None."""
     if not (context.has_stand_ins or context.indexed_scans) or not is_tracer(value) or value.shape:
         return None
@@ -39,14 +40,14 @@ def _refuse(action: str, fix: str) -> TypeError:
     )
 
 
-def identified(value: Any) -> Any:
+def identified(value: object) -> object:
     """Passes on what is about to be compared with `True` or `False` by identity."""
     if _python_form(value) is True:
         raise _refuse("tests the identity of", "Test its truth, as in `if flag:`")
     return value
 
 
-def identical(left: Any, right: Any) -> bool:
+def identical(left: object, right: object) -> bool:
     """`left is right`."""
     if left is right or not context.chosen:
         return left is right
@@ -63,28 +64,28 @@ def identical(left: Any, right: Any) -> bool:
     return False
 
 
-def classified(value: Any) -> Any:
+def classified(value: object) -> object:
     """Passes on what is about to be asked for its type."""
     if _python_form(value) is not None:
         raise _refuse("depends on the type of", "Use `jnp.issubdtype` on its dtype")
     return value
 
 
-def summed(result: Any) -> Any:
+def summed(result: jax.typing.ArrayLike) -> jax.typing.ArrayLike:
     """Passes on the result of `+`. Python adds bools as ints, and JAX as `or`."""
     if _python_form(result) is True:
         raise _refuse("adds a bool to", "Write `1 * a + b` to count, or `a | b` for either")
     return result
 
 
-def formatted(value: Any) -> Any:
+def formatted(value: jax.typing.ArrayLike) -> object:
     """Passes on what is about to become text."""
     if context.indexed_scans and _python_form(value) is not None:
         raise fail(Unroll("it uses the text of its index"))
     return value
 
 
-def guarded_builtin(function: Any) -> Any:
+def guarded_builtin(function: Any) -> object:
     """A checking version of `function`, if it is one that needs it just now."""
     has_dynamic = modes.frame is not None and modes.frame.dynamic_numbers
     if not (context.has_stand_ins or context.indexed_scans or has_dynamic):
@@ -101,7 +102,7 @@ def guarded_builtin(function: Any) -> Any:
     return None
 
 
-def _refuse_dynamic(value: Any, differs: Callable[[Any], bool]) -> None:
+def _refuse_dynamic(value: Any, differs: Callable[[object], bool]) -> None:
     """A `dynamic` number is a traced value, and would fail a test that the number passes."""
     path = modes.frame.dynamic_numbers.get(id(value)) if modes.frame is not None else None
     if path is not None and differs(np.zeros((), value.dtype).item()):
@@ -113,7 +114,7 @@ def _refuse_dynamic(value: Any, differs: Callable[[Any], bool]) -> None:
         )
 
 
-def _isinstance(value: Any, classes: Any, /) -> bool:
+def _isinstance(value: object, classes: type, /) -> bool:
     _refuse_dynamic(value, lambda n: isinstance(n, classes) != isinstance(value, classes))
     answer, number = isinstance(value, classes), _python_form(value)
     if number is not None and isinstance(number, classes) != answer:
@@ -121,6 +122,6 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
     return answer
 
 
-def _type(value: Any, /, *definition: Any, **options: Any) -> Any:
+def _type(value: object, /, *definition: object, **options: object) -> object:
     _refuse_dynamic(value, lambda _: True)
     return type(classified(value), *definition, **options)

@@ -85,7 +85,7 @@ def _operator_on_line(name: str, line: int) -> ast.expr:
     return ast.Attribute(load(OPERATORS, at), name, _LOAD, **at)
 
 
-def replaced(node: _Syntax, **fields: Any) -> _Syntax:
+def replaced(node: _Syntax, **fields: object) -> _Syntax:
     """A shallow copy of `node` with other values in some fields."""
     clone = type(node).__new__(type(node))
     vars(clone).update(vars(node), **fields)
@@ -128,7 +128,7 @@ class ExpressionRewriter:
         handler = _HANDLERS.get(type(node))
         return handler(self, node) if handler else self.children(node)
 
-    def children(self, node: _Syntax, **given: Any) -> _Syntax:
+    def children(self, node: _Syntax, **given: object) -> _Syntax:
         """A copy of `node` with its children rewritten, except those that are `given`."""
         for field in node._fields:
             if field not in _KEPT_FIELDS and field not in given:

@@ -50,7 +50,7 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
             yield from nested_codes(constant)
 
 
-def find_definition(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode | None:
+def find_definition(code: CodeType, module_globals: dict[str, object]) -> FunctionNode | None:
     """The tree that compiles to `code`, if there is one. It is shared, so must not be changed."""
     registered = _registered.get(code)
     if registered is not None:
@@ -67,7 +67,7 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> FunctionN
     return found
 
 
-def _find_in_file(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode | None:
+def _find_in_file(code: CodeType, module_globals: dict[str, object]) -> FunctionNode | None:
     return _matching(code, *_parse("".join(linecache.getlines(code.co_filename, module_globals))))
 
 

@@ -21,7 +21,7 @@ def bucket(size: int, buckets: tuple[int, ...] | None = None) -> int:
     return base << (max(size - 1, 0) // base).bit_length()
 
 
-def pad_array(x: Any, shape: Sequence[int]) -> Any:
+def pad_array(x: Any, shape: Sequence[int]) -> object:
     """`x` in the leading corner of zeros of `shape`, as an argument for a jitted function.
 
     The result is a NumPy array wherever `jax.jit` treats that as it would treat `x`.
@@ -40,7 +40,7 @@ def pad_array(x: Any, shape: Sequence[int]) -> Any:
     return _placed_like(x, padded) if x.committed or x.weak_type else padded
 
 
-def cut_array(x: Any, shape: Sequence[int]) -> Any:
+def cut_array(x: Any, shape: Sequence[int]) -> object:
     """The leading corner of `x`, with the same dtype, weak type, device and committedness."""
     if x.shape == tuple(shape):
         return x
@@ -62,11 +62,11 @@ def _pad_on_host(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return padded
 
 
-def _keys_like(keys: Any, data: Any) -> Any:
+def _keys_like(keys: jax.Array, data: Any) -> object:
     return jax.random.wrap_key_data(data, impl=jax.random.key_impl(keys))
 
 
-def _placed_like(x: Any, values: np.ndarray) -> Any:
+def _placed_like(x: Any, values: np.ndarray) -> object:
     sharding = x.sharding
     if not x.committed:
         placed = jax.device_put(values)
@@ -82,7 +82,7 @@ def _placed_like(x: Any, values: np.ndarray) -> Any:
     return type(x)(aval, placed.sharding, shards, committed=x.committed)
 
 
-def _fitted(sharding: Any, shape: tuple[int, ...]) -> Any:
+def _fitted(sharding: Any, shape: tuple[int, ...]) -> object:
     """`sharding`, or a copy on each of its devices if it does not divide `shape`."""
     try:
         sharding.shard_shape(shape)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..._base.jax_types import Equation
 from ..._jaxprs.interpreter import bind
 from ..._jaxprs.nested import advance_lanes, called_jaxpr, split_scan, split_while
 from ..specializing import Unsupported
@@ -20,7 +21,9 @@ RunNested = Callable[[Extents, Any, Sequence[Any]], list[Any]]
 """Runs a nested jaxpr on padded values."""
 
 
-def _call(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _call(
+    run: RunNested, extents: Extents, equation: Equation, operands: list[jax.typing.ArrayLike]
+) -> list[Any]:
     params = equation.params
     shardings = [*params.get("in_shardings", ()), *params.get("out_shardings", ())]
     if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
@@ -28,17 +31,19 @@ def _call(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) 
     return run(extents, called_jaxpr(equation), operands)
 
 
-def _remat(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _remat(
+    run: RunNested, extents: Extents, equation: Equation, operands: list[jax.Array]
+) -> list[Any]:
     if equation.params["differentiated"] and equation.params["prevent_cse"]:
         operands = lax.optimization_barrier(operands)  # Or XLA would undo the recomputation.
     return run(extents, equation.params["jaxpr"], operands)
 
 
-def _cond(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _cond(run: RunNested, extents: Extents, equation: Any, operands: list[jax.Array]) -> list[Any]:
     (index, *args), true_sizes = operands, list(extents.true_sizes.values())
 
-    def padded(branch: Any) -> Any:
-        def body(sizes: list[Any], values: list[Any]) -> list[Any]:
+    def padded(branch: object) -> object:
+        def body(sizes: list[Any], values: list[object]) -> list[Any]:
             named = dict(zip(extents.true_sizes, sizes, strict=True))
             return run(Extents(extents.buckets, named), branch, values)
 
@@ -50,12 +55,14 @@ def _cond(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) 
     )
 
 
-def _while(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _while(
+    run: RunNested, extents: Extents, equation: Equation, operands: list[jax.typing.ArrayLike]
+) -> list[Any]:
     params, (test_consts, consts, start) = equation.params, split_while(equation, operands)
     # Under `vmap` there is a test for each row, and rows of padding must count as finished.
     (verdict,) = params["cond_jaxpr"].jaxpr.outvars
 
-    def unfinished(carry: list[Any]) -> Any:
+    def unfinished(carry: list[jax.Array]) -> jax.Array:
         inner = extents.nested()
         (test,) = run(inner, params["cond_jaxpr"], [*test_consts, *carry])
         return inner.filled(test, verdict, padded_axes(verdict), False)
@@ -67,11 +74,11 @@ def _while(run: RunNested, extents: Extents, equation: Any, operands: list[Any])
     return lax.while_loop(lambda carry: jnp.any(unfinished(carry)), step, start)
 
 
-def _scan(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _scan(run: RunNested, extents: Extents, equation: Any, operands: list[jax.Array]) -> list[Any]:
     params, (consts, start, xs) = equation.params, split_scan(equation, operands)
     length, reverse, carried = params["length"], params["reverse"], len(start)
 
-    def step(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
+    def step(carry: list[Any], rows: list[object]) -> tuple[list[Any], list[Any]]:
         results = run(extents.nested(), params["jaxpr"], [*consts, *carry, *rows])
         return results[:carried], results[carried:]
 
@@ -82,7 +89,9 @@ def _scan(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) 
 
     rounds = extents.true(length)
 
-    def step_at(done: Any, state: tuple[list[Any], list[Any]]) -> tuple[list[Any], list[Any]]:
+    def step_at(
+        done: jax.Array, state: tuple[list[jax.Array], list[jax.Array]]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
         at = rounds - 1 - done if reverse else done
         plain = {"index": at, "axis": 0, "allow_negative_indices": False}
         carry, rows = step(
@@ -97,7 +106,7 @@ def _scan(run: RunNested, extents: Extents, equation: Any, operands: list[Any]) 
     return [*carry, *ys]
 
 
-RULES: dict[str, Callable[[RunNested, Extents, Any, list[Any]], list[Any]]] = {
+RULES: dict[str, Callable[[RunNested, Extents, Any, list[Any]], list[object]]] = {
     **dict.fromkeys(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call"], _call),
     "cond": _cond,
     "remat2": _remat,

@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..._base.jax_types import is_symbolic
+from ..._base.jax_types import Atom, Size, SymbolicSize, is_symbolic
 from ..._jaxprs.interpreter import bind
 from ..specializing import Unsupported, substitute
 from ..symbolic import evaluate_size, size_names
@@ -27,14 +28,14 @@ def is_padded(dim: Any) -> bool:
     return bool(is_symbolic(dim))
 
 
-def padded_axes(atom: Any, among: Iterable[int] | None = None) -> list[int]:
+def padded_axes(atom: Atom, among: Iterable[int] | None = None) -> list[int]:
     """The padded axes of an equation's operand or result."""
     shape = getattr(atom.aval, "shape", ())
     candidates = range(len(shape)) if among is None else among
     return [axis for axis in candidates if is_padded(shape[axis])]
 
 
-def require_unpadded(atom: Any, axes: Iterable[int]) -> None:
+def require_unpadded(atom: Atom, axes: Iterable[int]) -> None:
     if padded_axes(atom, axes):
         raise Unsupported("works along a padded axis")
 
@@ -45,20 +46,20 @@ class Extents:
     Every value has its true content in its leading corner and anything at all in the rest.
     """
 
-    def __init__(self, buckets: Mapping[str, int], true_sizes: Mapping[str, Any]) -> None:
+    def __init__(self, buckets: Mapping[str, int], true_sizes: Mapping[str, jax.Array]) -> None:
         self.buckets = buckets
         self.true_sizes = true_sizes
-        self._true: dict[Any, Any] = {}
-        self._largest: dict[Any, int] = {}
-        self._masks: dict[Any, Any] = {}
+        self._true: dict[object, object] = {}
+        self._largest: dict[object, int] = {}
+        self._masks: dict[object, object] = {}
         # Entries hold their arrays, so that no other array takes the same id.
-        self._filled: dict[Any, tuple[Any, Any]] = {}
+        self._filled: dict[object, tuple[object, object]] = {}
 
     def nested(self) -> "Extents":
         """For a loop body or branch, whose values must not be reused outside it."""
         return Extents(self.buckets, self.true_sizes)
 
-    def at_bucket(self, value: Any) -> Any:
+    def at_bucket(self, value: object) -> Any:
         """A dimension, shape, abstract value or parameter with each variable at its bucket."""
         return substitute(value, self.buckets, lambda jaxpr: jaxpr)
 
@@ -74,7 +75,7 @@ class Extents:
             self._true[dim] = evaluate_size(dim, sizes, max=jnp.maximum, min=jnp.minimum)
         return self._true[dim]
 
-    def every_value(self, dim: Any) -> Any:
+    def every_value(self, dim: SymbolicSize) -> np.ndarray:
         """A dimension at every true size in the buckets, with one axis per variable."""
         names = sorted(size_names(dim))
         if len(names) > 1 and math.prod(self.buckets[name] for name in names) > _MOST_SIZES_TRIED:
@@ -92,12 +93,12 @@ class Extents:
             self._largest[dim] = int(self.every_value(dim).max())
         return self._largest[dim] - int(self.at_bucket(dim))
 
-    def bind(self, equation: Any, operands: Sequence[Any], **changes: Any) -> list[Any]:
+    def bind(self, equation: Any, operands: Sequence[object], **changes: object) -> list[Any]:
         """Applies an equation to padded operands as it stands, apart from `changes`."""
         params = {key: self.at_bucket(value) for key, value in equation.params.items()}
         return list(bind(equation, operands, params | changes))
 
-    def inside(self, shape: Sequence[int], dims: Mapping[int, Any]) -> Any:
+    def inside(self, shape: Sequence[int], dims: Mapping[int, SymbolicSize]) -> Any:
         """True where the position along each axis of `dims` is below that true size."""
         key = (tuple(shape), *sorted(dims.items()))
         if key not in self._masks:
@@ -108,11 +109,13 @@ class Extents:
             self._masks[key] = functools.reduce(lax.bitwise_and, along)
         return self._masks[key]
 
-    def _below(self, length: int, dim: Any) -> Any:
+    def _below(self, length: int, dim: Size) -> Any:
         size = self.true(dim)
         return lax.lt(lax.iota(size.dtype, length), size)
 
-    def filled(self, x: Any, atom: Any, axes: Iterable[int] | None, fill: Any) -> Any:
+    def filled(
+        self, x: Any, atom: Any, axes: Iterable[int] | None, fill: jax.typing.ArrayLike
+    ) -> Any:
         """`x`, the value of `atom`, with `fill` in its padding along `axes`.
 
         It selects, since a product would keep NaNs. Each value is filled once for all its users.

@@ -6,16 +6,18 @@ Along each axis a window may start from 0 to its slack: the axis's size less the
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.lax import GatherScatterMode
 
+from ..._base.jax_types import Atom, Equation, Size
 from ..specializing import Unsupported, index_mode
 from .extents import Extents, PaddingRule, is_padded, padded_axes
 from .reduction_rules import identity
 
-_NO_PROMISES: dict[str, Any] = {"indices_are_sorted": False, "unique_indices": False}
+_NO_PROMISES: dict[str, object] = {"indices_are_sorted": False, "unique_indices": False}
 _SCATTER_OPERATIONS = {
     "scatter-add": "add",
     "scatter-sub": "add",
@@ -25,11 +27,11 @@ _SCATTER_OPERATIONS = {
 }
 
 
-def _slack(atom: Any, window: Sequence[Any], axes: Sequence[int]) -> dict[int, Any]:
+def _slack(atom: Atom, window: Sequence[Size], axes: Sequence[int]) -> dict[int, Size]:
     return {axis: atom.aval.shape[axis] - window[axis] for axis in axes}
 
 
-def _with_room(extents: Extents, x: Any, slack: Mapping[int, Any]) -> Any:
+def _with_room(extents: Extents, x: jax.Array, slack: Mapping[int, Size]) -> jax.Array:
     """`x`, grown until a padded window fits wherever the true one does."""
     for axis, dim in slack.items():
         if extra := extents.shortfall(dim):
@@ -38,26 +40,26 @@ def _with_room(extents: Extents, x: Any, slack: Mapping[int, Any]) -> Any:
     return x
 
 
-def _without_room(x: Any, shape: Sequence[int]) -> Any:
+def _without_room(x: jax.Array, shape: Sequence[int]) -> jax.Array:
     return x if x.shape == shape else lax.slice(x, [0] * len(shape), shape)
 
 
-def _widened(indices: Any) -> Any:
+def _widened(indices: jax.typing.ArrayLike) -> jax.Array:
     """Indices in a dtype that can hold a size."""
     indices = jnp.asarray(indices)
     return indices.astype(np.int32) if indices.dtype.itemsize < 4 else indices
 
 
-def _last_starts(extents: Extents, slack: Mapping[int, Any], indices: Any) -> Any:
+def _last_starts(extents: Extents, slack: Mapping[int, object], indices: Any) -> jax.Array:
     columns = [jnp.asarray(extents.true(dim)).astype(indices.dtype) for dim in slack.values()]
     return lax.broadcast(jnp.stack(columns), indices.shape[:-1])
 
 
-def _clipped(extents: Extents, slack: Mapping[int, Any], indices: Any) -> Any:
+def _clipped(extents: Extents, slack: Mapping[int, Size], indices: jax.Array) -> jax.Array:
     return lax.clamp(lax.full_like(indices, 0), indices, _last_starts(extents, slack, indices))
 
 
-def _dropped_unless(keep: Any, indices: Any, x: Any) -> Any:
+def _dropped_unless(keep: jax.Array, indices: jax.Array, x: jax.Array) -> jax.Array:
     return lax.select(keep, indices, lax.full_like(indices, max(x.shape) + 1))
 
 
@@ -68,7 +70,7 @@ def _mode(equation: Any) -> GatherScatterMode:
     return mode
 
 
-def _gather(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _gather(extents: Extents, equation: Any, operands: list[jax.Array]) -> list[jax.Array]:
     (x, indices), params = operands, equation.params
     mode, numbers = _mode(equation), params["dimension_numbers"]
     slack = _slack(equation.invars[0], params["slice_sizes"], numbers.start_index_map)
@@ -83,7 +85,7 @@ def _gather(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     return extents.bind(equation, [x, indices], **_NO_PROMISES)
 
 
-def _scatter(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _scatter(extents: Extents, equation: Equation, operands: list[Any]) -> list[jax.Array]:
     (x, indices, updates), (target, index_atom, update_atom) = operands, equation.invars
     numbers, shape = equation.params["dimension_numbers"], x.shape
     thin = {*numbers.inserted_window_dims, *numbers.operand_batching_dims}
@@ -106,7 +108,7 @@ def _scatter(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
             raise Unsupported("has no index by which to drop the padding")
         indices = _dropped_unless(extents.inside(indices.shape, rows), indices, x)
 
-    def scatter(into: Any, values: Any) -> Any:
+    def scatter(into: jax.Array, values: object) -> jax.Array:
         changes = _NO_PROMISES | {"mode": GatherScatterMode.FILL_OR_DROP}
         return extents.bind(equation, [into, indices, values], **changes)[0]
 
@@ -130,7 +132,9 @@ def _scatter(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     return [_without_room(result, shape)]
 
 
-def _clipped_starts(extents: Extents, slack: Mapping[int, Any], starts: list[Any]) -> list[Any]:
+def _clipped_starts(
+    extents: Extents, slack: Mapping[int, Size], starts: list[jax.typing.ArrayLike]
+) -> list[Any]:
     clipped = list(map(_widened, starts))
     for axis, dim in slack.items():
         if is_padded(dim):
@@ -139,14 +143,14 @@ def _clipped_starts(extents: Extents, slack: Mapping[int, Any], starts: list[Any
     return clipped
 
 
-def _dynamic_slice(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _dynamic_slice(extents: Extents, equation: Equation, operands: list[Any]) -> list[jax.Array]:
     x, *starts = operands
     slack = _slack(equation.invars[0], equation.params["slice_sizes"], range(x.ndim))
     starts = _clipped_starts(extents, slack, starts)
     return extents.bind(equation, [_with_room(extents, x, slack), *starts])
 
 
-def _dynamic_update_slice(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _dynamic_update_slice(extents: Extents, equation: Any, operands: list[Any]) -> list[jax.Array]:
     (x, update, *starts), (target, update_atom, *_) = operands, equation.invars
     window, shape = update_atom.aval.shape, x.shape
     slack = _slack(target, window, range(x.ndim))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..._base.jax_types import Equation
 from ..specializing import Unsupported
 from .extents import (
     Extents,
@@ -32,11 +33,11 @@ _KEEP_THE_CORNER = "broadcast_in_dim empty iota squeeze stack transpose unstack"
 _ITERATIVE = "igamma igamma_grad_a igammac regularized_incomplete_beta"
 
 
-def _unchanged(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _unchanged(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     return extents.bind(equation, operands)
 
 
-def _iterative(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _iterative(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     """These loop until every element converges, which garbage might never do."""
     pairs = zip(operands, equation.invars, strict=True)
     return extents.bind(equation, [extents.filled(x, atom, None, 0.5) for x, atom in pairs])
@@ -75,14 +76,14 @@ def _reshaped(extents: Extents, x: Any, old: Sequence[Any], new: Sequence[Any]) 
     return _take(lax.collapse(x, front, len(old) - back), source, front)
 
 
-def _reshape(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _reshape(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     (x,), old = operands, equation.invars[0].aval.shape
     if (order := equation.params["dimensions"]) is not None:
-        x, old = lax.transpose(x, order), [old[axis] for axis in order]
+        x, old = lax.transpose(x, order), tuple(old[axis] for axis in order)
     return [_reshaped(extents, x, old, equation.outvars[0].aval.shape)]
 
 
-def _rev(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _rev(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     (x,), (atom,), axes = operands, equation.invars, equation.params["dimensions"]
     padded = padded_axes(atom, axes)
     for axis in padded:
@@ -90,7 +91,7 @@ def _rev(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     return [lax.rev(x, [axis for axis in axes if axis not in padded])]
 
 
-def _slice(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _slice(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     (x,), params = operands, equation.params
     shape = extents.at_bucket(equation.outvars[0].aval.shape)
     strides = params["strides"] or [1] * x.ndim
@@ -101,7 +102,9 @@ def _slice(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     return [x]
 
 
-def _concatenate(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _concatenate(
+    extents: Extents, equation: Equation, operands: list[jax.Array]
+) -> list[jax.Array]:
     axis = equation.params["dimension"]
     lengths = [atom.aval.shape[axis] for atom in equation.invars]
     (result,) = extents.bind(equation, operands)
@@ -112,7 +115,7 @@ def _concatenate(extents: Extents, equation: Any, operands: list[Any]) -> list[A
     return [result]
 
 
-def _split(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _split(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     axis = equation.params["axis"]
     lengths = [variable.aval.shape[axis] for variable in equation.outvars]
     parts = extents.bind(equation, operands)
@@ -123,7 +126,7 @@ def _split(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     return parts
 
 
-def _tile(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _tile(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     (x,), (atom,) = operands, equation.invars
     shape = extents.at_bucket(equation.outvars[0].aval.shape)
     for axis, length in enumerate(atom.aval.shape):
@@ -132,7 +135,7 @@ def _tile(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     return [x]
 
 
-def _pad(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _pad(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     (x, value), widths = operands, equation.params["padding_config"]
     if any(is_padded(low) or is_padded(interior) for low, _, interior in widths):
         raise Unsupported("shifts an array by a padded size")
@@ -140,7 +143,7 @@ def _pad(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
     return extents.bind(equation, [extents.filled(x, equation.invars[0], grown, value), value])
 
 
-def _require_threefry(equation: Any) -> None:
+def _require_threefry(equation: Equation) -> None:
     """Only partitionable Threefry makes a draw from nothing but its key and flat position."""
     dtypes = [atom.aval.dtype for atom in [*equation.invars, *equation.outvars]]
     keys = {str(dtype) for dtype in dtypes if jnp.issubdtype(dtype, jax.dtypes.prng_key)}
@@ -149,12 +152,12 @@ def _require_threefry(equation: Any) -> None:
         raise Unsupported("would draw other numbers with padding")
 
 
-def _per_key(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _per_key(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     _require_threefry(equation)
     return extents.bind(equation, operands)
 
 
-def _draw(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _draw(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     _require_threefry(equation)
     shape, new = equation.params["shape"], equation.outvars[0].aval.shape
     if not any(map(is_padded, shape[1:])):
@@ -167,7 +170,7 @@ def _draw(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
 def _along(parameter: str) -> PaddingRule:
     """For a primitive that treats the axes not in `parameter` as a batch."""
 
-    def rule(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    def rule(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
         axes = equation.params.get(parameter, -1)
         for atom in (equation.invars[0], equation.outvars[0]):
             require_unpadded(atom, [axes])

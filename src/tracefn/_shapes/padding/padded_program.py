@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..._base.jax_types import AnyJaxpr, Atom
 from ..._jaxprs.interpreter import bind, evaluate_closed
 from ..specializing import (
     CannotSpecialize,
@@ -28,7 +29,7 @@ COVERED_PRIMITIVES = frozenset(_RULES | control_rules.RULES) - {"sort", "top_k"}
 _TRIAL_SIZE = 128
 
 
-def why_not_paddable(jaxpr: Any, names: Collection[str]) -> str | None:
+def why_not_paddable(jaxpr: AnyJaxpr, names: Collection[str]) -> str | None:
     """What stops the size variables `names` from being padded, or None. It compiles nothing."""
     others = {name: limits.clamp(_TRIAL_SIZE) for name, limits in _ranges(jaxpr).items()}
     buckets = {name: others.pop(name) for name in names}
@@ -39,7 +40,7 @@ def why_not_paddable(jaxpr: Any, names: Collection[str]) -> str | None:
     return None
 
 
-def pad_program(jaxpr: Any, buckets: Mapping[str, int], exact: Mapping[str, int]) -> Any:
+def pad_program(jaxpr: AnyJaxpr, buckets: Mapping[str, int], exact: Mapping[str, int]) -> object:
     """The closed jaxpr that serves every size in range up to `buckets`, with `exact` substituted.
 
     It takes an int32 true size for each of `buckets`, sorted by name, and then the program's
@@ -52,7 +53,7 @@ def pad_program(jaxpr: Any, buckets: Mapping[str, int], exact: Mapping[str, int]
         jaxpr = specialize(jaxpr, {**exact, **kept}, differentiable=False)
     program = getattr(jaxpr, "jaxpr", jaxpr)
 
-    def padded(true_sizes: list[Any], args: list[Any]) -> list[Any]:
+    def padded(true_sizes: list[Any], args: list[object]) -> list[object]:
         results = _run(Extents(buckets, dict(zip(names, true_sizes, strict=True))), jaxpr, args)
         pairs = zip(results, program.outvars, strict=True)
         return [with_weak_type(x, v.aval) if _weak_type_differs(x, v) else x for x, v in pairs]
@@ -64,16 +65,16 @@ def pad_program(jaxpr: Any, buckets: Mapping[str, int], exact: Mapping[str, int]
         raise CannotSpecialize(f"the result {error}") from error
 
 
-def _ranges(jaxpr: Any) -> Mapping[str, Range]:
+def _ranges(jaxpr: AnyJaxpr) -> Mapping[str, Range]:
     sizes = sizes_of(jaxpr)
     return sizes.ranges if sizes else {}
 
 
-def _weak_type_differs(x: Any, atom: Any) -> bool:
+def _weak_type_differs(x: jax.Array, atom: Atom) -> bool:
     return getattr(jax.typeof(x), "weak_type", None) != getattr(atom.aval, "weak_type", None)
 
 
-def _run(extents: Extents, jaxpr: Any, args: Sequence[Any]) -> list[Any]:
+def _run(extents: Extents, jaxpr: Any, args: Sequence[object]) -> list[Any]:
     return as_arrays(extents, evaluate_closed(jaxpr, args, functools.partial(_apply, extents)))
 
 
@@ -102,7 +103,7 @@ def _involves_padding(extents: Extents, equation: Any) -> bool:
     if any(is_padded(dim) for shape in shapes for dim in shape):
         return True
 
-    def mark(jaxpr: Any) -> Any:
+    def mark(jaxpr: Any) -> object:
         equations = getattr(jaxpr, "jaxpr", jaxpr).eqns
         return None if any(_involves_padding(extents, inner) for inner in equations) else jaxpr
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._base.jax_types import Equation
 from ..specializing import Unsupported
 from .extents import (
     Extents,
@@ -16,7 +17,7 @@ from .extents import (
 )
 
 
-def identity(operation: str, dtype: Any) -> Any:
+def identity(operation: str, dtype: Any) -> jax.typing.ArrayLike:
     """The scalar that leaves others unchanged under `operation`."""
     if operation in ("add", "mul"):
         return int(operation == "mul")
@@ -35,7 +36,7 @@ def identity(operation: str, dtype: Any) -> Any:
 
 
 def _reduction(operation: str) -> PaddingRule:
-    def rule(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+    def rule(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[Any]:
         (x,), (atom,), params = operands, equation.invars, equation.params
         if axes := padded_axes(atom, params["axes"] if "axes" in params else [params["axis"]]):
             x = extents.filled(x, atom, axes, identity(operation, atom.aval.dtype))
@@ -44,27 +45,33 @@ def _reduction(operation: str) -> PaddingRule:
     return rule
 
 
-def _custom_reduction(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _custom_reduction(
+    extents: Extents, equation: Equation, operands: list[jax.Array]
+) -> list[jax.Array]:
     require_unpadded(equation.invars[0], equation.params["dimensions"])
     return extents.bind(equation, operands)
 
 
-def _contract(extents: Extents, equation: Any, operands: list[Any], axes: Any) -> list[Any]:
+def _contract(extents: Extents, equation: Any, operands: list[Any], axes: Any) -> list[jax.Array]:
     # Both sides need zeros, since zero times NaN is NaN.
     sides = zip(operands, equation.invars, axes, strict=True)
     return extents.bind(equation, [extents.filled(x, atom, along, 0) for x, atom, along in sides])
 
 
-def _dot_general(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _dot_general(
+    extents: Extents, equation: Equation, operands: list[jax.Array]
+) -> list[jax.Array]:
     return _contract(extents, equation, operands, equation.params["dimension_numbers"][0])
 
 
-def _require_fixed_window(equation: Any) -> None:
+def _require_fixed_window(equation: Equation) -> None:
     if any(map(is_padded, jax.tree.leaves(dict(equation.params)))):
         raise Unsupported("has a window that depends on a padded size")
 
 
-def _convolution(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _convolution(
+    extents: Extents, equation: Equation, operands: list[jax.Array]
+) -> list[jax.Array]:
     (images, kernel), params = equation.invars, equation.params
     (batch, features, *space), (outputs, inputs, *window), _ = params["dimension_numbers"]
     _require_fixed_window(equation)
@@ -79,7 +86,7 @@ def _convolution(extents: Extents, equation: Any, operands: list[Any]) -> list[A
     return _contract(extents, equation, operands, ([features, *space], [inputs]))
 
 
-def _pooling(extents: Extents, equation: Any, operands: list[Any]) -> list[Any]:
+def _pooling(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     params = equation.params
     _require_fixed_window(equation)
     steps = ("window_dimensions", "window_strides", "base_dilation")

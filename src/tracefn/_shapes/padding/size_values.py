@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ..._base.jax_types import Aval
 from ..._jaxprs.interpreter import bind, with_type
 from ..specializing import Unsupported, python_arithmetic, python_literal
 from ..symbolic import size_names
@@ -30,12 +32,12 @@ class SizeValue:
     is_rounded: bool = False  # Whether `array` may differ from Python's value.
 
 
-def with_weak_type(x: Any, aval: Any) -> Any:
+def with_weak_type(x: Any, aval: Aval) -> jax.Array:
     """`x`, with the dtype and weak type of `aval`."""
     return with_type(x, aval.dtype, aval.weak_type)
 
 
-def size_value(extents: Extents, equation: Any, operands: Sequence[Any]) -> SizeValue | None:
+def size_value(extents: Extents, equation: Any, operands: Sequence[object]) -> SizeValue | None:
     """The result of an equation, if it depends only on true sizes."""
     name = equation.primitive.name
     if name == "dim_as_value":
@@ -69,7 +71,9 @@ def size_value(extents: Extents, equation: Any, operands: Sequence[Any]) -> Size
     return SizeValue(array, names, table, not converts or sized[0].is_rounded)
 
 
-def as_arrays(extents: Extents, values: Sequence[Any], user: str | None = None) -> list[Any]:
+def as_arrays(
+    extents: Extents, values: Sequence[Any], user: str | None = None
+) -> list[jax.typing.ArrayLike]:
     """The arrays of `values`, for use by the primitive named `user`."""
     return [_as_array(extents, x, user) if isinstance(x, SizeValue) else x for x in values]
 
