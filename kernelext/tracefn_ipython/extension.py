@@ -69,6 +69,8 @@ class TraceFn(Magics):
             run_cell = session.run_cells.pop((text, cell), None) or RunCell(source, line)
             session.run_cells.put((text, cell), run_cell, _RUN_CELLS_KEPT)
             function, arguments = run_cell.function()
+            for other in session.run_cells.values():
+                other.drop_outdated(but=function)
             session.run_functions[run_cell.name] = function
             made, value = [], run_cell.run(function, arguments)
         for function in made:

@@ -11,6 +11,7 @@ from ._api.function import Function
 from ._base.bounded import Bounded
 from ._base.describe import count, cut, suggest
 from ._base.files import write_atomically
+from ._base.jax_messages import shows_a_tracer
 from ._base.jax_types import is_symbolic
 from ._base.modes import modes
 from ._base.options import Options
@@ -41,12 +42,13 @@ from ._dispatch.definition import source_of
 from ._dispatch.trials import OptionTrials
 from ._guards.conditions import recheck_large_arrays
 from ._objects.containers import is_flax_variable
-from ._objects.ownership import calling_line, is_users
-from ._objects.places import ABSENT, Attributes, ClassAttributes, Items, Place
+from ._objects.kinds import LibraryData, is_machinery
+from ._objects.ownership import calling_line, is_users, package_of
+from ._objects.places import ABSENT, FILLER, Attributes, ClassAttributes, Items, Place
 from ._objects.search import GAVE_UP, holds_traced_value, reachable, referents
 from ._objects.snapshots import Snapshot
 from ._objects.tracebacks import ends_at_users_line, hide_library_frames
-from ._objects.trees import Structure, flatten
+from ._objects.trees import Flattener, Structure, flatten
 from ._signatures.binding import Argument, layers
 from ._signatures.calls import describe_call
 from ._signatures.differences import varying_parts
@@ -78,6 +80,10 @@ class Overview:
 
     def fixes(self) -> tuple[list[Fix], list[str]]:
         return find_fixes(self.busiest_log, OptionTrials(self._busiest))
+
+    def drop_outdated(self) -> None:
+        for cache in self._caches:
+            cache.drop_outdated()
 
     def clear(self) -> None:
         for cache in self._caches:

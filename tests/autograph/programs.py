@@ -22,11 +22,11 @@ def f(a, b, xs):
 RESULT = "a, b, c, box.n, table['k'], pair[1]"
 
 
-def define(source: str, name: str = "f") -> Callable:
+def define(source: str, name: str = "f", **names: object) -> Callable:
     """Runs `source` as a notebook would run a cell, and returns one of its functions."""
     filename = f"<cell {zlib.crc32(source.encode())}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
-    namespace = {"__name__": "cell"}
+    namespace = {"__name__": "cell", **names}
     exec(compile(source, filename, "exec", dont_inherit=True), namespace)
     return namespace[name]
 

@@ -179,7 +179,8 @@ def test_globals_and_what_they_hold_are_left_as_they_were():
         return x
 
     assert "escaped the loop" in message_of(ValueError, logs, X)
-    assert "`COUNT` is the int 0 before" in message_of(ValueError, counts, X)
+    with pytest.raises(ValueError, match="`COUNT` is the int 0 before"):
+        jax.jit(tracefn.autograph.convert(counts))(X)
     assert (LOG, COUNT) == ([], 0)
 
 
@@ -191,7 +192,8 @@ def test_a_closure_from_outside_the_call_is_left_as_it_was():
             stats.calls += 1
         return x
 
-    assert "`stats.calls`" in message_of(ValueError, f, X)
+    with pytest.raises(ValueError, match=r"`stats.calls`"):
+        jax.jit(tracefn.autograph.convert(f))(X)
     assert stats.calls == 0
 
 
@@ -350,3 +352,51 @@ def test_primitives_point_at_the_users_lines():
 def test_what_cannot_be_converted_is_explained():
     message = message_of(TypeError, lambda x: max(x, 0), X)
     assert "cannot decide" in message and "jax.numpy" in message
+
+
+@pytest.mark.parametrize("clause", ["except Exception", "except", "except (KeyError, Exception)"])
+def test_a_tracer_error_that_the_body_swallows_is_raised(clause):
+    f = define(
+        f"def f(x):\n    try:\n        return x / float(x)\n    {clause}:\n        return x\n"
+    )
+    with pytest.raises(TypeError, match="needs a traced value as a Python number") as caught:
+        tracefn.function(f)(X)
+    assert "swallows an error that only tracing raises" in "".join(caught.value.__notes__)
+
+
+def test_suppressing_one_is_the_same():
+    def f(x):
+        with contextlib.suppress(Exception):
+            x = x / float(x)
+        return x
+
+    with pytest.raises(TypeError, match="needs a traced value as a Python number"):
+        tracefn.function(f)(X)
+
+
+def test_a_narrow_handler_gets_a_warning_and_one_that_names_the_error_none():
+    def f(x):
+        try:
+            float(x)
+        except TypeError:
+            return x
+
+    def aware(x):
+        try:
+            float(x)
+        except jax.errors.ConcretizationTypeError:
+            return x
+
+    with pytest.warns(RuntimeWarning, match=r"except TypeError.*swallows"):
+        assert tracefn.function(f)(X) == tracefn.function(aware)(X) == X
+
+
+def test_a_numpy_array_stays_writeable_while_a_branch_is_traced():
+    table = np.zeros(1 << 18)
+
+    def f(x):
+        if x > 0:
+            x = x * len(table) * table.flags.writeable
+        return x
+
+    assert tracefn.function(f, assume_constant="table")(np.float32(1)) == len(table)

@@ -1,11 +1,17 @@
 """Python's numbers are wider than the JAX scalars that a run-time branch or loop carries."""
 
+import array
+import math
+import queue
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import tracefn
+from autograph.programs import define
 
 N = np.int32(3)
 
@@ -101,3 +107,155 @@ def test_a_sum_of_chosen_bools_is_refused_whatever_holds_them():
     for add in (added, added_in_place):
         with pytest.raises(TypeError, match="adds a bool"):
             tracefn.function(lambda n, add: add(not n, not n))(N, add)
+
+
+def halvings(x):
+    n = 0
+    while x > 1:
+        x, n = x / 2, n + 1
+    return n
+
+
+class Tally:
+    def __init__(self):
+        self.n = 1
+
+
+EXACT = [
+    "2**-n", "n**-1", "pow(2, -n)", "3**n", "1 << n", "n * 1000 * 1000", "7 // n", "-7 % n", "1 / n",
+    "abs(-n) - 4", "~n", "divmod(n, 2)[1]", "sum([n, n, 1])", "(n * 1103515 + 12345) % 1000",
+]  # fmt: skip
+REFUSED = [
+    ("1000**n * 1000", "does not fit"),
+    ("n << 30", "does not fit"),
+    ("n + (2**31 - 2)", "does not fit"),
+    ("-(2**31 - 2) - n", "does not fit"),
+    ("(n * 10**5) * (n * 10**5)", "does not fit"),
+    ("math.prod([n, 2**30])", "does not fit"),
+    ("scaled(n * 1000)", "does not fit"),
+    ("n * np.int64(2**40)", "does not fit"),
+    ("2 ** (1 - n)", "negative power"),
+    ("1 >> (1 - n)", "negative count"),
+    ("1 // (n - 3)", "divides by zero"),
+    ("1.5 / (n - 3)", "divides by zero"),
+]
+
+
+def scaled(n):
+    return n * 10**6
+
+
+def with_count(expression):
+    source = f"def f(x):\n    n = halvings(x)\n    return {expression}\n"
+    return define(source, halvings=halvings, scaled=scaled, math=math, np=np)
+
+
+@pytest.mark.parametrize("expression", EXACT)
+def test_arithmetic_on_a_run_time_int_is_pythons(expression, agrees):
+    agrees(with_count(expression), (8.0,), (100.0,))
+
+
+@pytest.mark.parametrize(("expression", "problem"), REFUSED)
+def test_where_it_would_not_be_the_call_raises_with_the_line(expression, problem, function):
+    with pytest.raises((tracefn.CheckError, OverflowError), match=problem) as caught:
+        function(with_count(expression))(np.float32(8))
+    assert "return" in str(caught.value)
+
+
+def test_an_int_that_grows_in_a_loop_is_checked_on_every_turn():
+    def f(turns):
+        tally, table = Tally(), {"n": 1}
+        for _ in range(turns):
+            tally.n *= 1000
+            table["n"] += 10**9
+        return tally.n, table["n"]
+
+    traced = tracefn.function(f)
+    assert traced(np.int32(2)) == f(2)
+    with pytest.raises(tracefn.CheckError, match=r'(?s)does not fit in int32.*table\["n"\] \+='):
+        traced(np.int32(3))
+
+
+def test_a_path_that_is_not_taken_fails_no_check():
+    def f(x):
+        n = halvings(x)
+        return 6 // n if n > 0 else -1
+
+    rows = np.float32([1, 4, 8])
+    assert tracefn.function(lambda rows: jax.vmap(f)(rows))(rows).tolist() == [-1, 3, 2]
+
+
+def test_counting_needs_no_check():
+    def f(x):
+        return halvings(x) + 1
+
+    assert tracefn.function(f).get_concrete_function(np.float32(8)).jaxpr.outvars[1:] == []
+
+
+def test_arrays_still_wrap_as_they_do_in_python(agrees):
+    def f(n):
+        digest = 7
+        for _ in range(n):
+            digest = digest * 1000003 + n
+        return digest
+
+    agrees(f, (9,))
+
+
+@pytest.mark.parametrize("other", [np.uint8(1), np.int8(1), np.uint32(1)])
+def test_an_int_that_takes_on_a_narrower_type_is_warned_of(other):
+    def f(n):
+        k = 100 if n > 0 else n
+        return k * 2 - 300 // 2 - 100
+
+    with pytest.warns(RuntimeWarning, match=r"k \* 2.*taken on the type of an array.*astype"):
+        tracefn.function(f)(other)
+
+
+def test_without_a_function_to_check_it_there_is_a_warning():
+    with pytest.warns(RuntimeWarning, match="does not fit in int32"):
+        jax.jit(tracefn.autograph.convert(with_count("3**n")))(8.0)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "(i + 10**8) * 60 % 7",
+        "round(i * 0.35)",
+        "jnp.floor(i * 0.35)",
+        "2**i % 7",
+        "2**-i",
+        "(1 << i) % 1000",
+        "inverse(i)",
+        "len('%s' % i)",
+        "(np.full(1, 1e9) * i + 1 - 1e9 * i)[0]",
+        "ticket()",
+        "pending.get()",
+        "bump(frame)",
+    ],
+)
+def test_a_loop_over_an_array_computes_what_it_does_under_jit(term):
+    source = f"""
+def f(xs):
+    counts, frame = array.array("i", [0]), pd.DataFrame({{"a": [0.0]}})
+    pending = queue.SimpleQueue()
+    [pending.put(n) for n in range(len(xs))]
+    def ticket():
+        counts[0] += 1
+        return counts[0]
+    def inverse(i):
+        try:
+            return 1 / i
+        except ZeroDivisionError:
+            return 100
+    def bump(frame):
+        frame["a"] = frame["a"] + 1
+        return frame["a"].sum()
+    total = 0.0
+    for i, x in enumerate(xs):
+        total += x * ({term})
+    return total
+"""
+    f = define(source, array=array, queue=queue, pd=pd, jnp=jnp, np=np)
+    xs = np.ones(100 if "0.35" in term else 40, np.float32)
+    np.testing.assert_allclose(tracefn.function(f)(xs), f(xs), rtol=1e-6)

@@ -4,7 +4,6 @@ import dataclasses
 import gc
 import os
 import random
-import re
 import sys
 import time
 import types
@@ -316,46 +315,6 @@ def test_what_the_body_changes_itself_is_not_guarded():
     assert (f.tracing_count, outer.tracing_count, namespace["count"]) == (2, 1, 2)
     namespace["seen"]["k"] = 5.0
     assert f(f32(1)) == 5
-
-
-@pytest.mark.parametrize(
-    ("update", "path"),
-    [
-        ("global w; w = w - x", "w"),
-        ("state.params = {'w': state.params['w'] - x}", "state.params"),
-        ("totals['loss'] += x", "totals['loss']"),
-        ("state.h = x if state.h is None else state.h + x", "state.h"),
-        ("history[0] += x", "history"),
-        ("history.append(x); return sum(history)", "history"),
-    ],
-)
-def test_storing_a_traced_value_in_what_it_reads_raises_and_is_undone(update, path):
-    namespace = module(
-        "w = 1.0; state = Box(params={'w': 1.0}, h=None); history = [0.0]; totals = {'loss': 0.0}\n"
-        f"def body(x):\n {update}"
-    )
-    before = repr(eval(path, namespace))
-    with pytest.raises(
-        ValueError, match=rf"reads `{re.escape(path)}` and stores a traced.*Variable"
-    ):
-        function(namespace["body"])(f32(1))
-    assert repr(eval(path, namespace)) == before
-
-
-def test_a_counter_under_a_traced_condition_is_refused():
-    class Tally:
-        def __init__(self):
-            self.n = 0
-
-        @function
-        def count(self, x):
-            if x > 0:
-                self.n += 1
-
-    tally = Tally()
-    with pytest.raises(ValueError, match=r"reads `self.n` and stores a traced"):
-        tally.count(f32(1))
-    assert tally.n == 0
 
 
 def test_a_value_that_the_body_sets_up_on_first_use_is_guarded_afterwards():

@@ -127,7 +127,7 @@ def test_a_traced_value_cannot_be_used_under_init_scope():
 def test_a_leaked_value_names_where_it_was_made(xla):
     leaked = []
 
-    @function
+    @jax.jit
     def leaks(x):
         leaked.append(jnp.sin(x))
 

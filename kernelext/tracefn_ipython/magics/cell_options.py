@@ -15,6 +15,7 @@ OPTIONS = (
     Option("--pad", "also pad them to a few buckets, exactly"),
     Option("--dynamic", "pass these parameters' numbers at run time", "a,b"),
     Option("--donate", "let XLA overwrite these parameters' arrays", "a,b"),
+    Option("--assume-constant", "leave these paths unguarded", "a,b"),
     Option("--max-traces", "raise BudgetError beyond N", "N"),
     Option("--no-autograph", "leave Python control flow unconverted"),
     Option("--check-numerics", "stop at the first NaN or infinity"),
@@ -70,6 +71,7 @@ def parse_cell_line(line: str) -> CellLine:
         pad="--pad" in flags,
         max_traces=None if limit is None else whole_number("--max-traces", limit),
         donate_argnames=_listed(flags.get("--donate", "")),
+        assume_constant=_listed(flags.get("--assume-constant", "")),
     )
     return CellLine(flags, header, names, options)
 

@@ -9,7 +9,7 @@ import dataclasses
 from typing import Any
 
 import tracefn
-from tracefn._notebook import Argument, describe_call, suggest
+from tracefn._notebook import Argument, Bounded, Overview, describe_call, suggest
 
 from ..display.output import show
 from ..magics.cell_options import CellLine
@@ -17,6 +17,7 @@ from ..magics.cell_source import CellSource, parse
 from ..magics.definitions import make_function
 from ..usage import MagicError
 from .in_cell import printing_afterwards
+from .key_order import key_orders
 from .names import bound_names, notebook_reads, own_nodes, repeatable_definitions
 from .outcome import SHOWN
 from .reach import read_by_helpers
@@ -49,6 +50,7 @@ class RunCell:
         )
         self.name: str = line.flags.get("--name") or next(targets, "cell")
         self._functions: dict[tuple[tuple[str, ...], ...], tracefn.Function] = {}
+        self._orders: Bounded[object, list[list[object]]] = Bounded()
         for name in (*line.options.dynamic, *line.options.donate_argnames):
             if name not in self._reads:
                 raise MagicError(f"The cell does not read `{name}`. {suggest(name, self._reads)}")
@@ -67,7 +69,23 @@ class RunCell:
         )
         if (names, lent) not in self._functions:
             self._functions[names, lent] = self._define(names, lent)
-        return self._functions[names, lent], {name: namespace[name] for name in names}
+        function, arguments = (
+            self._functions[names, lent],
+            {name: namespace[name] for name in names},
+        )
+        # A signature does not tell dicts apart by the order of their keys, but a cell can.
+        orders = key_orders(arguments)
+        keys = names, *map(frozenset, orders)
+        if self._orders.get(keys, orders) != orders:
+            function.clear_cache()
+        self._orders.put(keys, orders, tracefn.config.max_cached_traces)
+        return function, arguments
+
+    def drop_outdated(self, but: tracefn.Function) -> None:
+        """An earlier version of an edited cell must not keep the notebook's old arrays alive."""
+        for function in self._functions.values():
+            if function is not but:
+                Overview(function).drop_outdated()
 
     def _define(self, parameters: tuple[str, ...], lent: tuple[str, ...]) -> tracefn.Function:
         source, options = self._source, self._line.options
@@ -94,7 +112,14 @@ class RunCell:
         shown = values.pop(SHOWN, None)
         statements = (s for s in self._source.tree.body if isinstance(s, ast.Delete))
         deleted = {*arguments, *(name for s in statements for name in bound_names(s))}
-        for name in [*rest.unknown, *deleted.intersection(rest.unbound)]:
+        for name in rest.unknown:
+            if name in shell.user_ns and name != "_":
+                raise TypeError(
+                    f"What the cell leaves in `{name}` differs in type or shape between its "
+                    f"run-time paths, so the notebook's `{name}` cannot be updated. Give it one "
+                    f"type on every path, or end the cell with `del {name}`."
+                )
+        for name in deleted.intersection(rest.unbound):
             shell.user_ns.pop(name, None)
         shell.user_ns.update(values)
         if self._definitions:
@@ -103,7 +128,9 @@ class RunCell:
         if (unknown := [name for name in rest.unknown if name != "_"]) and (
             "--quiet" not in self._line.flags
         ):
-            show(f"Now undefined, since only some run-time paths assign them: {', '.join(unknown)}")
+            show(
+                f"Left undefined, since their types differ between run-time paths: {', '.join(unknown)}"
+            )
         return shown
 
 

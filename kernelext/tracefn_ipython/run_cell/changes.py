@@ -6,19 +6,24 @@ Such a change would happen once, while tracing, and not on later runs. It is und
 import io
 import re
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
+
+import jax
 
 import tracefn
 from tracefn._notebook import (
     Attributes,
     ClassAttributes,
     Items,
+    LibraryData,
     Place,
     Snapshot,
     calling_line,
     is_flax_variable,
+    is_machinery,
     is_users,
+    package_of,
     referents,
 )
 
@@ -31,18 +36,22 @@ class NotebookSnapshot(Snapshot):
     A Function's or a jitted function's own side effects are its own affair.
     """
 
-    limit = 5000
+    limit = 500_000
 
-    def __init__(self, roots: Mapping[str, object], namespace: dict[str, object]) -> None:
+    def __init__(
+        self, roots: Mapping[str, object], namespace: dict[str, object], code: types.CodeType
+    ) -> None:
         self.notebook = Items(namespace, "")
         self.names: dict[int, str] = {}
         """The notebook's name that leads to each object."""
         self._bindings: dict[str, object] = {}
         """The globals that helpers use, and could rebind."""
-        super().__init__(roots.items())
+        super().__init__(roots.items(), [code])
 
     def visit(self, label: str, value: object) -> None:
         name = self.names[id(value)] = _notebook_name(label)
+        if is_machinery(value):
+            return
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             raise ValueError(
                 f"The cell reads `{name}`, which is or holds an iterator. A traced cell would "
@@ -59,10 +68,10 @@ class NotebookSnapshot(Snapshot):
         elif is_users(kind):
             self.hold(Attributes(value, label), lambda key: not str(key).startswith("__"))
             self.reach(label, [kind])
-        elif not is_flax_variable(kind):
-            # A library's private attributes hold its caches.
-            self.hold(Attributes(value, label), lambda key: not str(key).startswith("_"))
+        elif not (is_flax_variable(kind) or _is_constant(value)):
+            self.hold(LibraryData(value, label), lambda key: not str(key).startswith("__"))
         if isinstance(value, types.FunctionType) and value.__globals__ is self.notebook.owner:
+            self.note_code(value.__code__)
             self.reach(label, referents(value))
             for name in sorted(global_names(value.__code__)):
                 self._bindings[name] = self.notebook.get(name)
@@ -82,12 +91,27 @@ class NotebookSnapshot(Snapshot):
         self.restore()
         for name, value in self._bindings.items():
             self.notebook.write(name, value)
-        name = _notebook_name(changed[0])
-        raise ValueError(
-            f"The cell changes the notebook's `{name}` in place at {calling_line()}, which a "
-            f"traced cell cannot repeat. Assign a new value to `{name}`, or do this in another "
-            "cell."
-        )
+        raise _refusal(_notebook_name(changed[0]))
+
+    def refuse_store(self, value: object, but: Collection[str]) -> None:
+        """Before an assignment into `value`, since a library's object may not be restorable."""
+        kind, name = type(value), self.names.get(id(value))
+        if name is None or name in but or is_users(kind) or jax.tree_util.is_tree_node(kind):
+            return
+        if not (isinstance(value, (*OPAQUE, type, types.FunctionType)) or is_machinery(value)):
+            raise _refusal(name)
+
+
+def _refusal(name: str) -> ValueError:
+    return ValueError(
+        f"The cell changes the notebook's `{name}` in place at {calling_line()}, which a traced "
+        f"cell cannot repeat. Assign a new value to `{name}`, or do this in another cell."
+    )
+
+
+def _is_constant(value: object) -> bool:
+    """As JAX's own objects are, and the functions of other libraries."""
+    return package_of(type(value)) in ("jax", "jaxlib") or isinstance(value, types.FunctionType)
 
 
 def _notebook_name(label: str) -> str:

@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 
 import tracefn
-from tracefn._notebook import ABSENT, flatten, is_symbolic, modes
+from tracefn._notebook import ABSENT, FILLER, flatten, is_symbolic, modes
 
 from .changes import NotebookSnapshot
+from .key_order import reorder
 from .outcome import CellResult, Rest, require_portable
 
+UNASSIGNED = FILLER
+"""What a name holds until the cell assigns it, if it may not."""
 _waiting_prints: list[Callable[[], object]] = []
 
 
@@ -27,30 +30,35 @@ class Run:
         self._code, namespace = frame.f_code, frame.f_globals
         self._arguments = {name: x for name, x in arguments.items() if name not in donated}
         roots = {name: namespace[name] for name in reads if name in namespace}
-        self._snapshot = NotebookSnapshot(roots | dict(arguments) if modes.frame else {}, namespace)
+        if modes.frame:
+            reorder(arguments, {name: namespace.get(name) for name in arguments})
+        self._snapshot = NotebookSnapshot(
+            roots | dict(arguments) if modes.frame else {}, namespace, self._code
+        )
         # The arguments' containers are copies that hold traced values.
         names = self._snapshot.names
         reached = (
             value for key, value in self._snapshot.seen.items() if names[key] not in arguments
         )
-        self._locked = self._snapshot.large_arrays_locked()
         self._notebook = [*namespace.values(), *reached]
         self._roots = list(roots.values())
         self._lent: dict[str, object] = {}
         self._values: dict[str, object] = {}
+        self._conditions: dict[str, object] = {}
         self._rest = Rest()
 
     def __enter__(self) -> "Run":
-        self._locked.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._locked.__exit__(None, None, None)
         for name, value in self._lent.items():
             self._snapshot.bind(name, value)
 
     def refuse_changes(self) -> None:
         self._snapshot.refuse_changes()
+
+    def refuse_store(self, value: object) -> None:
+        self._snapshot.refuse_store(value, but=self._arguments)
 
     def lend(self, name: str, value: object) -> None:
         """Lets the notebook's functions see the cell's value for a global, as in a plain cell."""
@@ -64,7 +72,13 @@ class Run:
         elif name in self._lent:
             self._snapshot.bind(name, self._lent[name])
 
-    def keep(self, name: str, value: object, is_imported: bool) -> None:
+    def keep(self, name: str, value: object, is_imported: bool, is_assigned: object = True) -> None:
+        """`is_assigned` is traced if only some run-time paths assign the name."""
+        if is_assigned is False:
+            self._rest.unbound.append(name)
+            return
+        if is_assigned is not True:
+            self._conditions[name] = is_assigned
         if is_imported:
             self._notebook.append(value)
             self._roots.append(value)
@@ -80,7 +94,7 @@ class Run:
     def outcome(self) -> CellResult:
         modules = [root for root in self._roots if isinstance(root, types.ModuleType)]
         shared = [*self._notebook, *(x for module in modules for x in vars(module).values())]
-        return self._rest.pack(self._values, self._arguments, shared)
+        return self._rest.pack(self._values, self._arguments, shared, self._conditions)
 
 
 def print_later(show: Callable[..., object], *values: jax.Array) -> None:

@@ -8,13 +8,22 @@ import contextlib
 import copy
 import dataclasses
 import types
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 
 import tracefn
-from tracefn._notebook import Structure, flatten, holds_traced_value, is_symbolic, is_users
+from tracefn._notebook import (
+    Flattener,
+    Structure,
+    holds_traced_value,
+    is_symbolic,
+    is_users,
+    reachable,
+    referents,
+    shows_a_tracer,
+)
 
 from .reach import functions_in
 
@@ -41,6 +50,9 @@ class _Memo(dict[int, Any]):
         self._shared = shared
         self.met: dict[int, object] = {}
 
+    def is_shared(self, value: object) -> bool:
+        return id(value) in self._shared
+
     def get(self, key: int, default: Any = None) -> Any:
         if key in self._shared:
             return self.met.setdefault(key, self._shared[key])
@@ -52,13 +64,14 @@ class Rest:
 
     def __init__(self) -> None:
         self.unknown: list[str] = []
-        """Names that only some run-time paths assign."""
+        """Names that run-time paths leave with values of different types."""
         self.unbound: list[str] = []
         self._positions: dict[str, int] = {}
         """Names for one object share a position, so that they still do afterwards."""
         self._aliases: dict[str, str] = {}
         self._values: list[tuple[Structure | None, list[object]]] = []
         self._shared: Mapping[int, object] = {}
+        self._conditional: list[str] = []
         self._sizes: Collection[int] = ()
 
     def pack(
@@ -66,8 +79,11 @@ class Rest:
         values: Mapping[str, object],
         arguments: Mapping[str, object],
         shared: Iterable[object],
+        conditions: Mapping[str, object],
     ) -> CellResult:
-        arrays: list[Any] = []
+        """`conditions` tell whether names were assigned, where that is known only at run time."""
+        arrays: list[Any] = list(conditions.values())
+        self._conditional = list(conditions)
         parameters = {id(value): name for name, value in arguments.items()}
         seen: dict[int, int] = {}
         memo = _Memo({id(value): value for value in shared})
@@ -97,7 +113,9 @@ class Rest:
             leaves = [arrays[x] if type(x) is _Output else _copy(x, memo) for x in kept]
             built.append(leaves[0] if structure is None else structure.build(leaves)[0])
         values = {name: built[position] for name, position in self._positions.items()}
-        return values | {name: arguments[parameter] for name, parameter in self._aliases.items()}
+        values |= {name: arguments[parameter] for name, parameter in self._aliases.items()}
+        skipped = {name for name, ran in zip(self._conditional, arrays, strict=False) if not ran}
+        return {name: value for name, value in values.items() if name not in skipped}
 
 
 def _is_output(leaf: object) -> bool:
@@ -111,13 +129,28 @@ def _taken_apart(name: str, value: object, memo: _Memo) -> tuple[list[object], S
         return [value], None
     leaves, structure = [value], None
     with contextlib.suppress(TypeError, ValueError):  # Such as a cycle.
-        parts, shape = flatten(value, name)
-        if any(map(_is_output, parts)):
-            leaves, structure = parts, shape
+        flat = Flattener(as_found=True)
+        flat.add(name, value)
+        if any(map(_is_output, flat.leaves)):
+            leaves, structure = flat.leaves, flat.structure()
+    if any(isinstance(text, str) and shows_a_tracer(text) for text in _texts(value, memo)):
+        raise _refusal(name, "text that was made from a traced value, not from its numbers")
     for leaf in leaves:
         if not _is_output(leaf) and holds_traced_value(leaf):
             raise _refusal(name, f"a {type(leaf).__name__} that hides a traced value")
     return leaves, structure
+
+
+def _texts(value: object, memo: _Memo) -> Iterator[object]:
+    """All that `value` holds, apart from what the notebook had before."""
+
+    def parts(part: object) -> list[object]:
+        is_closed = isinstance(part, jax.Array) or callable(part) or memo.is_shared(part)
+        return [] if is_closed else [*referents(part), *(part if type(part) is dict else ())]
+
+    yield value
+    for holder in reachable([value], parts):
+        yield from parts(holder)
 
 
 def _copy(value: object, memo: _Memo) -> object:

@@ -9,6 +9,8 @@ from .names import SCOPES, bound_names, own_nodes
 from .outcome import SHOWN
 
 _FORMATTERS = frozenset({"str", "repr", "format", "float", "int", "bool", "round"})
+_CONTROL = (ast.If, ast.While, ast.For)
+_ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Delete)
 _PRINTERS = ("print", "display")
 
 
@@ -98,18 +100,53 @@ def _lending(names: Sequence[str], at: ast.stmt) -> list[ast.stmt]:
     return _parsed(source, at)
 
 
-def _with_checks(block: list[ast.stmt], lent: Sequence[str]) -> list[ast.stmt]:
-    """Lends before each statement, and looks for a changed notebook object after it."""
+def _maybe_unassigned(body: Sequence[ast.stmt], roles: NameRoles) -> list[str]:
+    """The results that only a branch or a loop assigns, and whose earlier values nothing reads."""
+    names = {name for node in body if isinstance(node, _CONTROL) for name in bound_names(node)}
+    names -= {name for node in body if not isinstance(node, _CONTROL) for name in bound_names(node)}
+    for node in own_nodes(ast.Module(list(body), [])):
+        if isinstance(node, ast.Delete | ast.NamedExpr | ast.withitem | ast.pattern | ast.alias):
+            names -= set(bound_names(node))
+        elif isinstance(node, ast.ExceptHandler):
+            names -= {node.name}
+    return [name for name in roles.results if name in names - {*roles.reads, *roles.lent}]
+
+
+def _flagging(node: ast.AST, flagged: Sequence[str], at: ast.stmt) -> list[ast.stmt]:
+    names = [name for name in bound_names(node) if name in flagged]
+    return _parsed("".join(f"_tracefn_has_{name} = True\n" for name in names), at)
+
+
+def _store_checks(statement: ast.stmt) -> list[ast.stmt]:
+    """For each `name.a[k] = ...` in a simple statement, a check of `name`."""
+    roots = []
+    for node in own_nodes(statement) if isinstance(statement, _ASSIGNMENTS) else ():
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            while isinstance(node, ast.Attribute | ast.Subscript):
+                node = node.value
+            roots += [node.id] if isinstance(node, ast.Name) else []
+    roots = [name for name in roots if name not in set(bound_names(statement))]
+    return _parsed("".join(f"_tracefn_run.refuse_store({name})\n" for name in roots), statement)
+
+
+def _with_checks(
+    block: list[ast.stmt], lent: Sequence[str], flagged: Sequence[str]
+) -> list[ast.stmt]:
+    """Lends before each statement, and notes what it assigned and changed after it."""
     checked = []
     for statement in block:
-        checked += [*_lending(lent, statement), statement]
+        checked += [*_lending(lent, statement), *_store_checks(statement), statement]
+        if isinstance(statement, (*_ASSIGNMENTS, *SCOPES)) and getattr(statement, "value", True):
+            checked += _flagging(statement, flagged, statement)
         if isinstance(statement, SCOPES):
             continue
         cases = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
         for holder in [statement, *cases]:
             for field in ("body", "orelse", "finalbody"):
                 if hasattr(holder, field):
-                    setattr(holder, field, _with_checks(getattr(holder, field), lent))
+                    setattr(holder, field, _with_checks(getattr(holder, field), lent, flagged))
+        if isinstance(statement, ast.For):
+            statement.body[:0] = _flagging(statement.target, flagged, statement)
         if isinstance(statement, ast.While):  # Its test runs next.
             statement.body += _lending(lent, statement)
         if not isinstance(statement, ast.Break | ast.Continue | ast.Raise):
@@ -118,7 +155,7 @@ def _with_checks(block: list[ast.stmt], lent: Sequence[str]) -> list[ast.stmt]:
 
 
 def function_body(statements: Sequence[ast.stmt], roles: NameRoles) -> list[ast.stmt]:
-    """A body that returns an `CellResult` with the results and the value of a last expression."""
+    """A body that returns a `CellResult` with the results and the value of a last expression."""
     body, results = copy.deepcopy(list(statements)), list(roles.results)
     first, last = body[0], body[-1]
     if isinstance(last, ast.Expr):
@@ -136,11 +173,15 @@ def function_body(statements: Sequence[ast.stmt], roles: NameRoles) -> list[ast.
         first,
     )
     assert isinstance(block, ast.With)
-    block.body = _with_checks([prints.visit(statement) for statement in body], roles.lent)
+    flagged = _maybe_unassigned(body, roles)
+    blanks = (f"{name} = _tracefn.UNASSIGNED; _tracefn_has_{name} = False\n" for name in flagged)
+    statements = [prints.visit(statement) for statement in body]
+    block.body = _parsed("".join(blanks), first) + _with_checks(statements, roles.lent, flagged)
     closing = "".join(
         f"try: _tracefn_item = {name}\n"
         f"except Exception as _tracefn_error: _tracefn_run.lack({name!r}, _tracefn_error)\n"
-        f"else: _tracefn_run.keep({name!r}, _tracefn_item, {name in imported})\n"
+        f"else: _tracefn_run.keep({name!r}, _tracefn_item, {name in imported}"
+        + (f", _tracefn_has_{name})\n" if name in flagged else ")\n")
         for name in results
     )
     return [importing, block, *_parsed(closing + "return _tracefn_run.outcome()", last)]

@@ -13,6 +13,7 @@ from .._base.exports import public
 from .._base.modes import using
 from .._dispatch.prepared_calls import PreparedCall
 from .._dispatch.trace_cache import TraceCache
+from .._guards.body_writes import BodyWrites
 from .._objects.trees import flatten
 from .._state.variable import Variable
 
@@ -46,6 +47,8 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
             flax = [
                 (variable, variable.get_raw_value()) for variable in call.flax_variables.values()
             ]
+            guards = prepared.traces.guards
+            writes = BodyWrites(guards.reads) if guards else None
             try:
                 started = time.perf_counter()
                 leaves, structure = flatten(prepared.run(), "result")
@@ -58,6 +61,8 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
             finally:
                 for variable, value in zip(written, before, strict=True):
                     variable._store(value)
+                if writes is not None:
+                    writes.undo()
                 for holder, contents in flax:
                     holder.set_raw_value(contents)
 

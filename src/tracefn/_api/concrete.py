@@ -15,6 +15,7 @@ from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.warm_calls import WarmCalls
 from .._execution.program import Program
 from .._execution.runner import Runner
+from .._guards.held_arrays import HeldArray
 from .._signatures.binding import spell
 from .._signatures.conversion import to_array
 from .._signatures.leaf_types import ArrayType, LiteralType, array_type
@@ -52,6 +53,7 @@ class ConcreteFunction(WarmCallable):
     @classmethod
     def _of(cls, traces: SignatureTraces) -> "ConcreteFunction":
         """The same object each time, for as long as anyone holds it."""
+        traces = traces.as_of_now()
         return _offered.get(id(traces)) or _offered.setdefault(id(traces), cls._new(traces))
 
     @classmethod
@@ -212,6 +214,7 @@ class ConcreteFunction(WarmCallable):
     def captured_inputs(self) -> list[Any]:
         """The hidden inputs, each once: arrays, Variables, and call-time callables."""
         captures = [self._runner.captures[index] for index in self._capture_positions()]
+        captures = [c.read({}) if isinstance(c, HeldArray) else c for c in captures]
         return [c.value.fn if isinstance(c, CallTime) else c for c in captures]
 
     @property

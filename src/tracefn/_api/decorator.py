@@ -22,6 +22,7 @@ class _Options(TypedDict, total=False):
     donate_argnames: Iterable[str]
     in_shardings: object
     out_shardings: object
+    assume_constant: Iterable[str]
 
 
 _Parameters = ParamSpec("_Parameters")
@@ -49,6 +50,7 @@ def function(
     donate_argnames: Iterable[str] = (),
     in_shardings: Any = None,
     out_shardings: Any = None,
+    assume_constant: Iterable[str] = (),
 ) -> Function | Callable[[Callable[..., Any]], Function]:
     """Makes a `Function`: `fn`, traced once per signature and compiled by XLA.
 
@@ -64,12 +66,14 @@ def function(
         reduce_retracing: Generalises a size that has varied, so that one trace serves all.
         jit_compile: False replays the trace primitive by primitive.
         autograph: Turns `if`, `while` and `for` on traced values into run-time control flow.
-        dynamic: _Parameters whose Python numbers are passed at run time, not traced by value.
+        dynamic: Parameters whose Python numbers are passed at run time, not traced by value.
         pad: Rounds varying sizes up to buckets, with exact results. A list gives the buckets.
         max_traces: Raises `BudgetError` beyond this many. A compile with no trace counts too.
-        donate_argnames: _Parameters whose arrays XLA may overwrite.
+        donate_argnames: Parameters whose arrays XLA may overwrite.
         in_shardings: As for `jax.jit`, or a dict by parameter name.
         out_shardings: As for `jax.jit`.
+        assume_constant: Paths, such as `"vocab"`, under which nothing will change. They are
+            neither guarded nor warned of.
     """
     options: dict[str, Any] = {name: value for name, value in locals().items() if name != "fn"}
     if fn is not None:

@@ -101,6 +101,9 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         if self._instance is not None:
             yield self, "_instance"
 
+    def _constant_paths(self) -> tuple[str, ...]:
+        return self._definition.options.assume_constant
+
     # As a method.
 
     def __set_name__(self, owner: type, name: str) -> None:

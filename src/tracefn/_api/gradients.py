@@ -12,14 +12,16 @@ from .._base.modes import modes
 from .._guards.epoch import epoch_for
 from .._guards.guards import Guards
 from .._jaxprs.interpreter import evaluate
+from .._objects.keys import any_tracer
 from .._objects.tracebacks import ends_at_users_line
 from .._objects.trees import Structure, flatten
 from .._signatures.calls import describe_call
 from .._state.captures import CallTime
 from .._state.checks import report_failure
 from .._state.discharge import discharge
-from .._state.frames import Frame
+from .._state.frames import Frame, is_staged
 from .._state.variable import Variable
+from .._tracing.held_state import HeldState, transformed_store_error
 from .._tracing.results import Results, split_result
 from .._tracing.trace import stage
 
@@ -100,10 +102,20 @@ def _differentiate(
         rebuild.append(results)
         return [*outputs, jnp.asarray(value)]
 
-    if outer is None:  # Inside a Function, its guards have already seen to JAX's caches.
-        call = functools.partial(fn, *args, **kwargs)
-        epoch = epoch_for(Guards(call, name, nothing, weak_self=False).reads.helper_inputs)
-    jaxpr, captures = stage(run, [], frame, outer.epoch if outer else epoch)
+    reads = Guards(functools.partial(fn, *args, **kwargs), name, nothing, weak_self=False).reads
+    held, frame.assigned = HeldState(name, reads), reads.assigned_names
+
+    def run_with_held() -> list[Any]:
+        with held.traced(()):
+            outputs = run()
+            held.add_outputs(outputs)
+        return outputs
+
+    # Inside a Function, its guards have already seen to JAX's caches.
+    epoch = outer.epoch if outer else epoch_for(reads.helper_inputs)
+    jaxpr, captures = stage(run_with_held, [], frame, epoch)
+    if held.stores and outer is None and (is_staged() or any_tracer(captures)):
+        raise transformed_store_error(name, held.stores[0].target)
     pure = discharge(jaxpr, captures)
     waiting = {id(entry.variable) for entry in frame.pending}
     inputs = _values(captures, waiting)
@@ -129,6 +141,8 @@ def _differentiate(
         report_failure(outputs[-1], pure.failures)
     for index, new in zip(pure.written, outputs[end:], strict=False):
         captures[index].assign(new)
+    for target, contents in held.stores:
+        target.write(contents.build(outputs, ()))
     gradients = structure.build(
         found[positions[id(v)]] if id(v) in positions else jnp.zeros(v.shape, v.dtype)
         for v in variables

@@ -84,7 +84,10 @@ def callee(fn: _Callable) -> _Callable:
 
 
 def converted_source(fn: _Callable) -> str:
-    """The Python that runs in place of `fn`, or a comment on why it runs as it is."""
+    """The Python that runs in place of `fn`, or a comment on why it runs as it is.
+
+    Arithmetic is shown as it was written, without the checks that keep Python's ints exact.
+    """
     function: Any = fn
     while not is_user_function(function):
         for attribute in ("__func__", "__wrapped__", "func"):
@@ -96,7 +99,7 @@ def converted_source(fn: _Callable) -> str:
             if not is_user_function(function):
                 return "# Not converted: it belongs to a library.\n"
     try:
-        node, _ = converted_tree(function)
+        node, _ = converted_tree(function, checks_arithmetic=False)
     except NotConvertible as reason:
         return f"# Not converted: {reason}.\n"
     node.decorator_list = []

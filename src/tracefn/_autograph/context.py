@@ -3,7 +3,7 @@
 import threading
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
@@ -70,6 +70,10 @@ class _Context(threading.local):
         self.regions: list[Any] = []  # the run-time branches and loops that are being traced
         self.indexed_scans = 0  # how many are scans that made a Python index a traced one
         self.has_stand_ins = False  # a Python number has been replaced by a traced one
+        self.may_unroll = False  # the innermost run-time loop is a scan that could be unrolled
+        # By id, the traced values that stand for Python ints, each with its `PythonInt`.
+        self.python_ints: dict[int, tuple[Callable[[], object], Any]] = {}
+        self.warned_lines: set[object] = set()
         self.failure: BaseException | None = None
         self.aliases: list[Any] = []
         # By id, the arrays that stand for one of several, chosen at run time.
@@ -79,6 +83,7 @@ class _Context(threading.local):
         """Forgets an earlier call, unless converted code is running."""
         if not self.frames and not self.regions:
             self.has_stand_ins, self.failure, self.aliases = False, None, []
+            self.python_ints, self.warned_lines = {}, set()
 
 
 context = _Context()
@@ -124,3 +129,10 @@ def note_unconverted(error: BaseException) -> None:
         "Decorate it with `tracefn.autograph.convert`"
     )
     error.add_note(f"tracefn did not convert the control flow of `{code.co_name}`: {reason}.")
+
+
+def handler_of(names: Collection[str]) -> str:
+    """What kind of `except` clause names these classes: it may be `"aware"` of tracing."""
+    if any(word in name for name in names for word in ("Tracer", "Concret", "JAX", "Inconclusive")):
+        return "aware"
+    return "broad" if not names or {"Exception", "BaseException"} & set(names) else "narrow"

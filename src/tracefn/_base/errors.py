@@ -10,7 +10,7 @@ class RetracingWarning(UserWarning):
 
 @public
 class FrozenValueWarning(UserWarning):
-    """A trace read the clock or host randomness, and will repeat that one value on every call."""
+    """A trace read what no guard can follow, such as the clock, and will repeat that value."""
 
 
 @public

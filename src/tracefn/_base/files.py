@@ -2,13 +2,18 @@
 
 import contextlib
 import os
+import pathlib
 import shutil
 import uuid
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replaces `path` in one step, keeping its permissions, and following a symbolic link."""
-    target = os.path.realpath(os.path.expanduser(path))
+    path = os.path.expanduser(path)
+    target = os.path.realpath(path)
+    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device stays what it is.
+        pathlib.Path(path).write_bytes(data)
+        return
     temporary = os.path.join(os.path.dirname(target), f".{uuid.uuid4().hex}.tmp")
     try:
         with open(temporary, "xb") as file:

@@ -61,3 +61,8 @@ def size_comparisons(error: BaseException) -> list[tuple[str, str, str]]:
 def size_extrema(error: BaseException) -> list[tuple[str, str]]:
     """The operands of each `min` and `max` in the symbolic sizes that `error` shows."""
     return re.findall(r"\b(?:min|max)\(([^(),\n]+), ([^(),\n]+)\)", str(error))
+
+
+def shows_a_tracer(text: str) -> bool:
+    """Whether a traced value has been formatted into `text`."""
+    return re.search(r"Traced<|Tracer[(<]", text) is not None

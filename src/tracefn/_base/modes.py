@@ -25,6 +25,8 @@ class _ThreadModes(threading.local):
     """Overrides every Function's XLA switch, for `compare`."""
     trial: Any = None
     """While a fix is being checked: the Variables' values to put back afterwards."""
+    rerun = False
+    """Whether a body is running again only to be compared with its trace."""
     token: Any = None
     compiles: Listener | None = None
     """Who is told about the compiles that the running call causes."""

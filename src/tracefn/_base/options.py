@@ -1,10 +1,13 @@
 """The options of a Function, checked once."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from typing import Any, Protocol
 
 from .describe import describe
+
+_PATH = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\]]+\]|\(\))*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Options:
     donate_argnames: tuple[str, ...] = ()
     in_shardings: object = None
     out_shardings: object = None
+    assume_constant: tuple[str, ...] = ()
     spelling: "Spelling | None" = dataclasses.field(default=None, compare=False, repr=False)
     """How the user wrote them, if not in the decorator."""
 
@@ -32,6 +36,7 @@ class Options:
             dynamic=_names("dynamic", self.dynamic),
             donate_argnames=_names("donate_argnames", self.donate_argnames),
             pad=_buckets(self.pad),
+            assume_constant=_paths(self.assume_constant),
         )
 
     @property
@@ -51,7 +56,7 @@ class Options:
             return self.spelling.spell(self)
         long = ("input_signature", "in_shardings", "out_shardings")
         parts = [
-            f"{name}=" + ("..." if name in long else repr(value).replace("'", '"'))
+            f"{name}=" + ("..." if name in long else _as_typed(value))
             for name, value in self.changed().items()
         ]
         return f"@tracefn.function({', '.join(parts)})"
@@ -61,6 +66,12 @@ class Spelling(Protocol):
     """A way to ask for options, such as the line of a magic."""
 
     def spell(self, options: Options) -> str: ...
+
+
+def _as_typed(value: object) -> str:
+    """With double quotes, unless a path has quotes of its own."""
+    text = repr(value)
+    return text if '"' in text else text.replace("'", '"')
 
 
 def require_bool(name: str, value: object) -> None:
@@ -79,6 +90,19 @@ def _names(option: str, value: object) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f'`{option}` takes parameter names such as ("lr",), not {describe(value)}.')
     return tuple(dict.fromkeys(names))
+
+
+def _paths(value: object) -> tuple[str, ...]:
+    """The paths, spelt as causes spell them."""
+    paths = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
+    for path in paths:
+        if not isinstance(path, str) or not _PATH.fullmatch(path):
+            error = ValueError if isinstance(path, str) else TypeError
+            raise error(
+                '`assume_constant` takes paths such as ["vocab", "self.table"], not '
+                f"{describe(path)}."
+            )
+    return tuple(dict.fromkeys(path.replace('"', "'") for path in paths))
 
 
 def _buckets(pad: object) -> bool | tuple[int, ...]:

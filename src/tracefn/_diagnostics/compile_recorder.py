@@ -10,6 +10,7 @@ from .._base.monitoring import Listener
 from .._execution.placement import placement_causes, placements
 from .._execution.plans import Plan
 from .._execution.runner import Runner
+from .._guards.held_arrays import HeldArray
 from .._signatures.calls import Call
 from .._signatures.differences import differences
 from .._state.captures import Passed
@@ -111,4 +112,6 @@ class CompileRecorder(Listener):
         capture = runner.captures[position] if position >= 0 else None
         if isinstance(capture, Passed):
             return structure.leaf_path(capture.leaf)
+        if isinstance(capture, HeldArray):
+            return capture.path
         return cut(getattr(capture, "name", "a captured array"))

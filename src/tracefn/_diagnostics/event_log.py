@@ -48,6 +48,10 @@ class EventLog:
         self.requests: Bounded[Signature, Request] = Bounded()
         """By exact signature."""
         self.partly_guarded: dict[str, None] = {}
+        self.frozen: dict[str, None] = {}
+        """The text of each `FrozenValueWarning`."""
+        self.costly_guards: dict[str, int] = {}
+        """How many values each call checks, under the paths where that is many."""
         self.fixed_at = -1
         """The number of calls when a fix was last applied."""
         self._lock = threading.RLock()

@@ -114,7 +114,12 @@ def explain(log: EventLog, trials: Trials | None = None) -> Explanation:
         f"{log.name}: {count(log.calls, 'call')}, {count(log.traces, 'trace')}, "
         f"{count(log.compiles, 'XLA compile')}"
     )
-    notes = _notes(log)
+    notes = [*_notes(log), *log.frozen]
+    notes += [
+        f"Every call checks {number:,} values under `{path}`, which takes longer than starting the "
+        f'program. Pass in what the body needs of it, or add `assume_constant=["{path}"]`.'
+        for path, number in log.costly_guards.items()
+    ]
     if sum(event.kind == "trace" for event in events) < log.traces:
         notes.append(f"The rows cover the last {count(len(events), 'event')}.")
     if log.inherited:

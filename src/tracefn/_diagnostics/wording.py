@@ -92,6 +92,8 @@ KINDS = {
         "the wrapper takes *args and **kwargs",
     ),
     "variables_created": Wording("creating them takes a second trace; harmless"),
+    "array_state": Wording("the body reads and replaces it, so it is now an input; harmless"),
+    "needs_real_array": Wording("the body needs its value, so it cannot be an input"),
     "relaxed": Wording("generalised to serve more sizes"),
     "size_range": Wording("the body needs this size to be in a range"),
     "fallback": Wording("the general trace cannot serve this call"),

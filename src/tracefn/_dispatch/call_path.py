@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.config import config
+from .._base.errors import FrozenValueWarning
 from .._base.events import Cause
 from .._base.jax_settings import flags
 from .._base.modes import modes
@@ -44,7 +45,13 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
     before = log.traces, log.compiles
 
     # 2. The signature finds its traces. If it has none, or a guard fails, the body is traced.
-    traces = cache.traces_for(call)
+    try:
+        traces = cache.traces_for(call)
+    except (TypeError, IndexError) as error:
+        if not definition.learn_of_real_defaults(call, error):
+            raise
+        call = definition.describe(args, kwargs)
+        traces = cache.traces_for(call)
 
     # 3. The trace becomes the program for these sizes: as it is, specialised, or padded.
     prepared = PreparedCall.of(traces, call)
@@ -79,13 +86,29 @@ def call_concrete(
     """Calls a ConcreteFunction. It has its traces already, and keeps them whatever changes."""
     call = read_call(traces.definition.binder, traces.signature, args, kwargs)
     prepared = PreparedCall.of(traces, call)
+    _warn_of_repeats(prepared)
     if modes.frame is not None:
         return prepared.run()
     traces.definition.log.calls += 1
     result = prepared.run()
     traces.hits += 1
-    warm_calls.learn(args, kwargs, prepared, lambda: True, CallHistory())
+    # Without guards, only this path checks the types of inputs and warns of repeats.
+    if not prepared.runner.held_arrays() and not prepared.runner.changes_what_it_reads:
+        warm_calls.learn(args, kwargs, prepared, lambda: True, CallHistory())
     return result
+
+
+def _warn_of_repeats(prepared: PreparedCall) -> None:
+    """A Function would trace again where its ConcreteFunction cannot."""
+    guards, log = prepared.traces.guards, prepared.traces.definition.log
+    for cause in guards.spent_by[:1] if guards else ():
+        message = (
+            f"`{log.name}` changes `{cause.path}` and reads it, but this ConcreteFunction keeps "
+            "the value that it was traced with. Call the Function, or keep it in a JAX array."
+        )
+        if message not in log.frozen:
+            log.frozen[message] = None
+            warn_at(FrozenValueWarning(message), calling_line())
 
 
 def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> None:

@@ -1,18 +1,17 @@
 """A body with its options: the one place where it is traced, and the trace accounted for."""
 
 import contextlib
+import copy
 import dataclasses
-import io
+import sys
 import time
 import types
-import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 
 from .._base.config import config
-from .._base.errors import FrozenValueWarning
 from .._base.events import Cause, Event
 from .._base.modes import XlaSwitch, modes, using
 from .._base.options import Options
@@ -22,25 +21,16 @@ from .._diagnostics.lineage import Lineage
 from .._diagnostics.storms import history_of
 from .._execution.initial_values import initialize_variables
 from .._execution.runner import Runner
-from .._guards.anatomy import users_parts
-from .._guards.epoch import epoch_for
 from .._guards.guards import Guards
-from .._jaxprs.interpreter import equations
-from .._objects.ownership import is_user_function, warn_at
+from .._guards.reads import Premises
+from .._objects.containers import StateLeaf, split
+from .._objects.keys import is_array
 from .._shapes.symbolic import Range
-from .._signatures.binding import Binder, layers
+from .._signatures.binding import Argument, Binder, code_of, layers, without_defaults
 from .._signatures.calls import Call, Expected, describe_call
 from .._signatures.input_signature import fixed_types
 from .._signatures.signature import Signature
-from .._state.captures import CallTime
-from .._state.frames import Frame
-from .._tracing.trace import Trace, trace_body
-
-
-def code_of(fn: object) -> object:
-    """The code that identifies a definition, whatever wraps it."""
-    functions = [layer for layer in layers(fn) if isinstance(layer, types.FunctionType)]
-    return functions[-1].__code__ if functions else fn
+from .body_runs import BodyRun, Lessons, TraceAgain, quietly
 
 
 def source_of(fn: object) -> Hashable:
@@ -52,6 +42,16 @@ def _source(code: object) -> Hashable:
     if not isinstance(code, types.CodeType):
         return repr(code)
     return code.co_code, code.co_names, code.co_varnames, tuple(map(_source, code.co_consts))
+
+
+def _arrives_as_is(default: object, jax_arrays_do: bool) -> bool:
+    if type(default) is tuple:
+        return all(_arrives_as_is(item, jax_arrays_do) for item in default)
+    if isinstance(default, StateLeaf | jax.Array):
+        return jax_arrays_do or isinstance(default, StateLeaf)
+    return (
+        not is_array(default) and isinstance(default, Hashable) and split(default) is None
+    ) or default is None
 
 
 class Definition:
@@ -73,13 +73,14 @@ class Definition:
         self.log = EventLog(name, options, history_of(code_of(fn)), is_private)
         self.lineage = Lineage(self.log)
         self.has_traced = self.checks_numerics = False
+        self.lessons = Lessons()
         self.read_parameters()
 
     def private_copy(self, options: Options | None = None) -> "Definition":
         """One to try things on. Its traces count for nothing, and nobody hears of them."""
         options = dataclasses.replace(options or self.options, max_traces=None)
         twin = Definition(self.fn, self.name, options, self.instance, is_private=True)
-        twin.has_traced = self.has_traced
+        twin.has_traced, twin.lessons = self.has_traced, copy.deepcopy(self.lessons)
         return twin
 
     def rename(self, name: str) -> None:
@@ -147,14 +148,51 @@ class Definition:
         else:
             arguments = binder.bind(args, kwargs)
         dynamic = binder.covered(self.options.dynamic, arguments)
+        if not all(argument.sources for argument in arguments):
+            arguments = self._without_python_defaults(arguments, dynamic)
         try:
             return describe_call(arguments, fixed, dynamic, allow_specs=specs)
         except (TypeError, ValueError) as error:
             error.args = (f"{self.name}(): {error}",)
             raise
 
-    def find_guards(self, signature: Signature) -> Guards:
-        return Guards(self.body(), self.name, signature, weak_self=self.instance is not None)
+    def _without_python_defaults(
+        self, arguments: list[Argument], dynamic: Collection[str]
+    ) -> list[Argument]:
+        """A default that a trace would change, such as a dict or a NumPy array, is left out."""
+        asked_for = {*self.fixed, *dynamic, *self.options.donate_argnames}
+        arrays_stay = not self.lessons.needs_real_defaults
+        # One that cannot be passed by keyword has to go with the one before it.
+        dropped_before = False
+
+        def stays(argument: Argument) -> bool:
+            nonlocal dropped_before
+            parameter = self.binder.signature.parameters.get(argument.name)
+            by_position = parameter is not None and parameter.kind is parameter.POSITIONAL_ONLY
+            is_kept = argument.name in asked_for or _arrives_as_is(argument.value, arrays_stay)
+            is_kept &= not (by_position and dropped_before)
+            dropped_before |= not is_kept
+            return is_kept
+
+        return without_defaults(arguments, stays)
+
+    def learn_of_real_defaults(self, call: Call, error: Exception) -> bool:
+        """Whether tracing may have failed on a default array, which is left as it is from now."""
+        is_about_tracers = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+        is_about_tracers |= hasattr(error, "_tracefn_inputs")
+        has_any = any(not a.sources and not _arrives_as_is(a.value, False) for a in call.arguments)
+        if self.lessons.needs_real_defaults or not (has_any and is_about_tracers):
+            return False
+        self.lessons.needs_real_defaults = True
+        return True
+
+    def find_guards(self, signature: Signature, known: Premises | None = None) -> Guards:
+        moving = self.lessons.moving | (modes.frame.moving if modes.frame else set())
+        constant = frozenset(self.options.assume_constant)
+        premises = Premises(constant, moving=frozenset(moving - self.lessons.fixed))
+        if known is not None:
+            premises = premises.union(known._replace(moving=frozenset()))
+        return Guards(self.body(), self.name, signature, self.instance is not None, premises)
 
     def trace(
         self,
@@ -198,16 +236,30 @@ class Definition:
         defers: bool = False,
         ranges: Mapping[str, Range] | None = None,
     ) -> Runner:
-        log, body = self.log, self.body()
-        text, started = str(signature), time.perf_counter()
+        """Traces until it is settled which of the arrays outside the arguments are inputs."""
+        guards, fixed = guards or self.find_guards(signature), set(self.lessons.fixed)
+        while True:
+            run, known = BodyRun(self, signature, guards, defers, ranges), guards.reads.premises
+            try:
+                with self._accounted(signature, causes):
+                    run.trace()
+            except TraceAgain as again:
+                causes = [*causes, again.cause]
+            except Exception:
+                self.lessons.fixed = fixed  # It was not for want of real arrays.
+                raise
+            else:
+                if (cause := run.learn_from_stores()) is None:
+                    return run.finish()
+                causes, known = [cause], known.union(run.premises())
+            guards = self.find_guards(signature, known)
+
+    @contextlib.contextmanager
+    def _accounted(self, signature: Signature, causes: Sequence[Cause]) -> Iterator[None]:
+        log, text, started = self.log, str(signature), time.perf_counter()
         admit(log, Event("trace", text, tuple(causes), 0.0))
-        guards = guards or self.find_guards(signature)
-        frame = Frame(self.name, may_create=not self.has_traced, defers=defers)
-        frame.autograph, frame.dynamic = self.options.autograph, self.options.dynamic
         try:
-            with guards.reads.host_sources.watch():
-                epoch = epoch_for(guards.reads.helper_inputs)
-                trace = trace_body(self.converted_body(), signature, frame, epoch, ranges)
+            yield
         except TypeError as error:
             if self.options.autograph:
                 from .._autograph import note_unconverted
@@ -215,32 +267,10 @@ class Definition:
                 note_unconverted(error)
             raise
         finally:
-            seconds = time.perf_counter() - started
-            log.record(Event("trace", text, tuple(causes), seconds, log.calls))
-        self._warn_of_frozen_values(guards, frame)
-        guards = guards.after_trace(body, signature, _exempt_from_guards(trace))
-        log.partly_guarded.update(dict.fromkeys(guards.reads.partly_guarded))
-        return Runner(self.name, trace, self.options, guards)
-
-    def _warn_of_frozen_values(self, guards: Guards, frame: Frame) -> None:
-        found = guards.reads.host_sources.warning(self.name)
-        if found is None or modes.trial is not None:
-            return
-        message, line = found
-        if line not in frame.frozen_lines:  # An inner Function may have said it already.
-            frame.frozen_lines.add(line)
-            warn_at(FrozenValueWarning(message), line)
-
-
-def _exempt_from_guards(trace: Trace) -> Iterator[Hashable]:
-    for inner in trace.frame.inner:
-        if inner.guards is not None:
-            yield from inner.guards.reads.unguarded
-    at_call_time = [c.value.fn for c in trace.captures if isinstance(c, CallTime)]
-    for equation in equations(trace.jaxpr):
-        if "callback" in equation.params:
-            at_call_time += users_parts([equation.params["callback"]], is_user_function)
-    yield from (code for code in map(code_of, at_call_time) if isinstance(code, types.CodeType))
+            # A run that is undone and repeated at once is part of the next one.
+            if not isinstance(sys.exception(), TraceAgain):
+                seconds = time.perf_counter() - started
+                log.record(Event("trace", text, tuple(causes), seconds, log.calls))
 
 
 @contextlib.contextmanager
@@ -248,12 +278,7 @@ def without_effects() -> Iterator[None]:
     """For a trial: what the body prints, warns of or writes to Variables comes to nothing."""
     written: dict[int, Any] = {}
     try:
-        with (
-            using(trial=written, eager=False, recorders=()),
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with using(trial=written, eager=False, recorders=()), quietly():
             yield
     finally:
         for variable, value in written.values():

@@ -42,7 +42,7 @@ class PreparedCall:
         """Chooses the program for this call's sizes, and traces if that takes another trace."""
         staged = modes.frame is not None or is_staged()
         traced = staged or any_tracer(call.leaves)
-        traced = traced or traces.closes_over_tracers
+        traced = traced or traces.closes_over_tracers or traces.takes_tracers
         compiled = traces.definition.switch.compiled and not traces.definition.checks_numerics
         # A log would show the bucket's sizes, and `jax_debug_nans` would trip over the padding.
         may_pad = compiled and not (modes.recorders or flags.jax_debug_nans)

@@ -1,5 +1,6 @@
 """One cached signature, and the traces that serve the calls it accepts."""
 
+import copy
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from .._signatures.generalizing import (
 from .._signatures.leaf_types import VariableType
 from .._signatures.signature import Signature
 from .._state.variable import Variable
+from .body_runs import rerun_unseen
 from .definition import Definition, without_effects
 
 _NOT_ABOUT_SIZES = (BudgetError, RecursionError, Warning)
@@ -47,6 +49,8 @@ class SignatureTraces:
         self.hits = 0
         self.version = 0
         """Advances when the captures are replaced."""
+        self.is_frozen = False
+        """Whether it has the arrays of one moment in the place of inputs."""
         self.refusals: dict[Hashable, str] = {}
         self._thresholds: dict[Signature, SizeThresholds] = {}
         self._lock = threading.RLock()
@@ -78,15 +82,32 @@ class SignatureTraces:
 
     def outdated_by(self, signature: Signature) -> list[Cause]:
         """What has changed since the body was traced, as a call with `signature` would see it."""
+        guards, definition = self.guards, self.definition
         if self.version:
             return [Cause("cache_cleared", after="its captures were replaced")]
-        if self.guards is None or self.guards.cover(signature):
+        if guards is None or guards.cover(signature):
             return []
-        now = self.guards.again(self.definition.body(), signature)
-        causes = self.guards.changes(now)
+        now = guards.again(definition.body(), signature)
+        causes = guards.changes(now) or guards.spent_by
+        if any(runner.after_first_run for runner in self.runners):
+            return causes or [Cause("cache_cleared", after="its one call did not take place")]
+        if causes and not guards.spent_by and self._would_trace_alike(now):
+            causes = []
         if not causes:
             self.guards = now  # Things have moved, but to equal ones.
+        elif rebound := guards.rebound_arrays(now):
+            definition.lessons.moving |= rebound
+        else:
+            # A tree that is an input is guarded whole, though the body may read only a part.
+            trees = (p for p, held in guards.reads.inputs.items() if len(held.keys) > 1)
+            definition.lessons.moving -= {p for p in trees if p not in guards.reads.premises.stored}
         return causes
+
+    def _would_trace_alike(self, now: Guards) -> bool:
+        assert self.guards is not None
+        if not self.guards.changed_only_by_traces(now):
+            return False
+        return all(rerun_unseen(self.definition, runner.trace, now)[0] for runner in self.runners)
 
     def plan_for(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan]:
         """The trace and program for a call that the signature accepts. It traces if it must."""
@@ -168,7 +189,9 @@ class SignatureTraces:
                 f"{call.exact}, but {what} since its first. Call the Function, or get a new "
                 "ConcreteFunction."
             )
-        guards: Guards | None = self.definition.find_guards(call.exact)
+        guards: Guards | None = self.definition.find_guards(
+            call.exact, self.guards and self.guards.reads.premises
+        )
         exact = self._pinned(call, guards)
         values = call if call.has_values else None
         sizes = [size for _, _, size in self.signature.open_sizes(exact)]
@@ -235,10 +258,34 @@ class SignatureTraces:
         return None
 
     def _add(self, runner: Runner) -> None:
-        self.guards, runner.guards = runner.guards, None
-        self.runners.append(runner)
+        before, self.guards, runner.guards = self.guards, runner.guards, None
+        # The newest guards stand for all the traces, so those that they do not fit have to go.
+        if (
+            before is not None
+            and self.guards is not None
+            and (
+                runner.changes_what_it_reads
+                or before.reads.inputs.keys() != self.guards.reads.inputs.keys()
+            )
+        ):
+            self.runners.clear()
+        self.runners.append(runner.as_of_now() if self.is_frozen else runner)
         if len(self.runners) > config.max_cached_traces:
             del self.runners[1]
+
+    @property
+    def takes_tracers(self) -> bool:
+        """Whether a transformation has put its traced values in the places of inputs."""
+        return any(any_tracer(runner.held_arrays().values()) for runner in self.runners)
+
+    def as_of_now(self) -> "SignatureTraces":
+        """For a ConcreteFunction or a file, which keep the arrays that the body only reads."""
+        runners = [runner.as_of_now() for runner in self.runners]
+        if runners == self.runners:
+            return self
+        twin = copy.copy(self)
+        twin.runners, twin.is_frozen = runners, True
+        return twin
 
     @property
     def closes_over_tracers(self) -> bool:

@@ -4,6 +4,8 @@ import contextlib
 import threading
 from collections.abc import Iterator, Sequence
 
+import jax
+
 from .._base.bounded import Bounded
 from .._base.config import config
 from .._base.events import Cause
@@ -15,6 +17,8 @@ from .._signatures.signature import Signature
 from .definition import Definition
 from .signature_traces import SignatureTraces
 from .warm_calls import WarmCalls
+
+_LARGE_CAPTURES_BYTES = 1 << 20
 
 
 class TraceCache:
@@ -140,6 +144,14 @@ class TraceCache:
                 self._general.remove(signature)
         if cause is not None:
             self.definition.lineage.note_dropped(signature, cause)
+
+    def drop_outdated(self) -> None:
+        """Lets go of the large captures of traces that could not be used again as things stand."""
+        for traces in self:
+            captures = (capture for runner in traces.runners for capture in runner.captures)
+            size = sum(array.nbytes for array in captures if isinstance(array, jax.Array))
+            if size >= _LARGE_CAPTURES_BYTES and (causes := traces.outdated_by(traces.signature)):
+                self.drop(traces.signature, causes[0])
 
     def clear(self, reason: str = "") -> None:
         for traces in self:

@@ -1,5 +1,6 @@
 """Runs one trace: gathers its inputs, enters a program, and puts its outputs where they go."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from .._base.jax_messages import callback_failure
 from .._base.jax_types import Aval
 from .._base.modes import modes
 from .._base.options import Options
+from .._guards.held_arrays import HeldArray
 from .._objects.keys import any_tracer
 from .._state.captures import CallTime, Passed, is_state
 from .._state.checks import report_failure
@@ -18,6 +20,7 @@ from .._state.discharge import discharge
 from .._state.frames import is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
+from .._tracing.held_state import transformed_store_error
 from .._tracing.trace import Trace
 from .handover import devices_of_outputs, handover_of
 from .plans import Plan, Planner
@@ -40,6 +43,9 @@ class Runner:
         self.inputs = trace.inputs
         self.pure = pure = discharge(trace.jaxpr, trace.captures)
         self.has_callbacks = has_callbacks(pure.jaxpr)
+        self.after_first_run: Callable[[], None] | None = None
+        """Makes Python's changes to what the body reads, which wait for a call to succeed."""
+        self.changes_what_it_reads = False
         self.last_compiled: Any = None
         """The exact signature of the last call that compiled."""
         end = len(pure.jaxpr.outvars) - bool(pure.failures)
@@ -59,6 +65,7 @@ class Runner:
         self.captures = list(captures)
         self._variables = [i for i, c in enumerate(captures) if isinstance(c, Variable | Passed)]
         self._call_time = [i for i, c in enumerate(captures) if isinstance(c, CallTime)]
+        self._held = [i for i, c in enumerate(captures) if isinstance(c, HeldArray)]
         passes_variables = any(isinstance(capture, Passed) for capture in captures)
         self._own_updates = None if passes_variables else self._updates(())
 
@@ -66,7 +73,27 @@ class Runner:
     def is_plain(self) -> bool:
         """Whether a call is nothing but inputs in and outputs out."""
         special = self.pure.failures or self.has_callbacks or self.trace.write_backs
+        special = special or self._held or self.trace.stores or self.after_first_run
         return not (special or any(self._output_devices) or any(map(is_state, self.captures)))
+
+    def held_arrays(self) -> dict[int, Any]:
+        """What the captures that are read on each call now are, by position."""
+        evaluated: dict[Any, list[object]] = {}
+        return {i: self.captures[i].read(evaluated, is_guarded=False) for i in self._held}
+
+    def as_of_now(self) -> "Runner":
+        """One with today's arrays in the place of those inputs that it does not also store."""
+        stored = {store.target.place for store in self.trace.stores}
+        arrays = {
+            index: jax.numpy.asarray(array)
+            for index, array in self.held_arrays().items()
+            if self.captures[index].source.place not in stored
+        }
+        if not arrays:
+            return self
+        twin = copy.copy(self)
+        twin.set_captures([arrays.get(index, c) for index, c in enumerate(self.captures)])
+        return twin
 
     def capture_aval(self, index: int) -> Aval:
         return self.pure.jaxpr.invars[len(self.pure.consts) + index].aval
@@ -89,7 +116,7 @@ class Runner:
         """The captures' values, then the arguments' arrays. Variables are left to `read`."""
         inputs = self.captures + [leaves[index] for index in self.inputs]
         evaluated: dict[Any, list[object]] = {}
-        for index in self._call_time:
+        for index in (*self._call_time, *self._held):
             inputs[index] = inputs[index].read(evaluated)
         if read is not None:
             for index in self._variables:
@@ -108,6 +135,8 @@ class Runner:
         """`executable` says that `enter` leads to one, and `warm` that it will not compile."""
         nested = modes.frame is not None
         inputs = self.gather(leaves, Variable.read_value if nested else None)
+        if self.trace.stores and not (nested or executable) and (is_staged() or any_tracer(inputs)):
+            raise transformed_store_error(self.name, self.trace.stores[0].target)
         if plan.padding is not None:
             plan.padding.pad(inputs)
         if self._variables and not nested:
@@ -125,6 +154,11 @@ class Runner:
             outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
         for position, contents in self.trace.write_backs.items():
             _write_back(flax_variables[position], contents.build(outputs, ()))
+        for target, contents in self.trace.stores:
+            target.write(contents.build(outputs, ()))
+        if self.after_first_run is not None:
+            finish, self.after_first_run = self.after_first_run, None
+            finish()
         in_a_trace = nested or (not executable and is_staged())
         return self.trace.results.build(outputs, leaves, plan.sizes, in_a_trace)
 

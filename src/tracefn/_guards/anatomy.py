@@ -1,7 +1,6 @@
 """Where Python keeps the parts of classes, descriptors and library wrappers."""
 
 import functools
-import gc
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,72 +8,57 @@ from typing import Any
 import jax
 
 from .._objects.containers import StateLeaf
-from .._objects.keys import is_dataclass_instance, is_literal
-from .._objects.ownership import package_of
-from .._objects.places import instance_attributes
-from .._objects.search import reachable
-from .lookups import CONTAINERS, Guarded
+from .._objects.keys import is_literal
+from .._objects.kinds import is_machinery, is_published
+from .._objects.places import Attributes, slots_of
+from .._objects.search import reachable, referents
+from .lookups import Guarded
 
-_LIBRARY_OBJECTS_SEARCHED = 2000
-_MODEL_LIBRARIES = frozenset({"jax", "flax", "equinox", "optax"})
+_LIBRARY_OBJECTS_SEARCHED = 200_000
 
 
-def library_parts(value: Any) -> Iterable[object]:
-    if isinstance(value, types.FunctionType):
-        return [*(value.__closure__ or ()), *(value.__defaults__ or ()), *vars(value).values()]
-    if isinstance(value, (*CONTAINERS, tuple, types.CellType, types.MethodType, functools.partial)):
-        return gc.get_referents(value)
-    if type(value).__name__ == "PyTreeDef":
+def _library_parts(value: Any) -> Iterable[object]:
+    if isinstance(value, jax.tree_util.PyTreeDef):
         return [*(value.node_data() or ()), *value.children()]
-    # Other objects, such as a logger or a progress bar, can lead to the whole notebook.
-    if (
-        callable(value)
-        or is_dataclass_instance(value)
-        or package_of(type(value)) in _MODEL_LIBRARIES
-    ):
-        return _stored_parts(value)
-    return ()
+    if is_machinery(value) or is_published(value):
+        return ()
+    return (
+        [*referents(value), vars(value)] if type(value) is types.FunctionType else referents(value)
+    )
 
 
 def users_parts(wrapper: object, is_users: Callable[[object], bool]) -> Iterator[Any]:
-    """The user's code and objects inside a library's, such as `helper` in `jax.jit(helper)`."""
+    """The user's code and objects inside a library's constant, such as a callback or a treedef."""
 
     def is_found(part: object) -> bool:
         definition = part if isinstance(part, types.FunctionType | type) else type(part)
         return not is_literal(part) and (isinstance(part, Guarded) or is_users(definition))
 
     def parts(value: object) -> Iterable[object]:
-        closed = isinstance(value, type | types.ModuleType | StateLeaf | jax.Array)
-        return () if closed or is_literal(value) or is_found(value) else library_parts(value)
+        closed = isinstance(value, StateLeaf | jax.Array)
+        return () if closed or is_found(value) else _library_parts(value)
 
-    found = reachable(library_parts(wrapper), parts, _LIBRARY_OBJECTS_SEARCHED)
+    found = reachable(_library_parts(wrapper), parts, _LIBRARY_OBJECTS_SEARCHED)
     return (part for part in found if part is not wrapper and is_found(part))
 
 
-def members(kind: type) -> list[tuple[str, bool]]:
-    return [
-        (name, not name.startswith("__"))
-        for base in kind.__mro__
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-    ]
+def slot_names(kind: type) -> list[str]:
+    return [name for name in slots_of(kind) if not name.startswith("__")]
 
 
 def callables_behind(stored: object) -> list[object]:
     """The callables behind a class's attribute."""
     if isinstance(stored, property):
-        return [stored.fget] if stored.fget else []
+        return [part for part in (stored.fget, stored.fset, stored.fdel) if part]
     if isinstance(stored, classmethod | staticmethod):
         return [stored.__func__]
-    if isinstance(stored, functools.cached_property | functools.partialmethod):
+    if isinstance(stored, functools.cached_property):
         return [stored.func]
-    if hasattr(type(stored), "__get__") and not isinstance(stored, types.FunctionType | Guarded):
-        return [
-            part for part in _stored_parts(stored) if callable(part) and not isinstance(part, type)
-        ]
-    return [stored] if isinstance(stored, types.FunctionType | Guarded) else []
-
-
-def _stored_parts(value: object) -> list[object]:
-    slots = [getattr(value, name, None) for name, public in members(type(value)) if public]
-    return [*instance_attributes(value).values(), *slots]
+    if isinstance(stored, functools.partialmethod):
+        return [stored.func, stored.args, stored.keywords]
+    if isinstance(stored, types.FunctionType | Guarded):
+        return [stored]
+    if hasattr(type(stored), "__get__"):
+        parts = Attributes(stored, "").read().values()
+        return [part for part in parts if callable(part) and not isinstance(part, type)]
+    return []

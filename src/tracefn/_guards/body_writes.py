@@ -1,71 +1,143 @@
-"""The places that a body reads, and what tracing it has done to them."""
+"""What running a body does to the objects that it can reach."""
 
+import collections
 import enum
-from collections.abc import Callable, Hashable
+import operator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._base.bounded import Bounded
-from .._objects.keys import is_literal
-from .._objects.places import ABSENT, Attributes, Elements, Holder, Items, stored_on_class
-from .._objects.search import holds_traced_value
-from .conditions import Weak
+from .._objects.places import ABSENT, Contents, Holder, ListItems
+from .._objects.snapshots import COPY_LIMIT_BYTES
+from .origins import Aspect, PlaceId, Reached
+from .reads import Reads
 
 _PLACES_REMEMBERED = 10_000
 
-left_by_traces: Bounded[Hashable, Hashable] = Bounded()
+left_by_traces: Bounded[PlaceId, Hashable] = Bounded()
 """The fingerprint of what the latest trace to change each place left there."""
 
 
-def note_left(place: Hashable, value: Hashable) -> None:
-    left_by_traces.put(place, value, _PLACES_REMEMBERED)
+def note_left(place: PlaceId, what: Hashable) -> None:
+    left_by_traces.put(place, what, _PLACES_REMEMBERED)
 
 
-class Aspect(enum.Enum):
-    """In place of a key, for a guard on an object as a whole."""
+class Span(enum.Enum):
+    """In place of a key, for a change to a list, a deque or a set that is not to one item."""
 
-    CONTENTS = enum.auto()
-    VALUES = enum.auto()
-    LENGTH = enum.auto()
-    NAMES = enum.auto()
+    END = enum.auto()
+    ALL = enum.auto()
 
 
-class Held(NamedTuple):
-    """What a guarded place, or a whole container, held before the body ran."""
+class Target(NamedTuple):
+    """Where a change is made."""
 
-    path: str
-    holder_for: Callable[[object, str], Holder | None]
-    owner: object
+    reached: Reached
     key: Hashable
-    value: object
 
-    def _before_and_now(self) -> tuple[Holder, Any, Any]:
-        owner, old = (x.get() if isinstance(x, Weak) else x for x in (self.owner, self.value))
-        holder = self.holder_for(owner, self.path) or Elements(owner, self.path)
-        if isinstance(self.key, Aspect):
-            return holder, old, holder.read() if self.key is Aspect.CONTENTS else old
-        new = holder.get(self.key)
-        if new is ABSENT and isinstance(holder, Attributes):
-            new = stored_on_class(type(owner), str(self.key))
-        return holder, old, new
+    def write(self, value: Any) -> None:
+        holder = self.reached.holder()
+        if self.key is Span.END:
+            base = list if isinstance(holder.owner, list) else collections.deque
+            base.extend(holder.owner, value)  # type: ignore[arg-type]
+        elif self.key is Span.ALL:
+            holder.restore(dict(enumerate(value)))
+        else:
+            holder.write(self.key, value)
 
-    def undo_if_traced(self) -> bool:
-        """Puts the old value back if the body has left a traced one in its place."""
-        holder, old, new = self._before_and_now()
-        if self.key is Aspect.CONTENTS:
-            known = set(map(id, old.values()))
-            if is_traced := holds_traced_value([x for x in new.values() if id(x) not in known]):
-                holder.restore(old)
-        elif is_traced := new is not old and holds_traced_value(new):
-            holder.write(self.key, old)
-        return is_traced
+    @property
+    def place(self) -> PlaceId:
+        key = Aspect.CONTENTS if isinstance(self.key, Span) else self.key
+        return id(self.reached.holder().owner), key
 
-    def is_counter_or_log(self) -> bool:
-        """For a place that the body changed: whether it is keeping count, and not setting up."""
-        holder, old, new = self._before_and_now()
-        if self.key is Aspect.CONTENTS:
-            return isinstance(holder, Items) or all(map(_is_plain, new.values()))
-        return self.key is Aspect.LENGTH or (type(old) is int and type(new) is int)
+    def __str__(self) -> str:
+        holder = self.reached.holder()
+        return holder.label if isinstance(self.key, Span) else holder.name(self.key)
 
 
-def _is_plain(value: object) -> bool:
-    return all(map(_is_plain, value)) if isinstance(value, tuple) else is_literal(value)
+class Change(NamedTuple):
+    """One change. For a `Span`, `old` lists all the earlier items, and `new` those of the span."""
+
+    target: Target
+    old: object
+    new: object
+
+    def undo(self) -> None:
+        key = Span.ALL if isinstance(self.target.key, Span) else self.target.key
+        self.target._replace(key=key).write(self.old)
+
+    def redo(self) -> None:
+        self.target.write(self.new)
+
+
+class BodyWrites:
+    """Remembers what each holder that a body can reach has in it."""
+
+    def __init__(self, reads: Reads) -> None:
+        self._reads = reads
+        self._before = [
+            (reached, holder := reached.holder(), holder.read())
+            for reached in reads.holders.values()
+        ]
+        self._arrays = [
+            (array, np.array(array))
+            for _, array in reads.numpy_arrays
+            # Only if the body may be the writer, since another thread's writes must not be undone.
+            if array.flags.writeable and array.nbytes <= COPY_LIMIT_BYTES and reads.writes_in_place
+        ]
+
+    def changes(self) -> list[Change]:
+        return [
+            change
+            for reached, holder, before in self._before
+            if holder.differs(before)
+            for change in _changes(reached, holder, before)
+        ]
+
+    def is_read(self, change: Change) -> bool:
+        """Whether the body really reads what was changed, and does not just count or log there."""
+        owner, key = change.target.place
+        read = self._reads.fingerprints
+        if (owner, key) in read or (owner, Aspect.CONTENTS) in read:
+            return True
+        resizes = key is Aspect.CONTENTS or change.old is ABSENT or change.new is ABSENT
+        return resizes and (owner, Aspect.LENGTH) in read
+
+    def can_undo(self, places: Iterable[PlaceId]) -> bool:
+        known = {id(holder.owner) for _, holder, _ in self._before}
+        known.update(id(array) for array, _ in self._arrays)
+        return all(owner in known for owner, _ in places)
+
+    def undo(self, only_read: bool = False) -> None:
+        for change in self.changes():
+            if not only_read or self.is_read(change):
+                change.undo()
+        for array, saved in self._arrays:
+            if np.asarray(array).tobytes() != saved.tobytes():
+                np.copyto(array, saved)
+
+
+def _changes(reached: Reached, holder: Holder, before: Contents) -> Iterator[Change]:
+    now = holder.read()
+    if not holder.has_places or (isinstance(holder, ListItems) and len(now) != len(before)):
+        old, new = list(before.values()), list(now.values())
+        added = _added(old, new, getattr(holder.owner, "maxlen", None))
+        if added and not isinstance(holder.owner, set):
+            yield Change(Target(reached, Span.END), old, added)
+        else:
+            yield Change(Target(reached, Span.ALL), old, new)
+        return
+    for key in before | now:
+        if before.get(key, ABSENT) is not now.get(key, ABSENT):
+            yield Change(Target(reached, key), before.get(key, ABSENT), now.get(key, ABSENT))
+
+
+def _added(old: Sequence[object], new: list[object], capacity: int | None) -> list[object]:
+    """What was appended, if nothing else happened. A full deque has dropped its oldest items."""
+    for dropped in range(len(old) + 1 if len(new) == capacity else 1):
+        kept = old[dropped:]
+        if len(kept) <= len(new) and all(map(operator.is_, kept, new)):
+            return new[len(kept) :]
+    return []

@@ -5,6 +5,7 @@ read. Every trace therefore runs in a numbered context that is part of JAX's cac
 number makes JAX trace even `jax.numpy` afresh, so it advances only when a helper's input changed.
 """
 
+import itertools
 import threading
 from collections.abc import Hashable, Mapping
 
@@ -12,6 +13,7 @@ _MAX_REMEMBERED = 100_000
 
 _lock = threading.Lock()
 _epoch = 0
+_private_numbers = itertools.count(1)
 _seen: dict[Hashable, Hashable] = {}
 
 
@@ -25,3 +27,8 @@ def epoch_for(inputs: Mapping[Hashable, Hashable]) -> int:
             _seen.clear()
         _seen.update(inputs)
         return _epoch
+
+
+def private_epoch() -> int:
+    """A context that no other trace shares, for one whose helpers must all run afresh."""
+    return -next(_private_numbers)

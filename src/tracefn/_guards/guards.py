@@ -1,22 +1,22 @@
 """Guards: what a trace read from outside its arguments, and whether that has changed."""
 
-import enum
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import collections
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-import jax
-
-from .._base.describe import describe
 from .._base.events import Cause
-from .._objects.keys import Identity, is_literal
+from .._objects.keys import Identity
 from .._signatures.leaf_types import LiteralType, ObjectType
 from .._signatures.signature import Signature
-from .body_writes import left_by_traces, note_left
-from .conditions import conjunction
+from .body_writes import left_by_traces
+from .conditions import Weak
+from .origins import Aspect, Origin, PlaceId, Reached, is_within, root_of
 from .read_finder import ReadFinder
-from .reads import Observation, Origin, Reads
+from .reads import Observation, Premises, Reads
 
 _MAX_CAUSES = 20
+# Checking this many values takes longer than all the rest of a small call.
+_COSTLY_WEIGHT = 2000
 
 
 class Guards:
@@ -28,94 +28,109 @@ class Guards:
         name: str,
         signature: Signature,
         weak_self: bool,
-        unguarded: frozenset[Hashable] = frozenset(),
+        premises: Premises = Premises(),  # noqa: B008
     ) -> None:
         self._name, self._weak_self = name, weak_self
-        self.reads = Reads(unguarded)
+        self.reads = Reads(premises)
         self._objects = _objects(signature)
-        self._set_by_body: set[Hashable] = set()
-        finder = ReadFinder(self.reads, body)
-        finder.add(Origin(name, weak=weak_self), body, observed=False)
+        self.pinned: list[Reached] = []
+        """The holders that the trace writes to or takes inputs from. No equal one would do."""
+        self.spent_by: list[Cause] = []
+        """If the trace serves one call only, what that call changes."""
+        finder = ReadFinder(self.reads, body, signature.structure.names, _literals(signature))
+        finder.survey.add(Origin(name, weak=weak_self), body, observed=False)
         _add_arguments(finder, signature)
         finder.finish()
-        self.hold = conjunction([guard.condition for guard in self.reads.guards.values()])
+        self.hold = self.reads.conjunction()
         """Whether nothing has moved. If something has, `again` and `changes` tell if it matters."""
 
-    def again(self, body: Any, signature: Signature) -> "Guards":
-        again = Guards(body, self._name, signature, self._weak_self, self.reads.unguarded)
-        again._set_by_body = self._set_by_body
+    def again(
+        self, body: object, signature: Signature, premises: Premises | None = None
+    ) -> "Guards":
+        premises = premises or self.reads.premises
+        again = Guards(body, self._name, signature, self._weak_self, premises)
+        again.pinned = self.pinned
         return again
 
     def cover(self, signature: Signature) -> bool:
         """Whether they hold, and watch this call's own objects rather than equal ones."""
         return self.hold() and self._objects == _objects(signature)
 
-    def after_trace(
-        self, body: object, signature: Signature, exempt: Iterable[Hashable]
-    ) -> "Guards":
-        """These guards, on what the body has set up and without its counters and logs.
+    def pin(self, written: Iterable[Reached]) -> None:
+        holders = [*written, *(held.reached for held in self.reads.inputs.values())]
+        keys = {(id(reached.holder().owner), reached.view): reached for reached in holders}
+        self.pinned = [self.reads.holders[key] for key in keys if key in self.reads.holders]
 
-        Also `exempt` are those of its inner Functions, and the code of call-time callables.
-        """
-        unguarded = set(exempt)
-        if not unguarded and self.hold() and self.reads.is_complete:
-            return self
-        guards, held = self.reads.guards, self.reads.held
-        changed = [key for key, guard in guards.items() if not conjunction([guard.condition])()]
-        stored = [held[key].path for key in changed if key in held and held[key].undo_if_traced()]
-        if stored:
-            raise ValueError(
-                f"`{self._name}` reads `{stored[0]}` and stores a traced value in it, which only "
-                "this one trace would see. Return the new value, or use a `tracefn.Variable`."
-            )
-        unguarded |= {guards[k].name for k in changed if k in held and held[k].is_counter_or_log()}
-        after = Guards(body, self._name, signature, self._weak_self, frozenset(unguarded))
-        for key in changed:
-            if key in after.reads.guards:
-                guard = after.reads.guards[key]
-                note_left(guard.place, guard.value)
-                after._set_by_body.add(guard.name)
-        return after
+    def spend(self, causes: list[Cause]) -> None:
+        """Ends the use of a trace whose Python has changed what it reads."""
+        self.spent_by, self.hold = causes, lambda: False
 
-    def _set_by_other_traces(self, now: "Guards") -> set[str]:
-        """The paths that this body sets, and that another trace has set differently since."""
-        mine = {g.name: g.value for g in self.reads.guards.values() if g.name in self._set_by_body}
-        return {
-            guard.name[1]
-            for guard in now.reads.guards.values()
-            if guard.name in mine
-            and mine[guard.name] != guard.value == left_by_traces.get(guard.place)
-        }
-
-    def changes(self, now: "Guards") -> list[Cause]:
+    def _differing(self, now: "Guards") -> list[tuple[Observation, Observation]]:
         before, after = self.reads.observations, now.reads.observations
         changed = [
             (before[name], after[name])
             for name in before
             if name in after and before[name].key != after[name].key
         ]
-        if not changed:  # Values that came or went only matter when no change explains them.
-            changed = [
-                (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
-                for name, seen in (before | after).items()
-                if (name in before) != (name in after)
-            ]
+        # Values that came or went only matter when no change explains them.
+        return changed or [
+            (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
+            for name, seen in (before | after).items()
+            if (name in before) != (name in after) and seen.key is not None
+        ]
+
+    def changes(self, now: "Guards", only_values: bool = False) -> list[Cause]:
+        """With `only_values`, a new object in the place of one that is just like it is none."""
         causes: dict[str, Cause] = {}
-        excused = self._set_by_other_traces(now)
-        for old, new in changed:
+        for old, new in self._differing(now):
             path = new.origin.path.removesuffix(".__code__")
             if path.endswith(".__len__()"):
                 path = f"len({path.removesuffix('.__len__()')})"
-            if not any(_is_within(path, outer) for outer in (*causes, *excused)):
+            is_like = isinstance(new.key, Identity) and old.text == new.text
+            if not (only_values and is_like) and not any(is_within(path, p) for p in causes):
                 source = new.origin.line and str(new.origin.line)
                 causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
             if len(causes) == _MAX_CAUSES:
                 break
-        return list(causes.values())
+        return list(causes.values()) or ([] if only_values else self._replaced_holders(now))
 
+    def _replaced_holders(self, now: "Guards") -> list[Cause]:
+        causes = []
+        for pinned in self.pinned:
+            owner = pinned.owner.get() if isinstance(pinned.owner, Weak) else pinned.owner
+            found = now.reads.holders.get((id(owner), pinned.view))
+            if found is None or found.label != pinned.label:
+                text = f"<{type(owner).__name__}>"
+                causes.append(Cause("guard", pinned.label, text, f"another {text}"))
+        return causes
 
-def _is_within(path: str, outer: str) -> bool:
-    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
+    def moved(self, now: "Guards") -> dict[PlaceId, Hashable]:
+        """The places that are read both then and now, and hold something else."""
+        before, after = self.reads.fingerprints, now.reads.fingerprints
+        return {place: what for place, what in after.items() if before.get(place, what) != what}
+
+    def rebound_arrays(self, now: "Guards") -> set[PlaceId]:
+        """If nothing has changed but arrays, to others of their types: the places of those."""
+        pairs = self._differing(now)
+        if not all(old.is_array and new.is_array and old.text == new.text for old, new in pairs):
+            return set()
+        moved = set(self.moved(now))
+        edited = {owner for owner, key in moved if key is Aspect.CONTENTS}
+        edited &= {id(array) for _, array in now.reads.numpy_arrays}
+        holding = now.reads.fingerprints.items() if edited else ()
+        return moved | {p for p, x in holding if isinstance(x, Identity) and hash(x) in edited}
+
+    def changed_only_by_traces(self, now: "Guards") -> bool:
+        """Whether it is other traces that have changed things, as they fill a shared table."""
+        moved = self.moved(now).items()
+        return bool(moved) and all(left_by_traces.get(place) == what for place, what in moved)
+
+    def costly_paths(self) -> dict[str, int]:
+        """The paths under which so many values are checked that it slows a small call."""
+        totals: collections.Counter[str] = collections.Counter()
+        for path, weight in self.reads.weights.items():
+            totals[root_of(path)] += weight
+        return {path: total for path, total in totals.items() if total >= _COSTLY_WEIGHT}
 
 
 def _unset(seen: Observation) -> Observation:
@@ -141,33 +156,21 @@ def _by_identity(key: Any) -> bool:
     return isinstance(key, Identity) or isinstance(key[0], Identity)
 
 
-def _add_arguments(finder: ReadFinder, signature: Signature) -> None:
-    """The arguments' objects, and the classes, keys and static fields that bring code with them."""
+def _literals(signature: Signature) -> dict[str, object]:
+    """The parameters that hold one Python value, with that value."""
     structure = signature.structure
+    return {
+        structure.paths[position]: leaf.value
+        for position, leaf in zip(structure.leaf_positions, signature.types, strict=True)
+        if isinstance(leaf, LiteralType) and structure.ancestry[position][0] < 0
+    }
+
+
+def _add_arguments(finder: ReadFinder, signature: Signature) -> None:
+    survey, structure = finder.survey, signature.structure
     for index, leaf in enumerate(signature.types):
         if isinstance(leaf, ObjectType):
-            finder.add(Origin(structure.leaf_path(index), weak=True), leaf.get(), observed=False)
-        elif isinstance(leaf, LiteralType):
-            finder.add_class(Origin(type(leaf.value).__name__), type(leaf.value))
-    for position, node in enumerate(structure.nodes):
-        if node is None:
-            continue
-        if hasattr(node.kind, "tree_unflatten"):
-            finder.add(
-                Origin(node.kind.__name__), node.kind, observed=False
-            )  # Rebuilt by its own code.
-        finder.add_class(Origin(node.kind.__name__), node.kind)
-        if (
-            node.aux
-            and jax.tree_util.is_tree_node(type(node.aux))
-            and not isinstance(node.aux, tuple)
-        ):
-            finder.search_library(Origin(structure.paths[position]), node.aux)  # Flax's GraphDef.
-        keys = node.keys if issubclass(node.kind, Mapping) else ()
-        for static in [*keys, *(jax.tree.leaves(node.aux) if node.aux else ())]:
-            if not is_literal(static) or isinstance(static, enum.Enum):
-                names = [
-                    name for name, (_, text) in node.fields.items() if text == describe(static)
-                ]
-                origin = Origin(f"{structure.paths[position]}.{[*names, '<static>'][0]}")
-                finder.add(origin, static, observed=False)
+            survey.add(Origin(structure.leaf_path(index), weak=True), leaf.get(), observed=False)
+        elif isinstance(leaf, LiteralType) and type(leaf.value).__module__ != "builtins":
+            survey.add(Origin(structure.leaf_path(index)), leaf.value)
+    finder.add_containers(structure)

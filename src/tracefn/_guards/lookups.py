@@ -3,16 +3,29 @@
 import collections
 import gc
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import Any
 
-from .._objects.keys import is_array, is_literal, strict_key
-from .._objects.ownership import is_users
-from .._objects.places import ABSENT, contents_of, instance_attributes, stored_on_class
-from .body_writes import Aspect
-from .reads import Origin, Reads, Skipped
+import jax
 
-CONTAINERS = (list, dict, set, collections.deque, bytearray, types.MappingProxyType)
+from .._objects.keys import is_array, is_literal, strict_key
+from .._objects.kinds import is_machinery
+from .._objects.ownership import is_users
+from .._objects.places import (
+    ABSENT,
+    Attributes,
+    ClassAttributes,
+    ClosureVariable,
+    Namespace,
+    contents_of,
+    instance_attributes,
+    stored_on_class,
+)
+from .conditions import Condition, fingerprint
+from .origins import Aspect, Origin, Use
+from .reads import Reads, Skipped
+
+CONTAINERS = (list, dict, set, collections.deque)
 
 
 class Opaque:
@@ -27,6 +40,9 @@ class Guarded:
     def _guarded_attributes(self) -> Iterator[tuple[object, str]]:
         raise NotImplementedError
 
+    def _constant_paths(self) -> tuple[str, ...]:
+        return ()
+
 
 class Lookups:
     """Follows attributes and keys for one body, whose own `package` counts as the user's."""
@@ -40,24 +56,51 @@ class Lookups:
 
     def class_attribute(self, origin: Origin, kind: type, name: str) -> object:
         """An attribute as a class or one of its bases stores it."""
+        origin = origin._replace(weak=False)
         for base in kind.__mro__:
             value = vars(base).get(name, ABSENT)
+            is_here = value is not ABSENT
             if self.is_users(base):
-                value = self.reads.guard_item(origin._replace(weak=False), vars_of(base), name)
-            if value is not ABSENT:
+                reached = self.reads.touch(origin, ClassAttributes, base, base.__name__)
+                reading = Condition("{0}.get({1}, {2})", (_vars_of(base), name, ABSENT))
+                value = self.reads.guard(origin, reached, (base, name), value, reading)
+            if is_here:
                 return value
         return ABSENT
+
+    def cell(self, origin: Origin, cell: types.CellType, reader: object = None) -> object:
+        reached = self.reads.touch(origin, ClosureVariable, cell, origin.path)
+        value = reached.place(None).get()
+        reading = Condition("{0}.cell_contents", (cell,))
+        if value is ABSENT:
+            reading = Condition("{0}()", (reached.place(None).get,))
+        return self.reads.guard(origin, reached, (cell, None), value, reading, reader)
+
+    def _module_attribute(self, origin: Origin, module: types.ModuleType, name: str) -> object:
+        variables = vars(module)
+        value, prefix = variables.get(name, ABSENT), origin.path.removesuffix(name)
+        if self.is_users(module):
+            value = self.reads.guard_item(origin, variables, name, prefix, Namespace)
+            return Opaque if value is ABSENT and "__getattr__" in variables else value
+        if value is ABSENT or (is_machinery(value) and not isinstance(value, Guarded)):
+            return Skipped
+        # A library keeps its functions, but its settings are there to be changed.
+        if callable(value) or isinstance(value, types.ModuleType):
+            return value
+        return self.reads.guard_item(origin, variables, name, prefix, Namespace)
 
     def attribute(self, origin: Origin, holder: object, name: str) -> Any:
         """`holder.name`, where `origin` already ends in that name."""
         reads = self.reads
         if isinstance(holder, types.ModuleType):
-            if self.is_users(holder):
-                return reads.guard_item(origin, vars(holder), name)
-            return vars(holder).get(name, Skipped)
+            return self._module_attribute(origin, holder, name)
+        if is_machinery(holder):
+            return Opaque
         if isinstance(holder, type):
             if not self.is_users(holder):
                 return _try(getattr, holder, name)
+            if hasattr(type(stored_on_class(type(holder), name)), "__set__"):
+                return Opaque  # The metaclass's property comes first.
             stored = self.class_attribute(origin, holder, name)
             return Opaque if _is_descriptor(stored) or stored is ABSENT else stored
         if is_array(holder) and name in ("shape", "ndim", "size", "dtype"):
@@ -69,6 +112,8 @@ class Lookups:
         stored = stored_on_class(type(holder), name)
         if isinstance(holder, tuple):
             return getattr(holder, name) if name in getattr(holder, "_fields", ()) else Opaque
+        if isinstance(stored_on_class(type(holder), "__getattribute__"), types.FunctionType):
+            return Opaque
         own = name in instance_attributes(holder) and not hasattr(type(stored), "__set__")
         if own or isinstance(stored, types.MemberDescriptorType):
             return reads.guard_attribute(origin, holder, name)
@@ -79,40 +124,66 @@ class Lookups:
         elif not hasattr(type(stored), "__set__"):
             return Opaque  # A method.
         code = stored.fget if isinstance(stored, property) else stored
-        if isinstance(code, types.FunctionType) and self.is_users(code):
+        if self.is_users(code if isinstance(code, types.FunctionType) else type(code)):
             return Opaque
         return self._computed(origin, getattr, holder, name)
 
-    def item(self, origin: Origin, holder: Any, key: object) -> object:
-        """`holder[key]`, where `origin` already ends in that key."""
+    def stored_attribute(self, origin: Origin, holder: object, name: str) -> object:
+        """What an object stores under `name`, even if code stands in front of that."""
         kind = type(holder)
-        if isinstance(holder, tuple):
+        in_front = stored_on_class(kind, name)
+        is_plain = isinstance(in_front, types.MemberDescriptorType) or not hasattr(
+            type(in_front), "__set__"
+        )
+        if is_plain and not isinstance(
+            stored_on_class(kind, "__getattribute__"), types.FunctionType
+        ):
+            return self.reads.guard_attribute(origin, holder, name)
+        reached = self.reads.touch(origin, Attributes, holder, origin.path.removesuffix(f".{name}"))
+        reading = Condition("{0}({1}).get()", (reached.place, name))
+        return self.reads.guard(origin, reached, (holder, name), reached.place(name).get(), reading)
+
+    def item(self, origin: Origin, holder: Any, key: Hashable, label: str) -> object:
+        """`holder[key]`, where `origin` already ends in that key, and `label` does not."""
+        kind = type(holder)
+        if isinstance(holder, tuple) and kind.__getitem__ is tuple.__getitem__:
             return _try(tuple.__getitem__, holder, key)
         if isinstance(holder, dict) and kind.__getitem__ is dict.__getitem__:
-            value = self.reads.guard_item(origin, holder, key)
-            return Opaque if value is ABSENT and kind is not dict else value
-        if kind is list and isinstance(key, int) and -len(holder) <= key < len(holder):
-            value = holder[key]
-            test = "{0}[{1}] is {2}", holder, key, origin.hold(value)
-            self.reads.note_held(origin, contents_of, holder, key, value)
-            return value if self.reads.guard(origin, (holder, key), value, *test) else Skipped
+            if kind is not dict and key not in holder:
+                return Opaque
+            return self.reads.guard_item(origin, holder, key, label)
+        if kind is list and type(key) is int and -len(holder) <= key < len(holder):
+            reached = self.reads.touch(origin, contents_of, holder, label)
+            if key < 0:
+                self.reads.observe(origin, self.length(origin, holder), f"item {len(holder) + key}")
+            position = key % len(holder)
+            reading = Condition("{0}[{1}]", (holder, position))
+            return self.reads.guard(origin, reached, (holder, position), holder[key], reading)
         if hasattr(kind, "keys") and isinstance(key, str) and not self.is_users(kind):
             return self._computed(origin, kind.__getitem__, holder, key)
         return Opaque
 
     def length(self, origin: Origin, container: object) -> Any:
         """Guards only the length, so that `len(dataset)` costs nothing per item."""
+        if not self.reads.is_read(origin, container) or self.reads.is_constant(origin):
+            return Skipped
         size = _try(lambda holder, _: len(holder), container, None)
-        self.reads.note_held(origin, contents_of, container, Aspect.LENGTH, size)
-        test = "len({0}) == {1}", origin.hold(container), size
-        return (
-            size if self.reads.guard(origin, (container, Aspect.LENGTH), size, *test) else Skipped
-        )
+        if isinstance(container, CONTAINERS):
+            self.reads.touch(origin._replace(weak=False), contents_of, container, origin.path)
+        name = id(container), Aspect.LENGTH
+        self.reads.require(name, "len({0}) == {1}", origin.hold(container), size)
+        self.reads.note_read(container, Aspect.LENGTH, size)
+        return size
 
-    def _computed(self, origin: Origin, get: object, holder: object, key: object) -> object:
+    def _computed(self, origin: Origin, get: object, holder: object, key: Hashable) -> object:
         """A value that a library works out on request, as a config class or `os.environ` does."""
+        if self.reads.is_constant(origin):
+            return Skipped
+        # A write, or an array that may become an input, calls for the place behind the value.
+        if origin.use is not Use.READ or key in self.reads.assigned_names:
+            return Opaque
         value = _try(get, holder, key)
-        if value is Opaque:
+        if value is Opaque or isinstance(value, jax.Array):
             return Opaque
         if is_literal(value) or (type(value) is tuple and all(map(is_literal, value))):
             test = "{0}({1}({2}, {3})) == {4}"
@@ -122,11 +193,13 @@ class Lookups:
             operands = strict_key, get, origin.hold(holder), key, origin.hold(value)
         else:
             return Opaque
-        return value if self.reads.guard(origin, (holder, key), value, test, *operands) else Skipped
+        self.reads.require((id(holder), key, get), test, *operands)
+        self.reads.note_read(holder, key, fingerprint(value))
+        return value
 
 
-def vars_of(kind: type) -> Mapping[str, object]:
-    """A class's own attributes, as one object that stays the same from survey to survey."""
+def _vars_of(kind: type) -> dict[str, object]:
+    """A class's own attributes, which are quicker to read than through their proxy."""
     return gc.get_referents(vars(kind))[0]
 
 

@@ -20,6 +20,8 @@ _JAX_PACKAGES = ("jax", "jaxlib")
 # Libraries even when they run from a source checkout.
 _LIBRARY_PACKAGES = frozenset({*_JAX_PACKAGES, "numpy", "flax", "equinox", "optax", "IPython"})
 
+_IMMUTABLE_TYPE = 1 << 8
+
 operator_packages: list[str] = []
 """The packages of tracefn that rewritten code calls in place of Python's own operators."""
 
@@ -78,6 +80,8 @@ def is_users(definition: object, package: str | None = None) -> bool:
     module: object = definition
     if is_user_function(definition):
         return not _is_generated(definition)
+    if isinstance(definition, type) and _is_compiled(definition):
+        return False
     if isinstance(definition, types.ModuleType):
         name = definition.__name__
     else:
@@ -89,6 +93,11 @@ def is_users(definition: object, package: str | None = None) -> bool:
         return True
     filename = getattr(module, "__dict__", {}).get("__file__")
     return is_user_file(filename) if filename else not is_library_package(name)
+
+
+def _is_compiled(kind: type) -> bool:
+    """Whether a class is written in C. The module that it names may not exist."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or not isinstance(kind.__module__, str)
 
 
 def _is_generated(function: types.FunctionType) -> bool:

@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import functools
 import gc
 import operator
+import threading
 import types
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -15,7 +17,12 @@ class Absent:
     """The type of `ABSENT`: the value of a name, attribute or key that is not there."""
 
 
+class Filler:
+    """The type of `FILLER`: a value that nothing reads, so that any other can take its place."""
+
+
 ABSENT = Absent()
+FILLER = Filler()
 Contents = dict[Any, object]
 """What a holder has under each key, in order."""
 
@@ -120,6 +127,13 @@ class Globals(Items):
         return f"{self.label}{key}"
 
 
+class Namespace(Items):
+    """All of a module's variables."""
+
+    def name(self, key: Hashable) -> str:
+        return f"{self.label}{key}"
+
+
 class ListItems(Holder):
     """The items of a list."""
 
@@ -166,6 +180,11 @@ class Attributes(Holder):
     def __init__(self, owner: object, label: str) -> None:
         super().__init__(owner, label)
         self._slots = slots_of(type(owner))
+
+    def get(self, key: Hashable) -> object:
+        if key in self._slots:
+            return super().get(key)
+        return instance_attributes(self.owner).get(key, ABSENT)  # type: ignore[call-overload]
 
     def read(self) -> Contents:
         contents: Contents = dict(instance_attributes(self.owner))
@@ -250,12 +269,15 @@ def contents_of(value: object, label: str) -> Holder | None:
 
 
 def instance_attributes(value: object) -> dict[str, object]:
+    if issubclass(type(value), threading.local):
+        return vars(value)
     try:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
 
 
+@functools.lru_cache(maxsize=256)
 def slots_of(kind: type) -> dict[str, types.MemberDescriptorType]:
     return {
         name: member

@@ -61,3 +61,12 @@ def contains(root: object, wanted: Callable[[object], bool]) -> bool:
 
 def holds_traced_value(value: object) -> bool:
     return contains(value, lambda part: isinstance(part, jax.core.Tracer))
+
+
+def holds_jax_array(value: object) -> bool:
+    """Whether `value` is a JAX array, traced or not, or a pytree with one among its leaves."""
+    try:
+        leaves = jax.tree.leaves(value, is_leaf=lambda part: isinstance(part, StateLeaf))
+    except Exception:  # Such as keys that cannot be sorted.
+        return holds_traced_value(value)
+    return any(isinstance(leaf, jax.Array) and not isinstance(leaf, StateLeaf) for leaf in leaves)

@@ -1,24 +1,24 @@
 """Notices, and undoes, what some code does to the Python objects that it can reach."""
 
 import collections
-import contextlib
 import functools
 import gc
 import io
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, MappingView
+from collections.abc import Callable, Iterable, MappingView
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from .kinds import ANY_NAME, writes_in_place
 from .places import ABSENT, ClosureVariable, Contents, Holder, Place, contents_of
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, types.CodeType})
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _SEE_THROUGH = (property, staticmethod, classmethod, types.MappingProxyType, frozenset, MappingView)
-# Larger NumPy arrays are made read-only for a while, in place of being copied.
+# Larger NumPy arrays are copied only if the code that was reached may write to them.
 COPY_LIMIT_BYTES = 1 << 20
 
 
@@ -41,17 +41,42 @@ class Snapshot:
     limit = sys.maxsize
     """How many objects it visits at most."""
 
-    def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
+    def __init__(
+        self, roots: Iterable[tuple[str, object]], codes: Iterable[types.CodeType] = ()
+    ) -> None:
         self.seen: dict[int, object] = {}
         self._held: list[tuple[Holder, Contents]] = []
         self._states: list[_HiddenState] = []
-        self._large_arrays: list[np.ndarray] = []
+        self._large_arrays: list[tuple[str, np.ndarray]] = []
+        self._written_names = {name for code in codes for name in writes_in_place(code)}
         self._pending = collections.deque(roots)
         while self._pending and len(self.seen) < self.limit:
             label, value = self._pending.popleft()
             if id(value) not in self.seen:
                 self.seen[id(value)] = value
                 self.visit(label, value)
+        self._watch_large_arrays()
+
+    def note_code(self, code: types.CodeType) -> None:
+        """Notes code that may run while the snapshot is kept."""
+        self._written_names |= writes_in_place(code)
+
+    def _watch_large_arrays(self) -> None:
+        for label, array in self._large_arrays:
+            if self._written_names & {ANY_NAME, label.rpartition(".")[2]}:
+                self._watch_array(label, array)
+
+    def _watch_array(self, label: str, array: np.ndarray) -> None:
+        array = np.asarray(array)
+        saved = array.tobytes()
+
+        def restore() -> None:
+            np.copyto(array, kept)
+
+        kept = (
+            array.copy() if array.dtype.hasobject else np.ndarray(array.shape, array.dtype, saved)
+        )
+        self._states.append(_HiddenState(f"`{label}`", array.tobytes, saved, restore))
 
     def visit(self, label: str, value: object) -> None:
         kind = type(value)
@@ -77,10 +102,9 @@ class Snapshot:
                 self.reach(f"{label}[{index}]", [item])
         elif isinstance(value, np.ndarray) and value.flags.writeable:
             if value.nbytes <= COPY_LIMIT_BYTES:
-                saved = value.copy()
-                self.watch(f"`{label}`", value.tobytes, lambda: np.copyto(value, saved))
-            elif value.flags.owndata or isinstance(value.base, np.ndarray):
-                self._large_arrays.append(value)  # No other kind can be unlocked again.
+                self._watch_array(label, value)
+            else:
+                self._large_arrays.append((label, value))
 
     def visit_object(self, label: str, value: object) -> None:
         """Calls `hold`, `reach` and `watch` for whatever else in `value` is to be watched."""
@@ -134,15 +158,3 @@ class Snapshot:
 
     def _changed_holders(self) -> list[tuple[Holder, Contents]]:
         return [(holder, before) for holder, before in self._held if holder.differs(before)]
-
-    @contextlib.contextmanager
-    def large_arrays_locked(self) -> Iterator[None]:
-        # A view can be unlocked only after the array that it is a view of.
-        arrays = sorted(self._large_arrays, key=lambda array: array.base is not None)
-        for array in arrays:
-            array.flags.writeable = False
-        try:
-            yield
-        finally:
-            for array in arrays:
-                array.flags.writeable = True

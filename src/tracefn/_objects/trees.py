@@ -9,6 +9,7 @@ from .containers import Node, is_flax_variable, label, split
 from .keys import ArrayInKey, is_array
 
 MAX_DEPTH = 100
+MAX_PARTS = 1_000_000
 
 
 class Alias:
@@ -105,9 +106,12 @@ def _fold(nodes: Iterator[tuple[int, Any]], leaves: Iterator[Any], build: Any) -
 
 
 class Flattener:
-    """Takes trees apart one after another."""
+    """Takes trees apart one after another. `as_found` is as for `split`."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, as_found: bool = False, is_leaf: Callable[[object], bool] = is_array
+    ) -> None:
+        self._as_found, self._is_leaf = as_found, is_leaf
         self.names: list[str] = []
         self.nodes: list[Node | None] = []
         self.leaves: list[Any] = []
@@ -129,7 +133,7 @@ class Flattener:
             self.nodes.append(Node(Alias, self._positions[id(value)], (), list, native=False))
             return
         try:
-            parts = None if is_array(value) else split(value)
+            parts = None if self._is_leaf(value) else split(value, self._as_found)
         except ArrayInKey:
             raise TypeError(
                 f"`{self._path()}` is a {type(value).__name__} with an array in a static field. "
@@ -140,6 +144,11 @@ class Flattener:
             self.leaves.append(value)
             return
         node, children = parts
+        if len(self.nodes) + len(node.keys) > MAX_PARTS:
+            raise ValueError(
+                f"`{self._path()}` brings the call to over {MAX_PARTS:,} parts, each of which "
+                "would be checked on every call. Stack them into arrays, as `jnp.asarray` does."
+            )
         if len(self._trail) >= MAX_DEPTH:
             raise ValueError(
                 f"`{self._path()}` contains itself, or is nested over {MAX_DEPTH} levels deep. "

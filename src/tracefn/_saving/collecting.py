@@ -11,7 +11,9 @@ from .._dispatch.definition import Definition, without_effects
 from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
 from .._execution.runner import Runner
+from .._objects.keys import is_numeric_array
 from .._shapes.symbolic import Range
+from .._signatures.binding import spell
 from .._signatures.generalizing import has_unknown_layout, ways_to_name_sizes, with_sizes
 from .._signatures.leaf_types import LiteralType, OuterSize
 from .._signatures.signature import Signature
@@ -52,7 +54,8 @@ def traces_of(function: Function) -> list[SignatureTraces]:
     found = [traces for traces in function._cache if can_be_called(traces.signature)]
     found = [e for e in found if not any(leaf.is_dead for _, leaf in e.signature.objects())]
     if found:
-        return [traces if _is_current(traces) else _retraced(traces) for traces in found]
+        found = [traces if _is_current(traces) else _retraced(traces) for traces in found]
+        return found + [other for traces in found for other in _with_defaults_given(traces)]
     definition = function._definition.private_copy()
     try:
         request = definition.describe(function._prefix, {}, specs=True)
@@ -63,6 +66,25 @@ def traces_of(function: Function) -> list[SignatureTraces]:
         ) from None
     # This may be the body's first run, whose effects, such as setting up Variables, have to stay.
     return [TraceCache(definition).traces_for(request)]
+
+
+def _with_defaults_given(traces: SignatureTraces) -> list[SignatureTraces]:
+    """A trace for which a loaded call may pass the arrays that this one left at their defaults."""
+    definition, signature = traces.definition, traces.signature
+    left_out = {
+        name: parameter.default
+        for name, parameter in definition.binder.signature.parameters.items()
+        if name not in signature.structure.names and not definition.binder.is_opaque
+        if any(map(is_numeric_array, jax.tree.leaves(parameter.default)))
+    }
+    if not left_out:
+        return []
+    # The body may well need the real default, and then there is no such trace.
+    with contextlib.suppress(Exception), settings_of(signature), without_effects():
+        args, kwargs = spell(signature.structure, signature.parameter_specs(signature.names))
+        private = definition.private_copy()
+        return [TraceCache(private).traces_for(private.describe(args, kwargs | left_out, True))]
+    return []
 
 
 def can_be_called(signature: Signature) -> bool:

@@ -67,7 +67,8 @@ class Fit:
             if (then := trace["settings"].get(name, now)) != now:
                 raise DoesNotFit(f"it was traced with {name}={then}, which is now {now}")
         for name in sorted(arguments.keys() - trace["arguments"].keys()):
-            raise DoesNotFit(f"it was traced without `{name}`")
+            if not isinstance(arguments[name], Omitted):
+                raise DoesNotFit(f"it was traced without `{name}`")
         for name, saved in trace["arguments"].items():
             self._argument(name, saved, arguments.get(name, Omitted()))
         for condition in trace["conditions"]:

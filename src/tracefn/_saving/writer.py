@@ -117,6 +117,7 @@ class _Writer:
         }
 
     def _trace(self, runner: Runner, form: StructuredCall | FlatCall) -> dict[str, object]:
+        runner = runner.as_of_now()
         trace, pure, signature = runner.trace, runner.pure, runner.trace.signature
         _refuse_python(runner)
         numbers = {index: number for number, index in enumerate(input_leaves(signature))}
@@ -212,6 +213,11 @@ def _refuse_python(runner: Runner) -> None:
                 f"the call-time capture `{capture.value.name}` runs Python on every call. Pass it "
                 "as an argument, or keep it in a Variable."
             )
+    for target, _ in runner.trace.stores:
+        raise Unsavable(
+            f"it stores an array in `{target}`, which a loaded function would not have. Return "
+            "the array, or keep it in a `tracefn.Variable`."
+        )
     for position in runner.trace.write_backs:
         raise Unsavable(
             f"it updates the Flax variable `{runner.trace.signature.structure.paths[position]}`. "

@@ -176,6 +176,21 @@ class Binder:
         return bound + extras
 
 
+def without_defaults(
+    arguments: list[Argument], stays: Callable[[Argument], bool]
+) -> list[Argument]:
+    """The arguments but for those defaults that do not `stay`, which Python then fills in."""
+    kept, has_gap = [], False
+    for argument in arguments:
+        if argument.sources or argument.passing == "*" or stays(argument):
+            kept.append(
+                argument._replace(passing="=") if has_gap and not argument.passing else argument
+            )
+        else:
+            has_gap |= not argument.passing
+    return kept
+
+
 def spell(structure: Structure, values: Sequence[Any]) -> tuple[list[Any], dict[str, object]]:
     """The positional and keyword arguments that pass one value for each tree of `structure`."""
     args: list[Any] = []
@@ -186,3 +201,9 @@ def spell(structure: Structure, values: Sequence[Any]) -> tuple[list[Any], dict[
         else:
             args += value if passing == "*" else [value]
     return args, dict(sorted(kwargs.items()))
+
+
+def code_of(fn: object) -> object:
+    """The code that identifies a definition, whatever wraps it."""
+    functions = [layer for layer in layers(fn) if isinstance(layer, types.FunctionType)]
+    return functions[-1].__code__ if functions else fn

@@ -43,6 +43,12 @@ class Frame:
         self.error: Exception | None = None
         """What the body raised, if it has left Variables pending."""
         self.frozen_lines: set[object] = self.parent.frozen_lines if self.parent else set()
+        self.moving: frozenset[Any] = self.parent.moving if self.parent else frozenset()
+        """The places that hold traced arrays in the stead of their own, while the body runs."""
+        self.assigned: Collection[object] = ()
+        """The names that the code in reach assigns."""
+        self.carried: set[Any] = self.parent.carried if self.parent else set()
+        """The places outside the body that a run-time branch or loop has changed."""
         self.created: list[Any] = []
         self.pending: list[Pending] = []
         self.sources: list[Any] = []

@@ -62,6 +62,7 @@ def explain_error(error: Exception, name: str, input_paths: Sequence[str]) -> No
     elif known or indices:
         what, way_out = known or ("takes a shape from a traced value", _STATIC)
         paths = [f"`{input_paths[index]}`" for index in indices if index < len(input_paths)]
+        vars(error)["_tracefn_inputs"] = [input_paths[i] for i in indices if i < len(input_paths)]
         origin = f" The value depends on {', '.join(paths[:5])}." if paths else ""
         error.args = (f"{where} {what}.{origin} {way_out}",)
     else:

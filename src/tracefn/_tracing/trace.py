@@ -1,6 +1,7 @@
 """Runs a body once on traced values, and keeps what came of it."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ from .._state.frames import Frame, owner_of
 from .._state.variable import Variable
 from .argument_changes import ArgumentWatch
 from .errors import explain_error
+from .held_state import HeldState, Store
 from .results import Leaf, Results, split_result
 
 
@@ -29,17 +31,18 @@ from .results import Leaf, Results, split_result
 class Trace:
     """A jaxpr whose inputs are `captures`, and then the signature's arrays.
 
-    Its outputs are those of `results`, of each of `write_backs`, and of `frame.pending`.
+    Its outputs are those of `results`, `write_backs`, `stores` and `frame.pending`, in turn.
     """
 
     signature: Signature
     jaxpr: Any
     captures: list[Any]
-    """An array, a Variable, a `Passed` or a `CallTime` for each of the first inputs."""
+    """An array, a Variable, a `Passed`, a `CallTime` or a `HeldArray` for each of the first inputs."""
     results: Results
     frame: Frame
     write_backs: Mapping[int, Results] = field(default_factory=dict)
     """The new contents of Flax variables, by their position in the signature's structure."""
+    stores: Sequence[Store] = ()
     sizes: Any = None
     """The `SymbolicSizes` of a general trace."""
 
@@ -58,15 +61,27 @@ def trace_body(
     frame: Frame,
     epoch: int,
     ranges: Mapping[str, Range] | None,
+    held: HeldState,
+    sizes: SymbolicSizes | None = None,
 ) -> Trace:
-    """Traces for `signature`, each of whose open dimensions must have a name."""
+    """Traces for `signature`, each of whose open dimensions must have a name.
+
+    With the `sizes` of an earlier trace, the two can be compared.
+    """
     structure = signature.structure
     names = [s for _, leaf in signature.arrays() for s in leaf.shape or () if isinstance(s, str)]
-    sizes = SymbolicSizes(list(dict.fromkeys(names)), ranges) if names else None
+    if names and sizes is None:
+        sizes = SymbolicSizes(list(dict.fromkeys(names)), ranges)
     stand_ins: dict[int, tuple[int, Variable]] = {}
     leaves = [_static_leaf(signature, index, stand_ins) for index in range(len(signature.types))]
     inputs = [index for index, _ in signature.arrays()]
     found: dict[str, Any] = {"results": Results(structure, ())}
+
+    def run_with_held(*arrays: Any) -> list[Any]:
+        with held.traced(arrays[: len(held.captures)]):
+            outputs = run(*arrays[len(held.captures) :])
+            held.add_outputs(outputs)
+        return outputs
 
     def run(*arrays: Any) -> list[Any]:
         filled = dict(enumerate(leaves)) | dict(zip(inputs, arrays, strict=True))
@@ -90,13 +105,14 @@ def trace_body(
             outputs += arrays_now
         return outputs
 
-    avals = [_aval(leaf, sizes) for _, leaf in signature.arrays()]
-    paths = (structure.leaf_path(index) for index in inputs)
+    avals = [*held.avals(), *(_aval(leaf, sizes) for _, leaf in signature.arrays())]
+    paths = itertools.chain((c.path for c in held.captures), map(structure.leaf_path, inputs))
     with sizes.watch() if sizes else contextlib.nullcontext():
-        jaxpr, captures = stage(run, avals, frame, epoch, paths)
+        jaxpr, captures = stage(run_with_held, avals, frame, epoch, paths)
+    held.require_exact_numpy(jaxpr, len(captures))
     passed = {id(variable): Passed(index) for index, variable in stand_ins.values()}
-    captures = [passed.get(id(capture), capture) for capture in captures]
-    return Trace(signature, jaxpr, captures, frame=frame, sizes=sizes, **found)
+    captures = [passed.get(id(capture), capture) for capture in captures] + held.captures
+    return Trace(signature, jaxpr, captures, frame=frame, stores=held.stores, sizes=sizes, **found)
 
 
 def stage(
@@ -148,7 +164,7 @@ def _entered(frame: Frame, epoch: int) -> Iterator[None]:
     finally:
         frame.parent = frame.state = None
         callbacks, frame.exit_callbacks = frame.exit_callbacks, []
-        if modes.trial is None:
+        if modes.trial is None and not modes.rerun:
             for callback in callbacks:
                 callback()
 

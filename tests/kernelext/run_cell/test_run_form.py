@@ -147,12 +147,74 @@ def test_a_default_keeps_the_value_that_it_had(nb):
     assert nb.value("f()") == 2
 
 
-def test_a_name_that_one_branch_assigns_is_not_left_stale(nb):
+def test_a_name_that_one_branch_assigns_is_assigned_only_if_it_is_taken(nb):
+    cell = "%%tracefn\ny = x\nif x.sum() > 0:\n    z, tag = x * 2, 'up'\n    y = z + 1"
+    nb.run("z = 7; x = -x")
+    nb.run(cell)
+    assert (nb["z"], "tag" in nb) == (7, False)
+    nb.run("x = -x")
+    assert "1 trace" not in nb.run(cell).text
+    assert (nb["y"].tolist(), nb["z"].tolist(), nb["tag"]) == ([1, 3, 5], [0, 2, 4], "up")
+
+
+def test_a_name_that_a_run_time_loop_assigns_stays_if_it_takes_no_turn(nb):
+    cell = "%%tracefn\nfor i in range(n):\n    last = x * i"
+    nb.run("i = last = None; n = jnp.int32(0)")
+    nb.run(cell)
+    assert (nb["i"], nb["last"]) == (None, None)
+    nb.run("n = jnp.int32(3)")
+    nb.run(cell)
+    assert (nb["i"], nb["last"].tolist()) == (2, [0, 2, 4])
+
+
+def test_a_name_whose_type_depends_on_the_path_is_not_lost(nb):
     nb.run("z = 7")
-    shown = nb.run("%%tracefn\ny = x\nif x.sum() > 0:\n    z = x * 2\n    y = z + 1")
-    assert nb["y"].tolist() == [1, 3, 5]
-    assert "z" not in nb
-    assert "only some run-time paths assign them: z" in shown.text
+    error = nb.fails("%%tracefn\ny = x\nif x.sum() > 0:\n    z = x\nelse:\n    z = None")
+    assert "`del z`" in str(error)
+    assert (nb["z"], "y" in nb) == (7, False)
+
+
+def test_dicts_keep_their_order_on_the_way_in_and_out(nb):
+    cell = "%%tracefn\nfirst = next(iter(d.values()))\nout = {k: v + 1 for k, v in d.items()}"
+    for keys in ("za", "az", "za"):
+        nb.run(f"d = dict(zip({keys!r}, [x, x * 5]))")
+        nb.run(cell)
+        assert (list(nb["out"]), nb["first"].tolist()) == (list(keys), [0, 1, 2])
+
+
+@pytest.mark.parametrize("text", ["f'{x.sum()}'", "[str(x)]", "{'k': '%s' % x}", "{repr(x): 1}"])
+def test_the_text_of_a_traced_value_is_refused(nb, text):
+    assert "text that was made from a traced value" in str(nb.fails(f"%%tracefn\nmsg = {text}"))
+    assert "msg" not in nb
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "c.lr *= 0.5",
+        "c.update(lr=3.0)",
+        "df['a'] = 2.0",
+        "df.loc[0, 'a'] = 2.0",
+        "df.pop('a')",
+    ],
+)
+def test_a_change_to_a_librarys_data_is_refused_and_undone(nb, change):
+    nb.run(
+        "import pandas as pd, ml_collections as mc\n"
+        "c = mc.ConfigDict({'lr': 1.0}); df = pd.DataFrame({'a': [1.0, None]})"
+    )
+    assert "in place" in str(nb.fails(f"%%tracefn\n{change}"))
+    nb.run("%%tracefn\ny = x * c.lr * df['a'].sum() * len(df)")
+    assert nb["y"].tolist() == [0, 2, 4]
+
+
+def test_earlier_versions_of_a_cell_do_not_keep_old_arrays(nb):
+    nb.run("import gc, weakref; old = []")
+    for version in range(3):
+        nb.run("W = jnp.ones(1 << 19); old.append(weakref.ref(W))\ndef total(): return W.sum()")
+        nb.run(f"%%tracefn\ny = x * total() + {version}")
+    nb.run("gc.collect()")
+    assert [reference() is None for reference in nb["old"]] == [True, True, False]
 
 
 def test_del_removes_the_name(nb):
@@ -209,7 +271,7 @@ def test_changing_a_notebook_object_raises_and_is_undone(nb, line, name):
 
 def test_a_large_numpy_array_cannot_be_changed_either(nb):
     nb.run("class Data: pass\ndata = Data(); data.rows = np.zeros(300_000)")
-    assert "read-only" in str(nb.fails("%%tracefn\ndata.rows[5] += 1"))
+    assert "`data` in place" in str(nb.fails("%%tracefn\ndata.rows[5] += 1"))
     assert nb["data"].rows.flags.writeable
     assert not nb["data"].rows.any()
 

@@ -28,6 +28,7 @@ from .merging import (
     vary,
 )
 from .messages import mismatch_error, unusable
+from .python_ints import carried_int
 from .python_numbers import (
     check_python_numbers,
     is_python_state,
@@ -55,7 +56,11 @@ class RunTimeLoop:
 
     _outcome: TracedBlock  # of the last turn that was traced
 
-    def __init__(self, region: Region, turn: Block) -> None:
+    def __init__(
+        self, region: Region, turn: Block, turns: int | None = None, may_unroll: bool = False
+    ) -> None:
+        """It takes at most `turns`, if that is known."""
+        self._turns, self._may_unroll = turns, may_unroll
         self._region = region
         self._site = region.site
         self._turn = turn
@@ -113,7 +118,7 @@ class RunTimeLoop:
             shared = self._outcome.changed
             changes = really_changed(shared) | {p: shared[p] for p in self._carried if p in shared}
             for place, tree in changes.items():
-                self._region.check_change(place, tree)
+                self._region.check_change(place, tree, self._may_unroll)
             changes |= {p: tree for p, tree in self._outcome.ways.get(Exit.NEXT, {}).items() if p}
             for place, tree in changes.items():
                 self._widen(place, tree, exact)
@@ -122,7 +127,7 @@ class RunTimeLoop:
 
     def _signature(self) -> list[tuple[object, ...]]:
         return [
-            (place, is_unset(tree.value), [choice.type for choice in choices(tree)])
+            (place, is_unset(tree.value), [(c.type, c.number) for c in choices(tree)])
             for place, tree in self._carried.items()
         ]
 
@@ -136,6 +141,10 @@ class RunTimeLoop:
             if place not in self._region.own:
                 raise fail(mismatch_error(mismatch, self._site, place, in_loop=True)) from None
             merged = unusable(mismatch, self._site, place, in_loop=True)
+        for choice in choices(merged):
+            number = carried_int(*choice.ints, self._turns, choice.type.dtype)
+            is_static = number is not None and number.is_static and self._may_unroll
+            choice.number = number and number._replace(is_static=is_static)
         if place in self._carried or merged is not before:
             self._carried[place] = merged
 
@@ -150,7 +159,11 @@ class RunTimeLoop:
             return self._turn(position, *arrays[len(carried) :])
 
         inputs = [True, 0, *(cast(choice.sources[0], choice.type) for choice in carried), *rows]
-        return self._region.trace(run, lambda running, *_: running, inputs, list(self._carried))
+        outer, context.may_unroll = context.may_unroll, self._may_unroll
+        try:
+            return self._region.trace(run, lambda running, *_: running, inputs, list(self._carried))
+        finally:
+            context.may_unroll = outer
 
     def _results(self, kinds: list[Exit]) -> dict[Exit, dict[Place | None, Dissection]]:
         """What the last turn leaves behind, for each way in which it can end the loop."""

@@ -4,6 +4,7 @@ Those that pick a block return it for the caller to call, which keeps our frames
 tracebacks and off the recursion limit.
 """
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -14,7 +15,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..._objects.ownership import Author, author_of, calling_line, stack
+from ..._base.modes import modes
+from ..._objects.ownership import Author, author_of, calling_line, stack, warn_at
 from ..._objects.places import ABSENT, ClosureVariable, Place
 from ..._state.checks import check
 from .. import callables
@@ -24,10 +26,12 @@ from ..context import (
     Unset,
     context,
     fail,
+    handler_of,
     note_unconverted,
     raise_swallowed_failure,
 )
 from .aliases import check_aliases
+from .arithmetic import binary, checked_builtin, in_place, inverted, negative
 from .branches import branch, nothing, resume
 from .loops import for_, while_
 from .messages import side_effect_error
@@ -39,7 +43,6 @@ from .stand_ins import (
     guarded_builtin,
     identical,
     identified,
-    summed,
 )
 
 __tracebackhide__ = True
@@ -48,6 +51,12 @@ BREAK = Jump(int(Exit.BREAK), {Exit.BREAK: {}})
 CONTINUE = Jump(int(Exit.CONTINUE), {Exit.CONTINUE: {}})
 unset = Unset
 
+_TRACER_ERRORS = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
 _Thunk = Callable[[], Any]
 
 
@@ -83,14 +92,46 @@ def _ends_a_trace(frame: FrameType) -> bool:
     return any(author_of(caller) is Author.TRACEFN for caller in callers)
 
 
-def caught() -> None:
-    """Starts each `except` clause."""
+def caught(handler: str) -> None:
+    """Starts each `except` clause. The `handler` is `"broad"`, `"narrow"` or `"aware"`."""
     error = sys.exception()
     raise_swallowed_failure()
     if context.indexed_scans:
         raise fail(Unroll("it catches an exception, which a traced index may have caused"))
     if context.regions and isinstance(error, jax.errors.JAXTypeError):
         raise fail(error)
+    _note_swallowed(error, handler)
+
+
+def _note_swallowed(error: BaseException | None, handler: str) -> None:
+    """Plain Python has real values, so it would not have met such an error."""
+    if isinstance(error, jax.errors.InconclusiveDimensionOperation) and handler != "aware":
+        raise fail(error)
+    if not isinstance(error, _TRACER_ERRORS) or handler == "aware" or modes.frame is None:
+        return
+    line = calling_line()
+    text = (
+        f"The code at {line} swallows an error that only tracing raises, so it goes another way "
+        "than on real values. If that is meant, catch `jax.errors.ConcretizationTypeError`."
+    )
+    if handler == "broad":
+        error.add_note(text)
+        raise fail(error)
+    warn_at(RuntimeWarning(text), line)
+
+
+class _Suppress(contextlib.suppress):
+    """`contextlib.suppress`, as an `except` clause."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        super().__init__(*kinds)
+        self._handler = handler_of([kind.__name__ for kind in kinds])
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        is_swallowed = bool(super().__exit__(kind, error, traceback))
+        if is_swallowed:
+            caught(self._handler)
+        return is_swallowed
 
 
 def handled() -> None:
@@ -142,7 +183,9 @@ def locals_(function: Any, variables: FunctionType) -> _Locals:
 def callee(function: Any) -> Any:
     if function is next and context.regions:
         return _next
-    return guarded_builtin(function) or callables.callee(function)
+    if function is contextlib.suppress:
+        return _Suppress
+    return guarded_builtin(function) or checked_builtin(function) or callables.callee(function)
 
 
 def _next(iterator: Any, /, *default: Any) -> object:

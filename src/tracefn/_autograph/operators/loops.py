@@ -131,7 +131,7 @@ class _For:
 
         return _repeat(steps.length is None or steps.length > 0, turn, self._site, (self._body,))
 
-    def _scan(self, done: int) -> tuple[Jump | None] | None:
+    def _scan(self, done: int, may_stop: bool = False) -> tuple[Jump | None] | None:
         """Runs the remaining turns as a scan. `None` if only unrolling keeps their meaning."""
         if self._steps is None:
             return None
@@ -141,9 +141,16 @@ class _For:
         region = Region(self._site, [self._body])
         if region.snapshot.iterators:
             return None  # An attempt that advanced one could not be undone.
+        turns = steps.length - done if type(steps.length) is int else None
+        may_unroll = turns is not None and not (may_stop and turns > _UNROLL_LIMIT)
+        if region.snapshot.unknown is not None and may_unroll:
+            return None
         steps = steps.skip(done) if done else steps
         loop = RunTimeLoop(
-            region, lambda position, *rows: self._turn(steps.item(position, iter(rows)))
+            region,
+            lambda position, *rows: self._turn(steps.item(position, iter(rows))),
+            turns,
+            may_unroll,
         )
         failure = context.failure
         context.indexed_scans += steps.indexed
@@ -171,7 +178,7 @@ class _For:
             )
         if self._steps is not None and self._steps.length is None:
             return self._repeat(self._steps.skip(done))
-        if scanned := self._scan(done):
+        if scanned := self._scan(done, may_stop=True):
             return scanned[0]
         items = list(itertools.islice(iterator, _UNROLL_LIMIT + 1))
         if len(items) > _UNROLL_LIMIT:

@@ -10,9 +10,11 @@ import numpy as np
 from ..._base.jax_types import DType, is_symbolic
 from ..._objects.containers import Node, label, split
 from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_tracer
-from ..._objects.places import ABSENT
+from ..._objects.places import ABSENT, FILLER
+from ..._objects.search import holds_traced_value
 from ..._signatures.conversion import widens
 from ..context import Unset, context
+from .python_ints import PythonInt, either, int_behind, track
 
 _VALUE_TYPES = (*NUMBER_TYPES, str, bytes, range, slice, frozenset, np.dtype, type(None))
 
@@ -30,9 +32,18 @@ class ValueType(NamedTuple):
 class Choice:
     """An array that is one of two `sources`. `ABSENT` marks a source that is never used."""
 
-    def __init__(self, array_type: ValueType, sources: tuple[object, object]) -> None:
+    def __init__(
+        self,
+        array_type: ValueType,
+        sources: tuple[object, object],
+        ints: tuple[PythonInt | None, PythonInt | None],
+    ) -> None:
         self.type = array_type
         self.sources = sources
+        is_int = not array_type.shape and jnp.issubdtype(array_type.dtype, jnp.integer)
+        self.ints = ints if is_int else (None, None)
+        """The Python int that each side has, and `number` the one that the array stands for."""
+        self.number = either(*self.ints)
 
 
 class Dissection(NamedTuple):
@@ -123,13 +134,17 @@ def unify(first: Dissection, second: Dissection, path: str, keep_order: bool = F
     """A tree with a `Choice` wherever the two differ. `first` may be an earlier result."""
     if not first.origins and same_value(first.value, second.value):
         return first
+    if first.value is FILLER or second.value is FILLER:
+        tree, side = (second, 1) if first.value is FILLER else (first, 0)
+        return export(tree, side, lambda value: not holds_traced_value(value))
     form, other = first.form, second.form
     if form is None and other is None:
         common = _common_type(first.value, second.value)
         if common is None:
             raise CannotMerge(path, first, second)
         start = first.value.sources[0] if isinstance(first.value, Choice) else first.value
-        return Dissection(Choice(common, (start, second.value)))
+        ints = _int_behind(first.value), _int_behind(second.value)
+        return Dissection(Choice(common, (start, second.value), ints))
     if form is None or other is None or form.key != other.key:
         raise CannotMerge(path, first, second)
     left = dict(zip(form.keys, first.children, strict=True))
@@ -154,7 +169,12 @@ def export(tree: Dissection, side: int, is_outer: Callable[[object], bool]) -> D
     array_type = type_of(tree.value) if is_tracer(tree.value) else None
     if array_type is None:
         return tree
-    return Dissection(Choice(array_type, (ABSENT, tree.value) if side else (tree.value, ABSENT)))
+    sources, number = (ABSENT, tree.value) if side else (tree.value, ABSENT), int_behind(tree.value)
+    return Dissection(Choice(array_type, sources, (number, number)))
+
+
+def _int_behind(value: object) -> PythonInt | None:
+    return value.number if isinstance(value, Choice) else int_behind(value)
 
 
 def build(
@@ -164,7 +184,7 @@ def build(
 ) -> Any:
     """The value of `tree`. Each mutable container made for it is added to `copies`."""
     if isinstance(tree.value, Choice):
-        array = arrays[tree.value]
+        array = track(arrays[tree.value], tree.value.number)
         if is_tracer(array):
             context.chosen[id(array)] = array
         if mutable := [source for source in tree.value.sources if isinstance(source, np.ndarray)]:

@@ -1,10 +1,11 @@
 """Finds arithmetic in a traced turn that Python would have done itself, had it been unrolled."""
 
 import jax
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
 
 from ..._base.jax_types import AnyJaxpr, Atom, Equation
 from ..._jaxprs.interpreter import equations
+from ..._objects.keys import is_inexact
 from ..context import Unroll
 from .merging import Choice
 from .regions import TracedBlock
@@ -13,9 +14,9 @@ _GROWING_PRIMITIVES = frozenset({"mul", "pow", "integer_pow", "shift_left", "squ
 # A position times a factor this small, as in `x[2 * i]`, stays far from the limit of an int32.
 _SMALL_FACTOR = 64
 _SMALL_TERM = 1 << 12
-# A product or quotient of floats is off by a rounding at most. These can make much more of one.
-_AMPLIFYING_PRIMITIVES = frozenset(
-    ["add", "sub", "pow", "integer_pow", "rem", "lt", "le", "gt", "ge", "eq", "ne"]
+# Through these a float is off by a rounding or so. Any other can make much more of one.
+_GENTLE_PRIMITIVES = frozenset(
+    "mul div neg abs sqrt rsqrt exp log log1p sin cos tanh jit name copy stop_gradient".split()
 )
 
 
@@ -46,10 +47,16 @@ def may_lose_precision(closed: AnyJaxpr) -> bool:
     from_ints = amplified = False
     for equation in equations(closed):
         name, operands = equation.primitive.name, equation.invars
-        if name in ("convert_element_type", "pow") and _is_number(equation.outvars[0], "f"):
+        makes_float = bool(equation.outvars) and _is_number(equation.outvars[0], "f")
+        if name in ("convert_element_type", "pow") and makes_float:
             from_ints |= _is_number(operands[-1], "i")
-        if name in _AMPLIFYING_PRIMITIVES and _is_number(operands[0], "f"):
-            amplified |= _is_number(operands[-1], "f") or _is_number(operands[-1], "i")
+        floats = [_is_number(atom, "f") for atom in operands]
+        is_pythons = any(floats) and all(_is_number(a, "i") or _is_number(a, "f") for a in operands)
+        if is_pythons and name not in _GENTLE_PRIMITIVES and equation.outvars:
+            result = equation.outvars[0].aval
+            becomes_array = name in ("convert_element_type", "broadcast_in_dim")
+            is_call = bool(list(jaxprs_in_params(equation.params)))
+            amplified |= not (is_call or (becomes_array and is_inexact(result)))
     return from_ints and amplified and jax.dtypes.canonicalize_dtype(float).itemsize < 8
 
 

@@ -3,10 +3,9 @@
 It is traced once whatever its condition, so each change must be carried or be refused.
 """
 
+import array
 import functools
 import gc
-import itertools
-import operator
 import random
 import sys
 import types
@@ -16,44 +15,28 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..._objects.kinds import (
+    LibraryData,
+    has_hidden_state,
+    is_compiled_function,
+    is_constant_type,
+    is_machinery,
+    progress_of,
+)
 from ..._objects.ownership import is_user_file, is_users, package_of
-from ..._objects.places import Attributes, ClassAttributes, Globals, Place
+from ..._objects.places import Attributes, ClassAttributes, Globals, Place, contents_of
 from ..._objects.snapshots import Snapshot
 from ..context import converted_codes
 from ..rewriting.source import nested_codes
 
-# Their objects hold caches, handles and output, none of which is part of the computation.
-_UNWATCHED_PACKAGES = frozenset(
-    [
-        "jax",
-        "jaxlib",
-        "numpy",
-        "tracefn",
-        "tracefn_ipython",
-        "logging",
-        "threading",
-        "_thread",
-        "typing",
-        "enum",
-        "pathlib",
-        "re",
-        "weakref",
-        "abc",
-        "_abc",
-        "concurrent",
-        "asyncio",
-        "IPython",
-        "ipykernel",
-        "ipywidgets",
-        "traitlets",
-        "tqdm",
-        "rich",
-        "matplotlib",
-        "pandas",
-        "_pytest",
-    ]
+# Code from these keeps no state between calls but in the objects that it is given. Any other
+# library may, as NumPyro's handlers and Haiku's keys do.
+_STATELESS_PACKAGES = frozenset(
+    """jax jaxlib numpy scipy flax equinox optax chex einops tracefn tracefn_ipython builtins math
+    cmath operator functools itertools collections dataclasses typing enum copy contextlib
+    logging warnings""".split()
 )
-_IMMUTABLE_TYPE = 1 << 8
+_CONSTANT_PACKAGES = frozenset({"jax", "jaxlib", "numpy", "tracefn", "enum", "pathlib", "weakref"})
 
 
 class RegionSnapshot(Snapshot):
@@ -64,6 +47,8 @@ class RegionSnapshot(Snapshot):
 
     def __init__(self, roots: Iterable[tuple[str, object]], outer: frozenset[str] = frozenset()):
         self.iterators: dict[int, str] = {}
+        self.unknown: str | None = None
+        """Something within reach that may change unseen."""
         self.flax_levels: list[Any] = []
         self._outer_names = outer
         self._outer_roots: list[tuple[str, object]] = []
@@ -87,31 +72,39 @@ class RegionSnapshot(Snapshot):
         if kind is types.FunctionType:
             self._visit_function(label, value)
         elif issubclass(kind, type):
-            if is_users(value) and not value.__flags__ & _IMMUTABLE_TYPE:
+            if is_users(value):
                 self.hold(ClassAttributes(value, value.__name__))
                 self.reach(value.__name__, value.__bases__)
         elif issubclass(kind, types.ModuleType):
-            if is_user_file(vars(value).get("__file__") or "<frozen >"):
+            if is_users(value):
                 names = [name for name in vars(value) if not name.startswith("__")]
                 self._hold_globals(Globals(vars(value), f"{label}.", names))
+            else:
+                self._note_library(label, value.__name__)
         elif (package, kind.__name__) == ("flax", "TraceState"):
             self.flax_levels.append(value)
         else:
             self._watch_hidden_state(label, value)
-            if package in ("jax", "jaxlib") and callable(value):
+            if callable(value) and (package in ("jax", "jaxlib") or is_compiled_function(value)):
                 self.reach(label, [getattr(value, "__wrapped__", None)])
-            elif package not in _UNWATCHED_PACKAGES:
-                self.hold(Attributes(value, label))
+            elif package not in _CONSTANT_PACKAGES and not is_machinery(value):
+                self.hold(Attributes(value, label) if is_users(kind) else LibraryData(value, label))
                 self.reach(label, [kind])
+
+    def _note_library(self, label: str, module: str) -> None:
+        if module.partition(".")[0] not in _STATELESS_PACKAGES:
+            self.unknown = label
 
     def _visit_function(self, label: str, function: types.FunctionType) -> None:
         code = function.__code__
         if not is_user_file(code.co_filename):
+            self._note_library(label, str(function.__globals__.get("__name__", "builtins")))
             # A library's closure is its own affair, except for the user's functions in it.
             held = [item for cell in function.__closure__ or () for item in gc.get_referents(cell)]
             self.reach(label, [item for item in held if type(item) is types.FunctionType])
             self.reach(label, [vars(function).get("__wrapped__")])
             return
+        self.note_code(code)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self.reach(name, [cell])
             if name in self._outer_names or not converted_codes.get(code):
@@ -133,8 +126,14 @@ class RegionSnapshot(Snapshot):
             self._watch_bits(quoted, getattr(value, "bit_generator", None) or value._bit_generator)
         elif hasattr(kind, "__next__") and not hasattr(value, "__dict__"):
             self.iterators[id(value)] = label
-            self.watch(f"the iterator {quoted}", lambda: _progress(value))
+            self.watch(f"the iterator {quoted}", lambda: progress_of(value))
             self.reach(label, gc.get_referents(value))
+        elif kind is array.array:
+            self.watch(
+                quoted, value.tobytes, functools.partial(value.__setitem__, slice(None), value[:])
+            )
+        elif _may_hide_state(value):
+            self.unknown = label
 
     def _watch_random(self, label: str, source: random.Random | types.ModuleType) -> None:
         self.watch(label, source.getstate, functools.partial(source.setstate, source.getstate()))
@@ -147,12 +146,9 @@ class RegionSnapshot(Snapshot):
         )
 
 
-def _progress(iterator: object) -> object:
-    """Something that differs once a built-in iterator has advanced."""
-    frame = getattr(iterator, "gi_frame", None)
-    return (
-        operator.length_hint(iterator, -1),
-        frame and frame.f_lasti,
-        repr(iterator) if isinstance(iterator, itertools.count) else None,
-        [id(item) for item in gc.get_referents(iterator) if not isinstance(item, types.FrameType)],
-    )
+def _may_hide_state(value: object) -> bool:
+    kind = type(value)
+    if not has_hidden_state(kind) or is_constant_type(kind) or is_compiled_function(value):
+        return False
+    is_seen = contents_of(value, "") or isinstance(value, tuple | types.SimpleNamespace | int | str)
+    return not (is_seen or is_machinery(value) or package_of(kind) in _CONSTANT_PACKAGES)

@@ -13,10 +13,12 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import get_opaque_trace_state
 
+from ..._base.modes import modes
 from ..._objects.containers import is_variable
 from ..._objects.keys import is_array, is_tracer
 from ..._objects.ownership import SourceLine, calling_line, is_user_file
-from ..._objects.places import ClosureVariable, Place
+from ..._objects.places import ClosureVariable, Globals, Place
+from ..._objects.search import holds_jax_array
 from ..context import Site, Unset, context, fail, raise_swallowed_failure
 from . import messages
 from .aliases import check_aliases, retire_aliases
@@ -210,20 +212,29 @@ class Region:
         """Whether `value` existed before the block ran."""
         return id(value) in self.snapshot.seen or any(value is c for c in outcome.jaxpr.consts)
 
-    def check_change(self, place: Place, after: Dissection) -> None:
-        """Refuses to leave a traced value where it would outlive the trace."""
-        if place not in self.own and self.snapshot.outlives_trace(place):
+    def check_change(self, place: Place, after: Dissection, may_unroll: bool = False) -> None:
+        """Refuses to leave a traced value where it would outlive the trace.
+
+        A Function writes it back, unless unrolling can keep a Python number what it is.
+        """
+        if place in self.own:
+            return
+        frame, holder = modes.frame, place.holder
+        if frame is not None and (not isinstance(holder, Globals) or place.key in frame.assigned):
+            frame.carried.add((id(holder.owner), place.key))
+            if not may_unroll or holds_jax_array(place.get()):
+                return
+        if self.snapshot.outlives_trace(place):
             raise fail(messages.outliving_error(place, dissect(place.get()), after, self.site))
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[list[Any]]:
-        """Locks large NumPy arrays, and yields the Flax trace levels that may follow us in."""
+        """Yields the Flax trace levels that may follow us in."""
         # Flax refuses changes from a deeper trace because they would be lost. We carry them.
         levels = [level for level in self.snapshot.flax_levels if level.is_valid()]
         saved = [level._jax_trace for level in levels]
         try:
-            with self.snapshot.large_arrays_locked():
-                yield levels
+            yield levels
         finally:
             for level, state in zip(levels, saved, strict=True):
                 level._jax_trace = state

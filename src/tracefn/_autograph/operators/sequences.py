@@ -10,14 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._base.jax_types import is_symbolic
+from ..._base.jax_types import DType, is_symbolic
 from ..._objects.containers import is_variable
 from ..._objects.keys import is_tracer
 from ..._objects.ownership import calling_line
 from ..._state.checks import check
 from ..callables import callee
+from ..context import context
+from .arithmetic import binary
 from .merging import Dissection, fits
 from .messages import value_words
+from .python_ints import MOST_TURNS, PythonInt, int_behind, limits_of, track, tracked
 from .regions import is_traced
 
 __tracebackhide__ = True
@@ -105,7 +108,7 @@ def steps_of(iterable: object) -> Steps | None:
     if isinstance(iterable, range):
         if not _fit(iterable.start, iterable.stop, iterable.step):
             return None
-        return _counting(iterable.start, iterable.step, len(iterable))
+        return _counting(iterable.start, iterable.step, len(iterable), iterable.stop)
     if isinstance(iterable, jax.Array) and iterable.ndim and _is_staged(iterable):
         return Steps(iterable.shape[0], (iterable,), lambda _, rows: next(rows), False)
     return None
@@ -122,12 +125,32 @@ def _is_staged(array: object) -> bool:
     return is_traced(jax.lax.neg(np.int32(0)))
 
 
-def _counting(start: object, step: Any, length: object) -> Steps:
+def _position(position: Any, length: object) -> Any:
+    most = length - 1 if type(length) is int else MOST_TURNS
+    return track(position, PythonInt(0, max(most, 0), is_static=context.may_unroll))
+
+
+def _counting(start: Any, step: Any, length: object, stop: Any = None) -> Steps:
+    """Without a `stop` it never ends, and so may overflow."""
+
     def item(position: Any, _: Iterator[object]) -> jax.Array:
+        if stop is None:
+            return binary(binary(_position(position, None), "mul", step), "add", start)
         scaled = position if type(step) is int and step == 1 else position * step
-        return scaled if type(start) is int and start == 0 else scaled + start
+        value = scaled if type(start) is int and start == 0 else scaled + start
+        return track(value, _between(start, stop, step, value.dtype))
 
     return Steps(length, (), item, True)
+
+
+def _between(start: object, stop: object, step: object, dtype: DType) -> PythonInt:
+    """The bounds of the items of a range."""
+    whole = PythonInt(*limits_of(dtype))
+    first, last = (n if n and not n.is_partial else whole for n in map(int_behind, (start, stop)))
+    least, most = min(first.least, last.least), max(first.most, last.most)
+    if type(step) is int:
+        least, most = (first.least, last.most - 1) if step > 0 else (last.least + 1, first.most)
+    return PythonInt(least, max(least, most), is_static=context.may_unroll)
 
 
 def _traced_range(*args: Any) -> Steps:
@@ -142,7 +165,7 @@ def _traced_range(*args: Any) -> Steps:
                     f"{value_words(Dissection(bound))}. Convert it with `.astype(int)`."
                 )
             # Python counts in ints, which neither wrap at 0 nor at a narrow dtype's limit.
-            bound = bound.astype(int)
+            bound = track(bound.astype(int), tracked(bound))
         bounds.append(bound)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     length: Any
@@ -153,7 +176,7 @@ def _traced_range(*args: Any) -> Steps:
         raise ValueError("range() arg 3 must not be zero")
     else:
         length = stop - start if step == 1 else -((start - stop) // step)
-    return _counting(start, step, length)
+    return _counting(start, step, length, stop)
 
 
 def _enumerated(iterable: object, start: object) -> Steps | None:
@@ -162,10 +185,12 @@ def _enumerated(iterable: object, start: object) -> Steps | None:
         return None
     if type(start) is int and type(steps.length) is int and not _fit(start, start + steps.length):
         return None
-    inner = steps.item
-    return steps._replace(
-        item=lambda position, rows: (position + start, inner(position, rows)), indexed=True
-    )
+    inner, length = steps.item, steps.length
+
+    def item(position: Any, rows: Iterator[object]) -> tuple[object, object]:
+        return binary(_position(position, length), "add", start), inner(position, rows)
+
+    return steps._replace(item=item, indexed=True)
 
 
 def _zipped(iterables: tuple[object, ...], strict: bool) -> Steps | None:

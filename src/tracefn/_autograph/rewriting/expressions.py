@@ -15,6 +15,22 @@ from .source import FunctionNode, parameters
 OPERATORS = "flow__"
 SITES = "at__"
 
+OPERATIONS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+}
+"""The operators that work on ints, by the names of their special methods."""
+
 Position = dict[str, Any]
 _Syntax = TypeVar("_Syntax", bound=ast.AST)
 _LOAD = ast.Load()
@@ -25,7 +41,8 @@ _KEPT_FIELDS = frozenset({"ctx", "op", "ops", "pattern", "annotation", "returns"
 class Unit:
     """What the scopes of one converted function share."""
 
-    def __init__(self, code: CodeType) -> None:
+    def __init__(self, code: CodeType, checks_arithmetic: bool) -> None:
+        self.checks_arithmetic = checks_arithmetic
         self.filename = code.co_filename
         self.outer = frozenset(code.co_freevars)
         self.variables = tuple(
@@ -34,7 +51,8 @@ class Unit:
         self.analysis = Analysis()
         self.sites: list[Site] = []
         self.block_names: set[str] = set()
-        self.changed = False
+        self.operators: set[str] = set()
+        """Those that the converted code calls."""
 
 
 class Scope(NamedTuple):
@@ -49,7 +67,7 @@ class Scope(NamedTuple):
     start: Position
 
 
-def position_of(node: ast.stmt | ast.expr) -> Position:
+def position_of(node: ast.stmt | ast.expr | ast.ExceptHandler) -> Position:
     """The part of `node` on its first line, which is where generated code claims to be."""
     end = node.end_col_offset if node.end_lineno == node.lineno else node.col_offset
     return {
@@ -101,7 +119,7 @@ class ExpressionRewriter:
         self._deferred = False  # inside a lambda of our own making
 
     def operate(self, name: str, at: Position, *arguments: ast.expr) -> ast.Call:
-        self.unit.changed |= name not in ("read", "unset", "scope")
+        self.unit.operators.add(name)
         return call(operator(name, at), at, *arguments)
 
     def site(self, at: Position, kind: str, **names: Any) -> ast.expr:
@@ -220,24 +238,23 @@ class ExpressionRewriter:
 
         return chain(*node.values)
 
-    def may_be_bool(self, node: ast.expr) -> bool:
-        """Whether `node` might give a Python bool that has become a traced one."""
-        match node:
-            case ast.UnaryOp(op=ast.Not()) | ast.Constant(bool()) | ast.Name() | ast.Call():
-                return True
-        return isinstance(
-            node, ast.Compare | ast.BoolOp | ast.IfExp | ast.Attribute | ast.Subscript
-        )
-
     def _binary(self, node: ast.BinOp) -> ast.expr:
-        rewritten = self.children(node)
-        if isinstance(node.op, ast.Add) and all(map(self.may_be_bool, (node.left, node.right))):
-            return self.operate("summed", position_of(node), rewritten)
-        return rewritten
+        name, at = OPERATIONS.get(type(node.op)), position_of(node)
+        constants = [
+            side.value for side in (node.left, node.right) if isinstance(side, ast.Constant)
+        ]
+        has_float = float in map(type, constants) and name in ("add", "sub", "mul", "pow")
+        if name is None or has_float or len(constants) == 2 or not self.unit.checks_arithmetic:
+            return self.children(node)
+        operands = self.rewrite(node.left), ast.Constant(name, **at), self.rewrite(node.right)
+        return ast.copy_location(self.operate("binary", at, *operands), node)
 
     def _unary(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
             return self.operate("not_", position_of(node), self.condition(node.operand))
+        name = {ast.USub: "negative", ast.Invert: "inverted"}.get(type(node.op))
+        if name and self.unit.checks_arithmetic and not isinstance(node.operand, ast.Constant):
+            return self.operate(name, position_of(node), self.rewrite(node.operand))
         return self.children(node)
 
     def _conditional(self, node: ast.IfExp) -> ast.expr:

@@ -7,7 +7,7 @@ from types import CellType, CodeType, FunctionType
 from typing import NamedTuple
 
 from ..._objects.ownership import is_user_file
-from ..context import Site, converted_codes, skipped_codes
+from ..context import Site, context, converted_codes, skipped_codes
 from .expressions import (
     OPERATORS,
     SITES,
@@ -26,6 +26,8 @@ from .source import (
 )
 from .statements import rewrite_function
 
+_BOOKKEEPING = frozenset({"read", "unset", "scope"})
+_ARITHMETIC = frozenset({"binary", "in_place", "negative", "inverted"})
 _BLOCK_IN_QUALNAME = re.compile(r"\.<locals>\.[a-z]+_\d+__(?=\.|$)")
 
 
@@ -34,6 +36,7 @@ class _Conversion(NamedTuple):
 
     code: CodeType | None  # None if the function runs as it is
     sites: tuple[Site, ...] = ()
+    is_arithmetic: bool = False  # nothing else in it needs converting
 
 
 class NotConvertible(Exception):
@@ -49,10 +52,12 @@ def convert_function(function: FunctionType) -> FunctionType:
     if converted_codes.get(code) or not is_user_file(code.co_filename):
         return function
     conversion = _conversions.get(code)
-    if conversion is None:
-        conversion = _convert_code(function)
+    # Only converted code can hand it a traced value that stands for a Python number.
+    is_nested = bool(context.frames or context.regions)
+    if conversion is None or (conversion.is_arithmetic and is_nested and not conversion.code):
+        conversion = _convert_code(function, is_nested)
         _conversions.set(code, conversion)
-    if conversion.code is None:
+    if conversion.code is None or (conversion.is_arithmetic and not is_nested):
         return function
     # The operators convert the functions that they call, so each module needs the other.
     from ..operators import entry_points
@@ -76,7 +81,9 @@ def copy_function(
     return copy
 
 
-def converted_tree(function: FunctionType) -> tuple[ast.FunctionDef | ast.AsyncFunctionDef, Unit]:
+def converted_tree(
+    function: FunctionType, checks_arithmetic: bool = True
+) -> tuple[ast.FunctionDef | ast.AsyncFunctionDef, Unit]:
     """The converted definition of `function`."""
     code = function.__code__
     node = find_definition(code, function.__globals__)
@@ -88,7 +95,7 @@ def converted_tree(function: FunctionType) -> tuple[ast.FunctionDef | ast.AsyncF
     if isinstance(node, ast.Lambda):
         result = ast.Return(node.body, **position_of(node.body))
         node = define(code.co_name, node.args, [result], position_of(node))
-    unit = Unit(code)
+    unit = Unit(code, checks_arithmetic)
     reader = unit.analysis.of_all(node.body).frame_reader
     if reader is not None:
         raise NotConvertible(
@@ -102,19 +109,22 @@ def converted_tree(function: FunctionType) -> tuple[ast.FunctionDef | ast.AsyncF
     return replaced(node, body=rewrite_function(node, unit, outer)), unit
 
 
-def _convert_code(function: FunctionType) -> _Conversion:
+def _convert_code(function: FunctionType, even_arithmetic: bool) -> _Conversion:
     code = function.__code__
     try:
         node, unit = converted_tree(function)
-        if not unit.changed:
-            return _Conversion(None)
+        needed = unit.operators - _BOOKKEEPING
+        is_arithmetic = bool(needed) and needed <= _ARITHMETIC
+        if not needed or (is_arithmetic and not even_arithmetic):
+            return _Conversion(None, (), is_arithmetic)
         compiled = compile_in_place_of(code, node, free=(OPERATORS, SITES))
     except (NotConvertible, SyntaxError) as reason:
         # Valid code can only fail to compile by reaching Python's limit on nested blocks.
         for nested in nested_codes(code):
             skipped_codes.set(nested, str(reason))
         return _Conversion(None)
-    return _Conversion(_hide_blocks(compiled, code.co_name, unit.block_names), tuple(unit.sites))
+    compiled = _hide_blocks(compiled, code.co_name, unit.block_names)
+    return _Conversion(compiled, tuple(unit.sites), is_arithmetic)
 
 
 def _hide_blocks(code: CodeType, owner: str, block_names: set[str]) -> CodeType:

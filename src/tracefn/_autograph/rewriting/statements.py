@@ -10,7 +10,9 @@ import ast
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..context import handler_of
 from .expressions import (
+    OPERATIONS,
     ExpressionRewriter,
     Position,
     Scope,
@@ -73,6 +75,19 @@ def _declarations(global_names: set[str], nonlocal_names: set[str], at: Position
     if nonlocal_names:
         declarations.append(ast.Nonlocal(sorted(nonlocal_names), **at))
     return declarations
+
+
+def _has_slice(target: ast.expr) -> bool:
+    """Whether it is `a[i:j]` or the like, which holds no Python int."""
+    key = getattr(target, "slice", None)
+    return any(isinstance(part, ast.Slice | ast.Starred) for part in getattr(key, "elts", [key]))
+
+
+def _handler_kind(handler: ast.ExceptHandler) -> str:
+    if isinstance(handler.body[-1], ast.Raise):
+        return "aware"  # It swallows nothing.
+    classes = getattr(handler.type, "elts", [handler.type] if handler.type else [])
+    return handler_of([ast.unparse(node) for node in classes])
 
 
 class _StatementRewriter(ExpressionRewriter):
@@ -247,12 +262,8 @@ class _StatementRewriter(ExpressionRewriter):
                 if node.value is not None:
                     return [ast.Assign([node.target], self.rewrite(node.value), **at)]
                 return [ast.Pass(**at) if around.in_block else node]
-            case ast.AugAssign(target=ast.Name(id=name)):
-                statements = [self._check(name, at)] if name in self.scope.checked else []
-                statements.append(self.children(node))
-                if isinstance(node.op, ast.Add) and self.may_be_bool(node.value):
-                    statements.append(ast.Expr(self.operate("summed", at, load(name, at)), **at))
-                return statements
+            case ast.AugAssign():
+                return self._augmented(node)
             case ast.Delete():
                 return [part for target in node.targets for part in self._delete(target)]
             case ast.Assert() if self.can_defer(node.msg or node.test):
@@ -291,6 +302,29 @@ class _StatementRewriter(ExpressionRewriter):
                 return [self.children(node, body=body, orelse=orelse)]
         return [self.children(node)]
 
+    def _augmented(self, node: ast.AugAssign) -> list[ast.stmt]:
+        at, target, name = position_of(node), node.target, OPERATIONS.get(type(node.op))
+        is_checked = isinstance(target, ast.Name) and target.id in self.scope.checked
+        is_plain = self.scope.kind == "class" or not self.unit.checks_arithmetic
+        if name is None or is_plain or _has_slice(target):
+            return [*([self._check(target.id, at)] if is_checked else []), self.children(node)]  # type: ignore[union-attr]
+        statements: list[ast.stmt] = []
+
+        def once(part: ast.expr, temporary: str) -> ast.expr:
+            store = ast.Name(temporary, ast.Store(), **at)
+            statements.append(ast.Assign([store], self.rewrite(part), **at))
+            return load(temporary, at)
+
+        if isinstance(target, ast.Name):
+            old = self.rewrite(replaced(target, ctx=ast.Load()))
+        else:
+            target = replaced(target, value=once(target.value, "owner__"))
+            if isinstance(target, ast.Subscript):
+                target = replaced(target, slice=once(target.slice, "key__"))
+            old = replaced(target, ctx=ast.Load())
+        operands = old, ast.Constant(name, **at), self.rewrite(node.value)
+        return [*statements, ast.Assign([target], self.operate("in_place", at, *operands), **at)]
+
     def _check(self, name: str, at: Position) -> ast.stmt:
         return ast.Expr(self.rewrite(load(name, at)), **at)
 
@@ -318,7 +352,10 @@ class _StatementRewriter(ExpressionRewriter):
         for handler in node.handlers:
             # The handlers that `%%tracefn` generates know about variables with no one value.
             trusted = (handler.name or "").startswith("_tracefn")
-            caught = ast.Expr(self.operate("handled" if trusted else "caught", at), **at)
+            here = position_of(handler)
+            kind = ast.Constant(_handler_kind(handler), **here)
+            start = self.operate("handled", at) if trusted else self.operate("caught", here, kind)
+            caught = ast.Expr(start, **here)
             body = [caught, *self.statements(handler.body, inside)]
             parts["handlers"].append(self.children(handler, body=body))
         if not (node.orelse and around.in_block and self._facts(node.body).conditional_jump):

@@ -1,0 +1,249 @@
+"""Python's operators, where an operand may be a traced value that stands for a Python int.
+
+JAX's ints wrap, divide by zero and have no negative powers. Where the bounds of the operands leave
+any of that open, a scan is unrolled, and anything else gets a run-time check.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._base.modes import modes
+from ..._objects.keys import is_tracer
+from ..._objects.ownership import calling_line, warn_at
+from ..._state.checks import check
+from ..context import Unroll, context, fail
+from .python_ints import MOST_TURNS, PythonInt, int_behind, limits_of, track, tracked
+from .regions import reached
+from .stand_ins import formatted, summed
+
+__tracebackhide__ = True
+
+_OPERATIONS = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
+_PLAIN = {name: getattr(operator, f"__{name}__") for name in _OPERATIONS}
+_IN_PLACE = {name: getattr(operator, f"__i{name}__") for name in _OPERATIONS}
+_DIVISIONS = ("truediv", "floordiv", "mod")
+_BITS = 128  # Bounds beyond this many bits are all alike.
+_HALF_TURNS = MOST_TURNS // 2
+_WIDER = "Use a float, or turn on `jax_enable_x64`"
+
+
+def binary(left: Any, name: str, right: Any) -> Any:
+    """`left + right` for the name `"add"`, and so on."""
+    return _operate(left, name, right, _PLAIN[name])
+
+
+def in_place(left: Any, name: str, right: Any) -> Any:
+    """`left += right`, and so on, but for the assignment."""
+    return _operate(left, name, right, _IN_PLACE[name])
+
+
+def _operate(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any]) -> Any:
+    if context.python_ints and (tracked(left) or tracked(right)):
+        return _with_stand_in(left, name, right, apply)
+    result = apply(left, right)
+    return summed(result) if name == "add" else result
+
+
+def negative(value: Any) -> Any:
+    return binary(0, "sub", value) if tracked(value) else -value
+
+
+def inverted(value: Any) -> Any:
+    return binary(-1, "sub", value) if tracked(value) else ~value
+
+
+def _absolute(value: Any, /) -> Any:
+    if (number := tracked(value)) is None:
+        return abs(value)
+    most = max(abs(number.least), abs(number.most))
+    if not PythonInt(0, most).fits(value.dtype):
+        negative(value)
+    return track(abs(value), PythonInt(0, most, number.is_static, number.is_partial))
+
+
+def _power(*args: Any, **kwargs: Any) -> Any:
+    return (
+        binary(args[0], "pow", args[1]) if len(args) == 2 and not kwargs else pow(*args, **kwargs)
+    )
+
+
+def _divmod(left: Any, right: Any, /) -> Any:
+    if tracked(left) or tracked(right):
+        return binary(left, "floordiv", right), binary(left, "mod", right)
+    return divmod(left, right)
+
+
+def _folding(function: Callable[..., Any], name: str, empty: int) -> Callable[..., Any]:
+    def fold(items: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
+        items = list(items)
+        start = [*args, *kwargs.values(), empty][0]
+        if not any(map(tracked, [start, *items])):
+            return function(items, *args, **kwargs)
+        return functools.reduce(lambda total, item: binary(total, name, item), items, start)
+
+    return fold
+
+
+def _operation(name: str) -> Callable[[Any, Any], Any]:
+    return lambda left, right, /: binary(left, name, right)
+
+
+_BUILTINS: dict[int, Callable[..., Any]] = {
+    id(abs): _absolute,
+    id(pow): _power,
+    id(divmod): _divmod,
+    id(sum): _folding(sum, "add", 0),
+    id(math.prod): _folding(math.prod, "mul", 1),
+    id(operator.neg): negative,
+    **{id(function): _operation(name) for name, function in _PLAIN.items()},
+}
+
+
+def checked_builtin(function: object) -> Callable[..., Any] | None:
+    """A version of `function` that knows of Python ints, if it needs one."""
+    return _BUILTINS.get(id(function))
+
+
+def _with_stand_in(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any]) -> Any:
+    first, second = int_behind(left), int_behind(right)
+    known = [number for number in (first, second) if number is not None]
+    is_static = all(number.is_static for number in known)
+    if isinstance(left, str | bytes):
+        formatted(right)
+    if is_static and any(isinstance(side, np.ndarray | np.floating) for side in (left, right)):
+        raise fail(Unroll("NumPy computes with its index"))
+    risk = _Risks(is_static, any(number.is_partial for number in known))
+    is_pythons = first is not None or isinstance(left, float | complex)
+    if name in _DIVISIONS and is_pythons and second and second.least <= 0 <= second.most:
+        risk.zero_divisor(right)
+    if first is None or second is None or name == "truediv":
+        return apply(left, right)
+    if name == "pow" and second.least < 0 and second.most <= 0 and not is_static:
+        if first.least <= 0 <= first.most:
+            risk.require(lambda: (left != 0) | (right == 0), "raises 0 to a negative power")
+        return (left * 1.0) ** (right * 1.0)
+    if name in ("pow", "lshift", "rshift") and second.least < 0:
+        what = "a negative power of an int" if name == "pow" else "a shift by a negative count"
+        risk.require(
+            lambda: right >= 0, f"computes {what}", "Make the base a float, as in `2.0**n`"
+        )
+        second = second._replace(least=0, most=max(second.most, 0))
+    for side, operand in ((left, first), (right, second)):
+        if isinstance(side, np.integer) and not operand.fits(jnp.result_type(int)):
+            risk.certain_overflow(int(side))
+    result = apply(left, right)
+    if not is_tracer(result) or not jnp.issubdtype(result.dtype, jnp.integer):
+        return result
+    number = _bounds(first, name, second, result.dtype)
+    number = number._replace(is_static=is_static, is_partial=risk.is_partial)
+    # With a type as wide as an int would get, only a Python int that must overflow is suspect.
+    is_wide = risk.is_partial and result.dtype == jnp.result_type(int)
+    is_possible = number.clipped(result.dtype).least in range(number.least, number.most + 1)
+    if not number.fits(result.dtype) and not (is_wide and is_possible):
+        what = f"computes an int that does not fit in {result.dtype}"
+        risk.require(lambda: _is_exact(left, name, right, result), what, _WIDER)
+    return track(result, number)
+
+
+class _Risks:
+    """What is done about an operation whose answer may not be Python's."""
+
+    def __init__(self, is_static: bool, is_partial: bool) -> None:
+        self._is_static, self.is_partial = is_static, is_partial
+
+    def _unroll_if_possible(self) -> None:
+        if self._is_static:
+            raise fail(Unroll("its arithmetic needs Python's ints"))
+
+    def certain_overflow(self, number: int) -> None:
+        self._unroll_if_possible()
+        raise fail(
+            OverflowError(
+                f"The code at {calling_line()} computes with {number}, which does not fit in "
+                f"{jnp.result_type(int)}, and an int that is known only at run time. {_WIDER}."
+            )
+        )
+
+    def zero_divisor(self, divisor: Any) -> None:
+        if not self.is_partial:
+            self.require(lambda: divisor != 0, "divides by zero", "Test the divisor first")
+
+    def require(self, is_safe: Callable[[], Any], what: str, remedy: str = "Use a float") -> None:
+        self._unroll_if_possible()
+        reason = "a run-time branch or loop has made a Python int a JAX scalar"
+        if self.is_partial:
+            reason = "a Python int has taken on the type of an array from another path"
+            remedy = "Give it one type on every path, with `.astype`"
+        elif modes.frame is not None:
+            safe = jnp.asarray(is_safe())
+            if (taken := reached()) is not True:
+                safe |= ~jnp.asarray(taken)
+            return check(safe, f"The code {what}, where {reason}. {remedy}.")
+        line = calling_line()
+        if line not in context.warned_lines:
+            context.warned_lines.add(line)
+            text = f"The code at {line} may give another answer than Python, if it {what}"
+            warn_at(RuntimeWarning(f"{text}: {reason}. {remedy}."), line)
+        return None
+
+
+def _bounds(first: PythonInt, name: str, second: PythonInt, dtype: Any) -> PythonInt:
+    """Those of Python's result. The divisor is not 0, and no exponent or shift is negative."""
+    for count, step in ((first, second), (second, first)) if name == "add" else ((first, second),):
+        is_step = name in ("add", "sub") and step.least >= -1 and step.most <= 1
+        if count.is_count and is_step:
+            moves = [step.least, step.most] if name == "add" else [-step.least, -step.most]
+            falls, rises = min(moves) < 0, max(moves) > 0
+            if (not falls or count.least <= -_HALF_TURNS) and (
+                not rises or count.most >= _HALF_TURNS
+            ):
+                return PythonInt(count.least, count.most, is_count=True)
+    size = max(abs(first.least), abs(first.most))
+    if name == "mod":
+        return PythonInt(min(0, second.least + 1), max(0, second.most - 1))
+    if name == "floordiv" and second.least <= 0 <= second.most:
+        return PythonInt(-size, size)
+    if name == "pow":
+        most = (
+            1 << _BITS
+            if size > 1 and second.most > _BITS
+            else max(size ** min(second.most, _BITS), 1)
+        )
+        return PythonInt(-most if first.least < 0 else min(first.least, 1), most)
+    if name in ("and", "or", "xor"):
+        masks = [number.most for number in (first, second) if number.least >= 0]
+        if name == "and" and masks:
+            return PythonInt(0, min(masks))
+        whole = PythonInt(*limits_of(dtype))
+        return PythonInt(0, (1 << max(masks).bit_length()) - 1) if len(masks) == 2 else whole
+    others = [min(n, _BITS) for n in second[:2]] if name.endswith("shift") else second[:2]
+    corners = list(itertools.starmap(_PLAIN[name], itertools.product(first[:2], others)))
+    return PythonInt(min(corners), max(corners))
+
+
+def _is_exact(left: Any, name: str, right: Any, result: jax.Array) -> Any:
+    """Whether `result` has not wrapped."""
+    least, most = limits_of(result.dtype)
+    value, constant = (right, left) if isinstance(left, int) else (left, right)
+    if isinstance(constant, int) and constant > 0 and name in ("add", "mul"):
+        number = tracked(value)
+        if name == "add":
+            return value <= most - constant
+        is_small = value <= most // constant
+        return (
+            is_small
+            if number and number.least >= 0
+            else is_small & (value >= -(-least // constant))
+        )
+    # Wrapping moves a result by the whole range of its type, which no rounding can hide.
+    a, b = (jnp.asarray(side, jnp.result_type(float)) for side in (left, right))
+    rough = a * 2.0 ** jnp.minimum(b, 100) if name == "lshift" else _PLAIN[name](a, b)
+    return abs(rough - result.astype(rough.dtype)) < float(most // 2)

@@ -1,0 +1,50 @@
+"""Whether two traces of one signature would serve every call alike."""
+
+from collections.abc import Hashable
+
+import jax
+import numpy as np
+
+from .._guards.held_arrays import HeldArray
+from .._objects.keys import is_literal, strict_key
+from .._state.captures import CallTime, Passed
+from .._state.variable import Variable
+from .._tracing.results import Results
+from .._tracing.trace import Trace
+from .fingerprint import Fingerprint
+
+
+def are_alike(first: Trace, second: Trace) -> bool:
+    if _outline(first) != _outline(second) or len(first.captures) != len(second.captures):
+        return False
+    return all(map(_is_same_capture, first.captures, second.captures))
+
+
+def _outline(trace: Trace) -> tuple[object, ...]:
+    program = Fingerprint(trace.jaxpr)
+    stores = [(store.target.place, _form(store.contents)) for store in trace.stores]
+    written = {position: _form(results) for position, results in trace.write_backs.items()}
+    return program.shape, program.fixed, program.floats, _form(trace.results), stores, written
+
+
+def _form(results: Results) -> Hashable:
+    leaves = [
+        (
+            leaf.output,
+            leaf.argument,
+            strict_key(leaf.value) if is_literal(leaf.value) else id(leaf.value),
+        )
+        for leaf in results.leaves
+    ]
+    return results.structure.key, *leaves
+
+
+def _is_same_capture(first: object, second: object) -> bool:
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, HeldArray | Passed | CallTime):
+        return getattr(first, "path", first[-1]) == getattr(second, "path", second[-1])  # type: ignore[index]
+    if isinstance(first, Variable | jax.Ref | jax.core.Tracer) or not isinstance(first, jax.Array):
+        return False
+    is_key = jax.numpy.issubdtype(first.dtype, jax.dtypes.extended)
+    return not is_key and np.asarray(first).tobytes() == np.asarray(second).tobytes()
