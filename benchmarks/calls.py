@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
+import types
 import warnings
 
 import equinox as eqx
@@ -71,6 +72,62 @@ def warm_calls():
     }
     for title, contenders in cases.items():
         print_ratios(f"Warm call, {title}", interleaved(contenders, calls=500))
+
+
+def large_surroundings():
+    x, word = array(4), "w3"
+    vocab = {f"w{i}": i for i in range(10_000)}
+    params = {f"layer{i}": {"w": array(4), "b": array(4)} for i in range(250)}
+    for title, body in {
+        "one item of a global dict of 10,000": lambda x: x * vocab[word],
+        "a global tree of 500 arrays": lambda x: x * jax.tree.leaves(params)[0],
+    }.items():
+        calls = {name: lambda f=f: f(x) for name, f in peers(body).items()}
+        print_ratios(f"Warm call, {title}", interleaved(calls, calls=500))
+
+
+def state_in_an_object():
+    class Average:
+        def __init__(self):
+            self.mean = array(4)
+
+        @tracefn.function
+        def add(self, x):
+            self.mean = 0.9 * self.mean + 0.1 * x
+            return self.mean
+
+    x, ours, theirs = array(4), Average(), Average()
+    step = jax.jit(lambda mean, x: 0.9 * mean + 0.1 * x)
+
+    def by_hand():
+        theirs.mean = step(theirs.mean, x)
+        return theirs.mean
+
+    calls = {"jax.jit, by hand": by_hand, "tracefn": lambda: ours.add(x)}
+    print_ratios("Warm call, an array in an attribute", interleaved(calls, calls=500))
+
+
+def growth():
+    """A large model has about 2,000 arrays."""
+
+    def first_call(wrap, size):
+        tree = [types.SimpleNamespace(scale=1.0, w=array(1)) for _ in range(size)]
+        gc.collect()
+        return seconds(
+            lambda: wrap(lambda x: x * sum(layer.scale for layer in tree) * tree[0].w)(x)
+        )
+
+    x = array(4)
+    for size in (2000, 20_000):
+        times = [min(first_call(w, size) for _ in range(3)) for w in (jax.jit, tracefn.function)]
+        tracemalloc.start()
+        first_call(tracefn.function, size)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(
+            f"First call, {size:,} objects in reach: {duration(times[1])} "
+            f"(jax.jit {duration(times[0])}), {peak / 1e6:.0f} MB at the peak"
+        )
 
 
 def beside_tensorflow():
@@ -153,7 +210,8 @@ def import_time():
 
 def main():
     warnings.simplefilter("ignore", tracefn.RetracingWarning)
-    for benchmark in (warm_calls, first_calls, misses, memory, import_time, beside_tensorflow):
+    warm = warm_calls, large_surroundings, state_in_an_object
+    for benchmark in (*warm, first_calls, growth, misses, memory, import_time, beside_tensorflow):
         benchmark()
 
 

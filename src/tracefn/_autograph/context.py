@@ -73,6 +73,7 @@ class _Context(threading.local):
         self.may_unroll = False  # the innermost run-time loop is a scan that could be unrolled
         # By id, the traced values that stand for Python ints, each with its `PythonInt`.
         self.python_ints: dict[int, tuple[Callable[[], object], Any]] = {}
+        self.masked_checks: set[str] = set()  # those that pass wherever their code is not reached
         self.warned_lines: set[object] = set()
         self.failure: BaseException | None = None
         self.aliases: list[Any] = []

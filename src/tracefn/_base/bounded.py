@@ -1,5 +1,6 @@
 """The one mapping that every cache of limited size is built on."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import TypeVar
@@ -25,3 +26,8 @@ class Bounded(OrderedDict[_Key, _Value]):
             key = choose() if choose else next(iter(self))
             evicted.append((key, self.pop(key)))
         return evicted
+
+
+def per_class(compute: Callable[[type], _Value]) -> Callable[[type], _Value]:
+    """Remembers what `compute` gives for the classes that it was last asked about."""
+    return functools.lru_cache(maxsize=512)(compute)

@@ -182,9 +182,7 @@ class BodyRun:
         elif modes.trial is not None and not frame.created:
             self._writes.undo(only_read=True)
         runner.changes_what_it_reads = bool(causes)
-        guards = runner.guards
-        guards.pin(store.target.reached for store in trace.stores)
-        self._report(frozen, guards)
+        self._report(frozen, runner.guards)
         return runner
 
     def _own_changes(self, after: Guards) -> list[Cause]:

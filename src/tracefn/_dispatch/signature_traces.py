@@ -190,7 +190,7 @@ class SignatureTraces:
                 "ConcreteFunction."
             )
         guards: Guards | None = self.definition.find_guards(
-            call.exact, self.guards and self.guards.reads.premises
+            call.exact, self.guards.reads.premises if self.guards else None
         )
         exact = self._pinned(call, guards)
         values = call if call.has_values else None

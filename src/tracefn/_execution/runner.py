@@ -72,8 +72,8 @@ class Runner:
     @property
     def is_plain(self) -> bool:
         """Whether a call is nothing but inputs in and outputs out."""
-        special = self.pure.failures or self.has_callbacks or self.trace.write_backs
-        special = special or self._held or self.trace.stores or self.after_first_run
+        writes = self.trace.write_backs or self.trace.stores or self.after_first_run
+        special = self.pure.failures or self.has_callbacks or self._held or writes
         return not (special or any(self._output_devices) or any(map(is_state, self.captures)))
 
     def held_arrays(self) -> dict[int, Any]:

@@ -169,7 +169,8 @@ class AttributeReads:
         return survey.lookups.stored_attribute(origin, holder, name)
 
     def _guard_key(self, origin: Origin, container: object, key: object) -> None:
-        survey, item = self._survey, Opaque
+        survey = self._survey
+        item: object = Opaque
         if type(container) in (dict, list):
             further = origin.then(label(key))
             item = survey.lookups.item(further, container, key, origin.path)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.bounded import Bounded
-from .._objects.places import ABSENT, Contents, Holder, ListItems
+from .._objects.places import ABSENT, Attributes, Contents, Holder, ListItems
 from .._objects.snapshots import COPY_LIMIT_BYTES
 from .origins import Aspect, PlaceId, Reached
 from .reads import Reads
@@ -41,7 +41,7 @@ class Target(NamedTuple):
         holder = self.reached.holder()
         if self.key is Span.END:
             base = list if isinstance(holder.owner, list) else collections.deque
-            base.extend(holder.owner, value)  # type: ignore[arg-type]
+            base.extend(holder.owner, value)
         elif self.key is Span.ALL:
             holder.restore(dict(enumerate(value)))
         else:
@@ -106,9 +106,10 @@ class BodyWrites:
         return resizes and (owner, Aspect.LENGTH) in read
 
     def can_undo(self, places: Iterable[PlaceId]) -> bool:
-        known = {id(holder.owner) for _, holder, _ in self._before}
-        known.update(id(array) for array, _ in self._arrays)
-        return all(owner in known for owner, _ in places)
+        owners = {id(holder.owner) for _, holder, _ in self._before}
+        containers = {id(h.owner) for _, h, _ in self._before if not isinstance(h, Attributes)}
+        containers.update(id(array) for array, _ in self._arrays)
+        return all(o in (owners if isinstance(key, str) else containers) for o, key in places)
 
     def undo(self, only_read: bool = False) -> None:
         for change in self.changes():

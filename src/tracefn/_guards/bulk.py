@@ -23,6 +23,7 @@ def bulk_check(holders: Sequence[Any]) -> tuple[Callable[[], bool], list[dict[An
     The garbage collector lists what an object holds, but not a dict's string keys, nor where one
     container ends and the next begins. Also gives the dicts whose values it does not list at all.
     """
+    holders = tuple(holders)
     held = gc.get_referents(*holders)
     dicts = [holder for holder in holders if isinstance(holder, dict)]
     unlisted = [d for d in dicts if len(gc.get_referents(d)) < dict.__len__(d)]

@@ -147,7 +147,8 @@ class CodeReads:
                 continue
             origin = origin._replace(use=last_use if step is steps[-1] else Use.READ)
             key = self._value_of_key(function, step.key)
-            further, found = origin, Opaque
+            further = origin
+            found: object = Opaque
             if step.is_attribute:
                 further = origin.then(f".{key}")
                 found = lookups.attribute(further, value, key)

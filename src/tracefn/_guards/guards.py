@@ -1,7 +1,7 @@
 """Guards: what a trace read from outside its arguments, and whether that has changed."""
 
 import collections
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._base.events import Cause
@@ -9,8 +9,7 @@ from .._objects.keys import Identity
 from .._signatures.leaf_types import LiteralType, ObjectType
 from .._signatures.signature import Signature
 from .body_writes import left_by_traces
-from .conditions import Weak
-from .origins import Aspect, Origin, PlaceId, Reached, is_within, root_of
+from .origins import Aspect, Origin, PlaceId, is_within, root_of
 from .read_finder import ReadFinder
 from .reads import Observation, Premises, Reads
 
@@ -33,8 +32,6 @@ class Guards:
         self._name, self._weak_self = name, weak_self
         self.reads = Reads(premises)
         self._objects = _objects(signature)
-        self.pinned: list[Reached] = []
-        """The holders that the trace writes to or takes inputs from. No equal one would do."""
         self.spent_by: list[Cause] = []
         """If the trace serves one call only, what that call changes."""
         finder = ReadFinder(self.reads, body, signature.structure.names, _literals(signature))
@@ -48,18 +45,11 @@ class Guards:
         self, body: object, signature: Signature, premises: Premises | None = None
     ) -> "Guards":
         premises = premises or self.reads.premises
-        again = Guards(body, self._name, signature, self._weak_self, premises)
-        again.pinned = self.pinned
-        return again
+        return Guards(body, self._name, signature, self._weak_self, premises)
 
     def cover(self, signature: Signature) -> bool:
         """Whether they hold, and watch this call's own objects rather than equal ones."""
         return self.hold() and self._objects == _objects(signature)
-
-    def pin(self, written: Iterable[Reached]) -> None:
-        holders = [*written, *(held.reached for held in self.reads.inputs.values())]
-        keys = {(id(reached.holder().owner), reached.view): reached for reached in holders}
-        self.pinned = [self.reads.holders[key] for key in keys if key in self.reads.holders]
 
     def spend(self, causes: list[Cause]) -> None:
         """Ends the use of a trace whose Python has changed what it reads."""
@@ -92,17 +82,18 @@ class Guards:
                 causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
             if len(causes) == _MAX_CAUSES:
                 break
-        return list(causes.values()) or ([] if only_values else self._replaced_holders(now))
+        # A trace that writes to objects, or takes inputs from them, needs the very same ones.
+        if not causes and not only_values and (self.reads.premises.stored or self.reads.inputs):
+            return self._replaced_objects(now)
+        return list(causes.values())
 
-    def _replaced_holders(self, now: "Guards") -> list[Cause]:
-        causes = []
-        for pinned in self.pinned:
-            owner = pinned.owner.get() if isinstance(pinned.owner, Weak) else pinned.owner
-            found = now.reads.holders.get((id(owner), pinned.view))
-            if found is None or found.label != pinned.label:
-                text = f"<{type(owner).__name__}>"
-                causes.append(Cause("guard", pinned.label, text, f"another {text}"))
-        return causes
+    def _replaced_objects(self, now: "Guards") -> list[Cause]:
+        before, after = self.reads.objects, now.reads.objects
+        return [
+            Cause("guard", name[1], f"<{kind}>", f"another <{kind}>")
+            for name, (identity, kind) in before.items()
+            if after.get(name, before[name])[0] != identity
+        ][:1]
 
     def moved(self, now: "Guards") -> dict[PlaceId, Hashable]:
         """The places that are read both then and now, and hold something else."""

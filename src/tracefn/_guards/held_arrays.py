@@ -1,6 +1,7 @@
 """Arrays in objects and globals that are inputs of a program, read afresh on each call."""
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,9 @@ from .._base.config import config
 from .._base.describe import describe
 from .._objects.containers import Node, StateLeaf, split
 from .._objects.keys import ArrayInKey, is_literal, is_numeric_array, strict_key
-from .._objects.places import ABSENT, Attributes, Place, stored_on_class
+from .._objects.places import ABSENT, Attributes, Place, instance_attributes, stored_on_class
 from .._objects.trees import Flattener
+from .conditions import Weak
 from .origins import Origin, PlaceId, Reached
 
 
@@ -21,6 +23,16 @@ def value_at(place: Place) -> object:
     if value is ABSENT and isinstance(place.holder, Attributes):
         return stored_on_class(type(place.holder.owner), str(place.key))
     return value
+
+
+def _reader(reached: Reached, key: Hashable) -> Callable[[], Any]:
+    """What reads a place quickly. Its holder may be kept weakly."""
+    if not isinstance(reached.owner, Weak):
+        return functools.partial(value_at, reached.place(key))
+    owner, holder = reached.owner.get, reached.holder()
+    if isinstance(holder, Attributes) and key in instance_attributes(holder.owner):
+        return lambda: instance_attributes(owner()).get(key, ABSENT)
+    return lambda: value_at(reached.place(key))
 
 
 def array_key(leaf: object) -> Hashable:
@@ -39,6 +51,12 @@ class HeldInput:
     def __init__(self, origin: Origin, reached: Reached, key: Hashable, flat: Flattener) -> None:
         self.origin, self.reached, self.key = origin, reached, key
         self.structure = flat.structure()
+        self._read = _reader(reached, key)
+        is_one_array = flat.nodes == [None] and not isinstance(
+            flat.leaves[0], np.ndarray | jax.core.Tracer
+        )
+        self._array_type = type(flat.leaves[0]) if is_one_array else None
+        """If the place holds a JAX array and no more, the class of that."""
         self.keys = list(map(array_key, flat.leaves))
         self.positions = [index for index, key in enumerate(self.keys) if key is not None]
         """The leaves that are arrays."""
@@ -65,7 +83,7 @@ class HeldInput:
 
     def _leaves(self) -> list[Any] | None:
         """The leaves of what the place now holds, or None if that has another form."""
-        leaves, pending = [], [value_at(self.reached.place(self.key))]
+        leaves, pending = [], [self._read()]
         for node, static in zip(self.structure.nodes, self._statics, strict=True):
             if node is None:
                 leaves.append(pending.pop())
@@ -83,15 +101,19 @@ class HeldInput:
 
     def holds(self) -> bool:
         """False for traced arrays too, with which no call may go straight to an executable."""
+        if type(value := self._read()) is self._array_type:
+            return value.aval is self.keys[0] or value.aval == self.keys[0]
         leaves = self._leaves()
         if leaves is None or any(isinstance(leaves[i], jax.core.Tracer) for i in self.positions):
             return False
         return self._fits(leaves)
 
     def arrays(self, is_guarded: bool = True) -> list[Any]:
+        if is_guarded and self._array_type is not None:
+            return [self._read()]
         leaves = self._leaves()
         if leaves is None or not (is_guarded or self._fits(leaves)):
-            now = describe(value_at(self.reached.place(self.key)))
+            now = describe(self._read())
             raise TypeError(
                 f"`{self.origin.path}` is now {now}, which is not of the type that was traced. "
                 "Call the Function, or get a new ConcreteFunction."

@@ -21,7 +21,7 @@ from .._base.describe import describe
 from .._objects.containers import StateLeaf, is_flax_variable
 from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_key
 from .._objects.kinds import is_constant_type, is_machinery, is_published, is_weak_registry
-from .._objects.ownership import is_library_package
+from .._objects.ownership import is_library_package, is_users, package_of
 from .._objects.places import ABSENT, instance_attributes
 from .._objects.trees import Structure
 from .._signatures.binding import layers
@@ -171,6 +171,8 @@ class ReadFinder:
             reads.body = None
             self._visit_function(origin, value)
         self._attributes.add_path(origin, value)
+        if not isinstance(value, tuple | np.ndarray):
+            reads.note_object(origin.owner, origin.path, value)
         was_read = any(use is Use.READ for use, _ in ways)
         is_new = (origin.use, origin.in_library) not in ways
         ways.add((origin.use, origin.in_library))
@@ -178,7 +180,7 @@ class ReadFinder:
         if is_new and (not was_read or hasattr(type(value), "__next__")):
             self._visit_first(origin, value, observed)
         elif observed and origin.use is Use.READ and not origin.in_library:
-            reads.observe(origin, first_path, _text(value))
+            reads.observe(origin, first_path, _text(origin, value))
 
     def _visit_first(self, origin: Origin, value: Any, observed: bool) -> None:
         reads, survey, kind = self.reads, self.survey, type(value)
@@ -204,13 +206,13 @@ class ReadFinder:
         kind: Any = type(value)
         is_code = callable(value) and not (origin.in_library and not self._is_users(value))
         if is_constant_type(kind) and not callable(value):
-            self.reads.observe(origin, (kind, value), _text(value))
+            self.reads.observe(origin, (kind, value), describe(value))
         elif (origin.in_library and not is_code and not isinstance(value, type)) or (
             is_dataclass_instance(value) and kind.__dataclass_params__.eq
         ):
             self.reads.observe(origin, getattr(value, "__code__", kind), f"<{kind.__name__}>")
         else:
-            self.reads.observe(origin, Identity(value), _text(value))
+            self.reads.observe(origin, Identity(value), _text(origin, value))
 
     def _visit_object(self, origin: Origin, value: Any) -> None:
         survey = self.survey
@@ -235,7 +237,8 @@ class ReadFinder:
             self._visit_instance(origin, value)
 
     def _visit_instance(self, origin: Origin, value: object) -> None:
-        survey, kind = self.survey, type(value)
+        survey = self.survey
+        kind: type = type(value)
         is_container = isinstance(value, (*CONTAINERS, tuple, np.ndarray))
         if is_flax_variable(kind):
             self.reads.flax_variables.add(id(value))
@@ -275,7 +278,7 @@ class ReadFinder:
             type(item).__module__ == "builtins" and is_literal(item) for item in value
         ):
             return self.reads.observe(origin, strict_key(value), describe(value))
-        self.reads.observe(origin, (type(value), len(value)), _text(value))
+        self.reads.observe(origin, (type(value), len(value)), _text(origin, value))
         for index, item in enumerate(value):
             self.survey.add(origin.then(f".{fields[index]}" if fields else f"[{index}]"), item)
         return None
@@ -309,8 +312,10 @@ def _defaults(function: types.FunctionType) -> dict[str, object]:
     return dict(positional) | (function.__kwdefaults__ or {})
 
 
-def _text(value: object) -> str:
-    """Like `describe`, but without running a library's `repr`, which may be slow or fill caches."""
-    kind = type(value)
-    is_simple = callable(value) or kind.__module__.partition(".")[0] in sys.stdlib_module_names
-    return describe(value) if is_simple or kind is np.ndarray else f"<{kind.__name__}>"
+def _text(origin: Origin, value: object) -> str:
+    """Like `describe`, but a `repr` may be slow or fill caches, so few objects are asked for one."""
+    is_named = "[" not in origin.path and not origin.in_library
+    is_simple = package_of(type(value)) in sys.stdlib_module_names or is_users(type(value))
+    if callable(value) or type(value) is np.ndarray or (is_named and is_simple):
+        return describe(value)
+    return f"<{type(value).__name__}>"

@@ -2,13 +2,14 @@
 
 import collections
 import keyword
+import operator
 import types
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .._base.describe import describe
 from .._objects.keys import Identity, is_array, is_literal
-from .._objects.places import ABSENT, Attributes, contents_of
+from .._objects.places import ABSENT, Attributes, ClosureVariable, contents_of
 from .._objects.search import holds_jax_array
 from .bulk import bulk_check
 from .conditions import Condition, conjunction, fingerprint, identity_of, same_items
@@ -32,7 +33,7 @@ class Premises(NamedTuple):
     """The places that a run-time branch or loop may leave as they were, and so reads."""
 
     def union(self, other: "Premises") -> "Premises":
-        return Premises(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
+        return Premises(*map(operator.or_, self, other))
 
 
 class Observation(NamedTuple):
@@ -58,6 +59,8 @@ class Reads:
         self.observations: dict[Hashable, Observation] = {}
         self.holders: dict[tuple[int, View], Reached] = {}
         """All that the body might change."""
+        self.objects: dict[tuple[str, str], tuple[set[Hashable], str]] = {}
+        """The identity and the type's name of what can be changed, by function and path."""
         self.fingerprints: dict[PlaceId, Hashable] = {}
         """Of what each place that is really read holds."""
         self.assigned_names: set[object] = set()
@@ -108,8 +111,15 @@ class Reads:
         text = "not set" if value is ABSENT else describe(value)
         self.observe(origin, Identity(value), text, is_array(value))
 
+    def note_object(self, function: str, path: str, value: object) -> None:
+        # Several objects can go by one path, as the `self` of two methods does.
+        identities, _ = self.objects.setdefault((function, path), (set(), type(value).__name__))
+        identities.add(identity_of(value))
+
     def touch(self, origin: Origin, view: View, owner: object, label: str) -> Reached:
         """Notes a holder that the body can get at."""
+        if view is not ClosureVariable:
+            self.note_object(origin.owner, label, owner)
         if (id(owner), view) not in self.holders:
             self.holders[id(owner), view] = Reached(view, origin.hold(owner), label)
         return self.holders[id(owner), view]

@@ -113,9 +113,16 @@ def reenter(
             state, values = run(params["body_jaxpr"], loop[0], [*consts, *loop[1]])
             return tested(state, advance_lanes(loop[2], values, loop[1]))
 
-        state, results, _ = lax.while_loop(
-            lambda loop: loop[2].any(), turn, tested(save(), carried)
-        )
+        test = params["cond_jaxpr"]
+        if test.effects or test.out_avals[0].shape:
+            start = tested(save(), carried)
+            state, results, _ = lax.while_loop(lambda loop: loop[2].any(), turn, start)
+        else:  # The usual case, which is quicker without that.
+            state, results = lax.while_loop(
+                lambda loop: tested(*loop)[2],
+                lambda loop: run(params["body_jaxpr"], loop[0], [*consts, *loop[1]]),
+                (save(), carried),
+            )
     elif name == "remat2":
         body = jax.checkpoint(
             lambda state: run(params["jaxpr"], state, operands), policy=params["policy"]

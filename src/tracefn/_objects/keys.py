@@ -14,6 +14,7 @@ from .ownership import is_user_file
 
 NUMBER_TYPES = frozenset({bool, int, float, complex})
 _PLAIN_TYPES = frozenset({bool, int, str, bytes, type(None), type(Ellipsis)})
+_LITERAL_TYPES = (*_PLAIN_TYPES, float, complex, enum.Enum, range, slice, frozenset, np.dtype)
 
 
 class ArrayInKey(TypeError):
@@ -22,14 +23,7 @@ class ArrayInKey(TypeError):
 
 def is_literal(value: object) -> bool:
     """Whether `value` is a Python value that keys a trace by what it is worth."""
-    return (
-        isinstance(
-            value,
-            int | float | complex | str | bytes | enum.Enum | range | slice | frozenset | np.dtype,
-        )
-        or value is None
-        or value is Ellipsis
-    )
+    return isinstance(value, _LITERAL_TYPES)
 
 
 def is_array(value: object) -> bool:

@@ -14,8 +14,9 @@ import weakref
 
 import jax
 
+from .._base.bounded import per_class
 from .ownership import is_users, package_of
-from .places import ABSENT, Attributes, Contents, slots_of
+from .places import ABSENT, Attributes, Contents, slots_of, stored_on_class
 
 # Their objects are handles, locks, caches and output. None is part of a computation, and through
 # any of them the whole process can be reached.
@@ -47,8 +48,8 @@ _POINTER_BYTES = struct.calcsize("P")
 def is_machinery(value: object) -> bool:
     """Whether `value` serves the running of a program, and holds none of its data."""
     kind = type(value)
-    if kind is dict:
-        return dict.__contains__(value, "__builtins__")  # type: ignore[arg-type]
+    if type(value) is dict:
+        return "__builtins__" in value
     if kind.__module__ == "_thread" and kind.__name__ == "_local":
         return False
     if issubclass(kind, _INTERPRETER_TYPES):
@@ -79,7 +80,7 @@ def is_published(value: object) -> bool:
     return found is value
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def has_hidden_state(kind: type) -> bool:
     """Whether its objects keep more than their attributes, as those written in C do."""
     pointers = len(slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
@@ -91,10 +92,11 @@ def is_compiled_function(value: object) -> bool:
     return callable(value) and has_hidden_state(type(value)) and hasattr(value, "__name__")
 
 
+@per_class
 def is_constant_type(kind: type) -> bool:
     """Whether it is written in C and hashed by value, like a date, and so cannot change."""
-    hashes_value = kind.__hash__ is not object.__hash__
-    return isinstance(kind.__hash__, types.WrapperDescriptorType) and hashes_value
+    hashing = stored_on_class(kind, "__hash__")
+    return isinstance(hashing, types.WrapperDescriptorType) and hashing.__objclass__ is not object
 
 
 def progress_of(iterator: object) -> object:
@@ -155,7 +157,7 @@ class LibraryData(Attributes):
             super().write(key, value)
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _field_names(kind: type) -> frozenset[str]:
     if hasattr(kind, "__next__") or package_of(kind) in ("builtins", "numpy"):
         return frozenset()

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import gc
 import operator
 import threading
@@ -10,6 +9,7 @@ import types
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from .._base.bounded import per_class
 from .ownership import package_of
 
 
@@ -195,7 +195,10 @@ class Attributes(Holder):
 
     def write(self, key: str, value: object) -> None:
         if key not in self._slots:
-            Items(instance_attributes(self.owner), self.label).write(key, value)
+            attributes = instance_attributes(self.owner)
+            attributes[key] = value
+            if value is ABSENT:
+                del attributes[key]
             return
         self._slots[key].__set__(self.owner, value)
         if value is ABSENT:
@@ -277,7 +280,7 @@ def instance_attributes(value: object) -> dict[str, object]:
         return {}
 
 
-@functools.lru_cache(maxsize=256)
+@per_class
 def slots_of(kind: type) -> dict[str, types.MemberDescriptorType]:
     return {
         name: member

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Literal
 
 from .._base.jax_types import AnyJaxpr, Aval
@@ -58,6 +59,7 @@ class HeldState:
         self.stores: list[Store] = []
         self.has_undone = False
         self._copies: list[tuple[PlaceId, Flattener, object]] = []
+        self._numpy: list[tuple[PlaceId, np.ndarray, bytes]] = []
         self._reached = {owner for owner, _ in reads.holders}
 
     def avals(self) -> list[Aval]:
@@ -73,6 +75,8 @@ class HeldState:
                 copy = held.with_arrays([next(remaining) for _ in held.positions])
                 for tree in (copy, value_at(place)):
                     self._copies.append((where, _taken_apart(tree), tree))
+                arrays = (x for x in self._copies[-1][1].leaves if isinstance(x, np.ndarray))
+                self._numpy += [(where, array, array.tobytes()) for array in arrays]
                 undoing.callback(place.set, place.get())
                 place.set(copy)
             self._writes = BodyWrites(self._reads)
@@ -110,6 +114,8 @@ class HeldState:
         for where, before, tree in self._copies:
             if not _is_unchanged(before, _taken_apart(tree)):
                 raise CannotBeInput([where])
+        if edited := [where for where, array, saved in self._numpy if array.tobytes() != saved]:
+            raise CannotBeInput(edited)
         for change in self._array_changes():
             if _is_cache(change.target):
                 continue

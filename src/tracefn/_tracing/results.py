@@ -57,6 +57,8 @@ class Results:
             elif sizes:
                 value = evaluate_size(value, sizes)
             values.append(value)
+        if self.structure.nodes == (None,):
+            return values[0]
         if self.treedef is not None:
             return self.treedef.unflatten(values)
         return self.structure.build(values)[0]

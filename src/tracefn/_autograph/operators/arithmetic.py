@@ -21,7 +21,7 @@ from ..._objects.ownership import calling_line, warn_at
 from ..._state.checks import check
 from ..context import Unroll, context, fail
 from .python_ints import MOST_TURNS, PythonInt, int_behind, limits_of, track, tracked
-from .regions import reached
+from .regions import really_runs
 from .stand_ins import formatted, summed
 
 __tracebackhide__ = True
@@ -150,6 +150,10 @@ def _with_stand_in(left: Any, name: str, right: Any, apply: Callable[[Any, Any],
     if not number.fits(result.dtype) and not (is_wide and is_possible):
         what = f"computes an int that does not fit in {result.dtype}"
         risk.require(lambda: _is_exact(left, name, right, result), what, _WIDER)
+        factors = [side for side in (left, right) if isinstance(side, int) and side > 0]
+        if name == "mul" and factors:  # It is a multiple, which may leave room for a sum.
+            most = limits_of(result.dtype)[1]
+            number = number._replace(most=min(number.most, most - most % factors[0]))
     return track(result, number)
 
 
@@ -184,9 +188,11 @@ class _Risks:
             remedy = "Give it one type on every path, with `.astype`"
         elif modes.frame is not None:
             safe = jnp.asarray(is_safe())
-            if (taken := reached()) is not True:
+            if (taken := really_runs()) is not True:
                 safe |= ~jnp.asarray(taken)
-            return check(safe, f"The code {what}, where {reason}. {remedy}.")
+            message = f"The code {what}, where {reason}. {remedy}."
+            context.masked_checks.add(message)
+            return check(safe, message)
         line = calling_line()
         if line not in context.warned_lines:
             context.warned_lines.add(line)

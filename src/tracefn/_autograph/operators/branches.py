@@ -6,8 +6,10 @@ from typing import Any
 import jax
 
 from ..._base.jax_types import Equation
+from ..._jaxprs.nested import called_jaxpr
 from ..._objects.keys import is_inexact
 from ..._objects.places import Place
+from ..._state.checks import failure_of
 from ..context import Site, context, fail
 from .aliases import watch_copies
 from .merging import (
@@ -40,24 +42,8 @@ __tracebackhide__ = True
 
 # Cheap and defined for every input, so running them on the side not taken does no harm.
 _HARMLESS_PRIMITIVES = frozenset(
-    [
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "eq",
-        "ne",
-        "and",
-        "or",
-        "not",
-        "add",
-        "sub",
-        "mul",
-        "neg",
-        "abs",
-        "select_n",
-        "convert_element_type",
-    ]
+    """lt le gt ge eq ne and or xor not add sub mul div rem sign neg abs select_n reduce_and
+    convert_element_type""".split()
 )
 
 
@@ -216,4 +202,8 @@ def _select(
 
 
 def _is_harmless(equation: Equation) -> bool:
+    if (failure := failure_of(equation)) is not None:
+        return failure.message.partition("\n")[0] in context.masked_checks
+    if equation.primitive.name == "jit":  # Such as `//`.
+        return all(map(_is_harmless, called_jaxpr(equation).eqns))
     return equation.primitive.name in _HARMLESS_PRIMITIVES and not equation.outvars[0].aval.shape

@@ -130,6 +130,7 @@ class _Entered(NamedTuple):
     outside: Any  # JAX's trace state around the region, and inside it
     inside: Any
     taken: Callable[[], Any]
+    is_loop: bool
 
 
 def reached() -> object:
@@ -144,6 +145,20 @@ def reached() -> object:
         conditions.append(region.taken())
         state = region.outside
     return functools.reduce(jnp.logical_and, conditions) if conditions else True
+
+
+def really_runs() -> object:
+    """Like `reached`, but true where only a `vmap` could run the block idly, and none is there."""
+    conditions, state, is_in_loop = [], get_opaque_trace_state(), False
+    for region in reversed(context.regions):
+        if region.inside != state:
+            break
+        is_in_loop |= region.is_loop
+        conditions += [] if is_in_loop else [region.taken]
+        state = region.outside
+    if modes.frame is None or state != modes.frame.state:
+        return reached()
+    return functools.reduce(jnp.logical_and, (taken() for taken in conditions), True)
 
 
 class Region:
@@ -181,7 +196,8 @@ class Region:
         def traced(*arguments: object) -> list[Any]:
             condition = functools.partial(taken, *arguments)
             inside = get_opaque_trace_state()
-            context.regions.append(_Entered(self.snapshot, self.site, outside, inside, condition))
+            entered = _Entered(self.snapshot, self.site, outside, inside, condition, bool(inputs))
+            context.regions.append(entered)
             try:
                 for level in levels:
                     level.__init__()
