@@ -8,7 +8,7 @@ import pytest
 
 import tracefn
 from guards.worlds import Twins, world
-from support import assert_close, f32, last_causes, ones, storms_expected
+from support import assert_close, f32, last_causes, model_library, ones, storms_expected
 from tracefn import function
 
 pytestmark = storms_expected
@@ -185,6 +185,30 @@ def test_an_assignment_that_does_not_run_costs_no_trace():
     assert twins.function.tracing_count == 2
 
 
+def test_a_cached_property_keeps_its_real_array_and_a_cache_no_tracer():
+    twins = Twins(
+        "class C:\n k = 2\n t = functools.cached_property(lambda s: jnp.ones(2) * s.k)\nc = C()\n"
+        "@functools.cache\ndef ramp(n): return jnp.arange(n)\ndef body(x): return x * c.t + ramp(2)"
+    )
+    assert_close(jax.grad(lambda x: twins.function(x).sum())(ones(2)), [2, 2])
+    for _ in range(2):
+        twins.call(ones(2))
+        twins.agree_on("c.t + ramp(2)")
+        twins.edit("c.k += 1")
+
+
+def test_a_training_state_in_a_global_stops_tracing():
+    model_library("flax")
+    twins = Twins(
+        "import optax; from flax.training.train_state import TrainState\n"
+        "s = TrainState.create(apply_fn=None, params={'w': jnp.ones(2)}, tx=optax.adam(0.1))\n"
+        "def body(x):\n global s\n s = s.apply_gradients(grads={'w': x})\n return s.params['w']"
+    )
+    for _ in range(5):
+        twins.call(ones(2))
+    assert (twins.traced["s"].step, twins.function.tracing_count) == (5, 3)
+
+
 def test_a_call_that_fails_changes_nothing(xla):
     cell = Cell()
     cell.step(f32(1)), cell.step(f32(1))
@@ -312,6 +336,9 @@ PYTHON_WRITES = [
     ("c = Box(new=True)", "k = 2 if c.new else 1; c.new = False; return x * k", "c.new = True", 2),
     ("t = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]", "return x * t.pop()", "t.append(9.0)", 3),
     ("t = []", "t.append(0); return x * len(t)", "t.clear()", 3),
+    ("class C:\n n = 0\n def __next__(s): s.n += 1; return s.n\nc = C()", "return x * next(c)", "c.n = 0", 3),
+    ("c = Box(n=0)", "c.n += 1; return x * vars(c)['n']", "c.n = 0", 3),
+    ("a = array.array('d', [1])", "a[0] += 1; return x * a[0]", "a[0] = 1", 3),
     ("a = np.ones(2)", "a[0] += 1; return x * a[0]", "a[0] = 1", 3),
     ("n = 0", "global n; n += 1; out = []; out.append(n); return x * out[0]", "n = 0", 3),
 ]  # fmt: skip

@@ -85,6 +85,11 @@ ROUTES = [
     ("table = {'a': 2.0, 'b': 3.0}; key = 'a'", "table.get(key, 1)", "del table['a']"),
     ("c = Box(table={'a': 2.0}); key = 'a'", "(lambda c: c.table[key])(c)", "c.table['a'] = 5.0"),
     ("t = {'a': 2.0, 'b': 3.0}; key = 'a'\ndef last():\n global key\n key = 'b'; v = (lambda: t[key])(); key = 'a'\n return v", "last()", "t['b'] = 5.0"),
+    ("c = types.SimpleNamespace(a='a')", "len(str(c))", "c.a = 'abc'"),
+    ("c = argparse.Namespace(a=1)", "('b' in c)", "c.b = 2"),
+    ("class A: f = lambda s: 2\nclass B: f = lambda s: 5\nclass C(A): pass\nc = C()", "c.f()", "C.__bases__ = (B,)"),
+    ("rows = np.ones(2, [('a', 'f4')]); row = rows[0]", "row['a']", "rows['a'] = 5"),
+    ("import pickle; c = types.SimpleNamespace(a='a')", "len(pickle.dumps(c))", "c.a = 'abc'"),
     ("def f(w={'a': 2.0}): return w['a']", "f()", "f.__defaults__[0]['a'] = 5.0"),
 ]  # fmt: skip
 

@@ -128,9 +128,7 @@ class RunCell:
         if (unknown := [name for name in rest.unknown if name != "_"]) and (
             "--quiet" not in self._line.flags
         ):
-            show(
-                f"Left undefined, since their types differ between run-time paths: {', '.join(unknown)}"
-            )
+            show(f"Undefined, as run-time paths give them different types: {', '.join(unknown)}")
         return shown
 
 

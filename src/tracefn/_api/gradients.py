@@ -21,7 +21,7 @@ from .._state.checks import report_failure
 from .._state.discharge import discharge
 from .._state.frames import Frame, is_staged
 from .._state.variable import Variable
-from .._tracing.held_state import HeldState, transformed_store_error
+from .._tracing.held_state import HeldState, refuse_transformed
 from .._tracing.results import Results, split_result
 from .._tracing.trace import stage
 
@@ -115,7 +115,8 @@ def _differentiate(
     epoch = outer.epoch if outer else epoch_for(reads.helper_inputs)
     jaxpr, captures = stage(run_with_held, [], frame, epoch)
     if held.stores and outer is None and (is_staged() or any_tracer(captures)):
-        raise transformed_store_error(name, held.stores[0].target)
+        refuse_transformed(name, held.stores)
+        held.stores.clear()
     pure = discharge(jaxpr, captures)
     waiting = {id(entry.variable) for entry in frame.pending}
     inputs = _values(captures, waiting)
@@ -141,7 +142,7 @@ def _differentiate(
         report_failure(outputs[-1], pure.failures)
     for index, new in zip(pure.written, outputs[end:], strict=False):
         captures[index].assign(new)
-    for target, contents in held.stores:
+    for target, contents, _ in held.stores:
         target.write(contents.build(outputs, ()))
     gradients = structure.build(
         found[positions[id(v)]] if id(v) in positions else jnp.zeros(v.shape, v.dtype)

@@ -148,6 +148,7 @@ class BodyRun:
         places = [store.target.place for store in trace.stores]
         stored = frozenset([*places, *((owner, Aspect.CONTENTS) for owner, _ in places)])
         carried = stored & self._frame.carried
+        carried |= {(owner, Aspect.CONTENTS) for owner, _ in carried}
         return Premises(at_call_time=_call_time_code(trace), stored=stored, carried=carried)
 
     def _survey(self) -> Guards:

@@ -20,7 +20,7 @@ from .._state.discharge import discharge
 from .._state.frames import is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
-from .._tracing.held_state import transformed_store_error
+from .._tracing.held_state import refuse_transformed
 from .._tracing.trace import Trace
 from .handover import devices_of_outputs, handover_of
 from .plans import Plan, Planner
@@ -135,8 +135,10 @@ class Runner:
         """`executable` says that `enter` leads to one, and `warm` that it will not compile."""
         nested = modes.frame is not None
         inputs = self.gather(leaves, Variable.read_value if nested else None)
-        if self.trace.stores and not (nested or executable) and (is_staged() or any_tracer(inputs)):
-            raise transformed_store_error(self.name, self.trace.stores[0].target)
+        stores = self.trace.stores
+        if stores and not (nested or executable) and (is_staged() or any_tracer(inputs)):
+            refuse_transformed(self.name, stores)
+            stores = ()
         if plan.padding is not None:
             plan.padding.pad(inputs)
         if self._variables and not nested:
@@ -154,8 +156,8 @@ class Runner:
             outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
         for position, contents in self.trace.write_backs.items():
             _write_back(flax_variables[position], contents.build(outputs, ()))
-        for target, contents in self.trace.stores:
-            target.write(contents.build(outputs, ()))
+        for store in stores:
+            store.target.write(store.contents.build(outputs, ()))
         if self.after_first_run is not None:
             finish, self.after_first_run = self.after_first_run, None
             finish()

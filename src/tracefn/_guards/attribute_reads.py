@@ -15,7 +15,8 @@ from typing import Any
 
 import jax
 
-from .._objects.containers import label
+from .._base.describe import describe
+from .._objects.containers import is_namespace, label
 from .._objects.keys import is_dataclass_instance, is_frozen, is_literal
 from .._objects.kinds import is_cache_name
 from .._objects.ownership import package_of
@@ -70,6 +71,9 @@ class AttributeReads:
             if survey.lookups.is_users(value):
                 reads.touch(origin, Namespace, vars(value), f"{origin.path}.")
         elif isinstance(value, type):
+            reads.require((id(value), "__mro__"), "{0}.__mro__ is {1}", value, value.__mro__)
+            bases = value.__mro__[1:]
+            reads.observe(origin.then(".__bases__"), tuple(map(id, bases)), describe(bases))
             for base in filter(survey.lookups.is_users, value.__mro__):
                 reads.touch(origin, ClassAttributes, base, base.__name__)
                 test = "{0}.keys() == {1}", vars(base), frozenset(vars(base))
@@ -106,14 +110,16 @@ class AttributeReads:
                     visit = self._visit_class if isinstance(holder.value, type) else self._visit
                     visit(holder)
 
-    def _uses(self, name: str, is_open: bool, value: object) -> Mapping[Use, Any]:
-        """The uses of an attribute, with their lines. Any code may read one that `is_open`."""
+    def _uses(self, name: str, is_read: bool) -> Mapping[Use, Any]:
+        """The uses of an attribute, with their lines. It `is_read` even if no code names it."""
         uses = self._survey.uses.get(name, {})
-        # What the user's own code only counts up or adds to is not for a library to read.
-        is_note = bool(uses) and max(uses) not in (Use.READ, Use.ASSIGN)
-        if is_open and not (is_note and type(value) in (int, list, dict, set)):
-            return {Use.READ: self._survey.reading_line(name)}
-        return {Use.READ: uses[Use.READ]} if Use.READ in uses else uses
+        return {Use.READ: self._survey.reading_line(name)} if is_read or Use.READ in uses else uses
+
+    def _is_note(self, name: str, value: object) -> bool:
+        """Whether it is the user's own counter or log, which a library knows nothing of."""
+        uses = self._survey.uses.get(name)
+        is_plain = type(value) in (int, list, dict, set)
+        return is_plain and uses is not None and max(uses) not in (Use.READ, Use.ASSIGN)
 
     def _is_open(self, holder: _Holder) -> bool:
         """Whether its attributes may be read by names that are nowhere in the user's code."""
@@ -128,10 +134,15 @@ class AttributeReads:
             return self._visit_library_module(holder)
         if is_open := self._is_open(holder):
             survey.note(self._open_classes, set(kind.__mro__))
+        is_open |= "any attribute" in survey.habits
+        is_open |= is_namespace(kind) and bool(survey.habits & {*_WHOLE_VALUE, "searches"})
+        if is_open:
+            survey.reads.note_read(value, Aspect.NAMES, frozenset(stored))
         # Library code reads a pytree's parts, and its own objects' state, by names of its own.
         foreign = self._extends_a_library(kind)
-        is_open |= foreign or "any attribute" in survey.habits
-        is_open |= jax.tree_util.is_tree_node(kind) or issubclass(kind, Mapping | Sequence)
+        is_librarys = (
+            foreign or jax.tree_util.is_tree_node(kind) or issubclass(kind, Mapping | Sequence)
+        )
         fields = dataclasses.fields(value) if is_dataclass_instance(value) else ()
         # A dataclass's generated `==` and `repr` read every field.
         all_fields = is_frozen(kind) or survey.habits & _WHOLE_VALUE
@@ -139,12 +150,11 @@ class AttributeReads:
         for name in [*stored, *(name for name in slot_names(kind) if hasattr(value, name))]:
             if not isinstance(name, str) or name == "__wrapped__":
                 continue
-            by_library = not (_BOOKKEEPING.fullmatch(name) or (foreign and is_cache_name(name)))
-            is_special = name == "__getattr__" or (
-                name == "_value_" and bool(survey.reading_line("value"))
-            )
-            is_read = (is_open and by_library) or is_special or name in field_names
-            self._guard(holder, name, self._uses(name, is_read, stored.get(name)), foreign)
+            is_read = is_open or (is_librarys and not self._is_note(name, stored.get(name)))
+            is_read &= not (_BOOKKEEPING.fullmatch(name) or (foreign and is_cache_name(name)))
+            is_read |= name == "__getattr__" or name in field_names
+            is_read |= name == "_value_" and bool(survey.reading_line("value"))
+            self._guard(holder, name, self._uses(name, is_read), foreign)
         return None
 
     def _guard(self, holder: _Holder, name: str, uses: Mapping[Use, Any], foreign: bool) -> None:
@@ -215,7 +225,7 @@ class AttributeReads:
             else:
                 # Assigning runs a property's setter.
                 is_read = is_open or (has_code and (called_by_library or name in survey.uses))
-            uses = self._uses(name, is_read or name in survey.keys, stored)
+            uses = self._uses(name, is_read or name in survey.keys)
             if _BOOKKEEPING.fullmatch(name) and not has_code and not is_literal(stored):
                 continue
             for use, line in uses.items():

@@ -102,6 +102,8 @@ class BodyWrites:
         read = self._reads.fingerprints
         if (owner, key) in read or (owner, Aspect.CONTENTS) in read:
             return True
+        if change.old is ABSENT and change.target.reached.view is Attributes:
+            return key in self._reads.read_names or (owner, Aspect.NAMES) in read
         resizes = key is Aspect.CONTENTS or change.old is ABSENT or change.new is ABSENT
         return resizes and (owner, Aspect.LENGTH) in read
 

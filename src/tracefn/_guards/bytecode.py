@@ -76,7 +76,8 @@ class Usage:
     called: set[str] = dataclasses.field(default_factory=set)
     """The names of whatever is called."""
     habits: set[str] = dataclasses.field(default_factory=set)
-    """Of `"any attribute"`, `"any global"`, `"compares"`, `"formats"`, `"constructs"`, `"id"`."""
+    """Of `"any attribute"`, `"any global"`, `"compares"`, `"formats"`, `"searches"`,
+    `"constructs"` and `"id"`."""
 
 
 class CodeMentions(NamedTuple):
@@ -234,6 +235,7 @@ class _Scan:
         elif operation.startswith(("FORMAT_", "CONVERT_VALUE")) or instruction.argrepr == "%":
             usage.habits.add("formats")
         elif operation in ("COMPARE_OP", "CONTAINS_OP"):
+            usage.habits.update(["searches"] if operation == "CONTAINS_OP" else [])
             operands = self._instructions[max(0, index - 2) : index]
             if not any(operand.opname in _CONSTANT_LOADS for operand in operands):
                 usage.habits.add("compares")

@@ -115,7 +115,7 @@ def visit_hidden_state(survey: Survey, origin: Origin, value: Any) -> None:
     elif hasattr(kind, "__next__"):
         frozen.note_iterator(origin, value)
     elif _is_buffer(value):
-        _guard_bytes(survey, origin, value)
+        guard_bytes(survey, origin, value)
     elif not is_constant_type(kind) and not issubclass(kind, _KNOWN_BASES):
         is_transparent = issubclass(kind, _TRANSPARENT) or kind.__module__ in _TRANSPARENT_MODULES
         if not is_transparent:
@@ -152,11 +152,12 @@ def _is_buffer(value: Any) -> bool:
     return True
 
 
-def _guard_bytes(survey: Survey, origin: Origin, buffer: Any) -> None:
+def guard_bytes(survey: Survey, origin: Origin, buffer: Any) -> None:
     reads = survey.reads
     if reads.is_read(origin, buffer):
-        contents = bytes(buffer)
-        reads.require((id(buffer), Aspect.CONTENTS), "bytes({0}) == {1}", buffer, contents)
+        contents = memoryview(buffer).tobytes()
+        test = "memoryview({0}).tobytes() == {1}", buffer, contents
+        reads.require((id(buffer), Aspect.CONTENTS), *test)
         reads.note_read(buffer, Aspect.CONTENTS, contents)
         reads.observe(origin, contents, f"{len(contents)} bytes")
 
@@ -211,6 +212,7 @@ def _visit_cache(survey: Survey, origin: Origin, cached: Any) -> None:
     survey.add(origin, cached.__wrapped__)
     if not survey.lookups.is_users(cached.__wrapped__):
         return
+    survey.reads.caches.append(cached)
     survey.reads.is_complete = False  # Tracing may add results.
     parts = [part for part in gc.get_referents(cached) if part is not vars(cached)]
     table = next((part for part in reversed(parts) if type(part) is dict), {})

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from .._base.describe import describe
-from .._objects.containers import StateLeaf, is_flax_variable
+from .._objects.containers import StateLeaf, is_flax_variable, is_namespace
 from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_key
 from .._objects.kinds import is_constant_type, is_machinery, is_published, is_weak_registry
 from .._objects.ownership import is_library_package, is_users, package_of
@@ -33,6 +33,7 @@ from .contents import guard_container, guard_numpy
 from .held_arrays import HeldInput
 from .library_data import (
     add_users_parts,
+    guard_bytes,
     receiver,
     visit_attributes,
     visit_hidden_state,
@@ -46,7 +47,6 @@ from .survey import Survey
 MAX_OBJECTS = 500_000
 MAX_ITEMS = 2_000_000
 """Of one container."""
-_NAMESPACES = (("types", "SimpleNamespace"), ("argparse", "Namespace"), ("_thread", "_local"))
 
 
 class ReadFinder:
@@ -93,6 +93,7 @@ class ReadFinder:
                 if survey.called & {function.__name__, origin.path.rpartition(".")[2]}:
                     self._set_aside.remove((origin, function))
                     self._visit_function(origin, function)
+        self.reads.read_names = {n for n in (*survey.uses, *survey.keys) if survey.reading_line(n)}
         self.reads.frozen.consider_methods(survey.reading_line)
         self.reads.tells_variables_apart = "name" in survey.uses or "id" in survey.habits
 
@@ -134,6 +135,8 @@ class ReadFinder:
         reads, survey, kind = self.reads, self.survey, type(value)
         if kind in (weakref.ProxyType, weakref.CallableProxyType):
             visit_hidden_state(survey, origin, value)
+        elif kind is np.void:  # It is a view of a record in an array.
+            guard_bytes(survey, origin, value)
         elif is_literal(value) or isinstance(value, np.generic):
             self._visit_literal(origin, value)
         elif isinstance(value, types.MethodType):
@@ -242,7 +245,7 @@ class ReadFinder:
         is_container = isinstance(value, (*CONTAINERS, tuple, np.ndarray))
         if is_flax_variable(kind):
             self.reads.flax_variables.add(id(value))
-        if self._is_users(kind) or (kind.__module__, kind.__name__) in _NAMESPACES:
+        if self._is_users(kind) or is_namespace(kind) or isinstance(value, threading.local):
             survey.add_class(origin, kind)
             if not is_container:
                 self.reads.guard_attribute(origin._replace(use=Use.READ), value, "__class__")
@@ -313,7 +316,7 @@ def _defaults(function: types.FunctionType) -> dict[str, object]:
 
 
 def _text(origin: Origin, value: object) -> str:
-    """Like `describe`, but a `repr` may be slow or fill caches, so few objects are asked for one."""
+    """Like `describe`, but few objects are asked for a `repr`, which may be slow."""
     is_named = "[" not in origin.path and not origin.in_library
     is_simple = package_of(type(value)) in sys.stdlib_module_names or is_users(type(value))
     if callable(value) or type(value) is np.ndarray or (is_named and is_simple):

@@ -66,6 +66,10 @@ class Reads:
         self.assigned_names: set[object] = set()
         """The variables, attributes and keys that the code assigns."""
         self.writes_in_place = False
+        self.read_names: set[object] = set()
+        """The attributes that it really reads, also from an object that has yet to get them."""
+        self.caches: list[Any] = []
+        """The user's functions under `functools.lru_cache`."""
         self.inputs: dict[PlaceId, HeldInput] = {}
         self.on_input: Callable[[HeldInput], None] | None = None
         self.numpy_arrays: list[tuple[str, Any]] = []
@@ -99,6 +103,8 @@ class Reads:
             return True
         if (id(container), Aspect.CONTENTS) not in self.premises.stored:
             return False
+        if (id(container), Aspect.CONTENTS) in self.premises.carried:
+            return True
         # Only these writes come to the same whatever the container held before.
         return origin.use > (Use.SET_ITEM if isinstance(container, dict) else Use.ADD)
 

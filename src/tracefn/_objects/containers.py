@@ -84,7 +84,13 @@ def is_sparse(kind: type) -> bool:
     return sparse is not None and kind is sparse.BCOO
 
 
-_NAMESPACES = (("types", "SimpleNamespace"), ("argparse", "Namespace"))
+def is_namespace(kind: type) -> bool:
+    return kind is types.SimpleNamespace or (kind.__module__, kind.__name__) == (
+        "argparse",
+        "Namespace",
+    )
+
+
 _NONE = Node(type(None), None, (), lambda _: None)
 
 
@@ -107,7 +113,7 @@ def split(value: Any, as_found: bool = False) -> tuple[Node, Sequence[Any]] | No
         return _split_registered(value, as_found)
     if not as_found and (hasattr(kind, "__tracing_key__") or _is_known_by_identity(value)):
         return None
-    if is_dataclass_instance(value) or (kind.__module__, kind.__name__) in _NAMESPACES:
+    if is_dataclass_instance(value) or is_namespace(kind):
         return _split_dataclass(value, as_found)
     if isinstance(value, Mapping) and _holds_only_items(value):
         return _split_mapping(value, as_found)

@@ -13,8 +13,17 @@ import numpy as np
 from .ownership import is_user_file
 
 NUMBER_TYPES = frozenset({bool, int, float, complex})
-_PLAIN_TYPES = frozenset({bool, int, str, bytes, type(None), type(Ellipsis)})
-_LITERAL_TYPES = (*_PLAIN_TYPES, float, complex, enum.Enum, range, slice, frozenset, np.dtype)
+_PLAIN_TYPES: frozenset[type] = frozenset({bool, int, str, bytes, type(None), type(Ellipsis)})
+_LITERAL_TYPES: tuple[type, ...] = (
+    *_PLAIN_TYPES,
+    float,
+    complex,
+    enum.Enum,
+    range,
+    slice,
+    frozenset,
+    np.dtype,
+)
 
 
 class ArrayInKey(TypeError):

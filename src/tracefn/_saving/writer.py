@@ -213,7 +213,7 @@ def _refuse_python(runner: Runner) -> None:
                 f"the call-time capture `{capture.value.name}` runs Python on every call. Pass it "
                 "as an argument, or keep it in a Variable."
             )
-    for target, _ in runner.trace.stores:
+    for target in (store.target for store in runner.trace.stores if not store.is_cache):
         raise Unsavable(
             f"it stores an array in `{target}`, which a loaded function would not have. Return "
             "the array, or keep it in a `tracefn.Variable`."

@@ -49,7 +49,7 @@ def discharge(jaxpr: AnyJaxpr, captures: Sequence[object]) -> Pure:
             args[index] = _State(inputs[index], captures[index], index in written)
         outputs: list[Any] = evaluate(jaxpr, (), args, rule)
         outputs += [args[index].value for index in written]
-        return outputs + ([jnp.asarray(rule.failed.value)] if rule.failures else [])
+        return outputs + ([jnp.asarray(rule.failed.value, np.int32)] if rule.failures else [])
 
     avals = [variable.aval for variable in jaxpr.invars]
     for index in stateful:
@@ -79,7 +79,9 @@ class _Discharge:
     """The interpreter's rule that turns reads, writes and checks into plain values."""
 
     def __init__(self, jaxpr: AnyJaxpr) -> None:
-        self.failed = Carried(np.int32(0))
+        # A flag is quicker than a number to carry through a tight loop.
+        self._has_one_check = len(set(map(failure_of, equations(jaxpr))) - {None}) == 1
+        self.failed = Carried(np.False_ if self._has_one_check else np.int32(0))
         self.failures: dict[Failure, int] = {}
         self._used = {
             atom
@@ -119,7 +121,7 @@ class _Discharge:
         )
 
     def _has_not_failed(self) -> jax.typing.ArrayLike:
-        return self.failed.value == 0
+        return jnp.logical_not(self.failed.value)
 
     def _read(self, state: _State, equation: Any) -> object:
         changed = state.value is not state.initial and equation.outvars[0] in self._used
@@ -130,6 +132,9 @@ class _Discharge:
     def _check(self, failure: Failure, operands: Sequence[jax.typing.ArrayLike]) -> list[Any]:
         number = self.failures.setdefault(failure, len(self.failures) + 1)
         fails = next(operand for operand in operands if jnp.result_type(operand).kind == "b")
+        if self._has_one_check:
+            self.failed.value = jnp.any(fails) | self.failed.value
+            return []
         first = jnp.any(fails) & self._has_not_failed()
         self.failed.value = jnp.where(first, np.int32(number), self.failed.value)
         return []

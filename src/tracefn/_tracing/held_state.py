@@ -36,6 +36,8 @@ class Store(NamedTuple):
 
     target: Target
     contents: Results
+    is_cache: bool = False
+    """If so, it is left out where it cannot be made."""
 
 
 class CannotBeInput(Exception):
@@ -87,6 +89,9 @@ class HeldState:
         for change in self._array_changes():
             change.undo()
             self.has_undone = True
+        for cached in self._reads.caches:
+            if holds_traced_value(cached):
+                cached.cache_clear()
 
     def _is_traced(self, value: object) -> bool:
         """Holders that were there before have changes of their own."""
@@ -117,19 +122,30 @@ class HeldState:
         if edited := [where for where, array, saved in self._numpy if array.tobytes() != saved]:
             raise CannotBeInput(edited)
         for change in self._array_changes():
-            if _is_cache(change.target):
+            holder, key = change.target.reached.holder(), change.target.key
+            is_cache = isinstance(holder, Attributes) and holder.is_cache(key)
+            in_library = isinstance(holder, Attributes) and not is_users(type(holder.owner))
+            if in_library and (is_cache or is_cache_name(key)):
                 continue
-            flat = Flattener(True, lambda part: is_array(part) or id(part) in self._reached)
-            flat.add(str(change.target), change.new)
-            leaves = []
-            for leaf in flat.leaves:
-                self._require_storable(change.target, leaf)
-                if isinstance(leaf, jax.Array) and not isinstance(leaf, StateLeaf):
-                    leaves.append(Leaf(output=len(outputs)))
-                    outputs.append(leaf)
-                else:
-                    leaves.append(Leaf(value=leaf))
-            self.stores.append(Store(change.target, Results(flat.structure(), leaves)))
+            with contextlib.suppress(*[ValueError] * is_cache):
+                self.stores.append(Store(change.target, self._split(change, outputs), is_cache))
+
+    def _split(self, change: Change, outputs: list[Any]) -> Results:
+        flat = Flattener(True, lambda part: is_array(part) or id(part) in self._reached)
+        flat.add(str(change.target), change.new)
+        structure, leaves = flat.structure(), []
+        for leaf in flat.leaves:
+            self._require_storable(change.target, leaf)
+        held = self._inputs.get(change.target.place)
+        for index, leaf in enumerate(flat.leaves):
+            if held and held.structure.key == structure.key and _is_advanced(held, index, leaf):
+                leaf = jnp.asarray(leaf)
+            if isinstance(leaf, jax.Array) and not isinstance(leaf, StateLeaf):
+                leaves.append(Leaf(output=len(outputs)))
+                outputs.append(leaf)
+            else:
+                leaves.append(Leaf(value=leaf))
+        return Results(structure, leaves)
 
     def _require_storable(self, target: Target, leaf: object) -> None:
         if is_tracer(leaf):
@@ -164,24 +180,28 @@ class HeldState:
             sources.update(dict.fromkeys(equation.outvars, found[0]))
 
 
-def transformed_store_error(name: str, target: Target) -> ValueError:
-    return ValueError(
-        f"`{name}` stores an array in `{target}`, which cannot be done under a JAX transformation "
-        "such as `jax.grad`, `jax.vmap` or `jax.jit`. Return the array, and store it outside."
-    )
+def refuse_transformed(name: str, stores: Sequence[Store]) -> None:
+    """For a call under a transformation, which can make no store."""
+    for store in stores:
+        if not store.is_cache:
+            raise ValueError(
+                f"`{name}` stores an array in `{store.target}`, which cannot be done under a JAX "
+                "transformation such as `jax.grad`, `jax.vmap` or `jax.jit`. Return the array, and "
+                "store it outside."
+            )
 
 
 def _is_numpy(held: HeldInput, part: int) -> bool:
     return isinstance(held.keys[held.positions[part]], tuple)
 
 
-def _is_cache(target: Target) -> bool:
-    """Whether it is a place that is filled again whenever it is found empty."""
-    holder = target.reached.holder()
-    if not isinstance(holder, Attributes):
+def _is_advanced(held: HeldInput, index: int, leaf: object) -> bool:
+    """Whether it is a number like a training state's `step`, which in a result is an array too."""
+    if type(leaf) not in (int, float) or leaf == held.others[index]:
         return False
-    in_library = not is_users(type(holder.owner))
-    return holder.is_cache(target.key) or (in_library and is_cache_name(target.key))
+    structure = held.structure
+    nodes = (structure.nodes[p] for p in structure.ancestors(structure.leaf_positions[index]))
+    return any(node is not None and not node.is_plain for node in nodes)
 
 
 def _taken_apart(tree: object) -> Flattener:

@@ -37,7 +37,7 @@ class Trace:
     signature: Signature
     jaxpr: Any
     captures: list[Any]
-    """An array, a Variable, a `Passed`, a `CallTime` or a `HeldArray` for each of the first inputs."""
+    """An array, a Variable, a `Passed`, a `CallTime` or a `HeldArray` for each first input."""
     results: Results
     frame: Frame
     write_backs: Mapping[int, Results] = field(default_factory=dict)

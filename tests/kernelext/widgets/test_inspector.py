@@ -12,7 +12,7 @@ import tracefn
 from tracefn_ipython.display.timeline import COLUMNS, columns_of, misses_of
 from tracefn_ipython.widgets.signatures_panel import PAGE
 
-STEP = "%%tracefn step(v, lr)\nruns.append(lr)\nv * lr"
+STEP = "%%tracefn step(v, lr)\nruns.append(v.ndim)\nv * lr"
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_refresh_never_runs_the_body_but_the_button_does(nb):
     inspector = opened(nb)
     nb.run("runs.clear(); step(x, 3.5)")
     nb.run("pass")
-    assert nb["runs"] == [3.5]
+    assert nb["runs"] == [1]
     inspector.check.click()
     assert len(nb["runs"]) > 1
     assert nb["step"].tracing_count == 4

@@ -158,7 +158,7 @@ def really_runs() -> object:
         state = region.outside
     if modes.frame is None or state != modes.frame.state:
         return reached()
-    return functools.reduce(jnp.logical_and, (taken() for taken in conditions), True)
+    return functools.reduce(jnp.logical_and, [t() for t in conditions]) if conditions else True
 
 
 class Region:
