@@ -10,7 +10,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadscope
 COMPILE := $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras \
 	--no-header --no-annotate pyproject.toml locks/build.in
 
-.PHONY: demo test test-quick test-newest lab lint bench lock clean
+.PHONY: demo test test-quick test-newest test-simulators lab lint bench lock clean
 
 demo: $(VENV)/.has-demo
 	@PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python notebooks/run.py notebooks/tour.ipynb
@@ -24,6 +24,9 @@ test-quick: $(VENV)/.has-test
 test-newest:
 	rm -rf .venv-unlocked
 	SKIP_BROKEN_LIBRARIES=1 $(MAKE) test VENV=.venv-unlocked LOCK= ARGS="-rs $(ARGS)"
+
+test-simulators: $(VENV)/.has-simulators
+	TEST_SIMULATORS=1 $(PYTEST) tests/api/test_libraries.py $(ARGS)
 
 lab: $(VENV)/.has-lab
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m jupyterlab notebooks/tour.ipynb $(ARGS)

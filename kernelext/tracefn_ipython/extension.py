@@ -10,13 +10,17 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_exp
 
 import tracefn
 from tracefn._notebook import (
+    WARNING_ACCENT,
+    Explanation,
     ends_at_users_line,
+    new_alarms,
     observers,
     recheck_large_arrays,
 )
 
 from . import autoreload
 from .display.compile_indicator import CompileIndicator
+from .display.output import show_explanations
 from .display.views import announce
 from .magics.cell_options import parse_cell_line
 from .magics.cell_source import CellSource
@@ -27,6 +31,7 @@ from .session import Session
 from .usage import MagicError
 
 _RUN_CELLS_KEPT = 200
+_CARDS_SHOWN = 5
 
 
 @magics_class
@@ -36,6 +41,10 @@ class TraceFn(Magics):
     notes = traitlets.Bool(True, help="End a cell that traced or compiled with a note.").tag(
         config=True
     )
+
+    alarms = traitlets.Bool(
+        True, help="Warn of a plain jax.jit function that keeps compiling, or has gone stale."
+    ).tag(config=True)
 
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
@@ -85,6 +94,14 @@ class TraceFn(Magics):
 
     def after_cell(self, _: object = None) -> None:
         self.session.notes.flush(self.notes)
+        watch = self.session.alarms
+        if self.alarms and watch.is_on:
+            cards = new_alarms(list(watch.watched.values()))
+            if len(cards) > _CARDS_SHOWN:
+                more = f"⚠ … and {len(cards) - _CARDS_SHOWN} more jitted functions"
+                cards[_CARDS_SHOWN:] = [Explanation(more)]
+            for card in cards:
+                show_explanations([card], WARNING_ACCENT)
         self.session.refresh_views()
 
 
@@ -132,6 +149,7 @@ def unload(shell: InteractiveShell) -> None:
     autoreload.remove()
     session = magics.session
     session.notes.remove()
+    session.alarms.stop()
     if session.watch is not None:
         session.watch.stop()
     for view in session.views.values():

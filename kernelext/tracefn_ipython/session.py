@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from IPython.core.interactiveshell import InteractiveShell
 
 import tracefn
-from tracefn._notebook import ABSENT, Bounded, cut, suggest
+from tracefn._notebook import ABSENT, Bounded, Watch, Watched, cut, suggest
 
 from .display.notes import Notes
 from .usage import MagicError
@@ -37,6 +37,8 @@ class Session:
         """A run cell's name is usually that of its result, so its Function is kept here."""
         self.watch: Any = None
         """The latest watch, running or not."""
+        self.alarms = Watch(only_alarms=True)
+        """Listens to plain `jax.jit` all along, for the cards."""
         self.views: dict[Hashable, View] = {}
 
     def add_view(self, key: Hashable, view: View) -> None:
@@ -77,13 +79,24 @@ class Session:
         value = self._value(name)
         return value if isinstance(value, tracefn.Function) else self.run_functions.get(name)
 
+    def jitted(self, name: str) -> Watched | None:
+        """The record of the function under plain `jax.jit` that a name stands for."""
+        value = self._value(name)
+        if self.find(name) is not None or not callable(value):
+            return None
+        watched = self.alarms.find(value)
+        if watched is None and hasattr(value, "lower"):
+            when = "yet" if self.alarms.is_on else "since `%tracefn watch off`"
+            raise MagicError(f"`{cut(name)}` has not been seen to trace {when}.")
+        return watched
+
     def function(self, name: str) -> tracefn.Function:
         if (function := self.find(name)) is not None:
             return function
         if (value := self._value(name)) is not ABSENT:
             raise MagicError(
                 f"`{cut(name)}` is a {type(value).__name__}, not a Function. Define it with "
-                "`%%tracefn`, or see `%tracefn watch on` for plain `jax.jit`."
+                "`%%tracefn`, or `tracefn.jit`."
             )
         known = self.functions()
         advice = suggest(name, known) if known else "Define one with `%%tracefn`."

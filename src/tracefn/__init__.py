@@ -8,7 +8,7 @@ import typing as _typing
 
 from . import _old_names as _old_names
 
-# Not on first use: it adds to JAX's cache keys, which must not happen while another thread runs.
+# Not on first use. It adds to JAX's cache keys, so every function under `jax.jit` compiles again.
 from ._base import modes as _modes
 
 if _typing.TYPE_CHECKING:
@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from ._api.decorator import function
     from ._api.function import Function
     from ._api.gradients import grad, value_and_grad
+    from ._api.jit import jit
     from ._base.config import config
     from ._base.errors import (
         BudgetError,
@@ -42,13 +43,14 @@ if _typing.TYPE_CHECKING:
     from ._state.scopes import name_scope, variable_creator_scope
     from ._state.variable import Variable
 
-# Names load on first use. The library needs `jax.extend`, which is slow to import.
+# Names load on first use.
 _HOMES = {
     "._api.cancellation": "CancellationToken",
     "._api.concrete": "ConcreteFunction",
     "._api.decorator": "function",
     "._api.function": "Function",
     "._api.gradients": "grad value_and_grad",
+    "._api.jit": "jit",
     "._base.config": "config",
     "._base.errors": "BudgetError CancelledError CheckError FrozenValueWarning RetracingWarning",
     "._base.events": "Cause Event",

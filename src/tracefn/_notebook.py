@@ -13,8 +13,10 @@ from ._base.describe import count, cut, suggest
 from ._base.files import write_atomically
 from ._base.jax_messages import shows_a_tracer
 from ._base.jax_types import is_symbolic
+from ._base.jit_options import JitOptions
 from ._base.modes import modes
-from ._base.options import Options
+from ._base.options import EVERYTHING, Options, parameter_of
+from ._diagnostics.alarms import new_alarms
 from ._diagnostics.event_log import EventLog, Observer, observers
 from ._diagnostics.explanation import (
     Explanation,
@@ -36,12 +38,19 @@ from ._diagnostics.html import (
     prose,
     table,
 )
-from ._diagnostics.report import explanations, function_sections, render, watched_sections
+from ._diagnostics.report import (
+    explanations,
+    function_sections,
+    render,
+    section_of,
+    watched_sections,
+)
 from ._diagnostics.watch import Watch, watches
+from ._diagnostics.watched import Watched
 from ._dispatch.definition import source_of
 from ._dispatch.trials import OptionTrials
 from ._guards.conditions import recheck_large_arrays
-from ._objects.containers import is_flax_variable
+from ._objects.containers import is_flax_node, is_flax_variable
 from ._objects.kinds import LibraryData, is_machinery
 from ._objects.ownership import calling_line, is_users, package_of
 from ._objects.places import ABSENT, FILLER, Attributes, ClassAttributes, Items, Place

@@ -84,16 +84,82 @@ def test_updating_a_flax_variable_that_is_also_captured_is_refused():
         f(captured)
 
 
-def test_a_change_to_an_nnx_models_structure_is_refused():
-    def grow(model):
-        model.extra = nnx.Param(jnp.ones(1))
+class Plain(nnx.Module):
+    def __init__(self):
+        self.n, self.rate = nnx.Variable(jnp.zeros(2)), 2
+        self.drop = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
 
-    def replace(model):
-        model.linear.kernel = nnx.Param(model.linear.kernel[...] + 1)
 
-    for change in (grow, replace):
-        with pytest.raises(ValueError, match="changes its argument `model"):
-            function(change)(Network())
+class Graph(nnx.Module, pytree=False):
+    def __init__(self):
+        Plain.__init__(self)
+        self.rows = [nnx.Variable(jnp.ones(2))]
+
+
+def linked():
+    model = Plain()
+    model.child = Plain()
+    model.child.parent = model
+    return model
+
+
+def bump(model):
+    model.n[...] += getattr(model, "child", model).rate + model.drop(jnp.ones(2))
+
+
+def evaluate(model):
+    model.eval()
+    bump(model)
+
+
+def sow(model):
+    model.sow(nnx.Intermediate, "seen", model.n[...] + 1)
+    bump(model)
+
+
+def grow(model):
+    model.extra = nnx.Param(model.n[...] + 1)
+
+
+def replace(model):
+    model.n = nnx.Variable(model.n[...] + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Using .Module.sow:DeprecationWarning")
+@pytest.mark.parametrize("wrap", [function, tracefn.jit])
+@pytest.mark.parametrize("make", [Plain, Graph, linked])
+@pytest.mark.parametrize("change", [bump, evaluate, sow, grow, replace])
+def test_a_module_is_updated_as_under_nnx_jit(wrap, make, change):
+    ours, theirs, traced, jitted = make(), make(), wrap(change), nnx.jit(change)
+    for _ in range(3):
+        traced(ours), jitted(theirs)
+        assert_close(*(nnx.to_pure_dict(nnx.state(model)) for model in (ours, theirs)))
+        assert ours.drop.deterministic == theirs.drop.deterministic
+    assert make is not linked or ours.child.parent is ours
+
+
+@pytest.mark.parametrize("wrap", [function, tracefn.jit])
+@pytest.mark.parametrize("lift", [nnx.jit, nnx.remat, nnx.grad])
+def test_it_composes_with_lifted_transformations(wrap, lift):
+    def loss(model, x):
+        return (model(x) ** 3).sum()
+
+    models = [Network() for _ in range(3)]
+    forms = lift(loss), lift(wrap(loss)), wrap(lift(loss))
+    results = [(form(m, X), nnx.state(m)) for form, m in zip(forms, models, strict=True)]
+    for result in results[1:]:
+        assert_close(*map(jax.tree.leaves, (result, results[0])), rtol=1e-4, atol=1e-5)
+
+
+def test_a_training_step_in_a_run_cell(nb):
+    nb.run(
+        "import optax\nfrom flax import nnx\n"
+        "model = nnx.Linear(3, 1, rngs=nnx.Rngs(0)); before = model.kernel[...]\n"
+        "opt = nnx.Optimizer(model, optax.sgd(1.0), wrt=nnx.Param)"
+    )
+    for _ in range(2):
+        nb.run("%%tracefn\nopt.update(model, nnx.grad(lambda m: m(x).sum())(model))")
+    assert_close((nb["before"] - nb["model"].kernel[...])[:, 0], [0, 2, 4])
 
 
 def test_a_model_behind_a_graph_definition_is_not_stale():

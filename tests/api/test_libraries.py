@@ -1,92 +1,153 @@
-"""Real Equinox, Flax and Optax values, with no adapters."""
+"""Real libraries give the results of their own jit, with no more compiles, through both fronts."""
+
+import contextlib
+import os
+import warnings
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+import pytest
 
-from support import assert_close, f32, last_causes, model_library
-from tracefn import function
+import tracefn
+from support import assert_close, f32, model_library
 
-eqx, nn, optax = map(model_library, ["equinox", "flax.linen", "optax"])
-TrainState = model_library("flax.training.train_state").TrainState
-
-X = f32(np.linspace(-1, 1, 12).reshape(4, 3))
-KEY = jax.random.key(0)
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+X, KEY = f32([[1, 2], [3, 4]]), jax.random.key(0)
 
 
-def test_an_equinox_model_trains_and_its_python_fields_stay_python(xla):
-    class Net(eqx.Module):
-        mlp: eqx.nn.MLP
-        dropout: eqx.nn.Dropout
-
-        @function
-        def predict(self, x, key):
-            return self.dropout(jax.vmap(self.mlp)(x), key=key)
-
-    optimizer = optax.adam(0.1)
-
-    def step(model, state, key):
-        gradients = eqx.filter_grad(lambda m: (m.predict(X, key) ** 2).mean())(model)
-        updates, state = optimizer.update(gradients, state)
-        return eqx.apply_updates(model, updates), state
-
-    model = Net(eqx.nn.MLP(3, 2, 4, 1, key=KEY), eqx.nn.Dropout(0.25))
-    ours = theirs = model, optimizer.init(eqx.filter(model, eqx.is_array))
-    f = function(step)
-    for _ in range(3):
-        ours, theirs = f(*ours, KEY), step(*theirs, KEY)
-    assert_close(ours, theirs, atol=1e-5)
-    assert (type(ours[0].dropout.p), ours[0].dropout.inference, f.tracing_count) == (
-        float,
-        False,
-        1,
+# Each gives the library's own jit, a step from a state to the next, and the first state.
+def linen():
+    nn, optax = model_library("flax.linen"), model_library("optax")
+    model = nn.Sequential([nn.Dense(3), nn.relu, nn.remat(nn.Dense)(1)])
+    state = model_library("flax.training.train_state").TrainState.create(
+        apply_fn=model.apply, params=model.init(KEY, X), tx=optax.adam(0.1)
     )
-    assert function(eqx.nn.inference_mode)(model).dropout.inference is True
+
+    def step(state):
+        gradients = jax.grad(lambda params: (state.apply_fn(params, X) ** 2).mean())(state.params)
+        return state.apply_gradients(grads=gradients)
+
+    return jax.jit, step, state
 
 
-def linen_state():
-    model = nn.Dense(2)
-    params = model.init(KEY, X)
-    return TrainState.create(apply_fn=model.apply, params=params, tx=optax.sgd(0.1))
-
-
-def linen_step(state):
-    gradients = jax.grad(lambda params: (state.apply_fn(params, X) ** 2).mean())(state.params)
-    return state.apply_gradients(grads=gradients)
-
-
-def test_a_train_state_settles_within_two_traces(xla):
-    f = function(linen_step)
-    ours = theirs = linen_state()
-    for _ in range(6):
-        ours, theirs = f(ours), linen_step(theirs)
-    assert_close(ours.params, theirs.params)
-    assert (ours.step, f.tracing_count) == (6, 2)
-
-
-def test_a_rebuilt_optimiser_is_named():
-    f, state = function(linen_step), linen_state()
-    f(state), f(state.replace(tx=optax.sgd(0.1)))
-    assert [cause[:2] for cause in last_causes(f)] == [("static_field", "state.tx")]
-
-
-def test_linen_modules_work_passed_or_captured_and_are_not_stale():
-    activation = nn.relu
-
-    class Net(nn.Module):
-        width: int
-
-        @nn.compact
-        def __call__(self, x):
-            return activation(nn.Dense(self.width)(x))
-
-    model = Net(2)
-    params = model.init(KEY, X)
-    passed, captured = (
-        function(lambda m: m.apply(params, X)),
-        function(lambda: model.apply(params, X)),
+def nnx():
+    nnx, optax = model_library("flax.nnx"), model_library("optax")
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(
+        nnx.Linear(2, 3, rngs=rngs), nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.2, rngs=rngs)
     )
-    for chosen in (nn.relu, nn.relu, nn.tanh):
-        activation = chosen
-        assert_close(passed(model), model.apply(params, X))
-        assert_close(captured(), model.apply(params, X))
-    assert passed.tracing_count == captured.tracing_count == 2
+
+    def step(state):
+        model, optimiser = state
+        optimiser.update(model, nnx.grad(lambda model: (model(X) ** 3).mean())(model))
+        return state
+
+    return nnx.jit, step, (model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param))
+
+
+def equinox():
+    eqx = model_library("equinox")
+
+    def step(model):
+        gradients = eqx.filter_grad(lambda model: jax.vmap(model)(X).sum())(model)
+        return eqx.apply_updates(model, jax.tree.map(lambda g: -0.1 * g, gradients))
+
+    return eqx.filter_jit, step, eqx.nn.MLP(2, 1, 4, 1, key=KEY)
+
+
+def optax():
+    optax = model_library("optax")
+    optimiser = optax.MultiSteps(optax.chain(optax.clip(1.0), optax.adamw(0.1)), 2)
+
+    def step(state):
+        updates, inner = optimiser.update(state[0] * 2, state[1], state[0])
+        return optax.apply_updates(state[0], updates), inner
+
+    return jax.jit, step, (X, optimiser.init(X))
+
+
+def diffrax():
+    diffrax = model_library("diffrax")
+    term = diffrax.ODETerm(lambda t, y, _: -y)
+    return jax.jit, lambda y: diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 1, 0.1, y).ys[0], X
+
+
+def numpyro():
+    numpyro = model_library("numpyro")
+    normal, infer = numpyro.distributions.Normal, numpyro.infer
+
+    def model():
+        numpyro.sample("y", normal(numpyro.sample("mu", normal(0, 1)), 1), obs=X)
+
+    svi = infer.SVI(
+        model, infer.autoguide.AutoNormal(model), numpyro.optim.Adam(0.1), infer.Trace_ELBO()
+    )
+    return jax.jit, lambda state: svi.update(state)[0], svi.init(KEY)
+
+
+def keras():
+    keras = model_library("keras")
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3), keras.layers.Dense(1)])
+
+    def step(weights):
+        gradients = jax.grad(lambda weights: model.stateless_call(weights, [], X)[0].sum())(weights)
+        return [
+            weight - 0.1 * gradient for weight, gradient in zip(weights, gradients, strict=True)
+        ]
+
+    return jax.jit, step, [variable.value for variable in model.trainable_variables]
+
+
+PENDULUM = """<mujoco><worldbody><body><joint type="hinge" axis="0 1 0"/>
+<geom type="capsule" fromto="0 0 0 .5 0 0" size=".05"/></body></worldbody></mujoco>"""
+
+
+def simulator(name):
+    if not os.environ.get("TEST_SIMULATORS"):
+        pytest.skip("`make test-simulators` runs this")
+    return model_library(name)
+
+
+def mjx():
+    mjx = simulator("mujoco.mjx")
+    model = mjx.put_model(model_library("mujoco").MjModel.from_xml_string(PENDULUM))
+    return jax.jit, lambda state: (state[0], mjx.step(*state)), (model, mjx.make_data(model))
+
+
+def brax():
+    environment = simulator("brax.envs").create("inverted_pendulum", backend="positional")
+    return jax.jit, lambda state: environment.step(state, jnp.ones(1)), environment.reset(KEY)
+
+
+def three_steps(jit, step, state):
+    """The arrays of the last state, and the compiles."""
+    compiles = []
+
+    def count(event, _, **__):
+        compiles.extend([event] * event.endswith("backend_compile_duration"))
+
+    jitted = jit(step)
+    with contextlib.ExitStack() as stack:
+        jax.monitoring.register_event_duration_secs_listener(count)
+        stack.callback(jax.monitoring.unregister_event_duration_listener, count)
+        for _ in range(3):
+            state = jitted(state)
+    return [leaf for leaf in jax.tree.leaves(state) if isinstance(leaf, jax.Array)], len(compiles)
+
+
+@pytest.mark.parametrize(
+    "library", [linen, nnx, equinox, optax, diffrax, numpyro, keras, mjx, brax]
+)
+def test_both_fronts_do_what_the_librarys_own_jit_does(library, monkeypatch, tmp_path):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    with warnings.catch_warnings(action="ignore"):
+        expected, most = three_steps(*library())
+    for front in (tracefn.jit, tracefn.function):
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            actual, compiles = three_steps(front, *library()[1:])
+        assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+        assert compiles <= most
+        assert not [w.message for w in said if w.category.__module__ == "tracefn"]

@@ -7,6 +7,7 @@ import weakref
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import tracefn
@@ -288,3 +289,28 @@ def test_converted_source_is_python_that_shows_the_conversion():
         source = converted_source(fn)
         assert "flow__.if_(" in source
         assert not any(isinstance(node, ast.If) for node in ast.walk(ast.parse(source)))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "max(x, 0)",
+        "min(x, y, 1.5)",
+        "max([x, y, -y])",
+        "any(v > 1 for v in (x, y))",
+        "all([x > 0, y > 0])",
+    ],
+)
+def test_builtins_that_compare_work_on_traced_scalars(expression, agrees):
+    agrees(define(f"def f(x, y):\n    return {expression}\n"), (-1.0, 2.0), (1.0, 0.5), (3.0, -4.0))
+
+
+def test_a_library_finds_the_variables_that_a_text_names():
+    frame = pd.DataFrame({"a": [1.0, 2.0, 4.0]})
+
+    def f(x, limit):
+        if x.ndim:
+            x = x * frame.query("a > @limit").a.sum()
+        return x
+
+    assert [tracefn.function(f)(np.ones(1), limit)[0] for limit in (0, 3)] == [7, 4]

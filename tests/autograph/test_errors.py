@@ -350,7 +350,7 @@ def test_primitives_point_at_the_users_lines():
 
 
 def test_what_cannot_be_converted_is_explained():
-    message = message_of(TypeError, lambda x: max(x, 0), X)
+    message = message_of(TypeError, lambda x: sorted([x, 0]), X)
     assert "cannot decide" in message and "jax.numpy" in message
 
 

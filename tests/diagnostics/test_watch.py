@@ -70,10 +70,10 @@ def test_sees_functions_that_were_jitted_earlier_and_compiles_with_no_trace():
 
 def test_eager_code_is_reported_by_line():
     with tracefn.watch() as seen:
-        for _ in range(3):
-            jax.lax.scan(lambda c, x: (c + x, None), np.float32(0), np.ones(3, np.float32))
+        for size in (101, 102, 103):
+            jax.lax.cummax(np.ones(size, np.float32))
     assert "eager code: 3 XLA compiles" in seen.report()
-    assert "`jax.lax.scan(lambda c, x" in seen.report()
+    assert "`jax.lax.cummax(np.ones" in seen.report()
     assert "trace that region" in seen.report()
 
 

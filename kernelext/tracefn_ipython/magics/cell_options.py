@@ -14,6 +14,8 @@ OPTIONS = (
     Option("--reduce-retracing", "generalise sizes that vary"),
     Option("--pad", "also pad them to a few buckets, exactly"),
     Option("--dynamic", "pass these parameters' numbers at run time", "a,b"),
+    Option("--jit", "call it as jax.jit does: numbers are traced, loops unroll"),
+    Option("--static", "with --jit, keep these parameters' Python values", "a,b"),
     Option("--donate", "let XLA overwrite these parameters' arrays", "a,b"),
     Option("--assume-constant", "leave these paths unguarded", "a,b"),
     Option("--max-traces", "raise BudgetError beyond N", "N"),
@@ -37,10 +39,22 @@ class CellLine:
     """The defs that were picked."""
     options: Options
 
+    @property
+    def static(self) -> tuple[str, ...]:
+        return _listed(self.flags.get("--static", ""))
+
+    @property
+    def is_jit(self) -> bool:
+        return bool({"--jit", "--static"} & self.flags.keys())
+
     def spell(self, options: Options) -> str:
         """This line, with other options."""
         flags = self.flags | {"--pad": bool(options.pad)}
         flags["--dynamic"] = ",".join(dict.fromkeys([*self.options.dynamic, *options.dynamic]))
+        if options.jit is not None:
+            static = [name for name in self.static if name not in options.dynamic]
+            flags |= {"--dynamic": "", "--static": ",".join(static)}
+            flags["--jit"] = "--jit" in flags or bool(self.static)
         words = [
             option.flag + (f" {value}" if option.value else "")
             for option in OPTIONS
@@ -62,6 +76,8 @@ def parse_cell_line(line: str) -> CellLine:
         raise MagicError("Give `--xla` or `--no-xla`, not both.")
     if (header or names) and ("--run" in flags or "--name" in flags):
         raise MagicError("`--run` and `--name` are for a cell with no header, and no def picked.")
+    if "--dynamic" in flags and {"--jit", "--static"} & flags.keys():
+        raise MagicError("With `--jit`, numbers are dynamic unless `--static` names them.")
     limit = flags.get("--max-traces")
     options = Options(
         reduce_retracing="--reduce-retracing" in flags,

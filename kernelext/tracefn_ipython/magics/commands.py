@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tracefn
 from tracefn._notebook import (
     Overview,
+    Watch,
     count,
     cut,
     explain,
@@ -15,6 +16,7 @@ from tracefn._notebook import (
     function_sections,
     outcome,
     render,
+    section_of,
     suggest,
     watched_sections,
     watches,
@@ -73,11 +75,19 @@ def list_functions(session: Session) -> None:
 
 def signatures(session: Session, text: str) -> None:
     (name,) = _words(text, "signatures", 1, 1)[1]
+    if watched := session.jitted(name):
+        heading = f"{name} ({watched.wrapper}): {count(len(watched.signatures), 'signature')}"
+        lines = [cut(f"  {name}{text}", 120) for text in list(watched.signatures)[-20:]]
+        show("\n".join([heading, *lines]))
+        return
     show(*signature_table(name, session.function(name)))
 
 
 def why(session: Session, text: str) -> None:
     (name,) = _words(text, "why", 1, 1)[1]
+    if watched := session.jitted(name):
+        show_explanations([section_of(watched).explanation(times=False)])
+        return
     overview = Overview(session.function(name))
     used = [log for log in overview.logs if log.events] or overview.logs[:1]
     show_explanations([overview.explain(log) for log in used[-5:]])
@@ -163,8 +173,13 @@ def watch(session: Session, text: str) -> None:
     on = _is_on(_words(text, "watch", 1, 1)[1][0])
     if on and session.watch not in watches:
         session.watch = tracefn.watch()
+        session.watch.warns = False  # The alarms have cards.
     elif not on and session.watch is not None:
         session.watch.stop()
+    if not on:
+        session.alarms.stop()
+    elif not session.alarms.is_on:
+        session.alarms = Watch(only_alarms=True)
     show(
         "Watching jax.jit, Flax, Equinox and eager code: see %tracefn report."
         if on
@@ -193,16 +208,27 @@ def report(session: Session, text: str) -> None:
 
 def expect(session: Session, text: str) -> None:
     name, *terms = _words(re.sub(r"\s*=\s*", "=", text).replace(",", " "), "expect", 2, 3)[1]
-    function, limits = session.function(name), {}
+    watched, limits = session.jitted(name), {}
+    if watched is None:
+        overview = Overview(session.function(name))
+        totals = overview.total("traces"), overview.total("compiles")
+    else:
+        totals = (
+            watched.traces - watched.at_definition[0],
+            watched.compiles - watched.at_definition[1],
+        )
     for term in terms:
         key, _, value = term.partition("=")
         if _choice(key, ("traces", "compiles")) in limits:
             raise MagicError(f"`{key}` is given twice.")
         limits[key.lower()] = whole_number(f"{key}=", value)
     for key, limit in limits.items():
-        if (made := Overview(function).total(key)) > limit:
+        if (made := totals[key == "compiles"]) > limit:
             expected = f"`{name}` made {count(made, key[:-1])}, but the limit is {limit}."
-            raise ExpectationError(f"{expected}\n{explain(Overview(function).busiest_log)}")
+            why = (
+                section_of(watched).explanation(False) if watched else explain(overview.busiest_log)
+            )
+            raise ExpectationError(f"{expected}\n{why}")
     within = " and ".join(count(limit, key[:-1]) for key, limit in limits.items())
     show(f"{name}: within {within}.")
 
@@ -261,7 +287,7 @@ COMMANDS = {
         [Option("--stage", "", "S"), Option("--signature", "", "N")],
     ),
     "inspect": Command(inspect, "[f]", "the inspector: all of the above, live"),
-    "watch": Command(watch, "on|off", "also report on plain jax.jit, Flax and Equinox code"),
+    "watch": Command(watch, "on|off", "log all of plain jax.jit, or turn its alarms off too"),
     "report": Command(
         report,
         "[--times] [--html FILE] [--json FILE]",

@@ -2,11 +2,14 @@
 
 import ast
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+
 import tracefn
-from tracefn._notebook import Options, define_function, layers, suggest
+from tracefn._notebook import JitOptions, Options, define_function, layers, parameter_of, suggest
 from tracefn.autograph import register_source
 
 from ..usage import MagicError
@@ -15,12 +18,21 @@ from .cell_options import CellLine
 from .cell_source import CellSource, parse
 
 _HOOK = "_tracefn_define"
+# What these names will stand for if the cell itself imports them.
+_MODULES = {"jax": jax, "jit": jax.jit, "functools": functools, "partial": functools.partial}
 
 
 def make_function(
-    fn: Callable[..., object], name: str, line: CellLine, options: Options
+    fn: Callable[..., object],
+    name: str,
+    line: CellLine,
+    options: Options,
+    static: Sequence[str] = (),
 ) -> tracefn.Function:
     try:
+        if line.is_jit and options.jit is None:
+            given = {"static_argnames": static, "donate_argnames": options.donate_argnames}
+            options = _as_jit(options, fn, given)
         spelled = dataclasses.replace(options, spelling=line)
         function = define_function(fn, name, spelled, "--check-numerics" in line.flags)
     except (TypeError, ValueError) as error:
@@ -28,6 +40,36 @@ def make_function(
     if "--xla" in line.flags:
         function.jit_compile = True
     return function
+
+
+def _as_jit(options: Options, fn: Callable[..., object], given: Mapping[str, Any]) -> Options:
+    shardings: dict[str, Any] = {
+        name: given.get(name) for name in ("in_shardings", "out_shardings")
+    }
+    jit = JitOptions.of(fn, given)
+    return dataclasses.replace(options, jit=jit, autograph=False, donate_argnames=(), **shardings)
+
+
+def _static_of(node: ast.FunctionDef, line: CellLine) -> list[str]:
+    return [name for name in line.static if name in _parameters(node)]
+
+
+def _jit_arguments(decorator: ast.expr, namespace: dict[str, Any]) -> ast.expr | None:
+    """For a decorator that is `jax.jit` in any spelling, an expression for its arguments."""
+
+    def value_of(node: ast.expr) -> object:
+        if isinstance(node, ast.Attribute):
+            return getattr(value_of(node.value), node.attr, None)
+        return namespace.get(node.id, _MODULES.get(node.id)) if isinstance(node, ast.Name) else None
+
+    call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
+    callees = [call.func, *call.args]
+    if value_of(call.func) is functools.partial:
+        callees = callees[1:]
+    if len(callees) != 1 or value_of(callees[0]) is not jax.jit:
+        return None
+    keys = [ast.Constant(keyword.arg) if keyword.arg else None for keyword in call.keywords]
+    return ast.Dict(list(keys), [keyword.value for keyword in call.keywords])
 
 
 def _parameters(node: ast.FunctionDef) -> list[str]:
@@ -40,8 +82,8 @@ def _options_for(
     """`--dynamic` and `--donate` apply to the defs that have that parameter."""
     known = [name for node in nodes for name in _parameters(node)]
     wanted = {"--dynamic": line.options.dynamic, "--donate": line.options.donate_argnames}
-    for flag, names in wanted.items():
-        for name in names:
+    for flag, names in (wanted | {"--static": line.static}).items():
+        for name in map(parameter_of, names):
             if name not in known:
                 raise MagicError(
                     f"`{flag}` names `{name}`, which is no parameter. {suggest(name, known)}"
@@ -50,7 +92,7 @@ def _options_for(
         dataclasses.replace(
             line.options,
             input_signature=take_specs(node, defined) or None,
-            dynamic=tuple(n for n in wanted["--dynamic"] if n in _parameters(node)),
+            dynamic=tuple(n for n in wanted["--dynamic"] if parameter_of(n) in _parameters(node)),
             donate_argnames=tuple(n for n in wanted["--donate"] if n in _parameters(node)),
         )
         for node in nodes
@@ -74,7 +116,7 @@ def define_from_header(source: CellSource, line: CellLine) -> list[tracefn.Funct
     namespace = source.shell.user_ns
     (options,) = _options_for([node], line, namespace)
     fn = source.define(node, line.header, returning_last_expression(source.tree.body))
-    function = namespace[node.name] = make_function(fn, node.name, line, options)
+    function = namespace[node.name] = make_function(fn, node.name, line, options, line.static)
     return [function]
 
 
@@ -96,13 +138,19 @@ def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.F
         take_specs(node, shell.user_ns)  # A def that was not picked must not evaluate them either.
     for index, node in enumerate(nodes):
         hook = ast.parse(f"{_HOOK}({index})", mode="eval").body
+        first = node.decorator_list[0] if node.decorator_list else None
+        # The Function takes the place of an outermost `jax.jit`, with its arguments.
+        if first and (given := _jit_arguments(first, shell.user_ns)):
+            assert isinstance(hook, ast.Call)
+            hook.args.append(given)
+            del node.decorator_list[0]
         for part in ast.walk(hook):
-            ast.copy_location(part, node.decorator_list[0] if node.decorator_list else node)
+            ast.copy_location(part, first or node)
         node.decorator_list.insert(0, hook)  # Outermost, so that the def's own apply first.
     code, last = source.compile_statements(body)
     made: list[tracefn.Function] = []
 
-    def define(index: int) -> Callable[[object], Any]:
+    def define(index: int, given: dict[str, Any] | None = None) -> Callable[[object], Any]:
         def decorate(fn: Any) -> object:
             node = nodes[index]
             for layer in layers(fn):
@@ -112,8 +160,13 @@ def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.F
                     node.name,
                 ):
                     register_source(own, node)
+            if given is not None:
+                given["static_argnames"] = _static_of(node, line) or given.get("static_argnames")
+                jax.jit(fn, **given)  # It raises for whatever JAX does not take.
+                options[index] = _as_jit(options[index], fn, given)
             try:
-                made.append(make_function(fn, node.name, line, options[index]))
+                static = _static_of(node, line)
+                made.append(make_function(fn, node.name, line, options[index], static))
             except MagicError as error:
                 advice = f"To leave `{node.name}` as it is, name the other defs after `%%tracefn`."
                 raise MagicError(f"{error} {advice}" if len(nodes) > 1 else str(error)) from None

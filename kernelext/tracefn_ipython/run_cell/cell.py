@@ -9,7 +9,7 @@ import dataclasses
 from typing import Any
 
 import tracefn
-from tracefn._notebook import Argument, Bounded, Overview, describe_call, suggest
+from tracefn._notebook import Argument, Bounded, Overview, describe_call, parameter_of, suggest
 
 from ..display.output import show
 from ..magics.cell_options import CellLine
@@ -51,7 +51,8 @@ class RunCell:
         self.name: str = line.flags.get("--name") or next(targets, "cell")
         self._functions: dict[tuple[tuple[str, ...], ...], tracefn.Function] = {}
         self._orders: Bounded[object, list[list[object]]] = Bounded()
-        for name in (*line.options.dynamic, *line.options.donate_argnames):
+        self._dynamic = list(map(parameter_of, line.options.dynamic))
+        for name in (*self._dynamic, *line.static, *line.options.donate_argnames):
             if name not in self._reads:
                 raise MagicError(f"The cell does not read `{name}`. {suggest(name, self._reads)}")
 
@@ -61,7 +62,10 @@ class RunCell:
         seen = read_by_helpers(self._reads, namespace)
         lent = tuple(name for name in self._assigned if seen is None or name in seen)
         # A name that the cell reads and also assigns must be a local, whatever it holds.
-        always = {*self._assigned, *self._line.options.dynamic}
+        always = {*self._assigned, *self._dynamic}
+        if self._line.is_jit:
+            numbers = (n for n in self._reads if type(namespace.get(n)) in (int, float, complex))
+            always.update(name for name in numbers if name not in self._line.static)
         names = tuple(
             name
             for name in self._reads
@@ -91,7 +95,7 @@ class RunCell:
         source, options = self._source, self._line.options
         options = dataclasses.replace(
             options,
-            dynamic=tuple(name for name in options.dynamic if name in parameters),
+            dynamic=tuple(name for name in options.dynamic if parameter_of(name) in parameters),
             donate_argnames=tuple(name for name in options.donate_argnames if name in parameters),
         )
         defined = {name for statement in self._definitions for name in bound_names(statement)}
@@ -101,7 +105,8 @@ class RunCell:
         node = parse(f"def {header}: pass", "The cell's name").body[0]
         assert isinstance(node, ast.FunctionDef)
         fn = source.define(node, header, function_body(source.tree.body, roles))
-        return make_function(fn, self.name, self._line, options)
+        static = [name for name in self._line.static if name in parameters]
+        return make_function(fn, self.name, self._line, options, static)
 
     def run(self, function: tracefn.Function, arguments: dict[str, object]) -> Any:
         """Calls, writes the names back, and gives the value of a last expression."""

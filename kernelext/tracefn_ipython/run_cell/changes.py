@@ -20,6 +20,7 @@ from tracefn._notebook import (
     Place,
     Snapshot,
     calling_line,
+    is_flax_node,
     is_flax_variable,
     is_machinery,
     is_users,
@@ -39,8 +40,13 @@ class NotebookSnapshot(Snapshot):
     limit = 500_000
 
     def __init__(
-        self, roots: Mapping[str, object], namespace: dict[str, object], code: types.CodeType
+        self,
+        roots: Mapping[str, object],
+        namespace: dict[str, object],
+        code: types.CodeType,
+        arguments: Collection[str],
     ) -> None:
+        self._arguments = arguments
         self.notebook = Items(namespace, "")
         self.names: dict[int, str] = {}
         """The notebook's name that leads to each object."""
@@ -50,7 +56,8 @@ class NotebookSnapshot(Snapshot):
 
     def visit(self, label: str, value: object) -> None:
         name = self.names[id(value)] = _notebook_name(label)
-        if is_machinery(value):
+        # What is done to an NNX module that is an argument is repeated by each call.
+        if is_machinery(value) or (is_flax_node(type(value)) and name in self._arguments):
             return
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from .saved_outputs import NotebookUpdate, describe_change
+from .saved_outputs import NotebookUpdate, describe_change, overlook_new_alarms
 
 _UPDATE = pytest.StashKey[NotebookUpdate]()
 _UPDATED = "tracefn_updated"
@@ -28,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "max_traces(n, compiles=None): fail the test if tracefn Functions trace more than n times",
+        "max_traces(n, compiles=None, jit=False): fail the test if it traces more than n times",
     )
     option = config.option
     if not option.tracefn_update:
@@ -50,6 +50,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
     if _is_cell(item) and item.config.option.tracefn_update:
         return (yield from _updating(item))
+    if _is_cell(item):
+        overlook_new_alarms(item)
     marker = item.get_closest_marker("max_traces")
     if marker is None:
         return (yield)
@@ -59,10 +61,11 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
 
 
-def _limits(marker: pytest.Mark) -> tuple[int, int | None]:
-    match marker.args, marker.kwargs.get("compiles"):
-        case (int(traces),), (int() | None) as compiles if set(marker.kwargs) <= {"compiles"}:
-            return traces, compiles
+def _limits(marker: pytest.Mark) -> tuple[int, int | None, bool]:
+    is_known = set(marker.kwargs) <= {"compiles", "jit"}
+    match marker.args, marker.kwargs.get("compiles"), marker.kwargs.get("jit", False):
+        case (int(traces),), (int() | None) as compiles, bool(jit) if is_known:
+            return traces, compiles, jit
     pytest.fail("Write the marker as `max_traces(2)` or `max_traces(2, compiles=1)`.", False)
 
 

@@ -14,6 +14,11 @@ import pytest
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
+_ALARM = re.compile(
+    r"⚠ (\S+ \((jax\.jit|nnx\.jit|eqx\.filter_jit|lax\.\w+)\) |… and \d+ more jitted)"
+)
+
+
 class NotebookUpdate:
     """Saves a notebook's changed outputs once all its cells have run, in order, and none failed."""
 
@@ -135,3 +140,16 @@ def describe_change(saved: Sequence[object], now: Sequence[object]) -> str:
     lines = list(difflib.unified_diff(before, after, "saved", "this run", lineterm=""))
     advice = "If the change is intended, save it with `pytest --tracefn-update`."
     return "\n".join([*lines, advice]) if lines else ""
+
+
+def overlook_new_alarms(item: Any) -> None:
+    """A cell that was saved without a card about plain `jax.jit` does not fail by getting one."""
+
+    def is_alarm(output: Any) -> bool:
+        return bool(_ALARM.match("".join(output.get("data", {}).get("text/plain", ""))))
+
+    def compare(test: list[Any], ref: list[Any], *rest: object) -> bool:
+        kept = test if any(map(is_alarm, ref)) else [o for o in test if not is_alarm(o)]
+        return type(item).compare_outputs(item, kept, ref, *rest)
+
+    item.compare_outputs = compare

@@ -14,6 +14,7 @@ from .._base.modes import using
 from .._dispatch.prepared_calls import PreparedCall
 from .._dispatch.trace_cache import TraceCache
 from .._guards.body_writes import BodyWrites
+from .._objects.places import Attributes
 from .._objects.trees import flatten
 from .._state.variable import Variable
 
@@ -49,6 +50,9 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
             ]
             guards = prepared.traces.guards
             writes = BodyWrites(guards.reads) if guards else None
+            modules = [
+                (Attributes(node, ""), dict(vars(node))) for node in call.flax_nodes.values()
+            ]
             try:
                 started = time.perf_counter()
                 leaves, structure = flatten(prepared.run(), "result")
@@ -61,6 +65,8 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
             finally:
                 for variable, value in zip(written, before, strict=True):
                     variable._store(value)
+                for attributes, earlier in modules:
+                    attributes.restore(earlier)
                 if writes is not None:
                     writes.undo()
                 for holder, contents in flax:

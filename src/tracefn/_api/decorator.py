@@ -16,7 +16,7 @@ class _Options(TypedDict, total=False):
     reduce_retracing: bool
     jit_compile: bool
     autograph: bool
-    dynamic: Iterable[str]
+    dynamic: Iterable[str] | bool
     pad: bool | Sequence[int]
     max_traces: int | None
     donate_argnames: Iterable[str]
@@ -44,7 +44,7 @@ def function(
     reduce_retracing: bool = False,
     jit_compile: bool = True,
     autograph: bool = True,
-    dynamic: Iterable[str] = (),
+    dynamic: Iterable[str] | bool = (),
     pad: bool | Sequence[int] = False,
     max_traces: int | None = None,
     donate_argnames: Iterable[str] = (),
@@ -66,7 +66,7 @@ def function(
         reduce_retracing: Generalises a size that has varied, so that one trace serves all.
         jit_compile: False replays the trace primitive by primitive.
         autograph: Turns `if`, `while` and `for` on traced values into run-time control flow.
-        dynamic: Parameters whose Python numbers are passed at run time, not traced by value.
+        dynamic: Parameters or paths whose Python numbers are passed at run time. True is all.
         pad: Rounds varying sizes up to buckets, with exact results. A list gives the buckets.
         max_traces: Raises `BudgetError` beyond this many. A compile with no trace counts too.
         donate_argnames: Parameters whose arrays XLA may overwrite.

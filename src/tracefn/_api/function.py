@@ -23,6 +23,7 @@ from .._dispatch.trace_cache import TraceCache
 from .._dispatch.trials import OptionTrials
 from .._execution.initial_values import initialize_variables
 from .._objects.keys import is_frozen, reference
+from .._objects.ownership import module_of, stack
 from .._objects.tracebacks import ends_at_users_line
 from .._signatures.binding import layers
 from .._signatures.input_signature import checked_signature
@@ -30,6 +31,7 @@ from .._signatures.specs import ArraySpec
 from .base import WarmCallable
 from .comparison import Comparison, compare
 from .concrete import ConcreteFunction
+from .stages import as_jitted
 
 if TYPE_CHECKING:  # Only type checkers know of defaults before Python 3.13.
     import typing_extensions
@@ -85,7 +87,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
 
     def _call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         owner = self._owner and self._owner()
-        if owner and args and isinstance(args[0], owner) and not _is_value(args[0]):
+        if owner and args and isinstance(args[0], owner) and not self._takes_whole(args[0]):
             method: Function = self  # Called as `Class.method(obj)`.
             return method.__get__(args[0])(*args[1:], **kwargs)
         return call_function(self._cache, args, kwargs)
@@ -125,13 +127,18 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         binds = hasattr(type(fn), "__get__") and not isinstance(
             fn, functools.partial | types.MethodType
         )
+        binds |= self._definition.options.jit is not None  # As `jax.jit` does, whatever it wraps.
         if instance is None or not binds or self._instance is not None:
             return self
         if method:
             return method.bind(instance)
-        if _is_value(instance):
+        if self._takes_whole(instance):
             return _Method(self, self._cache).bind(instance, _ValueMethod)
         return self._new_method(instance).bind(instance)
+
+    def _takes_whole(self, instance: object) -> bool:
+        """Whether a method's object is an argument like any other, without a cache of its own."""
+        return self._definition.options.jit is not None or _is_value(instance)
 
     def _new_method(self, instance: object) -> "_Method":
         definition = self._definition
@@ -183,6 +190,22 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
 
         return initialize
 
+    def trace(self, /, *args: object, **kwargs: object) -> jax.stages.Traced:
+        """As for a function under `jax.jit`. Arrays may be `jax.ShapeDtypeStruct`s."""
+        return self._jitted(args, kwargs).trace(*self._prefix, *args, **kwargs)
+
+    def lower(self, /, *args: object, **kwargs: object) -> jax.stages.Lowered:
+        """As for a function under `jax.jit`. What it compiles to has no guards."""
+        return self._jitted(args, kwargs).lower(*self._prefix, *args, **kwargs)
+
+    def eval_shape(self, /, *args: object, **kwargs: object) -> Any:
+        """The result with a `jax.ShapeDtypeStruct` for each array. It runs nothing."""
+        return self._jitted(args, kwargs).eval_shape(*self._prefix, *args, **kwargs)
+
+    def _jitted(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+        call = functools.partial(Function.__call__, self)
+        return as_jitted(call, self._definition, (*self._prefix, *args), kwargs)
+
     @property
     def concrete_functions(self) -> list[ConcreteFunction]:
         return list(map(ConcreteFunction._of, self._cache))
@@ -190,6 +213,10 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     def pretty_printed_concrete_signatures(self, verbose: bool = False) -> str:
         texts = (concrete.pretty_printed_signature(verbose) for concrete in self.concrete_functions)
         return ("\n\n" if verbose else "\n").join(texts)
+
+    def _cache_size(self) -> int:
+        """Private in JAX too, but many tests count a jitted function's traces with it."""
+        return len(list(self._cache))
 
     def clear_cache(self) -> None:
         """Drops the traces and their executables. Counts and events stay."""
@@ -277,6 +304,10 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         found: Any = sys.modules.get(vars(self).get("__module__", ""))
         for part in name.split("."):
             found = getattr(found, part, None)
+        if found is self and self.__module__ == "__main__" and _pickles_by_value():
+            # As state, since the body may name this very Function.
+            state = self.python_function, self.__name__, self._options()
+            return object.__new__, (Function,), state
         if found is self:
             return str(name)
         return (
@@ -285,8 +316,10 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
             self.__name__,
         )
 
-    def __setstate__(self, name: str) -> None:
-        self.__name__ = name
+    def __setstate__(self, state: str | tuple[Callable[..., Any], str, dict[str, Any]]) -> None:
+        if isinstance(state, tuple):
+            self.__init__(state[0], **state[2])  # type: ignore[misc]
+        self.__name__ = name = state if isinstance(state, str) else state[1]
         self._definition.rename(name)
 
     def __repr__(self) -> str:
@@ -332,6 +365,11 @@ class _Method:
         bound.__dict__ = self._attributes
         self.bound = weakref.ref(bound)
         return bound
+
+
+def _pickles_by_value() -> bool:
+    """Whether the pickler sends code to a process that does not have this one's `__main__`."""
+    return any("cloudpickle" in module_of(f) or module_of(f).startswith("dill") for f in stack())
 
 
 def _is_value(instance: object) -> bool:

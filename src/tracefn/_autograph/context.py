@@ -122,7 +122,7 @@ def note_unconverted(error: BaseException) -> None:
         error.add_note(
             f"tracefn cannot decide {line} at run time. It converts `if`, `while`, `for`, `assert` "
             "and boolean operators, but not `match`, comprehensions, statements that `yield`, list "
-            "indices, or builtins such as `max`. Use one of those statements, or `jax.numpy`."
+            "indices, or builtins such as `sorted`. Use one of those statements, or `jax.numpy`."
         )
         return
     reason = skipped_codes.get(code) or (

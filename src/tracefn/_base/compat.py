@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.extend.core
@@ -54,11 +54,20 @@ def with_consts_as_inputs(closed: Any) -> Any:
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
 
-def jitted_call() -> tuple[Callable[..., object], tuple[object, ...], dict[str, object]] | None:
-    """The function and arguments of the `jax.jit` call that a monitoring listener is inside.
+class JitFrame(NamedTuple):
+    """A call of a function under `jax.jit`, as JAX's own frame has it."""
 
-    Listeners are told only a name, so this reads JAX's own frame: the one use of anything private.
-    None if the frame is not as expected.
+    fun: Callable[..., object]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+    static: tuple[tuple[int, ...], tuple[str, ...]] | None
+    """The positions and keywords of the static arguments, if they can be told."""
+
+
+def jitted_call() -> JitFrame | None:
+    """The `jax.jit` call that a monitoring listener is inside.
+
+    Listeners are told only a name, so this reads JAX's own frame. None if it is not as expected.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -66,8 +75,19 @@ def jitted_call() -> tuple[Callable[..., object], tuple[object, ...], dict[str, 
             frame.f_code.co_name == "cache_miss"
             and frame.f_globals.get("__name__", "")[:4] == "jax."
         ):
-            fun, args, kwargs = (frame.f_locals.get(name) for name in ("fun", "args", "kwargs"))
-            expected = callable(fun) and isinstance(args, tuple) and isinstance(kwargs, dict)
-            return (fun, args, kwargs) if expected else None  # type: ignore[return-value]
+            fun, args, kwargs, info = map(frame.f_locals.get, ("fun", "args", "kwargs", "jit_info"))
+            if not (callable(fun) and isinstance(args, tuple) and isinstance(kwargs, dict)):
+                return None
+            numbers, names = (
+                getattr(info, f"static_arg{kind}", None) for kind in ("nums", "names")
+            )
+            is_known = isinstance(numbers, tuple) and isinstance(names, tuple)
+            return JitFrame(fun, args, kwargs, (numbers, names) if is_known else None)  # type: ignore[arg-type]
         frame = frame.f_back
     return None
+
+
+def has_no_traces(jitted: object) -> bool:
+    """Whether a function under `jax.jit` is known to have had its cache cleared."""
+    size = getattr(jitted, "_cache_size", None)
+    return callable(size) and not size()

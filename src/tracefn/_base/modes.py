@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import jax
+import jax.extend.core  # It too adds to JAX's cache keys, and that should happen only once.
 
 from .monitoring import Listener
 
@@ -27,6 +28,8 @@ class _ThreadModes(threading.local):
     """While a fix is being checked: the Variables' values to put back afterwards."""
     rerun = False
     """Whether a body is running again only to be compared with its trace."""
+    inlined: object = None
+    """The definition whose program is being made into one of JAX's stage objects."""
     token: Any = None
     compiles: Listener | None = None
     """Who is told about the compiles that the running call causes."""

@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from .describe import describe
+from .jit_options import JitOptions
 
+EVERYTHING = "*"
+"""Among the paths of `dynamic`, it stands for all the arguments."""
 _PATH = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\]]+\]|\(\))*")
 
 
@@ -25,6 +28,8 @@ class Options:
     in_shardings: object = None
     out_shardings: object = None
     assume_constant: tuple[str, ...] = ()
+    jit: JitOptions | None = None
+    """Given, the conventions are those of `jax.jit`."""
     spelling: "Spelling | None" = dataclasses.field(default=None, compare=False, repr=False)
     """How the user wrote them, if not in the decorator."""
 
@@ -33,11 +38,14 @@ class Options:
             require_bool(name, getattr(self, name))
         require_limit("max_traces", self.max_traces)
         vars(self).update(
-            dynamic=_names("dynamic", self.dynamic),
+            dynamic=_dynamic_paths(self.dynamic),
             donate_argnames=_names("donate_argnames", self.donate_argnames),
             pad=_buckets(self.pad),
             assume_constant=_paths(self.assume_constant),
         )
+
+        if self.jit is not None:  # A fix that makes a static argument dynamic.
+            vars(self)["jit"] = self.jit.with_traced(self.dynamic)
 
     @property
     def relaxes(self) -> bool:
@@ -54,12 +62,19 @@ class Options:
         """The line that asks for these options, with `...` for those too long to repeat."""
         if self.spelling is not None:
             return self.spelling.spell(self)
-        long = ("input_signature", "in_shardings", "out_shardings")
+        long = ("input_signature", "in_shardings", "out_shardings", "device")
+        shown = self.changed()
+        if self.jit is not None:
+            shown = self.jit.arguments() | shown | {"autograph": self.autograph}
+            hidden = ("jit", "dynamic", *([] if self.autograph else ["autograph"]))
+            shown = {name: value for name, value in shown.items() if name not in hidden}
+        elif self.dynamic == (EVERYTHING,):
+            shown["dynamic"] = True
         parts = [
             f"{name}=" + ("..." if name in long else _as_typed(value))
-            for name, value in self.changed().items()
+            for name, value in shown.items()
         ]
-        return f"@tracefn.function({', '.join(parts)})"
+        return f"@tracefn.{'jit' if self.jit else 'function'}({', '.join(parts)})"
 
 
 class Spelling(Protocol):
@@ -90,6 +105,16 @@ def _names(option: str, value: object) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f'`{option}` takes parameter names such as ("lr",), not {describe(value)}.')
     return tuple(dict.fromkeys(names))
+
+
+def _dynamic_paths(value: object) -> tuple[str, ...]:
+    if isinstance(value, bool):
+        return (EVERYTHING,) * value
+    return tuple(path.replace('"', "'") for path in _names("dynamic", value))
+
+
+def parameter_of(path: str) -> str:
+    return path.replace("[", ".").partition(".")[0]
 
 
 def _paths(value: object) -> tuple[str, ...]:

@@ -7,9 +7,13 @@ from collections.abc import Iterator
 from .._base.describe import count
 from .._base.errors import BudgetError
 from .._base.events import Event
-from .._base.options import require_limit
+from .._base.monitoring import COMPILE
+from .._base.options import require_bool, require_limit
 from .event_log import EventLog, Observer, observers
 from .explanation import Explanation, explain, rows_of
+from .jitted_calls import JittedCall
+from .watch import Watch
+from .watched import Watched
 
 
 class _Budget(Observer):
@@ -23,21 +27,52 @@ class _Budget(Observer):
         self.spent[event.kind] += 1
 
 
+class _JitBudget(Watch):
+    """Counts functions under plain `jax.jit` towards a budget."""
+
+    def __init__(self, entry: _Budget) -> None:
+        self._entry = entry
+        super().__init__(only_alarms=True)
+
+    def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
+        super().started(event, value, fun_name)
+        if event == COMPILE:
+            self._spend("compile", self.read(fun_name))
+
+    def noted(self, kind: str, seen: JittedCall, watched: Watched) -> None:
+        if kind == "trace":  # Raising as a trace starts would leave JAX's listeners out of step.
+            self._spend(kind, seen, watched.events[-1])
+
+    def _spend(self, kind: str, seen: JittedCall | None, *events: Event) -> None:
+        if seen is None or seen.definition is None:
+            return
+        limit, spent = self._entry.limits[kind], self._entry.spent
+        if limit is not None and spent[kind] >= limit:
+            heading = f"`{seen.name}` ({seen.wrapper}) exceeds the budget of {count(limit, kind)}"
+            raise BudgetError(str(Explanation(heading, rows_of(events))))
+        spent[kind] += 1
+
+
 @contextlib.contextmanager
-def budget(traces: int | None = None, compiles: int | None = None) -> Iterator[None]:
+def budget(
+    traces: int | None = None, compiles: int | None = None, jit: bool = False
+) -> Iterator[None]:
     """Raises `BudgetError` in place of the trace or compile that would exceed a limit.
 
-    It counts for all Functions together, in all threads.
+    It counts for all Functions together, in all threads. With `jit`, your functions under plain
+    `jax.jit`, `nnx.jit` and `equinox.filter_jit` count too.
 
         with tracefn.budget(traces=0, compiles=0):
             train_one_epoch()
     """
     require_limit("traces", traces)
     require_limit("compiles", compiles)
+    require_bool("jit", jit)
     entry = _Budget(traces, compiles)
     observers.append(entry)
     try:
-        yield
+        with _JitBudget(entry) if jit else contextlib.nullcontext():
+            yield
     finally:
         observers.remove(entry)
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._base.describe import count, describe, suggest
-from .._base.events import Event
+from .._base.events import Cause, Event
+from .alarms import fix_lines, stale_lines
 from .event_log import active
 from .explanation import Explanation, rows_of
 from .fixes import Fix, find_fixes
 from .html import explanation_html
 from .watch import Watch, watches
-from .wording import advice
+from .watched import Watched
 
 JSON_VERSION = 1
 _FORMATS = ("text", "html", "json")
@@ -36,6 +37,8 @@ class Section:
     seconds: float
     events: list[Event]
     fixes: Sequence[Fix] = ()
+    wrapper: str = ""
+    stale: Sequence[Cause] = ()
 
     def explanation(self, times: bool) -> Explanation:
         counts = [count(self.traces, "trace")] * (self.kind != "eager")
@@ -43,16 +46,11 @@ class Section:
         if times:
             loads = sum(event.from_disk for event in self.events)
             counts += [f"{loads} from disk"] * bool(loads) + [f"{self.seconds:.3f} s"]
-        label = self.name + (" (jax.jit)" if self.kind == "jit" else "")
+        label = self.name + (f" ({self.wrapper})" if self.kind == "jit" else "")
         notes = [f"called at {self.line}"] if self.line else []
         if self.kind != "function":
-            notes += _hints(self)
+            notes += [*stale_lines(self.stale), *fix_lines(self.events[1:], self.wrapper)[:3]]
         return Explanation(f"{label}: {', '.join(counts)}", rows_of(self.events), self.fixes, notes)
-
-
-def _hints(section: Section) -> list[str]:
-    lines = (advice(cause) for event in section.events[1:] for cause in event.causes)
-    return [f"Fix: {code} — {reason}" for code, reason in dict.fromkeys(filter(None, lines))][:3]
 
 
 def function_sections() -> list[Section]:
@@ -69,20 +67,22 @@ def function_sections() -> list[Section]:
     return list(sections.values())
 
 
+def section_of(watched: Watched) -> Section:
+    return Section(
+        watched.name,
+        "jit" if watched.name != "eager code" else "eager",
+        watched.line and str(watched.line),
+        watched.traces,
+        watched.compiles,
+        watched.seconds,
+        list(watched.events),
+        wrapper=watched.wrapper,
+        stale=watched.staleness.changes() if watched.staleness else (),
+    )
+
+
 def watched_sections(sources: Iterable[Watch]) -> list[Section]:
-    return [
-        Section(
-            watched.name,
-            "jit" if watched.name != "eager code" else "eager",
-            watched.line and str(watched.line),
-            watched.traces,
-            watched.compiles,
-            watched.seconds,
-            list(watched.events),
-        )
-        for source in sources
-        for watched in list(source.watched.values())
-    ]
+    return [section_of(watched) for source in sources for watched in list(source.watched.values())]
 
 
 def _ranked(sections: Iterable[Section], times: bool) -> list[Section]:

@@ -1,81 +1,19 @@
 """Reports the traces and compiles of code that does not use tracefn."""
 
-import collections
 import threading
 
 from .._base.bounded import Bounded
-from .._base.config import config
-from .._base.events import Cause, Event
+from .._base.errors import RetracingWarning
 from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_HIT, LOWER, TRACE, Listener
 from .._execution.compiles import is_for_a_function
-from .._execution.placement import Placements, placement_causes, placements
-from .._objects.keys import Identity, any_tracer
-from .._objects.ownership import SourceLine
-from .._signatures.differences import Neighbours, differences
-from .._signatures.signature import Signature
+from .._objects.ownership import warn_at
+from .._signatures.binding import layers
+from .alarms import storm_card
 from .jitted_calls import EAGER, JittedCall, read_jitted_call
+from .watched import Watched
 
 _FUNCTIONS_KEPT = 256
-_SIGNATURES_COMPARED = 64
-
-
-class Watched:
-    """One jitted function, or one line of eager code."""
-
-    def __init__(self, name: str, line: SourceLine | None) -> None:
-        self.name = name
-        self.line = line
-        self.traces = self.compiles = 0
-        self.seconds = 0.0
-        self.events: collections.deque[Event] = collections.deque(maxlen=config.max_events)
-        self._definition: Identity | None = None
-        self._signatures = Neighbours[tuple[Signature, Signature]](_SIGNATURES_COMPARED)
-        self._placements: Bounded[Signature, Placements] = Bounded()
-        self._awaits_compile = False
-
-    def add(self, kind: str, seen: JittedCall, seconds: float, from_disk: bool) -> None:
-        causes = self._trace_causes(seen) if kind == "trace" else self._compile_causes(seen)
-        self.traces += kind == "trace"
-        self.compiles += kind == "compile"
-        self.seconds += seconds
-        self.line = seen.line or self.line
-        self._awaits_compile = kind == "trace"
-        text = str(seen.call.exact) if seen.call else ""
-        self.events.append(Event(kind, text, tuple(causes), seconds, from_disk=from_disk))
-
-    def _trace_causes(self, seen: JittedCall) -> list[Cause]:
-        earlier_definition, self._definition = self._definition, Identity(seen.definition)
-        if seen.call is None or seen.by_value is None:
-            return [Cause("unseen")]
-        signature, by_value = seen.call.exact, seen.by_value
-        earlier = self._signatures.nearest(by_value)
-        for _, leaf in (*signature.objects(), *by_value.objects()):
-            leaf.remember()
-        self._signatures.add(by_value, (signature, by_value))
-        if earlier is None:
-            return [Cause("unseen" if self.compiles else "first_seen")]
-        changes = differences(earlier[0], signature) or differences(earlier[1], by_value)
-        if earlier_definition != self._definition:
-            return [Cause("function_redefined", self.name, "its definition", "run again"), *changes]
-        return changes or [
-            Cause("function_redefined", self.name, "its definition", "wrapped again")
-        ]
-
-    def _compile_causes(self, seen: JittedCall) -> list[Cause]:
-        if seen.definition is None:
-            return [Cause("eager")]
-        if seen.call is None:
-            return [Cause("new_program" if self._awaits_compile else "unseen")]
-        call = seen.call
-        before, now = self._placements.get(call.exact), placements(call.leaves)
-        self._placements.put(call.exact, now, _SIGNATURES_COMPARED)
-        if self._awaits_compile:
-            return [Cause("new_program")]
-        if any_tracer(call.leaves):
-            return [Cause("transformation")]
-        moved = before and placement_causes(before, now, call.exact.structure.leaf_path)
-        return moved or [Cause("jax_cache" if before else "unseen")]
 
 
 class _Progress(threading.local):
@@ -90,19 +28,23 @@ class _Progress(threading.local):
 class Watch(Listener):
     """The value of `tracefn.watch()`. It watches until `stop()`, or the end of a `with` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, only_alarms: bool = False) -> None:
+        """With `only_alarms` it is in no report, leaves eager code out, and warns of nothing."""
         super().__init__()
+        self._only_alarms, self.is_on = only_alarms, True
         self.watched: Bounded[object, Watched] = Bounded()
+        self.warns = not only_alarms
         self._progress = _Progress()
         self._lock = threading.RLock()
-        watches.append(self)
+        watches.extend([] if only_alarms else [self])
         self.listen()
 
     def stop(self) -> None:
         """Stops watching. `report` keeps working."""
         if self in watches:
             watches.remove(self)
-            self.stop_listening()
+        self.is_on = False
+        self.stop_listening()
 
     def __enter__(self) -> "Watch":
         return self
@@ -137,17 +79,34 @@ class Watch(Listener):
             from_disk, progress.from_disk = progress.from_disk, False
             self._note("compile", fun_name, seconds, from_disk)
 
+    def read(self, fun_name: str) -> JittedCall | None:
+        """The call that JAX is working on, unless that is for a Function."""
+        is_ours = modes.frame is not None or modes.trial is not None or is_for_a_function()
+        return None if is_ours else read_jitted_call(fun_name)
+
+    def noted(self, kind: str, seen: JittedCall, watched: Watched) -> None:
+        """`watched` has gained an event."""
+        may_warn = self.warns and kind == "compile" and seen.definition is not None
+        if may_warn and (card := storm_card(watched, "")):
+            warn_at(RetracingWarning(str(card)), seen.line)
+
     def _note(self, kind: str, fun_name: str, seconds: float, from_disk: bool = False) -> None:
-        if modes.frame is not None or modes.trial is not None or is_for_a_function():
-            return
-        seen = read_jitted_call(fun_name)
-        if seen is None or (seen.definition is None and kind == "trace"):
+        seen = self.read(fun_name)
+        if seen is None or (seen.definition is None and (kind == "trace" or self._only_alarms)):
             return
         key = (EAGER, seen.line) if seen.definition is None else _identity(seen)
         with self._lock:
             if key not in self.watched:
-                self.watched.put(key, Watched(seen.name, seen.line), _FUNCTIONS_KEPT)
-            self.watched[key].add(kind, seen, seconds, from_disk)
+                self.watched.put(key, Watched(seen.name, seen.line, seen.wrapper), _FUNCTIONS_KEPT)
+            watched = self.watched[key]
+            watched.add(kind, seen, seconds, from_disk)
+        self.noted(kind, seen, watched)
+
+    def find(self, function: object) -> Watched | None:
+        """The record of a jitted function, if it has been traced while watched."""
+        inner = layers(function)[-1]
+        seen = JittedCall(getattr(inner, "__name__", ""), inner, None, None)
+        return self.watched.get(_identity(seen)) if inner is not function else None
 
 
 def _identity(seen: JittedCall) -> object:
@@ -162,6 +121,7 @@ watches: list[Watch] = []
 def watch() -> Watch:
     """Starts recording the traces and compiles of plain `jax.jit`, Flax, Equinox and eager code.
 
+    It warns of a function that keeps compiling, and its report names those that have gone stale.
     It changes no result, and costs nothing on warm calls.
 
         with tracefn.watch() as seen:

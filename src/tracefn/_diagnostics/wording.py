@@ -16,6 +16,8 @@ class Wording(NamedTuple):
     reason: str = ""
 
 
+MADE_AFRESH = "made afresh"
+"""How a function was redefined if the same `def` or `lambda` has made another."""
 _CAST = "{path} = jnp.asarray({path}, jnp.{dtype})"
 _PLACE = "{path} = jax.device_put({path}, ...)"
 
@@ -128,6 +130,8 @@ _HARMLESS_ONCE = frozenset({"size", "new_size", "weak_type", "python_type"})
 
 
 def why(cause: Cause, repeats: int) -> str:
+    if cause.after == MADE_AFRESH:
+        return "JAX knows a function by its identity"
     text = KINDS[cause.kind].why.format(axes=_axes(cause), type=_python_type(cause.after))
     return text + ("; harmless once" if repeats == 1 and cause.kind in _HARMLESS_ONCE else "")
 
@@ -135,6 +139,8 @@ def why(cause: Cause, repeats: int) -> str:
 def advice(cause: Cause) -> tuple[str, str] | None:
     """The line to write, and why, if the user can do something about this cause."""
     wording = KINDS[cause.kind]
+    if cause.kind == "function_redefined" and cause.after == MADE_AFRESH:
+        return f"# define `{cause.path}` once, outside the loop", "pass in what it closes over"
     if not wording.code or (cause.kind == "function_redefined" and cause.after != "wrapped again"):
         return None
     dtype = re.sub(r"^weak |\[.*", "", cause.before)

@@ -51,6 +51,9 @@ class Lessons:
     """Their arrays get replaced, and so are better inputs than captures."""
     fixed: set[PlaceId] = dataclasses.field(default_factory=set)
     """The body needs their real arrays."""
+    counters: set[str] = dataclasses.field(default_factory=set)
+    """The paths of Python numbers among the arguments that come back as arrays."""
+    needs_real_counters: bool = False
     needs_real_defaults: bool = False
     """Whether the body needs the values of JAX arrays that are defaults."""
     advances: bool = False
@@ -68,6 +71,7 @@ class Traceable(Protocol):
 
     def body(self) -> Callable[..., object]: ...
     def converted_body(self) -> Callable[..., object]: ...
+    def on_lost_change(self) -> Callable[[ValueError], None] | None: ...
 
 
 class TraceAgain(Exception):
@@ -96,6 +100,8 @@ class BodyRun:
         self._held = HeldState(definition.name, guards.reads)
         frame = self._frame = Frame(definition.name, not definition.has_traced, defers)
         frame.autograph, frame.dynamic = definition.options.autograph, definition.options.dynamic
+        frame.is_jit = definition.options.jit is not None
+        frame.on_lost_change = definition.on_lost_change()
         frame.assigned = guards.reads.assigned_names
         frame.moving |= guards.reads.inputs.keys()
 

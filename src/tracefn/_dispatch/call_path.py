@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.config import config
-from .._base.errors import FrozenValueWarning
+from .._base.errors import BudgetError, FrozenValueWarning
 from .._base.events import Cause
 from .._base.jax_settings import flags
 from .._base.modes import modes
@@ -20,6 +20,7 @@ from .._objects.ownership import calling_line, warn_at
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType
 from .._state.captures import Resized
+from .._tracing.results import numbers_that_return_as_arrays
 from .flat_calls import read_call
 from .plain_calls import call_plainly
 from .prepared_calls import PreparedCall
@@ -32,12 +33,17 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
     """Calls the Function that owns `cache`."""
     definition, log = cache.definition, cache.definition.log
 
+    if flags.jax_disable_jit and definition.options.jit is not None:
+        return definition.body()(*args, **kwargs)
+
     # 1. The arguments become a signature and its leaves.
     call = definition.describe(args, kwargs)
     if modes.trial is not None and modes.frame is not None:
-        return call_plainly(definition.name, definition.converted_body(), call)
+        return call_plainly(
+            definition.name, definition.converted_body(), call, definition.on_lost_change()
+        )
     if modes.eager or config.run_eagerly or flags.jax_disable_jit:
-        return call_plainly(definition.name, definition.body(), call)
+        return call_plainly(definition.name, definition.body(), call, definition.on_lost_change())
     if modes.frame is not None:
         return _prepare_in_a_trace(cache, call).run()
     log.calls += 1
@@ -52,6 +58,8 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
             raise
         call = definition.describe(args, kwargs)
         traces = cache.traces_for(call)
+    if log.traces > before[0]:
+        call, traces = _with_counters_traced(cache, call, traces, args, kwargs)
 
     # 3. The trace becomes the program for these sizes: as it is, specialised, or padded.
     prepared = PreparedCall.of(traces, call)
@@ -96,6 +104,31 @@ def call_concrete(
     if not prepared.runner.held_arrays() and not prepared.runner.changes_what_it_reads:
         warm_calls.learn(args, kwargs, prepared, lambda: True, CallHistory())
     return result
+
+
+def _with_counters_traced(
+    cache: TraceCache,
+    call: Call,
+    traces: SignatureTraces,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> tuple[Call, SignatureTraces]:
+    """Traces now for the state that the next call will bring, so that there is one compile.
+
+    That is for state such as Flax's `TrainState`, whose `step` starts as a Python number.
+    """
+    lessons, runner = cache.definition.lessons, traces.runners[-1]
+    paths = numbers_that_return_as_arrays(runner.trace.results, call.exact)
+    if not paths or lessons.needs_real_counters or runner.changes_what_it_reads:
+        return call, traces
+    lessons.counters.update(paths)
+    try:
+        traced = cache.definition.describe(args, kwargs)
+        return traced, cache.traces_for(traced)
+    except (TypeError, IndexError, BudgetError):
+        lessons.counters.clear()
+        lessons.needs_real_counters = True
+        return call, cache.traces_for(call)
 
 
 def _warn_of_repeats(prepared: PreparedCall) -> None:

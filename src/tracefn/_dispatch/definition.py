@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import sys
 import time
 import types
@@ -12,9 +13,10 @@ from typing import Any
 import jax
 
 from .._base.config import config
+from .._base.errors import FrozenValueWarning
 from .._base.events import Cause, Event
 from .._base.modes import XlaSwitch, modes, using
-from .._base.options import Options
+from .._base.options import EVERYTHING, Options, parameter_of
 from .._diagnostics.budgets import admit
 from .._diagnostics.event_log import EventLog
 from .._diagnostics.lineage import Lineage
@@ -25,10 +27,12 @@ from .._guards.guards import Guards
 from .._guards.reads import Premises
 from .._objects.containers import StateLeaf, split
 from .._objects.keys import is_array
+from .._objects.ownership import calling_line, warn_at
 from .._shapes.symbolic import Range
 from .._signatures.binding import Argument, Binder, code_of, layers, without_defaults
 from .._signatures.calls import Call, Expected, describe_call
 from .._signatures.input_signature import fixed_types
+from .._signatures.jit_calls import as_jit_passes, has_untraceable_leaf
 from .._signatures.signature import Signature
 from .body_runs import BodyRun, Lessons, TraceAgain, quietly
 
@@ -111,7 +115,8 @@ class Definition:
     def read_parameters(self) -> None:
         """Checks the options against the body's parameters."""
         binder, options = Binder(self.body(), self.name), self.options
-        binder.require_parameters(options.dynamic, "dynamic")
+        named = [parameter_of(path) for path in options.dynamic if path != EVERYTHING]
+        binder.require_parameters(named, "dynamic")
         binder.require_parameters(options.donate_argnames, "donate_argnames")
         self.fixed: Mapping[str, Expected] = {}
         if options.input_signature is not None:
@@ -147,20 +152,51 @@ class Definition:
             arguments = binder.bind_or_fill(args, kwargs, {n: e.tree for n, e in fixed.items()})
         else:
             arguments = binder.bind(args, kwargs)
-        dynamic = binder.covered(self.options.dynamic, arguments)
-        if not all(argument.sources for argument in arguments):
+        dynamic = self.dynamic_paths(arguments)
+        if self.options.jit is not None:
+            arguments = as_jit_passes(arguments, len(args), self.options.jit, self.name)
+        elif not all(argument.sources for argument in arguments):
             arguments = self._without_python_defaults(arguments, dynamic)
         try:
-            return describe_call(arguments, fixed, dynamic, allow_specs=specs)
+            call = describe_call(arguments, fixed, dynamic, allow_specs=specs)
         except (TypeError, ValueError) as error:
+            self._let_jax_refuse(args, kwargs)
             error.args = (f"{self.name}(): {error}",)
             raise
+        if self.options.jit is not None and has_untraceable_leaf(call):
+            self._let_jax_refuse(args, kwargs)
+        return call
+
+    def _let_jax_refuse(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """For `tracefn.jit`: raises what `jax.jit` does for these arguments, if it does."""
+        if self.options.jit is not None:
+            static = self.options.jit.static
+            blank = functools.wraps(self.fn)(lambda *args, **kwargs: None)
+            jitted = jax.jit(blank, static_argnums=static.numbers, static_argnames=static.names)
+            jitted.trace(*args, **kwargs)
+
+    def dynamic_paths(self, arguments: Sequence[Argument]) -> Collection[str]:
+        """Those under which Python numbers are passed at run time."""
+        if self.options.jit is not None:
+            return (EVERYTHING,)
+        asked_for = self.binder.covered(self.options.dynamic, arguments)
+        return {*asked_for, *self.lessons.counters} if self.lessons.counters else asked_for
+
+    def on_lost_change(self) -> Callable[[ValueError], None] | None:
+        """`jax.jit` loses a change to an argument in silence, so `tracefn.jit` warns once."""
+
+        def warn(error: ValueError) -> None:
+            if modes.trial is None and not modes.rerun and str(error) not in self.log.frozen:
+                self.log.frozen[str(error)] = None
+                warn_at(FrozenValueWarning(str(error)), calling_line())
+
+        return warn if self.options.jit is not None else None
 
     def _without_python_defaults(
         self, arguments: list[Argument], dynamic: Collection[str]
     ) -> list[Argument]:
         """A default that a trace would change, such as a dict or a NumPy array, is left out."""
-        asked_for = {*self.fixed, *dynamic, *self.options.donate_argnames}
+        asked_for = {*self.fixed, *map(parameter_of, dynamic), *self.options.donate_argnames}
         arrays_stay = not self.lessons.needs_real_defaults
         # One that cannot be passed by keyword has to go with the one before it.
         dropped_before = False

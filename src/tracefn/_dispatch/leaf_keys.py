@@ -11,7 +11,7 @@ import numpy as np
 
 from .._objects.containers import StateLeaf
 from .._objects.keys import NUMBER_TYPES, has_loose_equality, is_literal, strict_key
-from .._signatures.leaf_types import ArrayType, object_key
+from .._signatures.leaf_types import ArrayType, LiteralType, object_key, static_type
 
 jax_flatten = jax.tree_util.default_registry.flatten
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
@@ -32,6 +32,8 @@ def keyer_for(leaf: object, leaf_type: object) -> Callable[[Any], object] | None
         return weakref.ref
     if is_literal(leaf):
         return strict_key
+    if isinstance(leaf_type, LiteralType):
+        return lambda value: static_type(value).key
     # Guards watch one object, so an equal one has to be surveyed on the full path.
     return object_key if kind is types.MethodType else lambda value: (object_key(value), id(value))
 

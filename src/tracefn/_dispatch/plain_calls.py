@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from .._base.modes import modes, using
 from .._signatures.binding import spell
 from .._signatures.calls import Call
-from .._tracing.argument_changes import ArgumentWatch
+from .._tracing.argument_changes import ArgumentWatch, split_attribute, write_attribute
 from .._tracing.results import numbers_as_arrays
 
 
@@ -29,7 +29,12 @@ def check_numerics() -> contextlib.AbstractContextManager[None]:
     return using(check_numerics=True)
 
 
-def call_plainly(name: str, body: Callable[..., object], call: Call) -> object:
+def call_plainly(
+    name: str,
+    body: Callable[..., object],
+    call: Call,
+    on_lost_change: Callable[[ValueError], None] | None = None,
+) -> object:
     structure, leaves = call.exact.structure, list(call.leaves)
     for index, _ in call.exact.arrays():
         if not isinstance(leaves[index], jax.Array):
@@ -38,6 +43,13 @@ def call_plainly(name: str, body: Callable[..., object], call: Call) -> object:
     watch = ArgumentWatch(name, structure, values)
     args, kwargs = spell(structure, values)
     result = body(*args, **kwargs)
-    for position, contents in watch.updates().items():
+    updates, module_changes = watch.updates(result, on_lost_change)
+    for position, contents in updates.items():
         call.flax_variables[position].set_raw_value(contents)
+    for position, attribute, value in module_changes:
+        arrays: list[object] = []
+        new = split_attribute(value, watch.flax_positions(), arrays).build(
+            arrays, call.flax_objects
+        )
+        write_attribute(call.flax_objects[position], attribute, new)
     return result if modes.frame is not None else numbers_as_arrays(result, call.exact)

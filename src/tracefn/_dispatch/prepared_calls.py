@@ -16,6 +16,7 @@ from .._execution.plans import Plan
 from .._execution.recording import record
 from .._execution.replay import call_scope, record_compiled, replay
 from .._execution.runner import Runner
+from .._jaxprs.interpreter import evaluate
 from .._objects.keys import any_tracer
 from .._signatures.calls import Call
 from .._state.frames import is_staged
@@ -56,7 +57,7 @@ class PreparedCall:
         call, definition = self.call, self.traces.definition
         with using(check_numerics=True) if definition.checks_numerics else contextlib.nullcontext():
             return self.runner.run(
-                self.plan, self._enter, call.leaves, call.flax_variables, self.uses_executable
+                self.plan, self._enter, call.leaves, call.flax_objects, self.uses_executable
             )
 
     def request(self) -> Request:
@@ -72,6 +73,9 @@ class PreparedCall:
             modes.frame.inner[self.traces] = None
             with call_scope(definition.switch):
                 done.append(program.traceable(*inputs))
+            return
+        if modes.inlined is definition:
+            done.append(evaluate(program.jaxpr, (), inputs))
             return
         if modes.recorders and not self.is_staged:
             arrays = program.jaxpr.invars[len(inputs) - len(self.runner.inputs) :]

@@ -18,6 +18,7 @@ from .._execution.compiles import enters_executable
 from .._execution.donation import note_donation
 from .._objects.containers import StateLeaf, is_flax_variable
 from .._signatures.calls import Call
+from .._signatures.leaf_types import LiteralType, ObjectType
 from .leaf_keys import jax_flatten, keyer_for, static_check
 from .prepared_calls import PreparedCall
 
@@ -91,6 +92,8 @@ class WarmCalls:
         call = prepared.call
         if not (prepared.uses_executable and call.exact.structure.is_native):
             return
+        if prepared.runner.trace.module_writes:
+            return
         if call.converters is None or not all(
             a.sources or _is_fixed(a.value) for a in call.arguments
         ):
@@ -108,7 +111,7 @@ class WarmCalls:
             order = [*range(len(args)), *sorted(kwargs)]
             sizes = {source: len(_flatten_to_variables(given[source])[0]) for source in order}
         sources = _sources(sizes, len(leaves), call)
-        if sources is None:
+        if sources is None or not _are_the_same(leaves, sources, call):
             return
         notes_flax = self.flatten is _flatten_noting_flax_variables
         arrange = _arranger(sources, call, len(leaves))
@@ -175,6 +178,13 @@ def _sources(sizes: Mapping[object, int], given: int, call: Call) -> list[int] |
             return None
         sources += found
     return sources
+
+
+def _are_the_same(leaves: Sequence[object], sources: Sequence[int], call: Call) -> bool:
+    """False if JAX takes apart a static argument, which the call has whole."""
+    triples = zip(sources, call.leaves, call.exact.types, strict=True)
+    whole = ((at, leaf) for at, leaf, kind in triples if isinstance(kind, LiteralType | ObjectType))
+    return all(at >= len(leaves) or type(leaves[at]) is type(leaf) for at, leaf in whole)
 
 
 def _is_leaf(value: object) -> bool:

@@ -20,6 +20,7 @@ from .._state.discharge import discharge
 from .._state.frames import is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
+from .._tracing.argument_changes import write_attribute
 from .._tracing.held_state import refuse_transformed
 from .._tracing.trace import Trace
 from .handover import devices_of_outputs, handover_of
@@ -156,6 +157,12 @@ class Runner:
             outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
         for position, contents in self.trace.write_backs.items():
             _write_back(flax_variables[position], contents.build(outputs, ()))
+        for position, name, contents in self.trace.module_writes:
+            if position not in flax_variables:
+                raise TypeError(
+                    f"`{self.name}` changes an NNX module, so call the Function itself."
+                )
+            write_attribute(flax_variables[position], name, contents.build(outputs, flax_variables))
         for store in stores:
             store.target.write(store.contents.build(outputs, ()))
         if self.after_first_run is not None:

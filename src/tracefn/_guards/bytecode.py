@@ -181,6 +181,10 @@ class _Scan:
                 yield Mention(source, name, (), line, use=Use.ASSIGN)
                 if not has_branched and name not in glanced:
                     assigned.add(name)  # What is read from now on is the code's own value.
+            elif operation == "LOAD_CONST" and isinstance(name, str):  # `df.query("a > @limit")`
+                yield from (
+                    Mention("global", word, (), line) for word in re.findall(r"@(\w+)", name)
+                )
             elif operation == "IMPORT_NAME":
                 level = self._instructions[index - 2].argval
                 yield Mention("import", "." * (level or 0) + name, (), line)

@@ -51,7 +51,7 @@ class CodeReads:
             if mention.source == "import":
                 self._follow_import(start, function)
             else:
-                weak = origin.weak and mention.source == "cell"
+                weak = (origin.weak and mention.source == "cell") or not survey.reads.keeps_values
                 self._follow(start._replace(weak=weak), function, mention)
 
     def widen_keyed_lookups(self) -> None:

@@ -1,7 +1,7 @@
 """Guards: what a trace read from outside its arguments, and whether that has changed."""
 
 import collections
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from .._base.events import Cause
@@ -28,9 +28,12 @@ class Guards:
         signature: Signature,
         weak_self: bool,
         premises: Premises = Premises(),  # noqa: B008
+        keeps_values: bool = True,
     ) -> None:
+        """Unless it `keeps_values`, it holds weakly whatever Python lets it."""
         self._name, self._weak_self = name, weak_self
         self.reads = Reads(premises)
+        self.reads.keeps_values = keeps_values
         self._objects = _objects(signature)
         self.spent_by: list[Cause] = []
         """If the trace serves one call only, what that call changes."""
@@ -55,37 +58,17 @@ class Guards:
         """Ends the use of a trace whose Python has changed what it reads."""
         self.spent_by, self.hold = causes, lambda: False
 
-    def _differing(self, now: "Guards") -> list[tuple[Observation, Observation]]:
-        before, after = self.reads.observations, now.reads.observations
-        changed = [
-            (before[name], after[name])
-            for name in before
-            if name in after and before[name].key != after[name].key
-        ]
-        # Values that came or went only matter when no change explains them.
-        return changed or [
-            (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
-            for name, seen in (before | after).items()
-            if (name in before) != (name in after) and seen.key is not None
-        ]
-
     def changes(self, now: "Guards", only_values: bool = False) -> list[Cause]:
         """With `only_values`, a new object in the place of one that is just like it is none."""
-        causes: dict[str, Cause] = {}
-        for old, new in self._differing(now):
-            path = new.origin.path.removesuffix(".__code__")
-            if path.endswith(".__len__()"):
-                path = f"len({path.removesuffix('.__len__()')})"
-            is_like = isinstance(new.key, Identity) and old.text == new.text
-            if not (only_values and is_like) and not any(is_within(path, p) for p in causes):
-                source = new.origin.line and str(new.origin.line)
-                causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
-            if len(causes) == _MAX_CAUSES:
-                break
+
+        def is_like(old: Observation, new: Observation) -> bool:
+            return only_values and isinstance(new.key, Identity) and old.text == new.text
+
+        causes = changes_between(self.reads.observations, now.reads.observations, is_like)
         # A trace that writes to objects, or takes inputs from them, needs the very same ones.
         if not causes and not only_values and (self.reads.premises.stored or self.reads.inputs):
             return self._replaced_objects(now)
-        return list(causes.values())
+        return causes
 
     def _replaced_objects(self, now: "Guards") -> list[Cause]:
         before, after = self.reads.objects, now.reads.objects
@@ -102,7 +85,7 @@ class Guards:
 
     def rebound_arrays(self, now: "Guards") -> set[PlaceId]:
         """If nothing has changed but arrays, to others of their types: the places of those."""
-        pairs = self._differing(now)
+        pairs = _differing(self.reads.observations, now.reads.observations)
         if not all(old.is_array and new.is_array and old.text == new.text for old, new in pairs):
             return set()
         moved = set(self.moved(now))
@@ -122,6 +105,41 @@ class Guards:
         for path, weight in self.reads.weights.items():
             totals[root_of(path)] += weight
         return {path: total for path, total in totals.items() if total >= _COSTLY_WEIGHT}
+
+
+_Observations = Mapping[Hashable, Observation]
+
+
+def _differing(
+    before: _Observations, after: _Observations
+) -> list[tuple[Observation, Observation]]:
+    changed = [
+        (before[name], after[name])
+        for name in before
+        if name in after and before[name].key != after[name].key
+    ]
+    # Values that came or went only matter when no change explains them.
+    return changed or [
+        (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
+        for name, seen in {**before, **after}.items()
+        if (name in before) != (name in after) and seen.key is not None
+    ]
+
+
+def changes_between(
+    before: _Observations, after: _Observations, ignores: Callable[[Observation, Observation], bool]
+) -> list[Cause]:
+    causes: dict[str, Cause] = {}
+    for old, new in _differing(before, after):
+        path = new.origin.path.removesuffix(".__code__")
+        if path.endswith(".__len__()"):
+            path = f"len({path.removesuffix('.__len__()')})"
+        if not ignores(old, new) and not any(is_within(path, outer) for outer in causes):
+            source = new.origin.line and str(new.origin.line)
+            causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
+        if len(causes) == _MAX_CAUSES:
+            break
+    return list(causes.values())
 
 
 def _unset(seen: Observation) -> Observation:

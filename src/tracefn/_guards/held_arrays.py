@@ -75,7 +75,7 @@ class HeldInput:
             found = cls(origin, reached, key, flat)
         except (TypeError, ValueError, ArrayInKey):
             return None
-        return found if found.positions and not flat.flax_variables else None
+        return found if found.positions and not (flat.flax_variables or flat.flax_nodes) else None
 
     @property
     def place(self) -> PlaceId:

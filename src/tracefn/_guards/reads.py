@@ -65,6 +65,7 @@ class Reads:
         """Of what each place that is really read holds."""
         self.assigned_names: set[object] = set()
         """The variables, attributes and keys that the code assigns."""
+        self.keeps_values = True
         self.writes_in_place = False
         self.read_names: set[object] = set()
         """The attributes that it really reads, also from an object that has yet to get them."""

@@ -1,5 +1,6 @@
 """Takes one container apart: a list, a mapping, a dataclass or any registered pytree."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple, TypeGuard
 import jax
 from jax import tree_util
 
+from .._base.bounded import per_class
 from .._base.describe import describe
-from .keys import is_dataclass_instance, is_literal, strict_key
+from .keys import ArrayInKey, is_array, is_dataclass_instance, is_literal, strict_key
 
 
 class Unsplit:
@@ -79,6 +81,13 @@ def is_flax_variable(kind: type) -> bool:
     return nnx is not None and issubclass(kind, nnx.Variable)
 
 
+@per_class
+def is_flax_node(kind: type) -> bool:
+    """Whether it is an NNX module, optimiser or the like, whose identity and attributes count."""
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and issubclass(kind, nnx.Pytree)
+
+
 def is_sparse(kind: type) -> bool:
     sparse = sys.modules.get("jax.experimental.sparse")
     return sparse is not None and kind is sparse.BCOO
@@ -111,6 +120,8 @@ def split(value: Any, as_found: bool = False) -> tuple[Node, Sequence[Any]] | No
         return None
     if tree_util.is_tree_node(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         return _split_registered(value, as_found)
+    if is_flax_node(kind):
+        return _split_graph_node(value)
     if not as_found and (hasattr(kind, "__tracing_key__") or _is_known_by_identity(value)):
         return None
     if is_dataclass_instance(value) or is_namespace(kind):
@@ -184,6 +195,39 @@ def _split_dataclass(value: Any, as_found: bool) -> tuple[Node, list[object]]:
     return node, [getattr(value, name) for name in names]
 
 
+def is_flax_bookkeeping(value: object) -> bool:
+    """Whether it is the attribute in which an NNX node notes the trace that it belongs to."""
+    return type(value).__name__ == "PytreeState"
+
+
+def _holds_state(value: object) -> bool:
+    def is_state(part: object) -> bool:
+        kind: type = type(part)
+        return is_flax_node(kind) or is_flax_variable(kind) or is_array(part)
+
+    return any(map(is_state, tree_util.tree_leaves(value, is_state)))
+
+
+def _split_graph_node(value: object) -> tuple[Node, list[object]]:
+    """An NNX node that is no pytree. As in NNX, its attributes without state are static."""
+    kind, attributes = type(value), dict(sorted(vars(value).items()))
+    blanks = {name: type(x) for name, x in attributes.items() if is_flax_bookkeeping(x)}
+    names = [name for name, x in attributes.items() if name not in blanks and _holds_state(x)]
+    statics = {name: x for name, x in attributes.items() if name not in (*names, *blanks)}
+
+    def build(children: list[object]) -> object:
+        node = object.__new__(kind)
+        vars(node).update({name: blank() for name, blank in blanks.items()}, **statics)
+        vars(node).update(zip(names, children, strict=True))
+        return node
+
+    fields = {name: (strict_key(x), describe(x)) for name, x in statics.items()}
+    static = tuple(names), tuple((name, key) for name, (key, _) in fields.items())
+    keys = list(map(Attribute, names))
+    node = Node(kind, static, keys, build, native=False, aux=list(statics.values()), fields=fields)
+    return node, [attributes[name] for name in names]
+
+
 def _split_registered(value: Any, as_found: bool) -> tuple[Node, list[object]]:
     if not as_found and is_sparse(type(value)) and (value.indices_sorted or value.unique_indices):
         value = copy.copy(value)  # These are only hints, and must not cost a trace.
@@ -201,7 +245,8 @@ def _split_registered(value: Any, as_found: bool) -> tuple[Node, list[object]]:
         for field in dataclasses.fields(value):
             if field.name not in keys and hasattr(value, field.name):
                 static = getattr(value, field.name)
-                fields[field.name] = strict_key(static), describe(static)
+                with contextlib.suppress(ArrayInKey):  # The class's own rule has wrapped it.
+                    fields[field.name] = strict_key(static), describe(static)
     node = Node(kind, strict_key(aux), keys, treedef.unflatten, aux=aux, fields=fields)
     return node, children
 

@@ -148,9 +148,10 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
         return kind, _Unhashable(value)
     if has_loose_equality(value):
         attributes = {
-            k: Identity(v) if is_array(v) or v is value else v for k, v in vars(value).items()
+            k: Identity(v) if isinstance(v, jax.Array) or v is value else v
+            for k, v in vars(value).items()
         }
-        return kind, value, strict_key(attributes)
+        return kind, value, strict_key(attributes, arrays=True)
     return kind, value
 
 

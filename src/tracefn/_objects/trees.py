@@ -1,19 +1,27 @@
 """The structure of nested containers, with paths as the user would type them."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .._base.describe import cut
-from .containers import Node, is_flax_variable, label, split
+from .._base.options import EVERYTHING
+from .containers import Node, is_flax_node, is_flax_variable, label, split
 from .keys import ArrayInKey, is_array
+from .places import Attributes, contents_of
 
 MAX_DEPTH = 100
 MAX_PARTS = 1_000_000
 
 
 class Alias:
-    """The kind of a node that stands for a Flax variable met earlier in the same tree."""
+    """The kind of a node that stands for a Flax variable or module met earlier in the same tree."""
+
+
+class _Ancestor(NamedTuple):
+    """In place of a module that is still being built, for a link back to it."""
+
+    position: Hashable
 
 
 class Structure:
@@ -45,17 +53,26 @@ class Structure:
 
     def build(self, leaves: Iterable[Any]) -> list[Any]:
         """Puts the trees together again."""
-        variables: dict[Hashable, object] = {}
+        shared: dict[Hashable, object] = {}
+        links: list[object] = []
 
         def build_node(position: int, node: Node, children: list[object]) -> object:
             if node.kind is Alias:
-                return variables[node.static]
+                return shared[node.static] if node.static in shared else _Ancestor(node.static)
             value = node.build(children)
-            if is_flax_variable(node.kind):
-                variables[position] = value
+            if is_flax_variable(node.kind) or is_flax_node(node.kind):
+                shared[position] = value
+            if _Ancestor in map(type, children):
+                links.append(value)
             return value
 
-        return self.fold(leaves, build_node)
+        trees = self.fold(leaves, build_node)
+        for value in links:
+            holder = contents_of(value, "") or Attributes(value, "")
+            for key, child in holder.read().items():
+                if type(child) is _Ancestor:
+                    holder.write(key, shared[child.position])
+        return trees
 
     @functools.cached_property
     def ancestry(self) -> list[tuple[int, Any]]:
@@ -117,6 +134,7 @@ class Flattener:
         self.leaves: list[Any] = []
         self.flax_variables: dict[int, Any] = {}
         """The Flax variables met, by their position in `nodes`."""
+        self.flax_nodes: dict[int, Any] = {}
         self.containers: list[tuple[Node, Any]] = []
         self._positions: dict[int, int] = {}
         self._trail: list[object] = []
@@ -154,9 +172,10 @@ class Flattener:
                 f"`{self._path()}` contains itself, or is nested over {MAX_DEPTH} levels deep. "
                 "Pass a flatter structure with no cycle."
             )
-        if is_flax_variable(node.kind):
+        if is_flax_variable(node.kind) or is_flax_node(node.kind):
             self._positions[id(value)] = len(self.nodes)
-            self.flax_variables[len(self.nodes)] = value
+            found = self.flax_variables if is_flax_variable(node.kind) else self.flax_nodes
+            found[len(self.nodes)] = value
         self.nodes.append(node)
         self.containers.append((node, value))
         for key, child in zip(node.keys, children, strict=True):
@@ -178,3 +197,16 @@ def flatten(tree: object, name: str = "") -> tuple[list[Any], Structure]:
 def map_leaves(change: Callable[[object], Any], tree: object, name: str = "") -> object:
     leaves, structure = flatten(tree, name)
     return structure.build(map(change, leaves))[0]
+
+
+def leaves_under(structure: Structure, paths: Collection[str]) -> set[int]:
+    """The leaves at or under some paths. `EVERYTHING` is above them all."""
+    if EVERYTHING in paths:
+        return set(range(len(structure.leaf_positions)))
+    spans = zip(structure.names, structure.spans, strict=True) if paths else ()
+    found = {index for name, span in spans if name in paths for index in span}
+    if longer := [path for path in paths if not path.isidentifier()]:
+        prefixes = tuple(path + mark for path in longer for mark in ".[")
+        leaves = enumerate(structure.leaf_positions)
+        found.update(i for i, at in leaves if f"{structure.paths[at]}.".startswith(prefixes))
+    return found

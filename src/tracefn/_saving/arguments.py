@@ -8,7 +8,7 @@ from .._base.jax_types import is_symbolic
 from .._dispatch.definition import Definition
 from .._dispatch.flat_calls import flat_names
 from .._objects.containers import Node, is_sparse
-from .._objects.trees import Structure
+from .._objects.trees import Structure, leaves_under
 from .._signatures.binding import MISSING, Argument
 from .._signatures.calls import describe_call
 from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, VariableType, is_open
@@ -98,14 +98,16 @@ class StructuredCall:
 
     def acceptance(self, signature: Signature) -> Iterator[str]:
         """For each leaf, what a call may give for it if it is an array."""
-        structure, dynamic = signature.structure, self._dynamic(signature)
+        structure = signature.structure
+        dynamic = leaves_under(structure, self._dynamic(signature))
         for name, span in zip(structure.names, structure.spans, strict=True):
-            free = "number" if name in dynamic else "array"
-            yield from ["convertible" if name in self._definition.fixed else free] * len(span)
+            for index in span:
+                free = "number" if index in dynamic else "array"
+                yield "convertible" if name in self._definition.fixed else free
 
     def _dynamic(self, signature: Signature) -> Any:
         arguments = [Argument(name, None, ()) for name in signature.structure.names]
-        return self._binder.covered(self._definition.options.dynamic, arguments)
+        return self._definition.dynamic_paths(arguments)
 
     def serves(self, signature: Signature) -> bool:
         """False for a trace of the same method that another kind of object made."""

@@ -218,7 +218,7 @@ def _refuse_python(runner: Runner) -> None:
             f"it stores an array in `{target}`, which a loaded function would not have. Return "
             "the array, or keep it in a `tracefn.Variable`."
         )
-    for position in runner.trace.write_backs:
+    for position in (*runner.trace.write_backs, *(w.position for w in runner.trace.module_writes)):
         raise Unsavable(
             f"it updates the Flax variable `{runner.trace.signature.structure.paths[position]}`. "
             "Pass in the state from `nnx.split` as plain arrays, and return the new state."

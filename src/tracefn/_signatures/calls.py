@@ -10,9 +10,9 @@ import numpy as np
 from .._base.describe import describe
 from .._base.jax_settings import current_settings
 from .._base.jax_types import is_symbolic
-from .._objects.containers import StateLeaf
+from .._objects.containers import StateLeaf, Unsplit
 from .._objects.keys import NUMBER_TYPES, Identity, is_literal, is_numeric_array
-from .._objects.trees import Flattener, Structure, map_leaves
+from .._objects.trees import Flattener, Structure, leaves_under, map_leaves
 from .binding import Argument
 from .composites import expand, open_stored_sizes
 from .conversion import Fitter, check_named_sizes
@@ -24,11 +24,19 @@ from .leaf_types import (
     OuterSize,
     VariableType,
     array_type,
+    static_type,
 )
 from .signature import Signature
 from .specs import SPEC_TYPES, ArraySpec
 
 _ABSTRACT = (ArraySpec, jax.ShapeDtypeStruct)
+
+
+class Static(Unsplit):
+    """An argument that the body gets as it is, whatever it holds."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
 
 
 class Expected(NamedTuple):
@@ -54,8 +62,16 @@ class Call:
     flax_variables: Mapping[int, Any] = dataclasses.field(default_factory=dict)
     converters: Mapping[int, Callable[[object], object]] | None = None
     """How leaves were converted, or None if that cannot be told leaf by leaf."""
+    flax_nodes: Mapping[int, Any] = dataclasses.field(default_factory=dict)
+    """The NNX modules and optimisers, by their position in the structure."""
     has_values: bool = True
     """False for a request that will not run, as from `get_concrete_function`."""
+
+    @property
+    def flax_objects(self) -> Mapping[int, Any]:
+        return (
+            {**self.flax_variables, **self.flax_nodes} if self.flax_nodes else self.flax_variables
+        )
 
 
 def expected_type(name: str, tree: object) -> Expected:
@@ -70,10 +86,9 @@ def describe_call(
     dynamic: Collection[str] = (),
     allow_specs: bool = False,
 ) -> Call:
-    """`fixed` arguments must fit their type. Numbers in `dynamic` ones count as arrays."""
+    """`fixed` arguments must fit their type. Numbers under `dynamic` paths are arrays."""
     flat = Flattener()
     requested: dict[int, LeafType] = {}
-    run_time: set[int] = set()
     names: dict[int, str] = {}
     converters: dict[int, Any] | None = {}
     for name, value, *_ in arguments:
@@ -93,10 +108,10 @@ def describe_call(
                 converters.update({first + i: c for i, c in fitter.converters.items()})
         else:
             flat.add(name, _with_composites_expanded(value, name) if allow_specs else value)
-            if name in dynamic:
-                run_time.update(range(first, len(flat.leaves)))
     structure = Structure(flat.names, flat.nodes, [argument.passing for argument in arguments])
+    run_time = leaves_under(structure, dynamic)
     call = _typed(structure, flat.leaves, requested, run_time, names, allow_specs)
+    call.flax_nodes = flat.flax_nodes
     call.has_values = not allow_specs
     call.arguments, call.flax_variables, call.converters = (
         arguments,
@@ -148,6 +163,10 @@ def _typed(
                 raise _refusal(structure, index, leaf)
             if isinstance(leaf, ArraySpec) and leaf.name is not None:
                 names[index] = leaf.name
+        if type(leaf) is Static:
+            leaves[index] = leaf.value
+            exact.append(static_type(leaf.value))
+            continue
         try:
             exact.append(_leaf_type(leaf, index in run_time, aliases))
         except (TypeError, OverflowError) as error:

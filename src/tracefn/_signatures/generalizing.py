@@ -5,6 +5,7 @@ from typing import Any
 
 from .._objects.containers import is_sparse
 from .._objects.keys import NUMBER_TYPES
+from .._objects.trees import leaves_under
 from .leaf_types import ArrayType, LiteralType, array_type, is_open
 from .signature import Signature, shape_at
 
@@ -75,13 +76,11 @@ def ways_to_name_sizes(general: Signature) -> Iterator[Signature]:
             yield _with_shapes(general, shapes)
 
 
-def number_leaves(signature: Signature, parameters: Collection[str]) -> Sequence[int]:
-    """The Python numbers under some parameters."""
-    structure = signature.structure
+def number_leaves(signature: Signature, paths: Collection[str]) -> Sequence[int]:
+    """The Python numbers under some paths."""
     return [
         index
-        for name, span in zip(structure.names, structure.spans, strict=True)
-        for index in (span if name in parameters else ())
+        for index in sorted(leaves_under(signature.structure, paths))
         if isinstance(leaf := signature.types[index], LiteralType)
         and type(leaf.value) in NUMBER_TYPES
     ]

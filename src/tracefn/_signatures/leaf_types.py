@@ -179,3 +179,15 @@ class VariableType(NamedTuple):
 
 
 LeafType = ArrayType | LiteralType | ObjectType | VariableType
+
+
+def static_type(value: object) -> LeafType:
+    """The type of a static argument, which `==` tells from others."""
+    if is_literal(value) or isinstance(value, np.generic):
+        return LiteralType(value)
+    if type(value).__hash__ is object.__hash__ or isinstance(value, types.MethodType):
+        return ObjectType(value)
+    try:
+        return LiteralType(value)
+    except TypeError:  # It holds an array.
+        return LiteralType(value, key=(type(value), value))

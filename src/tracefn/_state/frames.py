@@ -34,6 +34,10 @@ class Frame:
         self.defers: bool = defers or (self.parent is not None and self.parent.defers)
         """Whether even constant initial values wait for an initialisation function."""
         self.autograph: bool = self.parent is None or self.parent.autograph
+        self.is_jit = False
+        """Whether the conventions are those of `jax.jit`."""
+        self.on_lost_change: Callable[[ValueError], None] | None = None
+        """Hears of a change to an argument that the caller will not see, or else that raises."""
         self.dynamic: Collection[str] = ()
         self.dynamic_numbers: dict[int, str] = {}
         """The path of each traced value that stands for a number under a `dynamic` parameter."""

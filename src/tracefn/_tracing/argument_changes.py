@@ -1,52 +1,91 @@
 """Finds what a body did to the containers that it was given."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
 
 from .._base.describe import cut
-from .._objects.trees import Flattener, Structure
+from .._objects.containers import (
+    Node,
+    is_flax_bookkeeping,
+    is_flax_node,
+    is_flax_variable,
+    is_variable,
+    label,
+    split,
+)
+from .._objects.keys import ArrayInKey, is_array, strict_key
+from .._objects.places import ABSENT, Attributes
+from .._objects.search import holds_jax_array
+from .._objects.trees import Alias, Flattener, Structure
+from .results import Leaf, Results
+
+
+class ModuleWrite(NamedTuple):
+    """An attribute of the NNX module at `position` that a call sets, as `eval()` and `sow()` do."""
+
+    position: int
+    name: str
+    contents: Results
 
 
 class ArgumentWatch:
     """Remembers the body's copies of the arguments as they were before it ran."""
 
     def __init__(self, name: str, structure: Structure, values: Sequence[object]) -> None:
-        self._name, self._names, self._values = name, structure.names, values
-        self._before = self._snapshot()
-        # A pytree may make new children each time it is taken apart.
-        self._unstable = _moved(self._before, self._snapshot()) if _has_custom(structure) else []
+        self._name, self._before = name, Flattener()
+        for parameter, value in zip(structure.names, values, strict=True):
+            self._before.add(parameter, value)
+        self._structure = self._before.structure()
+        self._attributes = {at: dict(vars(node)) for at, node in self._before.flax_nodes.items()}
+        self._children = {
+            at: _stable_children(node, value) for at, node, value in self._containers()
+        }
 
-    def _snapshot(self) -> Flattener:
-        flattener = Flattener()
-        for name, value in zip(self._names, self._values, strict=True):
-            flattener.add(name, value)
-        return flattener
+    def _containers(self) -> Iterator[tuple[int, Node, Any]]:
+        nodes = enumerate(self._before.nodes)
+        positions = [at for at, node in nodes if node is not None and node.kind is not Alias]
+        for position, (node, value) in zip(positions, self._before.containers, strict=True):
+            if node.kind not in (tuple, type(None)) and position not in self._attributes:
+                yield position, node, value
 
-    def updates(self) -> Mapping[int, Any]:
-        """The new contents of updated Flax variables, by position. Any other change raises."""
-        for node, value in self._before.containers:
-            for name in getattr(value, "__dict__", {}).keys() - node.keys:
-                if isinstance(getattr(node.kind, name, None), functools.cached_property):
-                    del vars(value)[name]  # Working one out is no update.
-        after = self._snapshot()
-        before = self._before
-        structure = before.structure()
-        for position, (old, new) in enumerate(zip(before.nodes, after.nodes, strict=False)):
-            if (old and old.key) != (new and new.key):
-                raise self._error(structure.paths[position])
-        for position, variable in before.flax_variables.items():
-            if after.flax_variables[position] is not variable:
-                raise self._error(structure.paths[position])
-        updates = {}
-        for index in _moved(before, after):
-            position = structure.leaf_positions[index]
-            owners = [p for p in structure.ancestors(position) if p in before.flax_variables]
-            if owners:
-                updates[owners[0]] = before.flax_variables[owners[0]].get_raw_value()
-            elif index not in self._unstable:
-                raise self._error(structure.paths[position])
-        return updates
+    def flax_positions(self) -> dict[int, int]:
+        """The position of each Flax variable and module, by its id."""
+        found = self._before.flax_variables | self._before.flax_nodes
+        return {id(value): position for position, value in found.items()}
+
+    def updates(
+        self, result: object, on_lost_change: Callable[[ValueError], None] | None = None
+    ) -> tuple[Mapping[int, Any], list[tuple[int, str, object]]]:
+        """The new contents of Flax variables by position, and the new attributes of modules.
+
+        Any other change raises, unless the caller gets the changed container in the `result`.
+        """
+        updates, structure, variables = {}, self._structure, self._before.flax_variables
+        returned = functools.cache(lambda: _container_ids(result))
+        for position, node, value in self._containers():
+            keeps_form, changed = _changes(node, value, self._children[position])
+            if keeps_form and not changed:
+                continue
+            owners = [at for at in (position, *structure.ancestors(position)) if at in variables]
+            if owners and keeps_form:
+                updates[owners[0]] = variables[owners[0]].get_raw_value()
+            elif owners or id(value) not in returned():
+                error = self._error(structure.paths[position] + "".join(map(label, changed[:1])))
+                if on_lost_change is None:
+                    raise error
+                on_lost_change(error)
+        return updates, list(self._module_changes())
+
+    def _module_changes(self) -> Iterator[tuple[int, str, object]]:
+        for position, before in self._attributes.items():
+            now = vars(self._before.flax_nodes[position])
+            for name in before | now:
+                old, new = before.get(name, ABSENT), now.get(name, ABSENT)
+                if not (is_flax_bookkeeping(new) or _is_same(old, new)):
+                    yield position, name, new
 
     def _error(self, path: str) -> ValueError:
         return ValueError(
@@ -56,10 +95,70 @@ class ArgumentWatch:
         )
 
 
-def _has_custom(structure: Structure) -> bool:
-    return any(node is not None and not node.is_plain for node in structure.nodes)
+def _stable_children(node: Node, value: object) -> list[object]:
+    """A pytree may make new children each time it is taken apart. Those are `ABSENT` here."""
+    first = _children(value)
+    second = first if node.is_plain else _children(value)
+    return [a if a is b else ABSENT for a, b in zip(first, second, strict=True)]
 
 
-def _moved(before: Flattener, after: Flattener) -> list[int]:
-    pairs = zip(before.leaves, after.leaves, strict=True)
-    return [index for index, (old, new) in enumerate(pairs) if old is not new]
+def _children(value: object) -> list[object]:
+    parts = split(value)
+    return list(parts[1]) if parts else []
+
+
+def _changes(node: Node, value: object, children: Sequence[object]) -> tuple[bool, list[object]]:
+    """Whether a container has its keys and static fields still, and which children are others."""
+    for name in getattr(value, "__dict__", {}).keys() - node.keys:
+        if isinstance(getattr(node.kind, name, None), functools.cached_property):
+            del vars(value)[name]  # Working one out is no update.
+    parts = split(value)
+    if parts is None or parts[0].key != node.key:
+        return False, []
+    triples = zip(node.keys, children, parts[1], strict=True)
+    return True, [key for key, old, new in triples if old is not ABSENT and old is not new]
+
+
+def _container_ids(result: object) -> set[int]:
+    flat = Flattener()
+    flat.add("result", result)
+    return {id(value) for _, value in flat.containers}
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Flax's transformations put equal values back."""
+    if old is new:
+        return True
+    if type(old) is type(new) and type(old) in (list, tuple):
+        return len(old) == len(new) and all(map(_is_same, old, new))
+    kind: Any = type(old)
+    if kind is not type(new) or is_flax_variable(kind) or is_flax_node(kind):
+        return False
+    try:
+        return strict_key(old) == strict_key(new)
+    except (ArrayInKey, TypeError, ValueError):
+        return False
+
+
+def split_attribute(value: object, known: Mapping[int, int], outputs: list[Any]) -> Results:
+    """How to rebuild a module's new attribute. `known` objects are the caller's, by position."""
+
+    def is_leaf(part: object) -> bool:
+        is_constant = (
+            isinstance(part, Mapping) and type(part) is not dict and not holds_jax_array(part)
+        )
+        return is_array(part) or id(part) in known or is_constant
+
+    flat, leaves = Flattener(as_found=True, is_leaf=is_leaf), []
+    flat.add("", value)
+    for leaf in flat.leaves:
+        if isinstance(leaf, jax.Array) and not is_variable(leaf):
+            leaves.append(Leaf(output=len(outputs)))
+            outputs.append(leaf)
+        else:
+            leaves.append(Leaf(argument=known[id(leaf)]) if id(leaf) in known else Leaf(value=leaf))
+    return Results(flat.structure(), leaves)
+
+
+def write_attribute(module: object, name: str, value: object) -> None:
+    Attributes(module, "").write(name, value)

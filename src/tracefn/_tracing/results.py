@@ -11,6 +11,7 @@ import numpy as np
 from .._base.jax_types import is_symbolic
 from .._objects.containers import Node, is_variable
 from .._objects.keys import NUMBER_TYPES, is_numeric_array, strict_key
+from .._objects.ownership import is_users, package_of
 from .._objects.search import contains
 from .._objects.trees import Structure, flatten
 from .._shapes.symbolic import evaluate_size
@@ -43,7 +44,7 @@ class Results:
     def build(
         self,
         outputs: Sequence[object],
-        arguments: Sequence[object],
+        arguments: Sequence[object] | Mapping[int, object],
         sizes: Mapping[str, object] | None = None,
         nested: bool = False,
     ) -> Any:
@@ -65,9 +66,12 @@ class Results:
 
 
 def split_result(
-    result: object, name: str, signature: Signature, scope: object
+    result: object, name: str, signature: Signature, scope: object, is_jit: bool = False
 ) -> tuple[Results, list[object]]:
-    """How to rebuild `result`, and the outputs needed. `scope` is this trace's symbolic scope."""
+    """How to rebuild `result`, and the outputs needed. `scope` is this trace's symbolic scope.
+
+    If it `is_jit`, every number becomes an array, also for another trace.
+    """
     values, structure = flatten(result, "result")
     arguments = {id(leaf.get()): index for index, leaf in signature.objects()}
     becomes_array = _number_rule(structure, signature)
@@ -83,8 +87,8 @@ def split_result(
         if is_variable(value) or is_numeric_array(value):
             leaves.append(Leaf(output=len(outputs)))
             outputs.append(value.read_value() if is_variable(value) else value)
-        elif number and _fits_an_array(value) and becomes_array(index, value):
-            leaves.append(Leaf(output=len(outputs), value=value))
+        elif number and _fits_an_array(value) and (is_jit or becomes_array(index, value)):
+            leaves.append(Leaf(output=len(outputs), value=None if is_jit else value))
             outputs.append(jnp.asarray(value))
         elif id(value) in arguments:
             leaves.append(Leaf(argument=arguments[id(value)]))
@@ -93,7 +97,7 @@ def split_result(
                 raise _hidden(name, structure.leaf_path(index), type(value))
             leaves.append(Leaf(value=value))
     for position, node in enumerate(structure.nodes):
-        if node is not None and node.aux and contains(node.aux, is_traced):
+        if node is not None and node.aux and _hides(node.aux, is_traced):
             raise _hidden(name, structure.paths[position], node.kind)
     treedef = jax.tree.structure(result, is_leaf=is_variable) if structure.is_native else None
     return Results(structure, leaves, treedef), outputs
@@ -110,6 +114,29 @@ def numbers_as_arrays(result: object, signature: Signature) -> object:
         elif (number and becomes_array(index, value)) or is_numeric_array(value):
             values[index] = jnp.asarray(value)
     return structure.build(values)[0]
+
+
+def _hides(aux: object, is_traced: Callable[[object], bool]) -> bool:
+    """A library's own callables and programs may remember tracers that they no longer use."""
+    parts = (part for part in jax.tree.leaves(aux) if not callable(part) or is_users(type(part)))
+    own = (part for part in parts if is_traced(part) or package_of(type(part)) != "jax")
+    return any(contains(part, is_traced) for part in own)
+
+
+def numbers_that_return_as_arrays(results: Results, signature: Signature) -> list[str]:
+    """The paths of the arguments' Python numbers whose fields are arrays in the result."""
+    fields = {
+        _field(results.structure, index)
+        for index, leaf in enumerate(results.leaves)
+        if leaf.output is not None and type(leaf.value) in (int, float)
+    } - {None}
+    structure = signature.structure
+    return [
+        structure.paths[structure.leaf_positions[index]]
+        for index, leaf in (enumerate(signature.types) if fields else ())
+        if isinstance(leaf, LiteralType) and type(leaf.value) in (int, float)
+        if _field(structure, index) in fields
+    ]
 
 
 def _hidden(name: str, path: str, kind: type) -> TypeError:

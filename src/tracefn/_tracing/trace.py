@@ -13,7 +13,7 @@ from jax.extend.core import get_opaque_trace_state
 from .._base.compat import with_consts_as_inputs
 from .._base.jax_types import AnyJaxpr, Aval
 from .._base.modes import jax_cache_context, modes, using
-from .._objects.trees import flatten
+from .._objects.trees import flatten, leaves_under
 from .._shapes.symbolic import Range, SymbolicSizes
 from .._signatures.binding import spell
 from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, OuterSize, VariableType
@@ -21,7 +21,7 @@ from .._signatures.signature import Signature
 from .._state.captures import CallTime, CallTimeValue, Passed
 from .._state.frames import Frame, owner_of
 from .._state.variable import Variable
-from .argument_changes import ArgumentWatch
+from .argument_changes import ArgumentWatch, ModuleWrite, split_attribute
 from .errors import explain_error
 from .held_state import HeldState, Store
 from .results import Leaf, Results, split_result
@@ -31,7 +31,7 @@ from .results import Leaf, Results, split_result
 class Trace:
     """A jaxpr whose inputs are `captures`, and then the signature's arrays.
 
-    Its outputs are those of `results`, `write_backs`, `stores` and `frame.pending`, in turn.
+    Its outputs are those of `results` first, and of `frame.pending` last.
     """
 
     signature: Signature
@@ -42,6 +42,7 @@ class Trace:
     frame: Frame
     write_backs: Mapping[int, Results] = field(default_factory=dict)
     """The new contents of Flax variables, by their position in the signature's structure."""
+    module_writes: Sequence[ModuleWrite] = ()
     stores: Sequence[Store] = ()
     sizes: Any = None
     """The `SymbolicSizes` of a general trace."""
@@ -87,16 +88,19 @@ def trace_body(
         filled = dict(enumerate(leaves)) | dict(zip(inputs, arrays, strict=True))
         frame.dynamic_numbers = {
             id(filled[index]): structure.leaf_path(index)
-            for name, span in zip(structure.names, structure.spans, strict=True)
-            for index in (span if name in frame.dynamic else ())
+            for index in leaves_under(structure, frame.dynamic)
             if getattr(signature.types[index], "weak", False) and not filled[index].shape
         }
         values = structure.build(filled.values())
         watch = ArgumentWatch(frame.name, structure, values)
         args, kwargs = spell(structure, values)
         result = body(*args, **kwargs)
-        updates = watch.updates()
-        found["results"], outputs = split_result(result, frame.name, signature, sizes)
+        updates, module_changes = watch.updates(result, frame.on_lost_change)
+        found["results"], outputs = split_result(result, frame.name, signature, sizes, frame.is_jit)
+        found["module_writes"] = [
+            ModuleWrite(position, name, split_attribute(value, watch.flax_positions(), outputs))
+            for position, name, value in module_changes
+        ]
         found["write_backs"] = {}
         for position, contents in updates.items():
             arrays_now, shape = flatten(contents)
@@ -162,7 +166,7 @@ def _entered(frame: Frame, epoch: int) -> Iterator[None]:
         with using(frame=frame), jax_cache_context(epoch):
             yield
     finally:
-        frame.parent = frame.state = None
+        frame.parent = frame.state = frame.on_lost_change = None
         callbacks, frame.exit_callbacks = frame.exit_callbacks, []
         if modes.trial is None and not modes.rerun:
             for callback in callbacks:

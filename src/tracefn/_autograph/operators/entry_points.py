@@ -35,6 +35,7 @@ from .arithmetic import binary, checked_builtin, in_place, inverted, negative
 from .branches import branch, nothing, resume
 from .loops import for_, while_
 from .messages import side_effect_error
+from .reductions import REDUCTIONS
 from .regions import Block, Exit, Jump, truth
 from .sequences import sequence
 from .stand_ins import (
@@ -185,7 +186,8 @@ def callee(function: Any) -> Any:
         return _next
     if function is contextlib.suppress:
         return _Suppress
-    return guarded_builtin(function) or checked_builtin(function) or callables.callee(function)
+    replacement = guarded_builtin(function) or checked_builtin(function)
+    return replacement or REDUCTIONS.get(id(function)) or callables.callee(function)
 
 
 def _next(iterator: Any, /, *default: Any) -> object:

@@ -17,6 +17,7 @@ from .expressions import (
     replaced,
     start_of,
 )
+from .named_in_text import naming_variables
 from .source import (
     CodeTable,
     compile_in_place_of,
@@ -96,6 +97,7 @@ def converted_tree(
         result = ast.Return(node.body, **position_of(node.body))
         node = define(code.co_name, node.args, [result], position_of(node))
     unit = Unit(code, checks_arithmetic)
+    node = replaced(node, body=naming_variables(node.body, unit.variables))
     reader = unit.analysis.of_all(node.body).frame_reader
     if reader is not None:
         raise NotConvertible(

@@ -1,0 +1,86 @@
+"""`tracefn.jit` in the place of `jax.jit`, compiles included, and the cost of the alarms."""
+
+import statistics
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from _timing import duration, interleaved, print_machine, print_ratios, seconds
+
+import tracefn
+from tracefn._diagnostics.alarms import new_alarms
+from tracefn._diagnostics.watch import Watch
+
+WIDTH, STEPS = 64, 256
+WEIGHTS = jnp.asarray(np.random.default_rng(0).normal(size=(4, 3, WIDTH, WIDTH)) / 8, "float32")
+
+
+def decode(jit):
+    @jit
+    def step(weights, cache, x, position):
+        for layer, (query, key, value) in enumerate(weights):
+            cache = cache.at[layer, :, position].set(jnp.stack([x @ key, x @ value]))
+            scores = jnp.where(jnp.arange(STEPS) <= position, cache[layer, 0] @ (x @ query), -1e9)
+            x = jnp.tanh(x + jax.nn.softmax(scores) @ cache[layer, 1])
+        return cache, x
+
+    cache, x = np.zeros((4, 2, STEPS, WIDTH), "float32"), np.ones(WIDTH, "float32")
+    cache, x = jax.device_put((cache, x))
+    for position in range(STEPS):
+        cache, x = step(WEIGHTS, cache, x, position)
+    return x
+
+
+def q_learning(jit):
+    @jit
+    def act(table, state, epsilon, key):
+        key, explore, pick = jax.random.split(key, 3)
+        random = jax.random.randint(pick, (), 0, 4)
+        return jnp.where(jax.random.uniform(explore) < epsilon, random, table[state].argmax()), key
+
+    @jit
+    def learn(table, state, action, reward, following):
+        return table.at[state, action].add(
+            0.1 * (reward + table[following].max() - table[state, action])
+        )
+
+    table, key, state = jax.device_put(np.zeros((50, 4), "float32")), jax.random.key(0), 0
+    for step in range(2000):
+        action, key = act(table, state, 0.999**step, key)
+        following = (state + int(action)) % 50
+        table, state = learn(table, state, int(action), float(following == 0), following), following
+    return table
+
+
+def check_between_cells():
+    source = "".join(
+        f"def helper{i}(x): return x * gain + table['k'] + W\n"
+        f"@jax.jit\ndef f{i}(x): return helper{i}(x) * {i}\nf{i}(W)\n"
+        for i in range(100)
+    )
+    names = {"__name__": "__main__", "jax": jax, "gain": 2.0, "table": {"k": 1}, "W": jnp.ones(3)}
+    with Watch(only_alarms=True) as watch:
+        exec(source, names)
+    functions = list(watch.watched.values())
+    assert len(functions) == 100 and not new_alarms(functions)
+    median = statistics.median(seconds(lambda: new_alarms(functions)) for _ in range(21))
+    names["gain"] = 3.0
+    edited = seconds(lambda: new_alarms(functions))
+    print(
+        f"Checking 100 jitted functions: {duration(median)}; if all are stale: {duration(edited)}"
+    )
+
+
+def main():
+    print_machine()
+    tracefn.config.max_shared_executables = 0  # Each round has to compile.
+    for title, loop in (("Decode loop", decode), ("Q-learning loop", q_learning)):
+        np.testing.assert_allclose(loop(tracefn.jit), loop(jax.jit), rtol=1e-4, atol=1e-5)
+        contenders = {"jax.jit": jax.jit, "tracefn.jit": tracefn.jit}
+        runs = {name: lambda jit=jit, loop=loop: loop(jit) for name, jit in contenders.items()}
+        print_ratios(title, interleaved(runs, rounds=9))
+    check_between_cells()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""`tracefn.jit`."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+import jax
+
+from .._base.jit_options import JitOptions
+from .function import Function
+
+
+class _Options(TypedDict, total=False):
+    """The options of `jit`, for type checkers and editors."""
+
+    in_shardings: object
+    out_shardings: object
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Iterable[str] | None
+    keep_unused: bool
+    device: object
+    backend: str | None
+    inline: object
+    compiler_options: Mapping[str, object] | None
+    pad: bool | Sequence[int]
+    reduce_retracing: bool
+    autograph: bool
+    jit_compile: bool
+    max_traces: int | None
+    assume_constant: Iterable[str]
+
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_OURS = ("pad", "reduce_retracing", "autograph", "jit_compile", "max_traces", "assume_constant")
+# JAX's own default, which libraries pass on.
+_UNSPECIFIED = inspect.signature(jax.jit).parameters["in_shardings"].default
+_SHARDINGS = ("in_shardings", "out_shardings")
+
+
+@overload
+def jit(
+    fun: Callable[_Parameters, _Result], **options: Unpack[_Options]
+) -> Function[_Parameters, _Result]: ...
+@overload
+def jit(
+    fun: None = None, **options: Unpack[_Options]
+) -> Callable[[Callable[_Parameters, _Result]], Function[_Parameters, _Result]]: ...
+def jit(
+    fun: Callable[..., Any] | None = None,
+    *,
+    in_shardings: object = None,
+    out_shardings: object = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    keep_unused: bool = False,
+    device: object = None,
+    backend: str | None = None,
+    inline: object = False,
+    compiler_options: Mapping[str, object] | None = None,
+    pad: bool | Sequence[int] = False,
+    reduce_retracing: bool = False,
+    autograph: bool = False,
+    jit_compile: bool = True,
+    max_traces: int | None = None,
+    assume_constant: Iterable[str] = (),
+) -> Function | Callable[[Callable[..., Any]], Function]:
+    """Like `jax.jit`, but it gives a `Function`, which follows edits and says why it traces.
+
+        @tracefn.jit(static_argnames="steps")
+        def decode(params, cache, position, steps): ...
+
+    Python numbers are traced unless they are static, and loops unroll. The arguments up to
+    `compiler_options` are those of `jax.jit`, and the rest those of `tracefn.function`.
+    """
+    given: dict[str, Any] = {name: value for name, value in locals().items() if name != "fun"}
+    if fun is None:
+        return functools.partial(jit, **given)
+    ours = {name: given.pop(name) for name in _OURS}
+    given = {
+        name: tuple(value) if isinstance(value, Iterator) else value
+        for name, value in given.items()
+        if value is not None and value is not False and value is not _UNSPECIFIED
+    }
+    jax.jit(fun, **given)  # It raises for whatever JAX does not take.
+    shardings = {name: given.get(name) for name in _SHARDINGS}
+    made = Function(fun, jit=JitOptions.of(fun, given), **shardings, **ours)
+    for name, value in vars(fun).items() if isinstance(fun, types.FunctionType) else ():
+        vars(made).setdefault(name, value)
+    return made

@@ -1,0 +1,55 @@
+"""`max`, `min`, `any` and `all`, where Python would ask a traced value for its truth."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax.numpy as jnp
+
+from ..context import context
+from .python_ints import either, int_behind, track
+from .regions import is_traced, truth
+
+__tracebackhide__ = True
+
+
+def _extreme(function: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and "key" not in kwargs:
+            args = (list(args[0]),)
+        items = args[0] if len(args) == 1 else args
+        if "key" in kwargs or not any(map(is_traced, items)):
+            return function(*args, **kwargs)
+        best, *others = items
+        for item in others:
+            is_better = truth(beats(item, best))
+            if isinstance(is_better, bool):
+                best = item if is_better else best
+            else:
+                number = either(int_behind(item), int_behind(best))
+                best = track(jnp.where(is_better, item, best), number)
+        return best
+
+    return extreme
+
+
+def _quantifier(settled_by: bool, combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def quantify(items: Iterable[object], /) -> Any:
+        answer: Any = not settled_by
+        for item in items:
+            if (condition := truth(item)) is settled_by:
+                return settled_by
+            if not isinstance(condition, bool):
+                answer, context.has_stand_ins = combine(answer, condition), True
+        return answer
+
+    return quantify
+
+
+REDUCTIONS: dict[int, Callable[..., Any]] = {
+    id(max): _extreme(max, operator.gt),
+    id(min): _extreme(min, operator.lt),
+    id(any): _quantifier(True, jnp.logical_or),
+    id(all): _quantifier(False, jnp.logical_and),
+}
+"""By the id of the builtin that each replaces."""

@@ -1,0 +1,85 @@
+"""The arguments of `jax.jit`, as `tracefn.jit` keeps them."""
+
+import dataclasses
+import inspect
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+
+class Chosen(NamedTuple):
+    """Some of a call's arguments, by position and by keyword."""
+
+    numbers: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, numbers: Any, names: Any, parameters: Mapping[int, str]) -> "Chosen":
+        """As in JAX, either one implies the other, unless both are given."""
+        if numbers is not None:
+            listed = numbers if isinstance(numbers, Iterable) else [numbers]
+            numbers = tuple(map(operator.index, listed))
+        if names is not None:
+            names = (names,) if isinstance(names, str) else tuple(names)
+        if numbers is None:
+            numbers = tuple(n for n, name in parameters.items() if name in (names or ()))
+        elif names is None:
+            names = tuple(name for n, name in parameters.items() if n in numbers)
+        return cls(numbers, names or ())
+
+    def has(self, source: int | str, positional: int) -> bool:
+        """Whether it has this position or keyword, in a call with so many `positional` ones."""
+        if isinstance(source, str):
+            return source in self.names
+        return source in self.numbers or source - positional in self.numbers
+
+    def without(self, names: Collection[str], parameters: Mapping[int, str]) -> "Chosen":
+        numbers = tuple(n for n in self.numbers if parameters.get(n) not in names)
+        return Chosen(numbers, tuple(name for name in self.names if name not in names))
+
+
+@dataclasses.dataclass(frozen=True)
+class JitOptions:
+    """All that `jax.jit` takes but for the shardings, which `Options` has."""
+
+    static: Chosen = dataclasses.field(default_factory=Chosen)
+    donated: Chosen = dataclasses.field(default_factory=Chosen)
+    for_xla: tuple[tuple[str, Any], ...] = ()
+    """Those that are passed on to JAX as they are, with `compiler_options` as pairs."""
+    parameters: tuple[tuple[int, str], ...] = ()
+    """The position and name of each parameter that can be passed either way."""
+
+    @classmethod
+    def of(cls, fn: Callable[..., object], given: Mapping[str, Any]) -> "JitOptions":
+        try:
+            listed = list(inspect.signature(fn).parameters.values())
+        except (TypeError, ValueError):
+            listed = []
+        parameters = {n: p.name for n, p in enumerate(listed) if p.kind is p.POSITIONAL_OR_KEYWORD}
+        static, donated = (
+            Chosen.of(given.get(f"{kind}_argnums"), given.get(f"{kind}_argnames"), parameters)
+            for kind in ("static", "donate")
+        )
+        for_xla = tuple(
+            (name, tuple(value.items()) if isinstance(value, dict) else value)
+            for name, value in given.items()
+            if value and not name.endswith(("_argnums", "_argnames", "_shardings"))
+        )
+        return cls(static, donated, for_xla, tuple(parameters.items()))
+
+    def with_traced(self, names: Collection[str]) -> "JitOptions":
+        return dataclasses.replace(self, static=self.static.without(names, dict(self.parameters)))
+
+    def arguments(self) -> dict[str, Any]:
+        """The shortest keywords that ask `jax.jit` for these."""
+        arguments: dict[str, object] = {}
+        for kind, chosen in (("static", self.static), ("donate", self.donated)):
+            if Chosen.of(None, chosen.names, dict(self.parameters)) == chosen:
+                arguments |= {f"{kind}_argnames": chosen.names} if chosen.names else {}
+            else:
+                arguments |= {f"{kind}_argnums": chosen.numbers, f"{kind}_argnames": chosen.names}
+        return arguments | as_keywords(self.for_xla)
+
+
+def as_keywords(for_xla: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: dict(value) if name == "compiler_options" else value for name, value in for_xla}

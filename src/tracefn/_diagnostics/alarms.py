@@ -1,0 +1,87 @@
+"""The cards for a function under plain `jax.jit` that keeps compiling, or has gone stale."""
+
+import collections
+from collections.abc import Iterable, Sequence
+
+from .._base.describe import count
+from .._base.events import Cause, Event
+from .._base.options import parameter_of
+from .explanation import Explanation, rows_of
+from .storms import THRESHOLD
+from .watched import Watched
+from .wording import advice
+
+_STALE_SHOWN = 3
+_EXPECTED = ("first_seen", "new_program", "transformation", "unseen", "jax_cache")
+
+
+def fix_line(cause: Cause, repeats: int, wrapper: str) -> str | None:
+    """What to do about a cause, for code that is written with `wrapper`."""
+    if cause.kind == "python_value" and wrapper == "eqx.filter_jit":
+        return f"# pass `jnp.asarray({cause.path})`, since Equinox makes every Python value static"
+    is_number = cause.after.lstrip("-")[:1].isdigit()
+    if cause.kind == "python_value" and is_number:
+        name = parameter_of(cause.path)
+        return f"# take `{name}` out of static_argnums or static_argnames, if no shape needs it"
+    if cause.kind == "size" and repeats + 1 >= THRESHOLD and not wrapper.startswith("lax."):
+        return "@tracefn.jit(pad=True)"
+    line = advice(cause)
+    return line and f"{line[0]} — {line[1]}"
+
+
+def fix_lines(events: Sequence[Event], wrapper: str) -> list[str]:
+    """For the most frequent causes first."""
+    causes = [cause for event in events for cause in event.causes]
+    tally = collections.Counter(cause.kind for cause in causes)
+    # A function that is new each time would compile whatever its arguments were.
+    causes.sort(key=lambda cause: (cause.kind != "function_redefined", -tally[cause.kind]))
+    lines = dict.fromkeys(fix_line(cause, tally[cause.kind], wrapper) for cause in causes)
+    return [f"Fix: {line}" for line in lines if line]
+
+
+def storm_card(watched: Watched, period: str) -> Explanation | None:
+    """The card for its recent events, if they are a storm of a kind that is yet to be reported."""
+    compiles = sum(event.kind == "compile" for event in watched.recent)
+    events = [e for e in watched.recent if any(c.kind not in _EXPECTED for c in e.causes)]
+    kinds = frozenset(cause.kind for event in events for cause in event.causes)
+    if min(compiles, len(events) + 1) < THRESHOLD or kinds <= watched.said:
+        return None
+    watched.said |= kinds
+    heading = f"⚠ {watched.name} ({watched.wrapper}) compiled {count(compiles, 'time')}{period}"
+    return Explanation(heading, rows_of(events), notes=fix_lines(events, watched.wrapper)[:1])
+
+
+def stale_lines(causes: Sequence[Cause]) -> list[str]:
+    lines = [_stale_line(cause) for cause in causes[:_STALE_SHOWN]]
+    return lines + [f"and {len(causes) - _STALE_SHOWN} more"] * (len(causes) > _STALE_SHOWN)
+
+
+def _stale_line(cause: Cause) -> str:
+    if cause.after in ("edited code", "redefined"):
+        return f"still uses the old {cause.path}, which has been edited"
+    return f"still uses {cause.path} = {cause.before}, which is now {cause.after}"
+
+
+def stale_card(watched: Watched) -> Explanation | None:
+    """The card for the edits that it has missed, unless each has been reported."""
+    causes = watched.staleness.changes() if watched.staleness else []
+    new = [cause for cause in causes if (cause.path, cause.after) not in watched.said]
+    if not new or watched.staleness is None:
+        return None
+    watched.said.update((cause.path, cause.after) for cause in new)
+    first, *others = stale_lines(new)
+    names = [name for name in watched.staleness.jitted_by_name() if not name.startswith("_")]
+    clear = f"{names[0]}.clear_cache()" if names else "jax.clear_caches()"
+    fix = f"Fix: @tracefn.jit follows edits; or {clear}"
+    return Explanation(
+        f"⚠ {[*names, watched.name][0]} ({watched.wrapper}) {first}", notes=[*others, fix]
+    )
+
+
+def new_alarms(functions: Iterable[Watched]) -> list[Explanation]:
+    """What a cell has brought to light."""
+    cards = []
+    for watched in functions:
+        cards += [watched.recent and storm_card(watched, " in this cell"), stale_card(watched)]
+        watched.recent = []
+    return [card for card in cards if isinstance(card, Explanation)]

@@ -1,0 +1,69 @@
+"""Reads a call's arguments by the conventions of `jax.jit`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.describe import describe
+from .._base.jit_options import JitOptions
+from .binding import Argument
+from .calls import Call, Static
+from .leaf_types import LiteralType, ObjectType
+
+
+def as_jit_passes(
+    arguments: Sequence[Argument], positional: int, options: JitOptions, name: str
+) -> list[Argument]:
+    """Those that were given, spelt as they were given, with the static ones marked."""
+
+    def marked(argument: Argument, source: int | str, value: object) -> object:
+        return (
+            _static(value, argument.name, name) if options.static.has(source, positional) else value
+        )
+
+    passed = []
+    for argument in arguments:
+        if argument.passing == "*":
+            pairs = zip(argument.sources, argument.value, strict=True)
+            passed.append(argument._replace(value=tuple(marked(argument, *p) for p in pairs)))
+        elif argument.sources:
+            (source,) = argument.sources
+            value = marked(argument, source, argument.value)
+            passed.append(argument._replace(value=value, passing="=" * isinstance(source, str)))
+    return passed
+
+
+def _static(value: Any, parameter: str, name: str) -> object:
+    if value is None:
+        return None
+    if type(value) is tuple:
+        return tuple(_static(item, parameter, name) for item in value)
+    try:
+        hash(value)
+    except TypeError:
+        raise ValueError(
+            f"Non-hashable static arguments are not supported, and `{parameter}` of `{name}` is "
+            f"{describe(value)}. Pass a tuple or a frozen dataclass, or do not make it static."
+        ) from None
+    try:
+        value == value  # noqa: B015
+    except Exception as error:
+        raise ValueError(
+            f"`{parameter}` of `{name}` is static, and static arguments should be comparable "
+            "using __eq__."
+        ) from error
+    return Static(value)
+
+
+def has_untraceable_leaf(call: Call) -> bool:
+    """Whether something that is not static is text, a class or a masked array, as JAX refuses."""
+    if not any(
+        isinstance(kind, LiteralType | ObjectType) or type(leaf) is np.ma.MaskedArray
+        for kind, leaf in zip(call.exact.types, call.leaves, strict=True)
+    ):
+        return False
+    values = [argument.value for argument in call.arguments]
+    leaves = jax.tree.leaves(values, is_leaf=lambda part: type(part) is Static)
+    return any(isinstance(leaf, str | bytes | type | np.ma.MaskedArray) for leaf in leaves)
