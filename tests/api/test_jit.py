@@ -88,6 +88,15 @@ def test_donation_and_shardings_count_positions_as_jax_does():
     assert (kept.is_deleted(), given.is_deleted()) == (False, True)
 
 
+def doubled(x):
+    return x * 2
+
+
+def test_wrapping_for_each_call_traces_once():
+    with tracefn.budget(traces=1):
+        assert [tracefn.jit(doubled)(k) for k in range(20)] == list(range(0, 40, 2))
+
+
 def test_compiler_options_reach_xla():
     with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_option"):
         tracefn.jit(jnp.sin, compiler_options={"no_such_option": 1})(1.0)
@@ -207,6 +216,20 @@ def test_an_argument_may_be_changed_in_place_if_it_is_returned(wrap):
     assert (wrap(step)(start)["metrics"], start["metrics"]) == ({"total": 2}, {})
 
 
+@FRONTS
+def test_or_if_the_next_state_has_its_successor(wrap):
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class State:
+        info: dict
+
+    def step(state):
+        state.info.update(steps=state.info["steps"] + 1)
+        return jax.tree.map(jnp.negative, state)
+
+    assert wrap(step)(State({"steps": f32(1)})).info == {"steps": -2}
+
+
 def test_a_change_that_is_lost_is_warned_of_once():
     f = tracefn.jit(lambda tree: tree.pop("x"))
     with pytest.warns(tracefn.FrozenValueWarning, match="changes its argument `tree`") as said:
@@ -244,7 +267,8 @@ subprocess.run([sys.executable, "-c", child], input=cloudpickle.dumps(power), ch
 IMPORTER = """
 import jax
 compiles = []
-jax.monitoring.register_event_duration_secs_listener(lambda e, _, **k: compiles.append(k["fun_name"]))
+def note(event, _, fun_name="", **more): compiles.append(fun_name)
+jax.monitoring.register_event_duration_secs_listener(note)
 def mine(x): return x * 2
 f = jax.jit(mine); f(1.0)
 import tracefn
@@ -256,7 +280,7 @@ print(compiles.count("jit(mine)"))
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("script", "printed"), [(SENDER, "8"), (IMPORTER, "0")], ids=["cloudpickle", "import"]
+    ("script", "printed"), [(SENDER, "8"), (IMPORTER, "0")], ids=["pickle", "import"]
 )
 def test_in_a_script(script, printed):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == printed

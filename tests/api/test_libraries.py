@@ -116,7 +116,7 @@ def mjx():
 
 
 def brax():
-    environment = simulator("brax.envs").create("inverted_pendulum", backend="positional")
+    environment = simulator("brax.envs").create("inverted_pendulum", backend="mjx")
     return jax.jit, lambda state: environment.step(state, jnp.ones(1)), environment.reset(KEY)
 
 

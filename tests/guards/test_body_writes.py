@@ -387,3 +387,14 @@ def test_a_counter_of_traces_counts_traces(count, capsys):
     for size in (1, 2, 1, 2):
         f(ones(size))
     assert names["n"] == f.tracing_count == 2
+
+
+def test_state_and_warnings_in_a_real_kernel(kernel):
+    kernel.run("import pandas as pd\ndf = pd.DataFrame({'a': [1.0]}); total = jnp.zeros(3)")
+    kernel.run("%%tracefn\ndef add(x):\n    global total\n    total = total + x * df['a'].sum()")
+    kernel.run("add(x); add(x); df.loc[0, 'a'] = 5.0; add(x)")
+    assert "[0.0, 7.0, 14.0]" in kernel.run("print(total.tolist())").text
+    shown = kernel.run(
+        "%%tracefn\nsteps = iter([1, 2])\ndef f(x): return x * next(steps)\n_ = f(x)"
+    )
+    assert "⚠ `f` advances the iterator `steps`" in shown.text

@@ -31,6 +31,7 @@ from .._signatures.specs import ArraySpec
 from .base import WarmCallable
 from .comparison import Comparison, compare
 from .concrete import ConcreteFunction
+from .rewrapping import cache_for
 from .stages import as_jitted
 
 if TYPE_CHECKING:  # Only type checkers know of defaults before Python 3.13.
@@ -61,10 +62,12 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         name = type(fn).__name__ if name in ("", "__call__") else name
         _refuse_generators(fn, name)
         options["input_signature"] = checked_signature(options.get("input_signature"))
-        self._attach(TraceCache(Definition(fn, name, Options(**options))))
+        fresh = TraceCache(Definition(fn, name, Options(**options)))
+        self._attach(cache_for(self, fresh) if options.get("jit") else fresh)
         functools.update_wrapper(self, fn, updated=())
         vars(self).update(__name__=name, __signature__=_public_signature(fn))
-        if isinstance(fn, types.FunctionType) and name == fn.__qualname__ != "<lambda>":
+        is_named = isinstance(fn, types.FunctionType) and name == fn.__qualname__ != "<lambda>"
+        if is_named and self._cache is fresh:
             self._definition.lineage.take_over((fn.__module__, name), source_of(fn))
 
     if TYPE_CHECKING:

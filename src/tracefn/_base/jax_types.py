@@ -45,6 +45,7 @@ class Aval(Protocol):
     ndim: int
     size: int
     sharding: jax.NamedSharding
+    memory_space: object
     inner_aval: Self
     """Of a ref only."""
 

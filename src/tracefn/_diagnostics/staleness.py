@@ -11,6 +11,7 @@ import numpy as np
 from .._base.compat import has_no_traces
 from .._base.events import Cause
 from .._guards.guards import Guards, changes_between
+from .._guards.origins import Use
 from .._guards.reads import Observation
 from .._objects.keys import Identity, reference
 from .._signatures.binding import layers
@@ -99,6 +100,8 @@ def _object_keys(signature: Signature) -> list[Hashable]:
 def _is_harmless(old: Observation, new: Observation) -> bool:
     """Running a cell again makes new helpers and arrays that are as good as the old ones."""
     if new.key is None or new.text == "not set":  # Deleting a name frees memory, and is no edit.
+        return True
+    if old.origin.use is not Use.READ:
         return True
     if not (isinstance(old.key, Identity) and isinstance(new.key, Identity)):
         return False

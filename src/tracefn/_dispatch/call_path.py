@@ -15,7 +15,7 @@ from .._base.jax_settings import flags
 from .._base.modes import modes
 from .._diagnostics.event_log import EventLog
 from .._diagnostics.explanation import storm_warning
-from .._diagnostics.storms import CallHistory
+from .._diagnostics.storms import WINDOW, CallHistory
 from .._objects.ownership import calling_line, warn_at
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType
@@ -147,6 +147,9 @@ def _warn_of_repeats(prepared: PreparedCall) -> None:
 def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> None:
     log.note_request(prepared.call.exact, prepared.request())
     only_transformed = not has_traced and not prepared.uses_executable
+    # With `jax.jit` it is usual to wrap a function anew for each of a few calls.
+    if log.options.jit is not None and log.calls == 1 and log.history.calls <= WINDOW:
+        return
     if not only_transformed and log.history.should_warn_of_miss():
         warn_at(storm_warning(log), calling_line())
 

@@ -27,6 +27,11 @@ Route = Callable[[Sequence[Any], Any], Any]
 """Takes a call's leaves and its tree. Gives the result, or `MISS`."""
 
 
+@functools.cache
+def _array_type() -> type:
+    return type(jax.device_put(np.float32(0)))
+
+
 def _flatten_to_variables(tree: object) -> Any:
     return jax_flatten(tree, lambda value: isinstance(value, StateLeaf))
 
@@ -78,7 +83,7 @@ class WarmCalls:
             self.clear()
         if self._size > 16 * config.max_cached_traces:
             self.clear()
-        self.array_type = self.array_type or type(jax.device_put(np.float32(0)))
+        self.array_type = _array_type()
 
     def learn(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+from jax.experimental.layout import Format
 from jax.extend.core import Literal
 
 from .._base.describe import describe
@@ -124,7 +125,9 @@ def _spread(
     by_leaf: dict[int, Any] = {}
 
     def assign(sharding: Any, tree: list[int] | int) -> None:
-        if not isinstance(sharding, jax.sharding.Sharding | jax.sharding.PartitionSpec | None):
+        if not isinstance(
+            sharding, jax.sharding.Sharding | jax.sharding.PartitionSpec | Format | None
+        ):
             raise ValueError(f"{describe(sharding)} is not a sharding")
         by_leaf.update(dict.fromkeys(flatten(tree)[0], sharding))
 

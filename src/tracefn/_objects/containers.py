@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 import sys
 import types
 from collections import OrderedDict, defaultdict
@@ -75,7 +74,7 @@ def label(key: object) -> str:
     return f".{key}" if isinstance(key, Attribute) else f"[{describe(key)}]"
 
 
-@functools.lru_cache(maxsize=256)
+@per_class
 def is_flax_variable(kind: type) -> bool:
     nnx = sys.modules.get("flax.nnx")
     return nnx is not None and issubclass(kind, nnx.Variable)

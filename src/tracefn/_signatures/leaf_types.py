@@ -43,7 +43,7 @@ class ArrayType(NamedTuple):
     dtype: Any
     weak: bool = False
     on_mesh: Any = None
-    """JAX's own type, on an explicit or manual mesh, where sharding is part of it."""
+    """JAX's own type, where that has more: an explicit or manual mesh, or host memory."""
 
     @property
     def key(self) -> Hashable:
@@ -70,7 +70,8 @@ class ArrayType(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _type_of_aval(aval: Aval) -> ArrayType:
     mesh = aval.sharding.mesh
-    on_mesh = aval if mesh.explicit_axes or mesh.manual_axes else None
+    is_offloaded = aval.memory_space != jax.memory.Space.Device
+    on_mesh = aval if mesh.explicit_axes or mesh.manual_axes or is_offloaded else None
     return ArrayType(exact_shape(aval.shape), aval.dtype, aval.weak_type, on_mesh)
 
 

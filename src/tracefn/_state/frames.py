@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import get_opaque_trace_state
 
 from .._base.compat import REF_WITHOUT_GRADIENT
@@ -83,7 +84,8 @@ def is_staged() -> bool:
     """Whether JAX is recording operations to run later, as under `jax.jit` or `lax.scan`."""
     if get_opaque_trace_state() == TOP_LEVEL:
         return False
-    return isinstance(jax.lax.add(np.int32(0), np.int32(0)), jax.core.Tracer)
+    # Unlike arithmetic, this primitive compiles nothing when it does run.
+    return isinstance(checkpoint_name(np.int32(0), ""), jax.core.Tracer)
 
 
 _owners: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()

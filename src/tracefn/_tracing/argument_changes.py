@@ -20,7 +20,7 @@ from .._objects.keys import ArrayInKey, is_array, strict_key
 from .._objects.places import ABSENT, Attributes
 from .._objects.search import holds_jax_array
 from .._objects.trees import Alias, Flattener, Structure
-from .results import Leaf, Results
+from .results import Leaf, Results, field_of
 
 
 class ModuleWrite(NamedTuple):
@@ -64,7 +64,7 @@ class ArgumentWatch:
         Any other change raises, unless the caller gets the changed container in the `result`.
         """
         updates, structure, variables = {}, self._structure, self._before.flax_variables
-        returned = functools.cache(lambda: _container_ids(result))
+        returned = functools.cache(lambda: _taken_apart(result))
         for position, node, value in self._containers():
             keeps_form, changed = _changes(node, value, self._children[position])
             if keeps_form and not changed:
@@ -72,12 +72,25 @@ class ArgumentWatch:
             owners = [at for at in (position, *structure.ancestors(position)) if at in variables]
             if owners and keeps_form:
                 updates[owners[0]] = variables[owners[0]].get_raw_value()
-            elif owners or id(value) not in returned():
+            elif owners or not self._is_returned(position, value, returned()):
                 error = self._error(structure.paths[position] + "".join(map(label, changed[:1])))
                 if on_lost_change is None:
                     raise error
                 on_lost_change(error)
         return updates, list(self._module_changes())
+
+    def _is_returned(self, position: int, value: object, result: Flattener) -> bool:
+        """Whether the result has the container, or has its successor in the same field of a class.
+
+        A state that goes through `lax.scan` or `jax.tree.map` comes back in new containers.
+        """
+        if any(value is container for _, container in result.containers):
+            return True
+        field, now, returned = field_of(self._structure, position), split(value), result.structure()
+        return field is not None and any(
+            node is not None and now and node.key == now[0].key and field_of(returned, at) == field
+            for at, node in enumerate(returned.nodes)
+        )
 
     def _module_changes(self) -> Iterator[tuple[int, str, object]]:
         for position, before in self._attributes.items():
@@ -119,10 +132,10 @@ def _changes(node: Node, value: object, children: Sequence[object]) -> tuple[boo
     return True, [key for key, old, new in triples if old is not ABSENT and old is not new]
 
 
-def _container_ids(result: object) -> set[int]:
+def _taken_apart(result: object) -> Flattener:
     flat = Flattener()
     flat.add("result", result)
-    return {id(value) for _, value in flat.containers}
+    return flat
 
 
 def _is_same(old: Any, new: Any) -> bool:

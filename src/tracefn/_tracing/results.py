@@ -154,8 +154,11 @@ def _fits_an_array(number: object) -> bool:
 
 
 def _field(structure: Structure, index: int) -> Hashable:
-    """Which field of which class a leaf lies in, or None if only plain containers hold it."""
-    position = structure.leaf_positions[index]
+    return field_of(structure, structure.leaf_positions[index])
+
+
+def field_of(structure: Structure, position: int) -> Hashable:
+    """Which field of which class a node lies in, or None if only plain containers hold it."""
     keys = [structure.ancestry[position][1]]
     for ancestor in structure.ancestors(position):
         node = structure.nodes[ancestor]

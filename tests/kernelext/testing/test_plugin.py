@@ -173,3 +173,25 @@ def test_update_refuses_a_run_that_could_not_work(tmp_path, arguments, message):
     done, _ = run_pytest(tmp_path, "--tracefn-update", *arguments)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert message in done.stderr
+
+
+def test_a_cell_that_was_saved_without_an_alarm_passes_with_one(tmp_path):
+    set_up = "%load_ext tracefn\nimport jax\nk = 1\nf = jax.jit(lambda x: x * k)\n_ = f(1)"
+    write(tmp_path / "old.ipynb", [set_up, "k = 2"])
+    notebook = nbformat.read(tmp_path / "old.ipynb", 4)
+    for number, cell in enumerate(notebook.cells, 1):
+        cell.execution_count = number
+    nbformat.write(notebook, tmp_path / "old.ipynb")
+    done, failures = run_pytest(tmp_path, "--nbval", "--nbval-current-env")
+    assert (done.returncode, failures) == (0, {})
+    run_pytest(tmp_path, "--tracefn-update", "--nbval-current-env")
+    assert "still uses k = 1" in (tmp_path / "old.ipynb").read_text()
+
+
+def test_the_marker_counts_plain_jit_when_asked(tmp_path):
+    source = "import jax, pytest\n" + "".join(
+        f"@pytest.mark.max_traces(0, jit={jit})\ndef test_{jit}(): jax.jit(lambda x: x)(1)\n"
+        for jit in (False, True)
+    )
+    (tmp_path / "test_it.py").write_text(source)
+    assert list(run_pytest(tmp_path)[1]) == ["test_it::test_True"]

@@ -1,0 +1,41 @@
+"""Lets `jit(f)(x)` go on where the last such expression left off, as it does in JAX."""
+
+import types
+import weakref
+from typing import NamedTuple
+
+from .._base.bounded import Bounded
+from .._dispatch.trace_cache import TraceCache
+
+_FUNCTIONS_KEPT = 64
+
+
+class _Wrapping(NamedTuple):
+    """The latest Function that was made of a global function."""
+
+    cache: TraceCache
+    function: weakref.ref[object]
+    calls_before: int
+
+
+_latest: Bounded[tuple[str, str], _Wrapping] = Bounded()
+
+
+def cache_for(function: object, fresh: TraceCache) -> TraceCache:
+    """The cache of a like Function that was called once and dropped, or else the `fresh` one.
+
+    Only for a function that its module holds, since any other would be kept alive.
+    """
+    fn, options = fresh.definition.fn, fresh.definition.options
+    if not isinstance(fn, types.FunctionType) or fn.__globals__.get(fn.__name__) is not fn:
+        return fresh
+    name, cache = (fn.__module__, fn.__name__), fresh
+    if (earlier := _latest.pop(name, None)) and earlier.function() is None:
+        definition = earlier.cache.definition
+        is_alike = definition.fn is fn and definition.options == options
+        is_untouched = definition.switch.on == fresh.definition.switch.on
+        if is_alike and is_untouched and definition.log.calls == earlier.calls_before + 1:
+            cache = earlier.cache
+    wrapping = _Wrapping(cache, weakref.ref(function), cache.definition.log.calls)
+    _latest.put(name, wrapping, _FUNCTIONS_KEPT)
+    return cache
