@@ -1,6 +1,7 @@
 """Everything that differs between the supported versions of JAX."""
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -91,3 +92,9 @@ def has_no_traces(jitted: object) -> bool:
     """Whether a function under `jax.jit` is known to have had its cache cleared."""
     size = getattr(jitted, "_cache_size", None)
     return callable(size) and not size()
+
+
+def type_reader(array: object) -> Callable[[Any], object]:
+    """What reads the type of arrays of this class. A PRNG key builds its `aval` on each request."""
+    has_parts = hasattr(array, "_impl") and hasattr(array, "_base_array")
+    return operator.attrgetter(*(("_impl", "_base_array.aval") if has_parts else ("aval",)))

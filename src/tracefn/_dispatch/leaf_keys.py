@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._base.compat import type_reader
 from .._objects.containers import StateLeaf
 from .._objects.keys import NUMBER_TYPES, has_loose_equality, is_literal, strict_key
 from .._signatures.leaf_types import ArrayType, LiteralType, object_key, static_type
@@ -23,7 +24,7 @@ def keyer_for(leaf: object, leaf_type: object) -> Callable[[Any], object] | None
     if isinstance(leaf_type, ArrayType):
         if kind in NUMBER_TYPES or isinstance(leaf, np.generic):
             return None
-        return operator.attrgetter("aval") if hasattr(leaf, "aval") else _shape_and_dtype
+        return type_reader(leaf) if hasattr(leaf, "aval") else _shape_and_dtype
     if kind in (int, bool, str):
         return kind
     if kind is float:
