@@ -185,6 +185,12 @@ def test_a_path_that_is_not_taken_fails_no_check():
     assert tracefn.function(lambda rows: jax.vmap(f)(rows))(rows).tolist() == [-1, 3, 2]
 
 
+def test_an_int_that_an_inner_function_returns_is_still_pythons():
+    inner = tracefn.function(halvings)
+    inner(np.float32(8))
+    assert tracefn.function(lambda x: 2 ** -inner(x))(np.float32(8)) == 0.125
+
+
 def test_counting_needs_no_check():
     def f(x):
         return halvings(x) + 1

@@ -71,8 +71,6 @@ class _Context(threading.local):
         self.indexed_scans = 0  # how many are scans that made a Python index a traced one
         self.has_stand_ins = False  # a Python number has been replaced by a traced one
         self.may_unroll = False  # the innermost run-time loop is a scan that could be unrolled
-        # By id, the traced values that stand for Python ints, each with its `PythonInt`.
-        self.python_ints: dict[int, tuple[Callable[[], object], Any]] = {}
         self.masked_checks: set[str] = set()  # those that pass wherever their code is not reached
         self.warned_lines: set[object] = set()
         self.failure: BaseException | None = None
@@ -84,7 +82,7 @@ class _Context(threading.local):
         """Forgets an earlier call, unless converted code is running."""
         if not self.frames and not self.regions:
             self.has_stand_ins, self.failure, self.aliases = False, None, []
-            self.python_ints, self.warned_lines = {}, set()
+            self.warned_lines = set()
 
 
 context = _Context()

@@ -17,6 +17,7 @@ from .._objects.trees import Structure, flatten
 from .._shapes.symbolic import evaluate_size
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
+from .._state.python_ints import PythonInt, track, tracked
 
 
 class Leaf(NamedTuple):
@@ -39,6 +40,8 @@ class Results:
         self.structure = structure
         self.leaves = leaves
         self.treedef = treedef
+        self.ints: dict[int, PythonInt] = {}
+        """The leaves that stand for Python ints, which an enclosing trace goes on checking."""
         self.count = sum(leaf.output is not None for leaf in leaves)
 
     def build(
@@ -58,6 +61,8 @@ class Results:
             elif sizes:
                 value = evaluate_size(value, sizes)
             values.append(value)
+        for index, number in self.ints.items() if nested else ():
+            track(values[index], number)
         if self.structure.nodes == (None,):
             return values[0]
         if self.treedef is not None:
@@ -100,7 +105,10 @@ def split_result(
         if node is not None and node.aux and _hides(node.aux, is_traced):
             raise _hidden(name, structure.paths[position], node.kind)
     treedef = jax.tree.structure(result, is_leaf=is_variable) if structure.is_native else None
-    return Results(structure, leaves, treedef), outputs
+    results = Results(structure, leaves, treedef)
+    if not is_jit:
+        results.ints = {i: known for i, value in enumerate(values) if (known := tracked(value))}
+    return results, outputs
 
 
 def numbers_as_arrays(result: object, signature: Signature) -> object:

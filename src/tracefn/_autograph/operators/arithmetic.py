@@ -19,8 +19,16 @@ from ..._base.modes import modes
 from ..._objects.keys import is_tracer
 from ..._objects.ownership import calling_line, warn_at
 from ..._state.checks import check
+from ..._state.python_ints import (
+    MOST_TURNS,
+    PythonInt,
+    int_behind,
+    limits_of,
+    stand_ins,
+    track,
+    tracked,
+)
 from ..context import Unroll, context, fail
-from .python_ints import MOST_TURNS, PythonInt, int_behind, limits_of, track, tracked
 from .regions import really_runs
 from .stand_ins import formatted, summed
 
@@ -46,7 +54,7 @@ def in_place(left: Any, name: str, right: Any) -> Any:
 
 
 def _operate(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any]) -> Any:
-    if context.python_ints and (tracked(left) or tracked(right)):
+    if stand_ins and (tracked(left) or tracked(right)):
         return _with_stand_in(left, name, right, apply)
     result = apply(left, right)
     return summed(result) if name == "add" else result

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._objects.places import ABSENT, Place
+from ..._state.python_ints import carried_int
 from ..context import Unroll, Unset, context, fail
 from . import lowering
 from .aliases import watch_copies
@@ -28,7 +29,6 @@ from .merging import (
     vary,
 )
 from .messages import mismatch_error, unusable
-from .python_ints import carried_int
 from .python_numbers import (
     check_python_numbers,
     is_python_state,

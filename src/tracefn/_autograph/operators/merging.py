@@ -13,8 +13,8 @@ from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_trace
 from ..._objects.places import ABSENT, FILLER
 from ..._objects.search import holds_traced_value
 from ..._signatures.conversion import widens
+from ..._state.python_ints import PythonInt, either, int_behind, track
 from ..context import Unset, context
-from .python_ints import PythonInt, either, int_behind, track
 
 _VALUE_TYPES = (*NUMBER_TYPES, str, bytes, range, slice, frozenset, np.dtype, type(None))
 

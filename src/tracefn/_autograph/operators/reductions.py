@@ -6,8 +6,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from ..._state.python_ints import either, int_behind, track
 from ..context import context
-from .python_ints import either, int_behind, track
 from .regions import is_traced, truth
 
 __tracebackhide__ = True

@@ -15,12 +15,12 @@ from ..._objects.containers import is_variable
 from ..._objects.keys import is_tracer
 from ..._objects.ownership import calling_line
 from ..._state.checks import check
+from ..._state.python_ints import MOST_TURNS, PythonInt, int_behind, limits_of, track, tracked
 from ..callables import callee
 from ..context import context
 from .arithmetic import binary
 from .merging import Dissection, fits
 from .messages import value_words
-from .python_ints import MOST_TURNS, PythonInt, int_behind, limits_of, track, tracked
 from .regions import is_traced
 
 __tracebackhide__ = True

@@ -1,14 +1,15 @@
 """Keeps track of the traced values that stand for Python ints, and of how large they can be."""
 
+import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from ..._base.jax_types import DType
-from ..._objects.keys import is_tracer
-from ..context import context
+from .._base.jax_types import DType
+from .._objects.keys import is_tracer
 
 MOST_TURNS = 1 << 30
 """How often a run-time loop is taken to add 1 to a count, at most."""
@@ -40,6 +41,10 @@ class PythonInt(NamedTuple):
         )
 
 
+stand_ins: dict[int, tuple[Callable[[], object], PythonInt]] = {}
+"""By id, the live traced values that stand for Python ints."""
+
+
 def limits_of(dtype: DType) -> tuple[int, int]:
     limits = jnp.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(limits.min), int(limits.max)
@@ -48,12 +53,13 @@ def limits_of(dtype: DType) -> tuple[int, int]:
 def track(value: Any, number: PythonInt | None) -> Any:
     """Passes on `value`, which stands for `number`."""
     if number is not None and is_tracer(value) and jnp.issubdtype(value.dtype, jnp.integer):
-        context.python_ints[id(value)] = weakref.ref(value), number.clipped(value.dtype)
+        reference = weakref.ref(value, functools.partial(stand_ins.pop, id(value)))
+        stand_ins[id(value)] = reference, number.clipped(value.dtype)
     return value
 
 
 def tracked(value: object) -> PythonInt | None:
-    reference, number = context.python_ints.get(id(value), (None, None))
+    reference, number = stand_ins.get(id(value), (None, None))
     return number if reference is not None and reference() is value else None
 
 
