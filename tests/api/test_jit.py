@@ -97,6 +97,17 @@ def test_wrapping_for_each_call_traces_once():
         assert [tracefn.jit(doubled)(k) for k in range(20)] == list(range(0, 40, 2))
 
 
+def test_each_ref_is_updated_by_one_executable():
+    @tracefn.jit
+    def double(ref):
+        ref[...] *= 2
+
+    refs = [jax.new_ref(f32(value)) for value in (1, 2, 3)]
+    for ref in refs * 2:
+        double(ref)
+    assert ([ref[...] for ref in refs], double.compile_count) == ([4, 8, 12], 1)
+
+
 def test_compiler_options_reach_xla():
     with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_option"):
         tracefn.jit(jnp.sin, compiler_options={"no_such_option": 1})(1.0)

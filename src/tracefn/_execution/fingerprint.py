@@ -18,6 +18,8 @@ from .._objects.keys import strict_key
 _LARGEST_EMBEDDED_BYTES = 1 << 16
 # These may run the user's Python when they are lowered or executed.
 _RUNS_PYTHON = ("callback", "custom_partitioning", "debug_", "pallas", "hi_primitive")
+# A ref is an input like any other, so using one does not tie a program to it.
+_REF_EFFECTS = frozenset({"ReadEffect", "WriteEffect", "AccumEffect"})
 # Only the primal is shared, so how a program would be differentiated does not matter.
 _IGNORED = {"jit": ("name",), "remat2": ("policy",)}
 
@@ -34,7 +36,7 @@ class Fingerprint:
     """What a program computes. Equal `shape`, `fixed` and `floats` mean the same thing."""
 
     def __init__(self, jaxpr: AnyJaxpr) -> None:
-        self.is_shareable = not jaxpr.effects
+        self.is_shareable = {type(effect).__name__ for effect in jaxpr.effects} <= _REF_EFFECTS
         self.constants: list[Constant] = []
         self.primitives: set[Any] = set()
         self.outline: list[tuple[str, int]] = []
