@@ -179,3 +179,10 @@ def test_ordinary_model_code_raises_no_alarm_and_traces_once(library):
             np.testing.assert_allclose(f(x), body(x), rtol=1e-4, atol=1e-6)
     assert [w.message for w in said if issubclass(w.category, UserWarning | RuntimeWarning)] == []
     assert f.tracing_count == 1
+
+
+def test_a_compiled_function_may_be_handed_a_value():
+    twins = Twins(
+        "from numpy.random import default_rng\ndef body(x, seed): return x * default_rng(seed).random()"
+    )
+    assert twins.call(f32(1), 0) != twins.call(f32(1), 1)

@@ -108,7 +108,9 @@ class CodeReads:
         definition = value if is_definition else type(value)
         if value is ABSENT or is_machinery(value) or self._survey.lookups.is_users(definition):
             return False
-        home = getattr(definition, "__globals__", {}).get("__name__") or package_of(definition)
+        # A wrapper's `__module__` is copied from what it wraps.
+        variables = value.__globals__ if isinstance(value, types.FunctionType) else {}
+        home = variables.get("__name__") or package_of(definition)
         return bool(home) and home.partition(".")[0] not in _UNDERSTOOD_PACKAGES
 
     def _follow_import(self, origin: Origin, function: types.FunctionType) -> None:
