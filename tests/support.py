@@ -1,5 +1,6 @@
 """Small helpers that many tests share."""
 
+import contextlib
 import importlib
 import os
 
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+
+from tracefn._base.monitoring import COMPILE, Listener
 
 storms_expected = pytest.mark.filterwarnings("ignore::tracefn.RetracingWarning")
 
@@ -59,3 +62,17 @@ def last_causes(function, kind="trace"):
     """The kind, path and both values of each cause of the latest event of that kind."""
     event = [event for event in function.events if event.kind == kind][-1]
     return [(cause.kind, cause.path, cause.before, cause.after) for cause in event.causes]
+
+
+@contextlib.contextmanager
+def xla_compiles():
+    """The name of everything that XLA compiles in the block, whoever asked for it."""
+    names, listener = [], Listener()
+    listener.ended = lambda event, _, fun_name="", **more: (
+        event == COMPILE and names.append(fun_name)
+    )
+    listener.listen()
+    try:
+        yield names
+    finally:
+        listener.stop_listening()

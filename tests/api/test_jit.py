@@ -14,7 +14,7 @@ from jax.experimental import checkify
 from jax.sharding import NamedSharding, PartitionSpec
 
 import tracefn
-from support import assert_close, f32, last_causes, ones, storms_expected
+from support import assert_close, f32, last_causes, ones, storms_expected, xla_compiles
 
 pytestmark = storms_expected
 FRONTS = pytest.mark.parametrize("wrap", [tracefn.function, tracefn.jit])
@@ -295,3 +295,33 @@ print(compiles.count("jit(mine)"))
 )
 def test_in_a_script(script, printed):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == printed
+
+
+@FRONTS
+@pytest.mark.parametrize("order", ["lower call", "call lower", "lower lower"])
+def test_compiling_ahead_and_calling_cost_one_compile(wrap, order):
+    f, tree = wrap(lambda tree: {"y": tree["x"] * 17.5}), {"x": ones(3)}
+    steps = {"call": f, "lower": lambda tree: f.lower(tree).compile()(tree)}
+    with xla_compiles() as compiles:
+        results = [steps[step](tree)["y"].tolist() for step in order.split()]
+    assert (results, len(compiles)) == ([[17.5] * 3] * 2, 1)
+
+
+def test_keys_with_no_order_are_refused_as_in_jax():
+    for jit in (jax.jit, tracefn.jit):
+        with pytest.raises((TypeError, ValueError)):
+            jit(lambda tree: tree[1])({1: 1.0, "a": 2.0})
+
+
+def test_a_token_is_passed_as_an_array_is(xla):
+    f = tracefn.jit(lambda x, token: (x + 1, jax.lax.after_all(token)))
+    token = jax.lax.create_token()
+    for _ in range(3):
+        value, token = f(f32(1), token)
+    assert (value, type(token), f.tracing_count) == (2, type(jax.lax.create_token()), 1)
+
+
+def test_each_function_hears_of_a_donation_that_is_wasted():
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="donated buffers were not usable"):
+            tracefn.jit(lambda x: x.sum(), donate_argnums=0)(ones(3))

@@ -347,9 +347,18 @@ def test_a_static_list_changed_in_place_retraces():
     assert f(value) == 2
 
 
-def test_an_array_in_a_static_field_is_named():
-    with pytest.raises(TypeError, match=r"`r` is a Registered with an array in a static field"):
-        function(lambda r: r.x)(Registered(f32(1), ones(2)))
+@pytest.mark.parametrize("make", [np.array, f32])
+def test_an_array_in_a_static_field_keys_the_trace(make):
+    f = function(lambda r: r.x * jax.tree.structure(r).node_data()[1][0])
+    first, second = (Registered(f32(2), make([1.0, last])) for last in (2.0, 3.0))
+    results = [f(r).tolist() for r in (first, first, second, second, first)]
+    assert results == [[2, 4], [2, 4], [2, 6], [2, 6], [2, 4]]
+    assert f.tracing_count == 2
+
+
+def test_a_traced_value_in_a_static_field_is_named():
+    with pytest.raises(TypeError, match=r"`r` is a Registered with a traced value in a static"):
+        jax.jit(lambda x: function(lambda r: r.x)(Registered(f32(1), x)))(ones(2))
 
 
 def test_a_dataclass_of_specs_makes_a_trace_for_its_instances(xla):

@@ -32,7 +32,7 @@ from .base import WarmCallable
 from .comparison import Comparison, compare
 from .concrete import ConcreteFunction
 from .rewrapping import cache_for
-from .stages import as_jitted
+from .stages import Staging
 
 if TYPE_CHECKING:  # Only type checkers know of defaults before Python 3.13.
     import typing_extensions
@@ -195,19 +195,19 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
 
     def trace(self, /, *args: object, **kwargs: object) -> jax.stages.Traced:
         """As for a function under `jax.jit`. Arrays may be `jax.ShapeDtypeStruct`s."""
-        return self._jitted(args, kwargs).trace(*self._prefix, *args, **kwargs)
+        return self._staging(args, kwargs).trace()
 
     def lower(self, /, *args: object, **kwargs: object) -> jax.stages.Lowered:
         """As for a function under `jax.jit`. What it compiles to has no guards."""
-        return self._jitted(args, kwargs).lower(*self._prefix, *args, **kwargs)
+        return self._staging(args, kwargs).lower()
 
     def eval_shape(self, /, *args: object, **kwargs: object) -> Any:
         """The result with a `jax.ShapeDtypeStruct` for each array. It runs nothing."""
-        return self._jitted(args, kwargs).eval_shape(*self._prefix, *args, **kwargs)
+        return self._staging(args, kwargs).eval_shape()
 
-    def _jitted(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    def _staging(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Staging:
         call = functools.partial(Function.__call__, self)
-        return as_jitted(call, self._definition, (*self._prefix, *args), kwargs)
+        return Staging(call, self._definition, (*self._prefix, *args), kwargs)
 
     @property
     def concrete_functions(self) -> list[ConcreteFunction]:

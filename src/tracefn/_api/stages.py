@@ -1,6 +1,8 @@
 """A Function as a jitted callable of JAX's, for its stage objects."""
 
+import copy
 import functools
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -10,21 +12,80 @@ from .._base.modes import using
 from .._base.options import EVERYTHING, parameter_of
 from .._dispatch.definition import Definition
 from .._execution.handover import shardings_by_parameter
+from .._execution.program import Program
 from .._objects.keys import NUMBER_TYPES, is_array
 
 
-def as_jitted(
-    call: Callable[..., object],
+class Staging:
+    """One call on its way to a stage object of JAX's."""
+
+    def __init__(
+        self,
+        call: Callable[..., object],
+        definition: Definition,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> None:
+        self.definition, self._args, self._kwargs = definition, args, kwargs
+        self.entered: tuple[Program, list[object], list[object]] | None = None
+        """The program that the call came to, with its inputs and outputs."""
+        self._whole: tuple[Program, list[int]] | None = None
+        """That program if it is all of the call, and the leaves that are its inputs."""
+
+        def inlined(*args: object, **kwargs: object) -> object:
+            with using(staging=self):
+                result = call(*args, **kwargs)
+            self._note_if_whole(jax.tree.leaves((args, kwargs)), jax.tree.leaves(result))
+            return result
+
+        self._jitted = _as_jitted(inlined, definition, args, kwargs)
+
+    def _note_if_whole(self, leaves: list[object], results: list[object]) -> None:
+        entered, self.entered = self.entered, None
+        traced = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
+        if entered and _are_same(entered[1], [*traced.values()]) and _are_same(entered[2], results):
+            self._whole = entered[0], list(traced)
+
+    def trace(self) -> jax.stages.Traced:
+        return self._jitted.trace(*self._args, **self._kwargs)
+
+    def eval_shape(self) -> object:
+        return self._jitted.eval_shape(*self._args, **self._kwargs)
+
+    def lower(self) -> jax.stages.Lowered:
+        lowered = self.trace().lower()
+        if self._whole is None or self._whole[0].constants:
+            return lowered
+        program, positions = self._whole
+        leaves = jax.tree.leaves((self._args, self._kwargs))
+        flat = program.executable.jitted.lower(*(leaves[position] for position in positions))
+        return _SharedLowered(lowered, flat)
+
+
+class _SharedLowered(jax.stages.Lowered):
+    """Compiles to the executable that calls use, so that the two cost one compile, as in JAX."""
+
+    def __init__(self, lowered: jax.stages.Lowered, flat: jax.stages.Lowered) -> None:
+        for name in jax.stages.Lowered.__slots__:
+            setattr(self, name, getattr(lowered, name))
+        self._shared = copy.copy(flat)
+        self._shared.args_info, self._shared.out_tree = lowered.args_info, lowered.out_tree
+
+    def compile(self, *options: Any, **more: Any) -> jax.stages.Compiled:
+        return self._shared.compile(*options, **more)
+
+
+def _are_same(first: Sequence[object], second: Sequence[object]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def _as_jitted(
+    inlined: Callable[..., object],
     definition: Definition,
     args: Sequence[object],
     kwargs: Mapping[str, object],
 ) -> Any:
-    """A new `jax.jit` of `call`, whose program is the Function's own for these arguments."""
-
-    def inlined(*args: object, **kwargs: object) -> object:
-        with using(inlined=definition):
-            return call(*args, **kwargs)
-
+    """A new `jax.jit` of `inlined`, with the Function's own options for these arguments."""
     functools.update_wrapper(inlined, definition.body(), updated=())
     inlined.__name__, options = definition.name, definition.options
     settings: dict[str, Any] = {

@@ -28,8 +28,8 @@ class _ThreadModes(threading.local):
     """While a fix is being checked: the Variables' values to put back afterwards."""
     rerun = False
     """Whether a body is running again only to be compared with its trace."""
-    inlined: object = None
-    """The definition whose program is being made into one of JAX's stage objects."""
+    staging: Any = None
+    """The `Staging` of a call that is being made into one of JAX's stage objects."""
     token: Any = None
     compiles: Listener | None = None
     """Who is told about the compiles that the running call causes."""

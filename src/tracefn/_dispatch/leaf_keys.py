@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.compat import type_reader
 from .._objects.containers import StateLeaf
-from .._objects.keys import NUMBER_TYPES, has_loose_equality, is_literal, strict_key
+from .._objects.keys import NUMBER_TYPES, has_loose_equality, is_literal, is_token, strict_key
 from .._signatures.leaf_types import ArrayType, LiteralType, object_key, static_type
 
 jax_flatten = jax.tree_util.default_registry.flatten
@@ -22,7 +22,7 @@ def keyer_for(leaf: object, leaf_type: object) -> Callable[[Any], object] | None
     """What tells this leaf from others of its class, or None if nothing does."""
     kind = type(leaf)
     if isinstance(leaf_type, ArrayType):
-        if kind in NUMBER_TYPES or isinstance(leaf, np.generic):
+        if kind in NUMBER_TYPES or isinstance(leaf, np.generic) or is_token(leaf):
             return None
         return type_reader(leaf) if hasattr(leaf, "aval") else _shape_and_dtype
     if kind in (int, bool, str):
@@ -58,8 +58,8 @@ def static_check(treedef: jax.tree_util.PyTreeDef) -> Callable[[object], bool] |
         or has_loose_equality(part)
         for part in parts
     ):
-        key = strict_key(data)
-        return lambda other: strict_key(_static_data(other)) == key
+        key = strict_key(data, arrays=True)
+        return lambda other: strict_key(_static_data(other), arrays=True) == key
     loose = any(isinstance(part, int | float | complex | np.generic | frozenset) for part in parts)
     if not loose and not any(_has_mutable_part(item) for item in data if type(item) is not list):
         return None
@@ -81,3 +81,11 @@ def _has_mutable_part(data: object) -> bool:
     except TypeError:
         return True
     return False
+
+
+def is_same_tree(first: object, second: object) -> bool:
+    """Comparing raises if their static data holds different arrays."""
+    try:
+        return first == second
+    except Exception:
+        return False

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .._base.modes import modes, using
+from .._objects.keys import is_token
 from .._signatures.binding import spell
 from .._signatures.calls import Call
 from .._tracing.argument_changes import ArgumentWatch, split_attribute, write_attribute
@@ -37,7 +38,7 @@ def call_plainly(
 ) -> object:
     structure, leaves = call.exact.structure, list(call.leaves)
     for index, _ in call.exact.arrays():
-        if not isinstance(leaves[index], jax.Array):
+        if not (isinstance(leaves[index], jax.Array) or is_token(leaves[index])):
             leaves[index] = jnp.asarray(leaves[index])
     values = structure.build(leaves)
     watch = ArgumentWatch(name, structure, values)

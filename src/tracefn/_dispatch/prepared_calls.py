@@ -20,6 +20,7 @@ from .._jaxprs.interpreter import evaluate
 from .._objects.keys import any_tracer
 from .._signatures.calls import Call
 from .._state.frames import is_staged
+from .flat_calls import flat_names
 from .signature_traces import SignatureTraces
 
 
@@ -74,8 +75,10 @@ class PreparedCall:
             with call_scope(definition.switch):
                 done.append(program.traceable(*inputs))
             return
-        if modes.inlined is definition:
+        if (staging := modes.staging) and staging.definition is definition:
             done.append(evaluate(program.jaxpr, (), inputs))
+            program.input_names = list(flat_names(self.call.exact).values())
+            staging.entered = program, inputs, done[-1]
             return
         if modes.recorders and not self.is_staged:
             arrays = program.jaxpr.invars[len(inputs) - len(self.runner.inputs) :]

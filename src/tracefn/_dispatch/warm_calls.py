@@ -19,7 +19,7 @@ from .._execution.donation import note_donation
 from .._objects.containers import StateLeaf, is_flax_variable
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType, ObjectType
-from .leaf_keys import jax_flatten, keyer_for, static_check
+from .leaf_keys import is_same_tree, jax_flatten, keyer_for, static_check
 from .prepared_calls import PreparedCall
 
 MISS: object = object()
@@ -133,7 +133,7 @@ class WarmCalls:
         self._size += 1
         key = tuple([x.aval if type(x) is self.array_type else type(x) for x in leaves])
         others = self.table.get(key, ())
-        known = next((known for known_tree, known in others if known_tree == tree), None)
+        known = next((known for other, known in others if is_same_tree(other, tree)), None)
         if keyers:
             fork = known if isinstance(known, _Fork) else _Fork(keyers)
             fork.routes[fork.key(leaves)] = route

@@ -1,8 +1,11 @@
 """A pure program of fixed shapes, and the executables that can run it."""
 
+import contextlib
 import functools
 import threading
+from collections import Counter
 from collections.abc import Hashable, Sequence
+from inspect import Parameter, Signature
 from typing import Any
 
 import jax
@@ -39,6 +42,10 @@ class Executable:
                 raise NotWarm
             return tuple(_evaluate_with(jaxpr, inputs, constants))
 
+        if len(program.input_names) == len(jaxpr.invars) and not varying:
+            with contextlib.suppress(ValueError):  # Such as a keyword for a name.
+                named = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in program.input_names]
+                vars(run)["__signature__"] = Signature(named)
         self.jitted = program.handover.jit(run, self.name, len(varying))
 
     def differences(self, floats: Sequence[bytes]) -> frozenset[int]:
@@ -88,7 +95,8 @@ class SharedExecutables:
     def executable_for(self, program: "Program") -> Executable:
         """One that serves `program`. If others differ only in constants, those become inputs."""
         fingerprint = program.fingerprint
-        if not fingerprint.is_shareable or not config.max_shared_executables:
+        may_share = fingerprint.is_shareable and not program.wastes_a_donation()
+        if not may_share or not config.max_shared_executables:
             return Executable(program, frozenset())
         key = fingerprint.shape, fingerprint.fixed, program.settings, program.handover
         with self._lock:
@@ -145,6 +153,8 @@ class Program:
         self.consts = tuple(consts)
         self.settings = settings
         self.handover = handover
+        self.input_names: Sequence[str] = ()
+        """For JAX's own messages about a stage object's arguments."""
         self.last_placement: Any = None
         """Where the inputs were when it last compiled."""
 
@@ -172,6 +182,13 @@ class Program:
             jax.device_put(value.item() if _is_python_float(literal.aval) else value)
             for literal, value in zip(literals, values, strict=True)
         )
+
+    def wastes_a_donation(self) -> bool:
+        """Whether no output could take a donated input's place. JAX says so only as it compiles."""
+        donated = (self.jaxpr.invars[position].aval for position in self.handover.donated)
+        outputs = (atom.aval for atom in self.jaxpr.outvars if self.handover.donated)
+        given, needed = (Counter((a.size, a.dtype) for a in avals) for avals in (donated, outputs))
+        return bool(given - needed)
 
     def stop_sharing(self) -> None:
         if "executable" in vars(self):

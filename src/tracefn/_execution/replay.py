@@ -23,7 +23,7 @@ from .._jaxprs.nested import (
     split_scan,
     split_while,
 )
-from .._objects.keys import any_tracer
+from .._objects.keys import any_tracer, is_token
 from .._objects.ownership import SourceLine, equation_line
 from .recording import record, record_primitive
 
@@ -47,13 +47,12 @@ def has_callbacks(jaxpr: Any) -> bool:
 
 def replay(name: str, jaxpr: AnyJaxpr, inputs: Sequence[jax.typing.ArrayLike]) -> list[Any]:
     """The outputs of an open jaxpr, op by op."""
-    arrays = [x if isinstance(x, jax.Array | jax.Ref) else _as_array(x) for x in inputs]
-    outputs = evaluate(jaxpr, (), arrays, _Replay(name))
-    return [x if isinstance(x, jax.Array) else _as_array(x) for x in outputs]
+    return list(map(_as_array, evaluate(jaxpr, (), list(map(_as_array, inputs)), _Replay(name))))
 
 
-def _as_array(value: object) -> jax.Array:
-    return jnp.array(value) if not isinstance(value, jax.core.Tracer) else value
+def _as_array(value: Any) -> jax.Array:
+    is_jaxs = isinstance(value, jax.Array | jax.Ref | jax.core.Tracer) or is_token(value)
+    return value if is_jaxs else jnp.array(value)
 
 
 def record_compiled(name: str, jaxpr: Any, inputs: Sequence[jax.typing.ArrayLike]) -> None:

@@ -24,7 +24,9 @@ def _outline(trace: Trace) -> tuple[object, ...]:
     program = Fingerprint(trace.jaxpr)
     stores = [(store.target.place, _form(store.contents)) for store in trace.stores]
     written = {position: _form(results) for position, results in trace.write_backs.items()}
-    return program.shape, program.fixed, program.floats, _form(trace.results), stores, written
+    attributes = [(position, name, _form(new)) for position, name, new in trace.module_writes]
+    effects = stores, written, attributes
+    return program.shape, program.fixed, program.floats, _form(trace.results), effects
 
 
 def _form(results: Results) -> Hashable:

@@ -220,7 +220,7 @@ def _split_graph_node(value: object) -> tuple[Node, list[object]]:
         vars(node).update(zip(names, children, strict=True))
         return node
 
-    fields = {name: (strict_key(x), describe(x)) for name, x in statics.items()}
+    fields = {name: (strict_key(x, arrays=True), describe(x)) for name, x in statics.items()}
     static = tuple(names), tuple((name, key) for name, (key, _) in fields.items())
     keys = list(map(Attribute, names))
     node = Node(kind, static, keys, build, native=False, aux=list(statics.values()), fields=fields)
@@ -244,10 +244,10 @@ def _split_registered(value: Any, as_found: bool) -> tuple[Node, list[object]]:
         for field in dataclasses.fields(value):
             if field.name not in keys and hasattr(value, field.name):
                 static = getattr(value, field.name)
-                with contextlib.suppress(ArrayInKey):  # The class's own rule has wrapped it.
-                    fields[field.name] = strict_key(static), describe(static)
-    node = Node(kind, strict_key(aux), keys, treedef.unflatten, aux=aux, fields=fields)
-    return node, children
+                with contextlib.suppress(ArrayInKey):  # The class's own rule leaves it out.
+                    fields[field.name] = strict_key(static, arrays=True), describe(static)
+    static_key = strict_key(aux, arrays=True)
+    return Node(kind, static_key, keys, treedef.unflatten, aux=aux, fields=fields), children
 
 
 def _plain_key(entry: object) -> object:

@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 
 import jax
 import numpy as np
+from jax.extend.core import Token
 
 from .ownership import is_user_file
 
@@ -47,6 +48,12 @@ def is_array(value: object) -> bool:
 def is_numeric_array(value: object) -> bool:
     """Whether it is an array that JAX can take: not one of NumPy's objects, text or dates."""
     return is_array(value) and not (isinstance(value, np.ndarray) and value.dtype.kind in "OSUMm")
+
+
+def is_token(value: Any) -> bool:
+    """Whether it is one of JAX's tokens, which order effects, and are passed as arrays are."""
+    is_traced = isinstance(value, jax.core.Tracer)
+    return isinstance(value, Token) or (is_traced and value.aval is jax.typeof(Token(None)))
 
 
 def is_tracer(value: object) -> TypeGuard[jax.Array]:
@@ -118,7 +125,8 @@ class _Unhashable:
 def strict_key(value: Any, arrays: bool = False) -> Hashable:
     """A snapshot of a Python value, which later changes to the value do not alter.
 
-    Arrays are refused with `ArrayInKey`, unless `arrays` admits NumPy's by their contents.
+    Arrays are refused with `ArrayInKey`, unless `arrays` admits NumPy's by their contents and
+    JAX's by their identity.
     """
     kind: Any = type(value)
     if kind in _PLAIN_TYPES:
@@ -138,7 +146,9 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
     if kind is range or kind is slice:
         return kind, strict_key((value.start, value.stop, value.step))
     if is_array(value):
-        raise ArrayInKey
+        if not arrays or is_tracer(value):
+            raise ArrayInKey
+        return kind, Identity(value)
     if is_dataclass_instance(value) and kind.__dataclass_params__.eq:
         fields = [getattr(value, f.name, None) for f in dataclasses.fields(value)]
         return kind, strict_key(fields, arrays)

@@ -154,8 +154,8 @@ class Flattener:
             parts = None if self._is_leaf(value) else split(value, self._as_found)
         except ArrayInKey:
             raise TypeError(
-                f"`{self._path()}` is a {type(value).__name__} with an array in a static field. "
-                "Static fields must hold Python values: make it a data field, or use a tuple."
+                f"`{self._path()}` is a {type(value).__name__} with a traced value in a static "
+                "field, which cannot hold one. Make it a data field."
             ) from None
         if parts is None:
             self.nodes.append(None)

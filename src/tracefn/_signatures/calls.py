@@ -11,7 +11,7 @@ from .._base.describe import describe
 from .._base.jax_settings import current_settings
 from .._base.jax_types import is_symbolic
 from .._objects.containers import StateLeaf, Unsplit
-from .._objects.keys import NUMBER_TYPES, Identity, is_literal, is_numeric_array
+from .._objects.keys import NUMBER_TYPES, Identity, is_literal, is_numeric_array, is_token
 from .._objects.trees import Flattener, Structure, leaves_under, map_leaves
 from .binding import Argument
 from .composites import expand, open_stored_sizes
@@ -189,6 +189,8 @@ def _leaf_type(leaf: object, is_dynamic: bool, aliases: dict[int, int]) -> LeafT
     is_number = is_dynamic and type(leaf) in NUMBER_TYPES
     if is_numeric_array(leaf) or isinstance(leaf, _ABSTRACT) or is_number:
         return array_type(leaf)
+    if is_token(leaf):
+        return ArrayType((), jax.dtypes.float0, on_mesh=jax.typeof(leaf))
     if isinstance(leaf, StateLeaf):
         alias = aliases.setdefault(id(leaf), len(aliases))
         return VariableType(ArrayType(leaf.shape, leaf.dtype), alias, leaf.trainable)

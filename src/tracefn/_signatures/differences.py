@@ -11,6 +11,7 @@ from .._base.describe import cut, describe
 from .._base.events import Cause
 from .._base.jax_settings import NAMES, setting_text
 from .._objects.containers import Node, label
+from .._objects.keys import strict_key
 from .conversion import container_text
 from .leaf_types import ArrayType, LeafType, LiteralType, ObjectType, VariableType
 from .signature import Signature
@@ -176,7 +177,11 @@ def _node_causes(path: str, before: Node, after: Node) -> Iterator[Cause]:
 def _static_causes(path: str, before: object, after: object) -> Iterator[Cause]:
     """For a pytree whose static fields have no names: the parts of its data that differ."""
     old, new = jax.tree.leaves(before), jax.tree.leaves(after)
-    pairs = [(a, b) for a, b in zip(old, new, strict=False) if type(a) is not type(b) or a != b]
+    pairs = [
+        (a, b)
+        for a, b in zip(old, new, strict=False)
+        if strict_key(a, arrays=True) != strict_key(b, arrays=True)
+    ]
     for was, now in pairs if pairs and len(old) == len(new) else [(before, after)]:
         yield Cause("static_field", path, describe(was), describe(now))
 

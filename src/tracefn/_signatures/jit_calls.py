@@ -58,7 +58,9 @@ def _static(value: Any, parameter: str, name: str) -> object:
 
 
 def has_untraceable_leaf(call: Call) -> bool:
-    """Whether something that is not static is text, a class or a masked array, as JAX refuses."""
+    """Whether it has what JAX refuses: text, a class, a masked array or keys with no order."""
+    if any(node and node.kind is dict and not node.native for node in call.exact.structure.nodes):
+        return True
     if not any(
         isinstance(kind, LiteralType | ObjectType) or type(leaf) is np.ma.MaskedArray
         for kind, leaf in zip(call.exact.types, call.leaves, strict=True)

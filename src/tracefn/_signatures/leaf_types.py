@@ -43,7 +43,7 @@ class ArrayType(NamedTuple):
     dtype: Any
     weak: bool = False
     on_mesh: Any = None
-    """JAX's own type, where that has more: an explicit or manual mesh, or host memory."""
+    """JAX's own type, where that has more: an explicit or manual mesh, host memory, a token."""
 
     @property
     def key(self) -> Hashable:
@@ -63,6 +63,8 @@ class ArrayType(NamedTuple):
         )
 
     def __str__(self) -> str:
+        if self.on_mesh is not None and not hasattr(self.on_mesh, "shape"):
+            return "token"
         text = ("weak " if self.weak else "") + array_text(self.shown_shape(), self.dtype)
         return text if self.on_mesh is None else f"{text}@{self.on_mesh.sharding.spec}"
 

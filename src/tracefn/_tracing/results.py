@@ -10,7 +10,7 @@ import numpy as np
 
 from .._base.jax_types import is_symbolic
 from .._objects.containers import Node, is_variable
-from .._objects.keys import NUMBER_TYPES, is_numeric_array, strict_key
+from .._objects.keys import NUMBER_TYPES, is_numeric_array, is_token, strict_key
 from .._objects.ownership import is_users, package_of
 from .._objects.search import contains
 from .._objects.trees import Structure, flatten
@@ -89,7 +89,7 @@ def split_result(
 
     for index, value in enumerate(values):
         number = type(value) in NUMBER_TYPES or is_symbolic(value)
-        if is_variable(value) or is_numeric_array(value):
+        if is_variable(value) or is_numeric_array(value) or is_token(value):
             leaves.append(Leaf(output=len(outputs)))
             outputs.append(value.read_value() if is_variable(value) else value)
         elif number and _fits_an_array(value) and (is_jit or becomes_array(index, value)):
