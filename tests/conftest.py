@@ -8,6 +8,7 @@ from traitlets.config import Config
 import tracefn
 from kernelext.shells import Notebook, start_kernel
 from tracefn._diagnostics import event_log, lineage, storms
+from tracefn._execution.program import shared_executables
 
 # For the tests of placement and sharding.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -21,11 +22,11 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The sample is the tour, the tests marked `quick`, and one in a few of those not `slow`."""
+    """The sample is some notebooks, the tests marked `quick`, and one in a few not `slow`."""
 
     def is_sampled(item):
         if item.path.suffix == ".ipynb":
-            return item.path.stem == "tour"
+            return item.path.stem == "tour" or item.path.parent.name == "released"
         by_chance = zlib.crc32(item.name.encode()) % ONE_IN == 0
         return item.get_closest_marker("quick") or (
             by_chance and not item.get_closest_marker("slow")
@@ -43,6 +44,7 @@ def own_settings():
     vars(tracefn.config).clear()
     # Otherwise a def that several tests wrap would count as one storm.
     storms._histories.clear()
+    shared_executables._dropped.clear()
     event_log.active.clear()
     yield
     tracefn.config.run_eagerly = False

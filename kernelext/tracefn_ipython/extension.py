@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import traitlets
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 import tracefn
@@ -21,10 +21,11 @@ from tracefn._notebook import (
 from . import autoreload
 from .display.compile_indicator import CompileIndicator
 from .display.output import show_explanations
-from .display.views import announce
+from .display.views import announce, warn_of_lost_fixes
 from .magics.cell_options import parse_cell_line
 from .magics.cell_source import CellSource
-from .magics.commands import COMMANDS, run_command, show_help
+from .magics.commands import COMMANDS, help_text, run_command, show_help
+from .magics.completion import Matcher
 from .magics.definitions import define_from_defs, define_from_header
 from .run_cell.cell import RunCell
 from .session import Session
@@ -50,15 +51,21 @@ class TraceFn(Magics):
         super().__init__(shell)
         self.session = Session(shell)
         self.indicator = CompileIndicator(shell)
+        self.matcher = Matcher(self.session)
 
     @no_var_expand
     @line_cell_magic
     @ends_at_users_line
     def tracefn(self, line: str, cell: str | None = None) -> Any:
-        """Traces a cell with `%%tracefn`, or asks about Functions. See `%tracefn --help`."""
         if cell is None:
             return run_command(self.session, line)
-        return self._run_cell(line, cell)
+        try:
+            return self._run_cell(line, cell)
+        except Exception as error:
+            _hide_the_magics_call(self.shell, error)
+            raise
+
+    tracefn.__doc__ = f"Traces a cell, or asks about Functions.\n\n{help_text()}"
 
     def _run_cell(self, text: str, cell: str) -> Any:
         command = next(iter(text.split()), "")
@@ -75,7 +82,9 @@ class TraceFn(Magics):
         elif line.names or (has_def and not {"--run", "--name"} & line.flags.keys()):
             made, value = define_from_defs(source, line)
         else:
-            run_cell = session.run_cells.pop((text, cell), None) or RunCell(source, line)
+            run_cell = session.run_cells.pop((text, cell), None) or RunCell(
+                source, line, session.cell
+            )
             session.run_cells.put((text, cell), run_cell, _RUN_CELLS_KEPT)
             function, arguments = run_cell.function()
             for other in session.run_cells.values():
@@ -88,11 +97,20 @@ class TraceFn(Magics):
             announce(session, made)
         return None if source.ends_with_semicolon else value
 
-    def before_cell(self, _: object = None) -> None:
+    def before_cell(self, info: ExecutionInfo) -> None:
+        self.session.clicks.cell_started()
+        self.session.cell = getattr(info, "cell_id", None) or info.raw_cell
         recheck_large_arrays()
         self.indicator.new_cell()
 
     def after_cell(self, _: object = None) -> None:
+        try:
+            self._show_cards()
+        finally:
+            self.session.clicks.cell_ended(self.session.refresh_views)
+
+    def _show_cards(self) -> None:
+        warn_of_lost_fixes()
         self.session.notes.flush(self.notes)
         watch = self.session.alarms
         if self.alarms and watch.is_on:
@@ -102,7 +120,22 @@ class TraceFn(Magics):
                 cards[_CARDS_SHOWN:] = [Explanation(more)]
             for card in cards:
                 show_explanations([card], WARNING_ACCENT)
-        self.session.refresh_views()
+
+
+def _hide_the_magics_call(shell: Any, error: Exception) -> None:
+    """A traceback would start with the `run_cell_magic` line that IPython made of the cell."""
+
+    def render() -> list[str]:
+        del vars(error)["_render_traceback_"]
+        entry = start = error.__traceback__
+        while entry is not None:
+            if entry.tb_frame.f_code.co_names[:2] == ("get_ipython", "run_cell_magic"):
+                start = entry.tb_next or start
+            entry = entry.tb_next
+        return shell.InteractiveTB.structured_traceback(type(error), error, start, tb_offset=0)
+
+    if not hasattr(error, "_render_traceback_"):
+        vars(error)["_render_traceback_"] = render
 
 
 def _tidy_cell(lines: list[str]) -> list[str]:
@@ -128,6 +161,7 @@ def load(shell: InteractiveShell) -> None:
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
     shell.input_transformers_cleanup.append(_tidy_cell)
+    shell.Completer.custom_matchers.append(magics.matcher)
     observers.append(magics.indicator)
     autoreload.install()
     magics.session.notes.install()
@@ -145,6 +179,7 @@ def unload(shell: InteractiveShell) -> None:
     shell.events.unregister("pre_run_cell", magics.before_cell)
     shell.events.unregister("post_run_cell", magics.after_cell)
     shell.input_transformers_cleanup.remove(_tidy_cell)
+    shell.Completer.custom_matchers.remove(magics.matcher)
     observers.remove(magics.indicator)
     autoreload.remove()
     session = magics.session
@@ -152,6 +187,6 @@ def unload(shell: InteractiveShell) -> None:
     session.alarms.stop()
     if session.watch is not None:
         session.watch.stop()
-    for view in session.views.values():
-        view.close()
+    for live in session.views.values():
+        live.view.close()
     tracefn.config.run_eagerly = False

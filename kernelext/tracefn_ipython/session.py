@@ -3,24 +3,38 @@
 import re
 import weakref
 from collections.abc import Hashable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
 
 import tracefn
 from tracefn._notebook import ABSENT, Bounded, Watch, Watched, cut, suggest
 
+from .clicks import Clicks
 from .display.notes import Notes
+from .display.output import SavedCopy
 from .usage import MagicError
 
 _OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+")
+# Inspectors, each of which is refreshed after every cell.
+_COSTLY_VIEWS = 4
 
 
 class View(Protocol):
     """Live widgets."""
 
+    widget: Any
+
     def refresh(self) -> None: ...
     def close(self) -> None: ...
+
+
+class LiveView(NamedTuple):
+    """A view, and the output that stands in for it."""
+
+    view: View
+    saved: SavedCopy
+    is_costly: bool
 
 
 class Session:
@@ -39,17 +53,25 @@ class Session:
         """The latest watch, running or not."""
         self.alarms = Watch(only_alarms=True)
         """Listens to plain `jax.jit` all along, for the cards."""
-        self.views: dict[Hashable, View] = {}
+        self.views: dict[Hashable, LiveView] = {}
+        self.clicks = Clicks()
+        self.cell: Hashable = None
+        """The running cell's id if the front end sends one, or else its text."""
 
-    def add_view(self, key: Hashable, view: View) -> None:
+    def add_view(
+        self, key: Hashable, view: View, saved: SavedCopy, is_costly: bool = False
+    ) -> None:
         """It replaces the view with that key, whose output then falls back to its saved form."""
-        if key in self.views:
-            self.views[key].close()
-        self.views[key] = view
+        costly = [other for other, live in self.views.items() if live.is_costly and other != key]
+        for other in [key, *(costly[: 1 - _COSTLY_VIEWS] if is_costly else ())]:
+            if other in self.views:
+                self.views.pop(other).view.close()
+        self.views[key] = LiveView(view, saved, is_costly)
 
     def refresh_views(self) -> None:
-        for view in list(self.views.values()):
+        for view, saved, _ in list(self.views.values()):
             view.refresh()
+            saved.refresh()
 
     def _named_values(self) -> Iterator[tuple[str, Any]]:
         for name, value in list(self.shell.user_ns.items()):
@@ -89,6 +111,13 @@ class Session:
             when = "yet" if self.alarms.is_on else "since `%tracefn watch off`"
             raise MagicError(f"`{cut(name)}` has not been seen to trace {when}.")
         return watched
+
+    def jitted_names(self) -> list[str]:
+        """The notebook's names for functions that have traced under plain `jax.jit`."""
+        traced = {watched.name for watched in self.alarms.watched.values()}
+        named = ((name, value) for name, value in self._named_values() if callable(value))
+        wrappers = ((n, x) for n, x in named if n in traced or type(x).__module__.startswith("jax"))
+        return [name for name, value in wrappers if self.alarms.find(value)]
 
     def function(self, name: str) -> tracefn.Function:
         if (function := self.find(name)) is not None:

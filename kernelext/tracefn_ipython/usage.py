@@ -67,8 +67,11 @@ def whole_number(name: str, text: str) -> int:
     return int(text)
 
 
-def columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
-    """Plain text in aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("   ".join(map(str.ljust, row, widths)) for row in rows)
-    return "\n".join((indent + line).rstrip() for line in lines)
+def columns(rows: Sequence[Sequence[str]], indent: str = "", widest: int = 80) -> str:
+    """Plain text in aligned columns. A first cell beyond `widest` gets a line of its own."""
+    lines: list[Sequence[str]] = []
+    for first, *rest in rows:
+        lines += [[first], ["", *rest]] if len(first) > widest else [[first, *rest]]
+    full = (line for line in lines if len(line) > 1)
+    widths = [max(map(len, column)) for column in zip(*full, strict=True)]
+    return "\n".join((indent + "   ".join(map(str.ljust, x, widths))).rstrip() for x in lines)

@@ -3,7 +3,7 @@
 It is internal: the two ship together, and change together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from ._api.concrete import ConcreteFunction
@@ -23,11 +23,11 @@ from ._diagnostics.explanation import (
     explain,
     log_behind,
     note,
-    outcome,
-    rows_of,
+    option_notes,
     storm,
+    totals,
 )
-from ._diagnostics.fixes import Fix, find_fixes
+from ._diagnostics.fixes import Fix, find_fixes, outcome
 from ._diagnostics.html import (
     ACCENT,
     WARNING_ACCENT,
@@ -38,6 +38,7 @@ from ._diagnostics.html import (
     prose,
     table,
 )
+from ._diagnostics.lineage import lost_fixes
 from ._diagnostics.report import (
     explanations,
     function_sections,
@@ -45,10 +46,10 @@ from ._diagnostics.report import (
     section_of,
     watched_sections,
 )
+from ._diagnostics.rows import changes_of, rows_of
 from ._diagnostics.watch import Watch, watches
 from ._diagnostics.watched import Watched
 from ._dispatch.definition import source_of
-from ._dispatch.trials import OptionTrials
 from ._guards.conditions import recheck_large_arrays
 from ._objects.containers import is_flax_node, is_flax_variable
 from ._objects.kinds import LibraryData, is_machinery
@@ -60,9 +61,10 @@ from ._objects.tracebacks import ends_at_users_line, hide_library_frames
 from ._objects.trees import Flattener, Structure, flatten
 from ._signatures.binding import Argument, layers
 from ._signatures.calls import describe_call
-from ._signatures.differences import varying_parts
+from ._signatures.differences import Neighbours, differences
 from ._signatures.signature import Signature
 from ._signatures.specs import DTYPE_NAMES
+from ._signatures.texts import WHOLE
 
 
 class Overview:
@@ -84,11 +86,10 @@ class Overview:
 
     def explain(self, log: EventLog | None = None) -> Explanation:
         """One of `logs`, or else the busiest, with fixes that were tried on the body."""
-        cache = self._caches[self.logs.index(log)] if log else self._busiest
-        return explain(cache.definition.log, OptionTrials(cache))
+        return explain(log or self.busiest_log, may_try=True)
 
     def fixes(self) -> tuple[list[Fix], list[str]]:
-        return find_fixes(self.busiest_log, OptionTrials(self._busiest))
+        return find_fixes(self.busiest_log, may_try=True)
 
     def drop_outdated(self) -> None:
         for cache in self._caches:
@@ -112,23 +113,36 @@ class ShownSignature(NamedTuple):
     def hits(self) -> int:
         return self.concrete._traces.hits
 
-    def output_text(self) -> str:
-        return self.concrete._output_text()
+    @property
+    def has_reused(self) -> bool:
+        return any(runner.has_reused for runner in self.concrete._traces.runners)
+
+    def output_text(self, width: int) -> str:
+        return self.concrete._output_text(width)
 
     def variable_texts(self) -> list[str]:
         return self.concrete._capture_texts(only_variables=True)
 
 
 def define_function(
-    fn: Callable[..., object], name: str, options: Options, checks_numerics: bool
+    fn: Callable[..., object],
+    name: str,
+    options: Options,
+    checks_numerics: bool,
+    cell: Hashable = None,
 ) -> Function:
-    """A cell's Function. It takes over from the last one of that name, whatever wraps its body."""
+    """A cell's Function. It takes over from the last one of that name, whatever wraps its body.
+
+    A run cell's name is only that of a result, so it takes over from the last one of its `cell`.
+    """
+    if cell is not None:
+        fn.__name__ = name
     function = Function(fn, spelling=options.spelling, **options.changed())
     function.__setstate__(name)
     definition = function._definition
     definition.checks_numerics = checks_numerics
     if definition.log.defined_as is None:
-        definition.lineage.take_over(("__main__", name), source_of(fn))
+        definition.lineage.take_over((cell or "__main__", name), source_of(fn))
     return function
 
 
@@ -145,7 +159,7 @@ def reload_function(
             cache.definition.fn = after.fn
             cache.clear("its module was reloaded")
         if cache.definition.options != after.options:
-            cache.reconfigure(after.options)
+            cache.reconfigure(after.options, "its options were reloaded")
 
 
 def _misses(log: EventLog) -> int:

@@ -90,7 +90,7 @@ def test_no_array_is_kept_alive(nb):
 def test_commands_take_its_name(nb):
     nb.run("@jax.jit\ndef total(rows): return rows.sum()\n_ = total(x), total(x[:2])")
     assert "f32[3] → f32[2]" in nb.run("%tracefn why total").text
-    assert "total(rows: f32[2])" in nb.run("%tracefn signatures total").text
+    assert "2. (rows: «f32[2]»)" in nb.run("%tracefn signatures total").text
     assert "within 2 compiles" in nb.run("%tracefn expect total compiles=2").text
     assert "made 2 traces" in str(nb.fails("%tracefn expect total traces=1"))
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tracefn
-from support import f32, i32, last_causes, ones, storms_expected
+from support import f32, i32, last_causes, model_library, ones, storms_expected
 from tracefn import ArraySpec, function
 
 pytestmark = storms_expected
@@ -36,26 +36,26 @@ def batch(**changes):
     return {"x": ones(4), "deep": [State(ones(2), "train")]} | changes
 
 
-# The two arguments, the cause, and the start of the first fix.
+# The two arguments, the cause, and the start of the first fix. A change that is meant has none.
 KINDS = [
     (ones(4), ones(4, 4), ("rank", "arg", "f32[4]", "f32[4,4]"), "# reshape `arg`"),
     (ones(4), ones(4, dtype="int32"), ("dtype", "arg", "f32[4]", "i32[4]"), "arg = jnp.asarray(arg, jnp.float32)"),
     (jnp.asarray(0.0), f32(0), ("weak_type", "arg", "weak f32[]", "f32[]"), "arg = jnp.asarray(arg, jnp.float32)"),
     (0.1, 0.2, ("python_value", "arg", "0.1", "0.2"), '@tracefn.function(dynamic=("arg",))'),
-    ("a", "b", ("python_value", "arg", "'a'", "'b'"), "# keep `arg` to a few values"),
-    (1, 1.0, ("python_type", "arg", "1", "1.0"), "# always pass `arg` as one type"),
-    (1.0, f32(1), ("python_type", "arg", "1.0", "f32[]"), "# always pass `arg` as one type"),
+    ("a", "b", ("python_value", "arg", "'a'", "'b'"), None),
+    (1, 1.0, ("python_type", "arg", "1", "1.0"), "arg = int(arg)"),
+    (1.0, f32(1), ("python_type", "arg", "1.0", "f32[]"), "arg = jnp.asarray(arg, jnp.float32)"),
     (batch(), batch(y=ones(1)), ("structure", "arg['y']", "absent", "f32[1]"), "# keep `arg['y']` the same"),
     ([1], [1, 2], ("structure", "arg", "a list of 1", "a list of 2"), "# keep `arg` the same"),
-    ([1], (1,), ("structure", "arg", "a list of 1", "a tuple of 1"), "# keep `arg` the same"),
+    ([1], (1,), ("structure", "arg", "a list of 1", "a tuple of 1"), "arg = list(arg)"),
     (None, ones(1), ("structure", "arg", "None", "f32[1]"), "# keep `arg` the same"),
     (Plain(), Plain(), ("identity", "arg", "<Plain>", "another <Plain>"), "# define `arg` once"),
-    (Plain(), Plain(2), ("object", "arg", "<Plain>", "another <Plain>"), "# reuse one `arg`"),
+    (Plain(), Plain(2), ("object", "arg", "<Plain>", "another <Plain>"), "# make `arg` a pytree"),
     (lambda x: x, lambda x: x, ("identity", "arg", "<lambda>", "another <lambda>"), "# define `arg` once"),
     (functools.partial(max, 1), functools.partial(max, 1), ("identity", "arg", "partial(<function max>)", "another partial(<function max>)"), "# define `arg` once"),
-    (batch(), batch(deep=[State(ones(2), "eval")]), ("static_field", "arg['deep'][0].mode", "'train'", "'eval'"), "# build `arg['deep'][0].mode` once"),
+    (batch(), batch(deep=[State(ones(2), "eval")]), ("static_field", "arg['deep'][0].mode", "'train'", "'eval'"), None),
     (new_class()(1), new_class()(1), ("class_redefined", "arg", "the old class Params", "the new class Params"), "# define the class of `arg`"),
-    (jax.random.PRNGKey(0), jax.random.key(0), ("key_style", "arg", "u32[2]", "key<fry>[]"), "arg = jax.random.key(seed)"),
+    (jax.random.PRNGKey(0), jax.random.key(0), ("key_style", "arg", "u32[2]", "key<fry>[]"), "arg = jax.random.wrap_key_data("),
 ]  # fmt: skip
 
 
@@ -64,7 +64,7 @@ def test_a_changed_argument_is_named_with_both_values_and_a_fix(first, second, c
     f = function(lambda arg: None)
     f(first), f(second)
     assert last_causes(f) == [cause]
-    assert f.fixes()[0].code.startswith(fix)
+    assert f.fixes()[0].code.startswith(fix) if fix else f.fixes() == []
     assert f"{cause[2]} → {cause[3]}" in f.explain()
 
 
@@ -154,7 +154,7 @@ def test_a_compile_for_another_placement_names_the_parameter():
         expected = ("placement", "batch['x']", before, f"committed to cpu:{device.id}")
         assert last_causes(f, "compile") == [expected]
     assert (f.tracing_count, f.compile_count) == (1, 3)
-    assert f.fixes()[0].code == "batch['x'] = jax.device_put(batch['x'], ...)"
+    assert f.fixes()[0].code == """batch['x'] = jax.device_put(batch['x'], jax.devices("cpu")[1])"""
 
 
 def test_a_compile_for_another_sharding_names_both():
@@ -197,3 +197,95 @@ def test_hundreds_of_retraces_read_as_a_few_lines_and_long_values_are_cut():
     assert len(lines) < 15
     assert max(map(len, lines)) < 250
     assert isinstance(f.events[0], tracefn.Event)
+
+
+def test_closures_that_hold_different_values_do_not_look_equal():
+    optax = model_library("optax")
+    update = function(lambda opt, g: opt.update(g, opt.init(g))[0])
+    update(optax.sgd(0.1), ones(1)), update(optax.sgd(0.5), ones(1))
+    assert "looks equal" not in update.explain()
+    assert "-0.1 → -0.5" in update.explain()
+    update(optax.sgd(0.5), ones(1))
+    assert {cause[0] for cause in last_causes(update)} == {"identity"}
+
+
+def test_an_instance_with_other_attributes_does_not_look_equal():
+    class Model(Plain):
+        @function
+        def apply(self, x):
+            return x * self.rate
+
+    first, second = Model(1), Model(2)
+    first.apply(f32(1)), second.apply(f32(1))
+    assert "it holds `self.rate`: 1 → 2" in second.apply.explain()
+
+
+def test_a_factory_is_not_told_to_wrap_once():
+    def make(scale):
+        return function(lambda x: x * scale)
+
+    for scale in (1.0, 2.0):
+        f = make(scale)
+        f(f32(1))
+    assert last_causes(f) == [("closure", "scale", "1.0", "2.0")]
+    assert f.fixes()[0].code == "# wrap one function, and pass `scale` to it as an array"
+
+
+def test_the_static_fields_of_many_layers_are_one_row_with_their_name():
+    nnx = model_library("flax.nnx")
+    model = nnx.Sequential(*[nnx.Dropout(0.1, rngs=nnx.Rngs(i)) for i in range(5)])
+    f = function(lambda model, x: model(x))
+    f(model, ones(2)), model.eval(), f(model, ones(2))
+    row = f.explain().splitlines()[2]
+    assert (f.explain().count("deterministic"), f.fixes()) == (1, [])
+    assert row.split()[:6] == ["model.layers….deterministic", "5", "fields", "False", "→", "True"]
+
+
+def test_a_cast_of_a_tree_is_one_row_and_pushes_out_no_other():
+    f = function(lambda params, x, mode: None)
+    for dtype, size in (("float32", 1), ("bfloat16", 2)):
+        f({f"w{i}": ones(2, dtype=dtype) for i in range(61)}, ones(size), dtype)
+    rows = [" ".join(line.split()) for line in f.explain().splitlines()]
+    assert rows[2:] == [
+        "params 61 arrays f32 → bf16 the dtype changed 1 trace, 1 compile",
+        "x f32[1] → f32[2] axis 0 changed; harmless once with the above",
+        "mode 'float32' → 'bfloat16' a Python str is part of the signature with the above",
+    ]
+
+
+def test_the_compile_after_turning_xla_on_has_a_row():
+    f = function(lambda x: x + 1, jit_compile=False)
+    f(f32(1))
+    f.jit_compile = True
+    f(f32(1))
+    assert f.explain().splitlines()[2].endswith("its first run with XLA   1 compile")
+
+
+def with_callback(x):
+    return jax.pure_callback(np.sin, jax.ShapeDtypeStruct((), "float32"), x)
+
+
+def test_a_program_that_is_made_again_says_why_it_compiles_again():
+    tracefn.config.max_shared_executables = 8
+    for _ in range(2):
+        f = function(with_callback)
+        f(f32(1))
+    assert "not reused: `pure_callback` at line" in f.explain()
+
+
+def test_an_interrupted_compile_is_not_counted():
+    def interrupt(event, *_, **__):
+        if event.endswith("backend_compile_duration"):
+            raise KeyboardInterrupt
+
+    f = function(lambda x: x * 41)
+    function(lambda x: x)(f32(1))  # So that tracefn is listening first.
+    jax.monitoring.register_scalar_listener(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            f(f32(1))
+    finally:
+        jax.monitoring.unregister_scalar_listener(interrupt)
+    assert (f.compile_count, f.events[-1].kind) == (0, "interruption")
+    assert (f(f32(1)), f.compile_count) == (41, 1)
+    assert last_causes(f, "compile") == [("retry", "", "", "")]

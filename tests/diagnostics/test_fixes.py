@@ -1,11 +1,14 @@
 """Fixes are checked before they are offered, and cost what they promise."""
 
+import collections
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import tracefn
-from support import assert_close, f32, ones, storms_expected
+from support import assert_close, f32, i32, ones, storms_expected
 from tracefn import Variable, function
 
 pytestmark = storms_expected
@@ -74,25 +77,24 @@ def test_only_a_request_runs_the_body_to_find_out():
 
     for rate in (1.0, 4.0, 9.0):
         f(f32(1), rate)
-    f.explain()
+    assert "may help" in f.explain()
     assert len(runs) == 3
     assert options_offered(f) == []
     assert len(runs) == 4
 
 
-def test_the_warning_does_not_make_an_untried_number_dynamic():
+def test_only_the_number_that_varies_is_made_dynamic():
     f = function(lambda x, opts: x[: opts["n"]] * opts["rate"])
     for rate in (1.0, 2.0, 3.0):
         f(ones(4), {"n": 2, "rate": rate})
-    assert "dynamic" not in f.explain()
-    assert options_offered(f) == []
+    assert options_offered(f) == ["""(dynamic=("opts['rate']",))"""]
 
 
 def test_padding_is_offered_only_where_it_works():
-    f = function(lambda x: jnp.sort(x))
+    f = function(lambda x: jnp.fft.fft(x))
     for size in range(2, 7):
         f(ones(size))
-    assert "pad" not in f.explain()
+    assert "pad=True" not in f.explain()
     assert [fix.code for fix in f.fixes()] == ["# keep `x` to a few sizes"]
 
 
@@ -132,3 +134,82 @@ def test_a_change_to_the_users_code_cannot_be_applied():
     assert (fix.code, fix.traces, fix.can_apply) == ("# pass `scale` in as an argument", 1, False)
     with pytest.raises(ValueError, match="your own code"):
         fix.apply()
+
+
+def test_the_warning_offers_the_fix_that_a_request_finds():
+    f = function(lambda table, row, rate: table[row].max() * rate)
+    with pytest.warns(tracefn.RetracingWarning) as said:
+        for row in range(5):
+            f(ones(8, 4), row, 1 - row / 10)
+    assert f"Fix: {f.fixes()[0].code}\n" in str(said[0].message)
+    assert options_offered(f) == ['(dynamic=("row", "rate"))']
+
+
+Pair = collections.namedtuple("Pair", "w steps")
+
+
+def many(dtype, **others):
+    return {f"w{i}": ones(2, dtype=dtype) for i in range(6)} | others
+
+
+def on(device, tree, spec=None):
+    cpus = jax.devices("cpu")
+    mesh = jax.sharding.Mesh(np.array(cpus[:2]), ("d",))
+    return jax.device_put(tree, cpus[device] if spec is None else jax.NamedSharding(mesh, spec))
+
+
+ARGUMENTS = {
+    "an array": lambda: (ones(2), ones(2, dtype="int32")),
+    "two leaves": lambda: ({"a": f32(1), "b": f32(1)}, {"a": i32(1), "b": i32(1)}),
+    "a tree": lambda: (many("float32"), many("bfloat16")),
+    "most of a tree": lambda: (many("float32", n=i32(0)), many("bfloat16", n=i32(0))),
+    "a field of a tuple": lambda: (Pair(f32(1), i32(0)), Pair(i32(1), i32(0))),
+    "a weak type": lambda: (Pair(jnp.asarray(1.0), i32(0)), Pair(f32(1), i32(0))),
+    "a number": lambda: (1.0, f32(1)),
+    "an int": lambda: (1, 1.0),
+    "a list": lambda: ([f32(1)], (f32(1),)),
+    "a key": lambda: (jax.random.PRNGKey(0), jax.random.key(0)),
+    "a device": lambda: (many("float32"), on(1, many("float32"))),
+    "a sharding": lambda: (on(0, ones(2), jax.P()), on(0, ones(2), jax.P("d"))),
+}
+
+
+@pytest.mark.parametrize("case", ARGUMENTS)
+def test_a_line_for_the_caller_runs_and_leaves_one_trace_and_one_compile(case):
+    before, after = (function(lambda arg: jax.tree.leaves(arg)) for _ in range(2))
+    for value in ARGUMENTS[case]():
+        before(value)
+    (fix,) = before.fixes()
+    before.clear_cache()
+    for value in ARGUMENTS[case]():
+        names = {"arg": value, "jax": jax, "jnp": jnp}
+        exec(fix.code, names)
+        after(names["arg"])
+    assert (after.tracing_count, after.compile_count) == (1, 1), fix.code
+    assert "would have made" not in before.explain()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x[:pos].sum()",
+        "jnp.mean(x[:, :pos], axis=1)",
+        "x[..., pos:].max()",
+        "x[pos : pos + 2] * 2",
+        "jnp.prod(x[1 : pos + 2])",
+    ],
+)
+def test_a_slice_by_a_number_is_rewritten_so_that_the_number_can_be_dynamic(nb, line):
+    loop = "[f(jnp.arange(-40.0, -4).reshape(6, 6) / 9, pos) for pos in (1, 2, 3)]"
+    nb.run(f"%%tracefn f(x, pos)\n{line}")
+    expected = nb.value(loop)
+    nb.run(f"%%tracefn f(x, pos) --dynamic pos\n{nb['f'].fixes()[0].code}")
+    assert_close(nb.value(loop), expected)
+    assert nb["f"].tracing_count == 1
+
+
+def test_two_causes_that_come_together_get_one_line():
+    f = function(lambda a, b: None)
+    f(f32(1), f32(1)), f(i32(1), i32(1))
+    (fix,) = f.fixes()
+    assert fix.code == "a = jnp.asarray(a, jnp.float32); b = jnp.asarray(b, jnp.float32)"

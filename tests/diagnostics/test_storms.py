@@ -35,7 +35,7 @@ def test_the_fifth_trace_warns_at_the_callers_line_with_the_cause_and_the_fix():
     assert [(warning.filename, warning.lineno) for warning in seen] == [(__file__, line)]
     assert str(seen[0].message).splitlines() == [
         "⚠ step traced 5 times in 5 calls (2 XLA compiles)",
-        "    n   4 → 5   a Python int is part of the signature   4 traces",
+        "    n   4 → 5   a Python int is part of the signature   4 traces, 1 compile",
         '  Fix: @tracefn.function(dynamic=("n",))',
         "       passes `n` at run time: these calls would have made 1 trace and 1 compile",
     ]

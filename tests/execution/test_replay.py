@@ -283,3 +283,17 @@ def test_compare_finds_a_real_difference():
     scalar = jax.ShapeDtypeStruct((), "float32")
     f = function(lambda: jax.pure_callback(lambda: np.float32(next(results)), scalar))
     assert f.compare().differences == {"result": 3}
+
+
+def test_check_numerics_finds_a_nan_that_only_the_compiled_program_makes(capsys):
+    def body(x, square):
+        jax.debug.print("ran")
+        return jnp.sqrt(x * x - square)
+
+    f, x = tracefn.function(body), np.linspace(1.1, 2, 16, dtype="float32")
+    if not np.isnan(f(x, x * x)).any():
+        pytest.skip("This processor does not fuse a multiplication with a subtraction.")
+    capsys.readouterr()
+    with pytest.raises(tracefn.CheckError, match="only when compiled"), tracefn.check_numerics():
+        f(x, x * x)
+    assert (f.compile_count, capsys.readouterr().out) == (1, "ran\n")

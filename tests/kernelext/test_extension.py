@@ -1,6 +1,7 @@
 """Loading and unloading, and what only a real kernel or a real terminal shows."""
 
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -138,12 +139,42 @@ def test_autoreload_of_a_helper_and_of_a_decorated_function_is_seen(kernel):
 
 
 def test_a_defining_cell_and_the_inspector_offer_widgets_with_text_beside_them(kernel):
-    (toggle,) = kernel.run("%%tracefn shown(v)\nv").of_type("display_data")
-    assert set(toggle["data"]) == {WIDGET, "text/html", "text/plain"}
-    table, inspector = kernel.run("%tracefn inspect shown").of_type("display_data")
-    assert "shown: 0 signatures" in table["data"]["text/plain"]
-    assert WIDGET not in table["data"]
-    assert WIDGET in inspector["data"]
+    for cell, text in [
+        ("%%tracefn shown(v)\nv", "Function shown: XLA on"),
+        ("%tracefn inspect shown", "shown: 0 signatures"),
+    ]:
+        saved, live = kernel.run(cell).of_type("display_data")
+        assert text in saved["data"]["text/plain"]
+        assert (WIDGET in saved["data"], WIDGET in live["data"]) == (False, True)
+    updates = kernel.run("%tracefn xla off shown").of_type("update_display_data")
+    assert ["XLA off" in update["data"]["text/plain"] for update in updates] == [True, True]
+    kernel.run("%reload_ext tracefn")
+
+
+@pytest.mark.parametrize("body", ["y = y[1, 2]", "if y.sum() > 0:\n    y = y[1, 2]"])
+def test_a_run_cells_traceback_shows_only_the_users_lines(kernel, body):
+    traceback = kernel.attempt(f"%%tracefn\ny = x + 1\n{body}").traceback
+    assert re.search(r"-> \d +y = y\[1, ?2\]", traceback)
+    assert not re.search("def |get_ipython|_tracefn", traceback)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("%tracefn si", ["signatures"]),
+        ("%tracefn why comp", ["completed"]),
+        ("%tracefn xla o", ["off", "on"]),
+        ("%tracefn xla on comp", ["completed"]),
+        ("%tracefn ir completed --stage st", ["stablehlo"]),
+        ("%%tracefn --no-x", ["--no-xla"]),
+        ("%%tracefn f(w, rate, rows) --dynamic rate,ro", ["rows"]),
+        ("%%tracefn f(weights_in: f32[n], rate)\nx * weights_", ["weights_in"]),
+    ],
+)
+def test_tab_completes(kernel, typed, offered):
+    kernel.run("%%tracefn completed(v) --quiet\nv")
+    matches = kernel.client.complete(typed, reply=True)["content"]["matches"]
+    assert set(offered) <= set(matches)
 
 
 def test_a_long_compile_shows_while_it_lasts_and_leaves_nothing_to_compare(kernel):
@@ -153,7 +184,7 @@ def test_a_long_compile_shows_while_it_lasts_and_leaves_nothing_to_compare(kerne
     kernel.run("jax.monitoring.unregister_scalar_listener(stall)")
     assert [output["data"] for output in reply.of_type("display_data")] == [{}]
     shown, gone = (update["data"] for update in reply.of_type("update_display_data"))
-    assert (shown["text/plain"], gone) == ("XLA is compiling slow…", {})
+    assert (shown["text/plain"], gone["text/plain"]) == ("XLA is compiling slow…", "")
 
 
 def test_terminal_ipython_shows_the_text_forms(tmp_path):

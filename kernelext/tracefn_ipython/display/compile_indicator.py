@@ -11,6 +11,8 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from tracefn._notebook import Observer, cut
 
+from .output import Output, reaches_a_front_end
+
 PATIENCE_SECONDS = 1.0
 
 
@@ -52,18 +54,17 @@ class CompileIndicator(Observer):
                 self._draw(f"XLA is compiling {cut(name, 40)}…")
 
     def _draw(self, text: str) -> None:
-        publisher = self._shell.display_pub
-        if hasattr(publisher, "pub_socket"):  # Neither a terminal nor `%%capture`.
-            self._update_output(publisher, text)
+        if reaches_a_front_end(self._shell):
+            self._update_output(self._shell.display_pub, text)
         elif sys.stderr.isatty():
             sys.stderr.write(f"\x1b[K{text}" + "\b" * len(text))
             sys.stderr.flush()
 
     def _update_output(self, publisher: Any, text: str) -> None:
-        """The output starts and ends empty. nbval ignores updates, so it sees no difference."""
+        """The output starts and ends blank. With no data at all, nbconvert would warn of it."""
         if self._display_id is None:
             self._display_id = uuid.uuid4().hex
             publisher.publish({}, transient={"display_id": self._display_id})
         html = f'<div style="font-size:13px"><progress></progress> {escape(text)}</div>'
-        data = {"text/plain": text, "text/html": html} if text else {}
-        publisher.publish(data, transient={"display_id": self._display_id}, update=True)
+        output, place = Output(text, html * bool(text)), {"display_id": self._display_id}
+        publisher.publish(output.data(), output.metadata(), transient=place, update=True)

@@ -10,6 +10,7 @@ from tracefn._notebook import (
     EventLog,
     Explanation,
     Observer,
+    Signature,
     log_behind,
     note,
     observers,
@@ -17,9 +18,10 @@ from tracefn._notebook import (
 )
 
 from ..magics.cell_options import CellLine
-from .output import show_explanations
+from .output import as_output, show_explanations
 
 _NOTES_SHOWN = 8
+_SIGNATURES_NOTED = 20
 
 
 class Notes(Observer):
@@ -27,6 +29,7 @@ class Notes(Observer):
 
     def __init__(self) -> None:
         self._events: dict[EventLog, collections.deque[Event]] = {}
+        self._traced: dict[str, list[Signature]] = collections.defaultdict(list)
         self._storms: dict[object, EventLog] = {}
         self._frozen: dict[str, None] = {}
         self._show_warning: Any = None
@@ -50,27 +53,39 @@ class Notes(Observer):
         else:
             self._show_warning(message, category, *rest, **more)
 
-    def recorded(self, log: EventLog, event: Event) -> None:
+    def recorded(self, log: EventLog, event: Event, signature: Signature) -> None:
+        if event.kind == "trace" and len(self._traced[log.name]) < _SIGNATURES_NOTED:
+            self._traced[log.name].append(signature)
         if log not in self._events:
             self._events[log] = collections.deque(maxlen=config.max_events)
         self._events[log].append(event)
 
     def flush(self, with_notes: bool) -> None:
-        events, storms, frozen = self._events, self._storms, self._frozen
+        events, traced, storms, frozen = self._events, self._traced, self._storms, self._frozen
         self._events, self._storms, self._frozen = {}, {}, {}
+        self._traced = collections.defaultdict(list)
         # The methods of many objects, or one def wrapped many times, share a note.
         merged: dict[object, tuple[EventLog, list[Event]]] = {}
         for log, seen in events.items():
-            if with_notes and not _is_quiet(log) and log.history not in storms:
-                merged.setdefault(log.history, (log, []))[1].extend(seen)
-        notes = [note(log, seen) for log, seen in merged.values()]
-        if len(notes) > _NOTES_SHOWN:
-            more = f"… and {len(notes) - _NOTES_SHOWN} more Functions: see %tracefn report"
-            notes[_NOTES_SHOWN:] = [Explanation(more)]
+            merged.setdefault(log.history, (log, []))[1].extend(seen)
+        noted = [
+            (log, seen)
+            for log, seen in merged.values()
+            if with_notes and not _is_quiet(log) and log.history not in storms
+        ]
+        notes = [note(log, seen) for log, seen in noted[:_NOTES_SHOWN]]
+        if len(noted) > _NOTES_SHOWN:
+            more = f"… and {len(noted) - _NOTES_SHOWN} more Functions: see %tracefn report"
+            notes.append(Explanation(more))
         if notes:
-            show_explanations(notes)
-        for card in [*map(storm, storms.values()), *(Explanation(f"⚠ {text}") for text in frozen)]:
-            show_explanations([card], WARNING_ACCENT)
+            names = [log.name for log, _ in noted[:_NOTES_SHOWN]]
+            signatures = {name: [signature.text() for signature in traced[name]] for name in names}
+            as_output(notes)._replace(signatures=signatures).show()
+        for history, log in storms.items():
+            counted = note(log, merged[history][1]).heading if history in merged else None
+            as_output([storm(log)], WARNING_ACCENT)._replace(counted=counted).show()
+        for text in frozen:
+            show_explanations([Explanation(f"⚠ {text}")], WARNING_ACCENT)
 
 
 def _is_quiet(log: EventLog) -> bool:

@@ -1,27 +1,44 @@
-"""The table of Functions, and that of one Function's signatures with their differences marked."""
+"""The table of one function's signatures, with their differences marked."""
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-import tracefn
-from tracefn._notebook import Overview, Signature, card, code, count, cut, table, varying_parts
+from tracefn._notebook import (
+    WHOLE,
+    Neighbours,
+    ShownSignature,
+    Signature,
+    card,
+    changes_of,
+    code,
+    count,
+    cut,
+    differences,
+    parameter_of,
+    table,
+)
 
-from ..usage import columns
+from .output import Output
 
-_ROWS_SHOWN = 50
-_DIFFERENCES_SHOWN = 4
+_ROWS_SHOWN = 20
+_LINE_WIDTH = 120
+_SIGNATURE_WIDTH = 112
+_OUTPUT_WIDTH = 60
+# A longer result type is not repeated down the rows, where it would bury what differs.
+_REPEATED_WIDTH = 30
+_DETAILS_SHOWN = 2
 _VARIABLES_SHOWN = 8
-# A longer type is not repeated down the rows, where it would bury what differs.
-_REPEATED_WIDTH = 40
-_AS_ABOVE = "(as above)"
+_INDENT = " " * 7
 # A type such as `f32[2,3]` or `Literal[0.1]`, a word, or any other character.
 _PIECE = re.compile(r"(?:weak )?\w+\[[^\]]*\]|\w+|.", re.DOTALL)
 
 Marked = list[tuple[str, bool]]
 """Pieces of text, each with whether it differs between the signatures."""
+Entry = ShownSignature | Signature
+"""Of a function under plain `jax.jit`, only the signature is known."""
 
 
 class SignatureRow(NamedTuple):
@@ -31,67 +48,127 @@ class SignatureRow(NamedTuple):
     signature: Marked
     details: list[str]
     """Differences that the signature's text does not show, and the Variables used."""
-    output: str
-    is_reuse: bool
-    hits: int
+    output: str = ""
+    is_reuse: bool = False
+    hits: int = 0
 
     def _remarks(self, with_hits: bool) -> list[str]:
         return ["executable reused" * self.is_reuse] + [count(self.hits, "hit")] * with_hits
 
     def lines(self, with_hits: bool) -> list[str]:
-        marked = "".join(f"«{text}»" if differs else text for text, differs in self.signature)
-        first = [f"  {self.number}. {marked} -> {self.output}", *self._remarks(with_hits)]
-        return ["   ".join(filter(None, first)), *(f"       {line}" for line in self.details)]
+        first = f"  {self.number}. {_as_text(self.signature)}"
+        output = self.output and f"-> {self.output}"
+        rest = "   ".join(filter(None, [output, *self._remarks(with_hits)]))
+        fits = len(first) + len(rest) < _LINE_WIDTH
+        lines = [f"{first} {rest}".rstrip()] if fits else [first, _INDENT + rest]
+        return lines + [_INDENT + line for line in self.details]
 
     def cells(self, with_hits: bool) -> list[str]:
         marked = "".join(
             f"<u><b>{code(text)}</b></u>" if differs else code(text)
-            for text, differs in [*self.signature, (f" → {self.output}", False)]
+            for text, differs in [*self.signature, (self.output and f" → {self.output}", False)]
         )
         details = "".join(f"<br><small>{escape(line)}</small>" for line in self.details)
         remarks = (remark.replace(" ", "&nbsp;") for remark in self._remarks(with_hits))
         return [f"{self.number}.", marked + details, *remarks]
 
 
-def signature_rows(function: tracefn.Function, start: int, stop: int) -> list[SignatureRow]:
-    """Oldest first. What is marked differs between any two signatures, also outside these rows."""
-    concretes = Overview(function).signatures()
-    signatures = [concrete.signature for concrete in concretes]
-    texts: dict[str, dict[str, Signature]] = {}
-    for signature in signatures:
-        for name, text in signature.parameter_texts.items():
-            texts.setdefault(name, {}).setdefault(text, signature)
-    places = {name: _differing_pieces(variants) for name, variants in texts.items()}
-    contrasts = [other for variants in texts.values() for other in list(variants.values())[:2]]
-    shown = signatures[start:stop]
-    events = (event for log in Overview(function).logs for event in list(log.events))
-    reused = {event.signature for event in events if event.kind == "reuse"}
-    outputs = [concrete.output_text() for concrete in concretes[start:stop]]
-    rows = []
-    for index, varying in enumerate(
-        varying_parts([*shown, *dict.fromkeys(contrasts)])[: len(shown)]
-    ):
-        concrete, pieces, details = concretes[start + index], [("(", False)], []
-        for position, (name, text) in enumerate(shown[index].parameter_texts.items()):
-            parts = varying.pop(name, [])
-            pieces.append((f"{', ' * bool(position)}{cut(name)}: ", False))
-            if index and not parts and len(texts[name]) == 1 and len(text) > _REPEATED_WIDTH:
-                pieces.append((_AS_ABOVE, False))
-            elif places[name]:
-                pieces += [(p, i in places[name]) for i, p in enumerate(_PIECE.findall(text))]
-            else:
-                pieces.append((text, bool(parts)))
-            if "…" in text or len(texts[name]) == 1:
-                details += [part for part in parts if part != f"{name}: {text}"]
-        details += [part for parts in varying.values() for part in parts]
-        details = _first(details, _DIFFERENCES_SHOWN)
-        details += _first(concrete.variable_texts(), _VARIABLES_SHOWN)
-        marked, is_reuse = _joined([*pieces, (")", False)]), str(shown[index]) in reused
-        output, hits = outputs[index], concrete.hits
-        if index and len(output) > _REPEATED_WIDTH and output == outputs[index - 1]:
-            output = _AS_ABOVE
-        rows.append(SignatureRow(start + index + 1, marked, details, output, is_reuse, hits))
+def _as_text(marked: Marked) -> str:
+    return "".join(f"«{text}»" if differs else text for text, differs in marked)
+
+
+def _signature(entry: Entry) -> Signature:
+    return entry if isinstance(entry, Signature) else entry.signature
+
+
+def signature_rows(entries: Sequence[Entry], start: int, stop: int) -> list[SignatureRow]:
+    """Oldest first. No two of them read the same."""
+    first = max(0, start - 1)  # A page of one row has the row before it to differ from.
+    signatures = {n: _signature(entry) for n, entry in enumerate(entries[first:stop], first + 1)}
+    marked = dict(zip(signatures, _marked(list(signatures.values())), strict=True))
+    earlier: Neighbours[int] = Neighbours(stop - first)
+    read_as: dict[tuple[str, ...], int] = {}
+    rows: list[SignatureRow] = []
+    variables_above, output_above = None, ""
+    for number, signature in signatures.items():
+        other, details = earlier.nearest(signature), []
+        text = _as_text(marked[number])
+        for _ in signatures:
+            if other is not None:
+                details = _details(
+                    other, signatures[other], signature, marked[other], marked[number]
+                )
+            if (other := read_as.get((text, *details))) is None:
+                break
+        read_as[text, *details] = number
+        earlier.add(signature, number)
+        row, entry = SignatureRow(number, marked[number], details), entries[number - 1]
+        if isinstance(entry, ShownSignature):
+            variables = entry.variable_texts()
+            if variables != variables_above or number == start + 1:
+                details += _variable_lines(variables, is_alone=len(entries) == 1)
+            output, variables_above = cut(entry.output_text(_OUTPUT_WIDTH), 80), variables
+            is_repeat = len(output) > _REPEATED_WIDTH and output == output_above and bool(rows)
+            output_above, output = output, "(as above)" if is_repeat else output
+            row = row._replace(output=output, is_reuse=entry.has_reused, hits=entry.hits)
+        rows += [row] * (number > start)
     return rows
+
+
+def _variable_lines(texts: list[str], is_alone: bool) -> list[str]:
+    if len(texts) <= (_VARIABLES_SHOWN if is_alone else _DETAILS_SHOWN):
+        return [cut(text, _LINE_WIDTH - len(_INDENT)) for text in texts]
+    written = sum(text.endswith(", written") for text in texts)
+    return [f"{count(len(texts), 'Variable')}, {written} of them written"]
+
+
+def _details(
+    number: int, before: Signature, after: Signature, was: Marked, now: Marked
+) -> list[str]:
+    """How a signature differs from number `number`, where their own lines do not show that."""
+    old, new = (_as_text(pieces).replace("«", "").replace("»", "") for pieces in (was, now))
+    lines = []
+    for change in changes_of(differences(before, after)):
+        cause = change.cause
+        is_shown = cause.path == parameter_of(cause.path) and cause.kind != "jax_setting"
+        is_shown &= not cause.after.startswith("another ") and cause.kind != "class_redefined"
+        in_full = cause.kind in ("size", "rank", "dtype", "python_value") and "…" not in old + new
+        in_full &= not re.search(r"\d+ (\w+ )?(array|value)s?\b", old + new)
+        if old == new or "…" in new or not (is_shown or in_full):
+            lines.append(f"{change.path or cause.kind}: {change.text}")
+    lines = list(dict.fromkeys(lines))
+    more = f", and {len(lines) - _DETAILS_SHOWN} more" * (len(lines) > _DETAILS_SHOWN)
+    width = _LINE_WIDTH - len(_INDENT) - len(more)
+    shown = [cut(f"unlike {number}, {line}", width) for line in lines[:_DETAILS_SHOWN]]
+    return [*shown[:-1], shown[-1] + more] if shown else []
+
+
+def _marked(signatures: Sequence[Signature]) -> Iterator[Marked]:
+    texts = [signature.summaries(_SIGNATURE_WIDTH - 8) for signature in signatures]
+    names = {name for named in texts for name in named}
+    variants = {name: {named.get(name, "") for named in texts} for name in names}
+    places = {name: _differing_pieces(found) for name, found in variants.items()}
+    for named in texts:
+        parts: dict[str, Marked] = {}
+        for name, text in named.items():
+            pieces = [(p, i in places[name]) for i, p in enumerate(_PIECE.findall(text))]
+            value = pieces if places[name] else [(text, len(variants[name]) > 1)]
+            parts[name] = [(f"{cut(name)}: ", False), *value]
+        yield _fitted(parts)
+
+
+def _fitted(parts: dict[str, Marked]) -> Marked:
+    """If the parameters are too wide, the last go, and those that differ go last."""
+    by_worth = sorted(parts, key=lambda name: not any(differs for _, differs in parts[name]))
+    while True:
+        kept = [parts[name] for name in parts if name in by_worth]
+        kept += [[("…", False)]] * (len(kept) < len(parts))
+        inner = [piece for part in kept for piece in [(", ", False), *part]][1:]
+        groups = itertools.groupby([("(", False), *inner, (")", False)], lambda piece: piece[1])
+        joined = [("".join(text for text, _ in group), differs) for differs, group in groups]
+        if len(_as_text(joined)) <= _SIGNATURE_WIDTH:
+            return joined
+        by_worth.pop()
 
 
 def _differing_pieces(texts: Iterable[str]) -> set[int]:
@@ -102,44 +179,16 @@ def _differing_pieces(texts: Iterable[str]) -> set[int]:
     return {index for index, column in enumerate(zip(*split, strict=True)) if len(set(column)) > 1}
 
 
-def _joined(pieces: Marked) -> Marked:
-    groups = itertools.groupby(pieces, key=lambda piece: piece[1])
-    return [("".join(text for text, _ in group), differs) for differs, group in groups]
-
-
-def _first(lines: list[str], limit: int) -> list[str]:
-    return lines[:limit] + [f"… and {len(lines) - limit} more"] * (len(lines) > limit)
-
-
-def signature_table(
-    name: str, function: tracefn.Function, with_hits: bool = False
-) -> tuple[str, str]:
-    """As text and as HTML. Hit counts would fail a notebook test over one more call."""
-    rows, number = signature_rows(function, 0, _ROWS_SHOWN), len(Overview(function).signatures())
-    heading = f"{cut(name)}: {count(number, 'signature')}"
-    more = f"… and {number - len(rows)} more" if number > len(rows) else ""
+def signature_table(name: str, entries: Sequence[Entry], with_hits: bool = False) -> Output:
+    rows = signature_rows(entries, 0, _ROWS_SHOWN)
+    heading = f"{cut(name)}: {count(len(entries), 'signature')}"
+    more = f"… and {len(entries) - len(rows)} more" if len(entries) > len(rows) else ""
     lines = [heading, *(line for row in rows for line in row.lines(with_hits))]
     html = card(heading, table(row.cells(with_hits) for row in rows) + escape(more))
-    return "\n".join(lines + [f"  {more}"] * bool(more)), html
-
-
-def function_table(functions: dict[str, tracefn.Function]) -> tuple[str, str]:
-    heads = ("Function", "calls", "traces", "compiles", "mode")
-    rows = [
-        (
-            cut(name),
-            *(str(Overview(function).total(head)) for head in heads[1:4]),
-            mode_of(function),
-        )
-        for name, function in functions.items()
+    in_full = [
+        entry.text()
+        if isinstance(entry, Signature)
+        else f"{entry.signature.text()} -> {entry.output_text(WHOLE)}"
+        for entry in entries[:_ROWS_SHOWN]
     ]
-    cells = [(code(row[0]), *map(escape, row[1:])) for row in rows]
-    return columns([heads, *rows]), card("", table(cells, heads))
-
-
-def mode_of(function: tracefn.Function) -> str:
-    if tracefn.config.run_eagerly:
-        return "eager"
-    if Overview(function).checks_numerics:
-        return "checking numerics"
-    return "XLA on" if function.jit_compile else "XLA off"
+    return Output("\n".join(lines + [f"  {more}"] * bool(more)), html, {f"{name}:": in_full})

@@ -64,7 +64,7 @@ class CellLine:
 
 
 def parse_cell_line(line: str) -> CellLine:
-    header, rest = _take_header(line)
+    header, rest = take_header(line)
     flags, names = parse_options(split_words(rest), OPTIONS)
     names = [name for word in names for name in word.split(",") if name]
     if header and names:
@@ -96,7 +96,7 @@ def _listed(text: str) -> tuple[str, ...]:
     return tuple(name for name in text.split(",") if name)
 
 
-def _take_header(line: str) -> tuple[str | None, str]:
+def take_header(line: str) -> tuple[str | None, str]:
     """The header, if there is one, and the line without it. Options may stand on either side."""
     opening = line.find("(")
     comment = line.find("#")

@@ -68,17 +68,32 @@ class CellSource:
         statements = self._compile(ast.Module(list(body[:-1]), []), filename)
         return statements, self._compile(ast.Expression(last.value), filename, "eval")
 
-    def define(self, function: ast.FunctionDef, header: str, body: Sequence[ast.stmt]) -> Any:
-        """The Python function with the parameters of `function` and the cell's `body`."""
+    def refuse_star_imports(self) -> None:
+        """For a cell that is to be the body of a function."""
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+                raise MagicError(
+                    f"`from {node.module} import *` in line {node.lineno} cannot be traced, since "
+                    "the names that it binds are not known. Name them, or move it to another cell."
+                )
+
+    def define(
+        self, function: ast.FunctionDef, header: str | None, body: Sequence[ast.stmt]
+    ) -> Any:
+        """The Python function with the parameters of `function` and the cell's `body`.
+
+        With a `header`, tracebacks show it as a def. Without, they show the cell as it is.
+        """
         # Indenting the text would change multi-line strings, so it serves for display only.
-        lines = self.text.split("\n", 1)[1]
-        filename = self._cache(f"def {header}:\n" + textwrap.indent(lines, " " * _INDENT))
+        lines, indent = self.text.split("\n", 1)[1], _INDENT if header else 0
+        shown = f"def {header}:\n{textwrap.indent(lines, ' ' * indent)}" if header else self.text
+        filename = self._cache(shown)
         function = copy.deepcopy(function)
         function.body = [copy.deepcopy(statement) for statement in body]
         for node in ast.walk(ast.Module(function.body, [])):
             if hasattr(node, "col_offset"):
-                node.col_offset += _INDENT
-                node.end_col_offset += _INDENT  # type: ignore[attr-defined]
+                node.col_offset += indent
+                node.end_col_offset += indent  # type: ignore[attr-defined]
         function.end_lineno, function.end_col_offset = self.text.count("\n") + 1, 0
         scope: dict[str, Any] = {}
         exec(self._compile(ast.Module([function], []), filename), self.shell.user_global_ns, scope)

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tracefn
@@ -25,15 +26,17 @@ from tracefn._notebook import (
 from tracefn.autograph import converted_source
 
 from ..display import views
+from ..display.function_table import function_table
 from ..display.output import show, show_explanations
 from ..display.programs import program_text
-from ..display.signature_table import function_table, signature_table
+from ..display.signature_table import signature_table
 from ..session import Session
 from ..usage import MagicError, Option, columns, parse_options, split_words, whole_number
 from .cell_options import OPTIONS
 from .cell_source import parse
 
 STAGES = ("jaxpr", "stablehlo", "hlo", "python")
+_USAGE_WIDTH = 32
 
 
 class Command(NamedTuple):
@@ -43,6 +46,8 @@ class Command(NamedTuple):
     usage: str
     help: str
     options: Sequence[Option] = ()
+    takes_jitted: bool = False
+    """Whether `f` may be under plain `jax.jit`."""
 
 
 def _words(text: str, name: str, least: int, most: int) -> tuple[dict[str, Any], list[str]]:
@@ -68,7 +73,7 @@ def _is_on(word: str) -> bool:
 
 def list_functions(session: Session) -> None:
     if functions := session.functions():
-        show(*function_table(functions))
+        function_table(functions).show()
     else:
         show(views.NO_FUNCTIONS)
 
@@ -76,11 +81,9 @@ def list_functions(session: Session) -> None:
 def signatures(session: Session, text: str) -> None:
     (name,) = _words(text, "signatures", 1, 1)[1]
     if watched := session.jitted(name):
-        heading = f"{name} ({watched.wrapper}): {count(len(watched.signatures), 'signature')}"
-        lines = [cut(f"  {name}{text}", 120) for text in list(watched.signatures)[-20:]]
-        show("\n".join([heading, *lines]))
-        return
-    show(*signature_table(name, session.function(name)))
+        signature_table(f"{name} ({watched.wrapper})", list(watched.signatures)).show()
+    else:
+        signature_table(name, Overview(session.function(name)).signatures()).show()
 
 
 def why(session: Session, text: str) -> None:
@@ -199,9 +202,11 @@ def report(session: Session, text: str) -> None:
                 write_atomically(path, render(sections, times, kind).encode())
             except OSError as error:
                 raise MagicError(f"Cannot write `{cut(path)}`: {error.strerror}.") from None
-            written.append(kind.upper())
+            written.append(
+                f"Wrote the {kind.upper()} report to {Path(path).expanduser().absolute()}"
+            )
     if written:
-        show(f"Wrote the {' and the '.join(written)} report.")
+        show("\n".join(written))
     else:
         show_explanations(explanations(sections, times))
 
@@ -255,46 +260,54 @@ def cache(session: Session, text: str) -> None:
 
 
 def show_help() -> None:
-    commands = [(f"%tracefn {name} {c.usage}".rstrip(), c.help) for name, c in COMMANDS.items()]
+    show(help_text())
+
+
+def help_text() -> str:
+    commands = [(f"%tracefn {name} {c.usage}", c.help) for name, c in COMMANDS.items()]
     options = [(f"{option.flag} {option.value}".rstrip(), option.help) for option in OPTIONS]
     forms = [
         ("%%tracefn predict(w, x: f32[batch, 3])", "header form: the cell is the function's body"),
-        ("%%tracefn [names]", "def form: each top-level def, or those named, is traced"),
+        ("%%tracefn [names]", "def form: each def, or those named, is traced"),
         ("%%tracefn", "run form: with no def, the cell runs now, traced"),
     ]
-    listing = [("%tracefn", "list the Functions, with calls, traces, compiles and mode")]
+    listing = [("%tracefn", "list the Functions, with their counts and options")]
     parts = [
         f"Cells\n{columns(forms, '  ')}",
         "  Annotations such as f32[batch, 3], i32[None], bool[] and f32[*] fix a parameter's type.",
         f"Cell options\n{columns(options, '  ')}",
-        f"Commands\n{columns(listing + commands, '  ')}",
+        f"Commands\n{columns(listing + commands, '  ', _USAGE_WIDTH)}",
         "Turn notes off with %config TraceFn.notes = False",
     ]
-    show("\n".join(parts))
+    return "\n".join(parts)
 
 
 COMMANDS = {
-    "signatures": Command(signatures, "f", "the concrete signatures, with what differs «marked»"),
-    "why": Command(why, "f", "every trace and compile with its causes, then the fixes"),
+    "signatures": Command(
+        signatures, "f", "the signatures, with what differs «marked»", takes_jitted=True
+    ),
+    "why": Command(why, "f", "the causes of its traces and compiles, and fixes", takes_jitted=True),
     "fix": Command(fix, "f", "apply the best fix, and print the line to keep"),
-    "xla": Command(xla, "on|off [f]", "the XLA toggle, for one Function or all; never retraces"),
+    "xla": Command(xla, "on|off [f]", "switch XLA for one Function or all; never retraces"),
     "eager": Command(eager, "on|off", "run bodies as plain Python, for print and %debug"),
-    "compare": Command(compare, "f(x)", "run a call with XLA on and off: differences and times"),
+    "compare": Command(compare, "f(x)", "run a call with XLA on and off, and compare"),
     "ir": Command(
         ir,
         "f [--stage S] [--signature N]",
-        f"the latest program; S is {', '.join(STAGES)}",
+        f"the program; S is {', '.join(STAGES)}",
         [Option("--stage", "", "S"), Option("--signature", "", "N")],
     ),
     "inspect": Command(inspect, "[f]", "the inspector: all of the above, live"),
-    "watch": Command(watch, "on|off", "log all of plain jax.jit, or turn its alarms off too"),
+    "watch": Command(watch, "on|off", "log all of plain jax.jit, or stop its alarms too"),
     "report": Command(
         report,
         "[--times] [--html FILE] [--json FILE]",
-        "all that traced or compiled, by count or by seconds lost",
+        "all that traced or compiled, by count or seconds",
         [Option("--times", ""), Option("--html", "", "FILE"), Option("--json", "", "FILE")],
     ),
-    "expect": Command(expect, "f traces=N compiles=N", "fail the cell if a count is higher"),
+    "expect": Command(
+        expect, "f traces=N compiles=N", "fail the cell if a count is higher", takes_jitted=True
+    ),
     "cache": Command(cache, "on|off|clear|status", "executables on disk, across kernel restarts"),
 }
 

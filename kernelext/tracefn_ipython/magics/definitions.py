@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -28,13 +28,14 @@ def make_function(
     line: CellLine,
     options: Options,
     static: Sequence[str] = (),
+    cell: Hashable = None,
 ) -> tracefn.Function:
     try:
         if line.is_jit and options.jit is None:
             given = {"static_argnames": static, "donate_argnames": options.donate_argnames}
             options = _as_jit(options, fn, given)
         spelled = dataclasses.replace(options, spelling=line)
-        function = define_function(fn, name, spelled, "--check-numerics" in line.flags)
+        function = define_function(fn, name, spelled, "--check-numerics" in line.flags, cell)
     except (TypeError, ValueError) as error:
         raise MagicError(str(error)) from None
     if "--xla" in line.flags:
@@ -110,6 +111,7 @@ def returning_last_expression(body: list[ast.stmt]) -> list[ast.stmt]:
 
 def define_from_header(source: CellSource, line: CellLine) -> list[tracefn.Function]:
     assert line.header is not None
+    source.refuse_star_imports()
     tree = parse(make_parsable(f"def {line.header}: pass"), "The header")
     node = tree.body[0]
     assert isinstance(node, ast.FunctionDef)

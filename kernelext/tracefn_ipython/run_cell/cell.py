@@ -6,6 +6,7 @@ as results, and are then written to the notebook.
 
 import ast
 import dataclasses
+from collections.abc import Hashable
 from typing import Any
 
 import tracefn
@@ -34,9 +35,10 @@ _BYPASS_THE_TRACE = {
 class RunCell:
     """One cell's text, with a Function for each set of arguments that it has needed."""
 
-    def __init__(self, source: CellSource, line: CellLine) -> None:
-        self._source, self._line = source, line
+    def __init__(self, source: CellSource, line: CellLine, cell: Hashable) -> None:
+        self._source, self._line, self._cell = source, line, cell
         body = source.tree.body
+        source.refuse_star_imports()
         _require_traceable(source.tree)
         self._assigned = list(dict.fromkeys(bound_names(source.tree)))
         self._reads = list(dict.fromkeys(notebook_reads(body)))
@@ -101,12 +103,12 @@ class RunCell:
         defined = {name for statement in self._definitions for name in bound_names(statement)}
         results = [name for name in self._assigned if name not in defined]
         roles = NameRoles(parameters, options.donate_argnames, self._reads, lent, results)
-        header = f"{self.name}({', '.join(parameters)})"
-        node = parse(f"def {header}: pass", "The cell's name").body[0]
+        node = parse(f"def cell({', '.join(parameters)}): pass", "The cell").body[0]
         assert isinstance(node, ast.FunctionDef)
-        fn = source.define(node, header, function_body(source.tree.body, roles))
+        node.name = "<module>"  # So tracebacks show its lines as they do those of a plain cell.
+        fn = source.define(node, None, function_body(source.tree.body, roles))
         static = [name for name in self._line.static if name in parameters]
-        return make_function(fn, self.name, self._line, options, static)
+        return make_function(fn, self.name, self._line, options, static, self._cell or source.text)
 
     def run(self, function: tracefn.Function, arguments: dict[str, object]) -> Any:
         """Calls, writes the names back, and gives the value of a last expression."""

@@ -9,7 +9,8 @@ from typing import Any
 
 import pytest
 
-from .saved_outputs import NotebookUpdate, describe_change, overlook_new_alarms
+from .facts import compare_by_facts, is_ours
+from .saved_outputs import NotebookUpdate, describe_change
 
 _UPDATE = pytest.StashKey[NotebookUpdate]()
 _UPDATED = "tracefn_updated"
@@ -45,13 +46,19 @@ def _is_cell(item: pytest.Item) -> bool:
     return type(item).__name__ == "IPyNbCell"
 
 
+def _uses_tracefn(item: Any) -> bool:
+    """Its outputs tell too, since the extension may be loaded by a profile or a module."""
+    cells = item.parent.nb.cells
+    return any("tracefn" in c.source or any(map(is_ours, c.get("outputs", ()))) for c in cells)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
     if _is_cell(item) and item.config.option.tracefn_update:
         return (yield from _updating(item))
-    if _is_cell(item):
-        overlook_new_alarms(item)
+    if _is_cell(item) and _uses_tracefn(item):
+        compare_by_facts(item)
     marker = item.get_closest_marker("max_traces")
     if marker is None:
         return (yield)
@@ -89,10 +96,10 @@ def _updating(item: Any) -> Generator[None, None, None]:
 def pytest_runtest_makereport(item: Any) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """For a new or missing output nbval names only its MIME type, and not what it says."""
     report = yield
-    if report.failed and _is_cell(item) and "Cell outputs differ" in report.longreprtext:
-        uses_tracefn = any("tracefn" in cell.source for cell in item.parent.nb.cells)
-        if uses_tracefn and (change := describe_change(item.cell.outputs, item.test_outputs)):
-            report.longrepr = f"{report.longreprtext}\n\n{change}"
+    differs = report.failed and _is_cell(item) and "Cell outputs differ" in report.longreprtext
+    if differs and _uses_tracefn(item):
+        change = describe_change(item.cell.outputs, item.test_outputs)
+        report.longrepr = f"{report.longreprtext}\n\n{change}"
     return report
 
 

@@ -11,12 +11,9 @@ from typing import Any
 
 import pytest
 
+from .facts import is_blank
+
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-
-
-_ALARM = re.compile(
-    r"⚠ (\S+ \((jax\.jit|nnx\.jit|eqx\.filter_jit|lax\.\w+)\) |… and \d+ more jitted)"
-)
 
 
 class NotebookUpdate:
@@ -47,10 +44,12 @@ class NotebookUpdate:
             raise
         outputs = item.test_outputs
         saved = coalesce_streams(copy.deepcopy(item.cell.outputs))
-        if is_new or (is_checked and not item.compare_outputs(outputs, saved)):
+        shown, saved = ([o for o in side if not is_blank(o)] for side in (outputs, saved))
+        is_same = item.compare_outputs(shown, saved) and _digests(shown) == _digests(saved)
+        if is_new or (is_checked and not is_same):
             if objection := _objection(outputs, item.options["check_exception"]):
                 item.raise_cell_error("--tracefn-update will not save this", objection)
-            self._changed[item.cell_num] = outputs
+            self._changed[item.cell_num] = shown
         self._passed += 1
 
     def save_if_complete(self) -> list[int]:
@@ -71,6 +70,11 @@ class NotebookUpdate:
             cells[number]["outputs"] = _as_saved(outputs, cells[number]["execution_count"])
         write_atomically(self._path, _laid_out_like(text, notebook).encode())
         return list(self._changed)
+
+
+def _digests(outputs: Sequence[Any]) -> list[object]:
+    facts = (output.get("metadata", {}).get("tracefn", {}) for output in outputs)
+    return [entry["signatures"] for entry in facts if "signatures" in entry]
 
 
 def _objection(outputs: Sequence[Any], should_raise: bool) -> str | None:
@@ -101,6 +105,7 @@ def _as_saved(outputs: Sequence[object], count: int) -> list[Any]:
     for output in json.loads(json.dumps(outputs)):
         if "text" in output:
             output["text"] = output["text"].splitlines(keepends=True)
+        output.get("metadata", {}).get("tracefn", {}).pop("in_full", None)
         if "traceback" in output:
             output["traceback"] = [f"{output['ename']}: {output['evalue']}"]
         if "execution_count" in output:
@@ -111,8 +116,7 @@ def _as_saved(outputs: Sequence[object], count: int) -> list[Any]:
                 for kind, value in output["data"].items()
                 if kind != _WIDGET
             }
-        if output.get("data") != {}:
-            saved.append(json.loads(json.dumps(output, sort_keys=True)))
+        saved.append(json.loads(json.dumps(output, sort_keys=True)))
     return saved
 
 
@@ -140,16 +144,3 @@ def describe_change(saved: Sequence[object], now: Sequence[object]) -> str:
     lines = list(difflib.unified_diff(before, after, "saved", "this run", lineterm=""))
     advice = "If the change is intended, save it with `pytest --tracefn-update`."
     return "\n".join([*lines, advice]) if lines else ""
-
-
-def overlook_new_alarms(item: Any) -> None:
-    """A cell that was saved without a card about plain `jax.jit` does not fail by getting one."""
-
-    def is_alarm(output: Any) -> bool:
-        return bool(_ALARM.match("".join(output.get("data", {}).get("text/plain", ""))))
-
-    def compare(test: list[Any], ref: list[Any], *rest: object) -> bool:
-        kept = test if any(map(is_alarm, ref)) else [o for o in test if not is_alarm(o)]
-        return type(item).compare_outputs(item, kept, ref, *rest)
-
-    item.compare_outputs = compare

@@ -1,13 +1,17 @@
 """What the views share: a widget's life, silent updates, and the style sheet."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any
 
 import ipywidgets
 
-_SHEET = resources.files(__package__).joinpath("style.css").read_text()
+_SHEET = resources.files(__package__).joinpath("style.css").read_text("utf-8")
+
+CarryOut = Callable[[Callable[[], object]], object]
+"""Does what a click asks for, now or later."""
 
 
 def style_sheet() -> object:
@@ -38,11 +42,11 @@ def close(widget: ipywidgets.Widget) -> None:
 class Controls:
     """Tells what the user did to a widget from what a refresh did to it."""
 
-    def __init__(self) -> None:
-        self._is_updating = False
+    def __init__(self, carry_out: CarryOut = operator.call) -> None:
+        self._carry_out, self._is_updating = carry_out, False
 
     def on_change(self, widget: ipywidgets.Widget, action: Callable[[], object]) -> None:
-        widget.observe(lambda _: self._is_updating or action(), "value")
+        widget.observe(lambda _: self._is_updating or self._carry_out(action), "value")
 
     @contextlib.contextmanager
     def updating(self) -> Iterator[None]:

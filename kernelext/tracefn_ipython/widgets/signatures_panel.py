@@ -6,11 +6,11 @@ from typing import Any
 import ipywidgets
 
 import tracefn
-from tracefn._notebook import Overview, cut, prose, table
+from tracefn._notebook import Overview, prose, table
 
 from ..display.programs import program_text
 from ..display.signature_table import signature_rows
-from .parts import Controls, row, set_visible, styled
+from .parts import CarryOut, Controls, row, set_visible, styled
 
 PAGE = 8
 _CHARACTERS_SHOWN = 200_000
@@ -20,8 +20,8 @@ _STAGES = {"jaxpr": "jaxpr", "stablehlo": "StableHLO", "hlo": "optimised HLO"}
 class SignaturesPanel:
     """The inspector's list of signatures, with a viewer for their programs."""
 
-    def __init__(self) -> None:
-        self._controls = Controls()
+    def __init__(self, carry_out: CarryOut) -> None:
+        self._controls = Controls(carry_out)
         self._function: tracefn.Function | None = None
         self._loaded: tuple[Any, str] | None = None
         self.table = styled(ipywidgets.HTML(), "signatures")
@@ -53,12 +53,12 @@ class SignaturesPanel:
     def _draw(self, may_load: bool = True) -> None:
         assert self._function is not None
         start = self.page.value or 0
-        rows = signature_rows(self._function, start, start + PAGE)
+        entries = Overview(self._function).signatures()
+        rows = signature_rows(entries, start, start + PAGE)
         self.table.value = table(entry.cells(with_hits=True) for entry in rows) or "None is cached."
-        concretes = Overview(self._function).signatures()[start : start + PAGE]
         options = [
-            (f"{number}. {cut(str(shown.signature), 80)}", shown.concrete)
-            for number, shown in enumerate(concretes, start + 1)
+            (f"{number}. {shown.signature.brief}", shown.concrete)
+            for number, shown in enumerate(entries[start : start + PAGE], start + 1)
         ]
         self._controls.offer(self.chooser, options, self.chooser.value)
         if may_load:

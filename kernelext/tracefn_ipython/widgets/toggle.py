@@ -7,7 +7,7 @@ import ipywidgets
 import tracefn
 from tracefn._notebook import code, cut
 
-from ..display.signature_table import mode_of
+from ..display.function_table import mode_of
 from ..session import Session
 from .parts import Controls, close, row, style_sheet, styled
 
@@ -26,9 +26,18 @@ class XlaToggle:
         return None if name is None else self._session.find(name)
 
     def _switch(self) -> None:
-        if (function := self._function()) is not None:
-            function.jit_compile = self.widget.value
-        self._session.refresh_views()
+        name, on = self._name(), self.widget.value
+
+        def switch() -> None:
+            if name is not None and (function := self._session.find(name)) is not None:
+                function.jit_compile = on
+            self._session.refresh_views()
+
+        self._session.clicks.carry_out(switch, self._show_wait)
+
+    def _show_wait(self) -> None:
+        self.widget.description = f"XLA {'on' if self.widget.value else 'off'} after this cell"
+        self.widget.icon = "hourglass-half"
 
     def refresh(self) -> None:
         function, widget = self._function(), self.widget

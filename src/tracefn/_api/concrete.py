@@ -19,8 +19,9 @@ from .._guards.held_arrays import HeldArray
 from .._signatures.binding import spell
 from .._signatures.conversion import to_array
 from .._signatures.leaf_types import ArrayType, LiteralType, array_type
-from .._signatures.signature import build_specs, tree_texts
+from .._signatures.signature import build_specs
 from .._signatures.specs import ArraySpec
+from .._signatures.texts import summaries, tree_texts
 from .._state.captures import CallTime, CallTimeValue, Passed
 from .._state.variable import Variable
 from .base import WarmCallable
@@ -157,10 +158,11 @@ class ConcreteFunction(WarmCallable):
             parameters, captures, build_specs(self._runner.trace.results.structure, outputs)[0]
         )
 
-    def _output_text(self) -> str:
+    def _output_text(self, width: int | None = None) -> str:
         if not self._traces.runners:
             return "known once called"
-        return tree_texts(self._runner.trace.results.structure, self._output_types())[0]
+        tree = self._runner.trace.results.structure, self._output_types()
+        return (tree_texts(*tree) if width is None else summaries(*tree, width))[0]
 
     def pretty_printed_signature(self, verbose: bool = False) -> str:
         """One line, or with `verbose` the parameters, the output and the captures in turn."""

@@ -20,7 +20,6 @@ from .._diagnostics.fixes import Fix, find_fixes
 from .._dispatch.call_path import call_function
 from .._dispatch.definition import Definition, source_of
 from .._dispatch.trace_cache import TraceCache
-from .._dispatch.trials import OptionTrials
 from .._execution.initial_values import initialize_variables
 from .._objects.keys import is_frozen, reference
 from .._objects.ownership import module_of, stack
@@ -263,12 +262,12 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         return self._definition.log.all_events()
 
     def explain(self) -> str:
-        """Why it traced and compiled, and what to do about it. This never runs the body."""
+        """Why it traced and compiled, and what to do about it. It has no side effects."""
         return str(explain(self._definition.log))
 
     def fixes(self) -> list[Fix]:
         """Best first. Each change of options is tried first, by tracing the body abstractly."""
-        return find_fixes(self._definition.log, OptionTrials(self._cache))[0]
+        return find_fixes(self._definition.log, may_try=True)[0]
 
     def compare(self, /, *args: object, **kwargs: object) -> Comparison:
         """Runs a call with XLA on and off. Variables and donated arguments stay as they are."""

@@ -14,15 +14,25 @@ from .jax_types import DType
 
 VALUE_WIDTH = 60
 _ADDRESS = re.compile(r"(?: object)? at 0x[0-9a-fA-F]+")
+_TOKEN = re.compile(r"\w+\[[\w,*]*\]|'\w*'|-?\d[\d.]*(?:e[-+]?\d+)?|\w+|.", re.DOTALL)
 _DTYPE_WORDS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
 
 
-def cut(text: str, width: int = VALUE_WIDTH) -> str:
-    """`text`, shortened in the middle if it is wider than `width`."""
+def cut(text: str, width: int = VALUE_WIDTH, at_end: bool = False) -> str:
+    """`text`, shortened in the middle if it is wider than `width`.
+
+    It is cut between tokens, unless one token is itself too wide.
+    """
     if len(text) <= width:
         return text
-    tail = width // 4
-    return text[: width - tail - 1] + "…" + text[-tail:]
+    tail = 0 if at_end else width // 4
+    head, rest = width - tail - 1, len(text) - tail
+    # Only the ends are read, since the text may be huge.
+    ends = (token.end() for token in _TOKEN.finditer(text, 0, 2 * width))
+    starts = [token.start() for token in _TOKEN.finditer(text, max(0, rest - width))]
+    head = max((end for end in ends if width // 4 <= end <= head), default=head)
+    rest = min((start for start in starts if start >= rest), default=len(text))
+    return text[:head] + "…" + text[rest:]
 
 
 def count(number: int, noun: str) -> str:

@@ -25,7 +25,7 @@ class Cause:
 @public
 @dataclass(frozen=True, slots=True)
 class Event:
-    """A `"trace"`, a `"compile"` or the `"reuse"` of an executable.
+    """A `"trace"`, a `"compile"`, its `"interruption"`, or the `"reuse"` of an executable.
 
     `call` counts the Function's calls up to and including the one that caused the event.
     `from_disk` marks a compile that the disk cache served.

@@ -62,6 +62,14 @@ class Options:
         """The line that asks for these options, with `...` for those too long to repeat."""
         if self.spelling is not None:
             return self.spelling.spell(self)
+        return f"@tracefn.{'jit' if self.jit else 'function'}({self._keywords()})"
+
+    def summary(self) -> str:
+        """Those that are not at their defaults, apart from the XLA switch, which can be flipped."""
+        keywords = dataclasses.replace(self, jit_compile=True)._keywords()
+        return ", ".join(filter(None, ["jit" * bool(self.jit), keywords]))
+
+    def _keywords(self) -> str:
         long = ("input_signature", "in_shardings", "out_shardings", "device")
         shown = self.changed()
         if self.jit is not None:
@@ -74,7 +82,7 @@ class Options:
             f"{name}=" + ("..." if name in long else _as_typed(value))
             for name, value in shown.items()
         ]
-        return f"@tracefn.{'jit' if self.jit else 'function'}({', '.join(parts)})"
+        return ", ".join(parts)
 
 
 class Spelling(Protocol):

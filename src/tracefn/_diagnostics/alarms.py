@@ -1,42 +1,49 @@
 """The cards for a function under plain `jax.jit` that keeps compiling, or has gone stale."""
 
-import collections
+import dataclasses
 from collections.abc import Iterable, Sequence
 
 from .._base.describe import count
 from .._base.events import Cause, Event
 from .._base.options import parameter_of
-from .explanation import Explanation, rows_of
+from .explanation import Explanation
+from .fixes import joint_advice
+from .rows import rows_of
 from .storms import THRESHOLD
 from .watched import Watched
-from .wording import advice
+from .wording import python_type
 
 _STALE_SHOWN = 3
 _EXPECTED = ("first_seen", "new_program", "transformation", "unseen", "jax_cache")
 
 
-def fix_line(cause: Cause, repeats: int, wrapper: str) -> str | None:
-    """What to do about a cause, for code that is written with `wrapper`."""
-    if cause.kind == "python_value" and wrapper == "eqx.filter_jit":
+def _fix_line(event: Event, repeats: int, watched: Watched) -> str | None:
+    """What to do about an event's causes, for code that is written as the watched function is."""
+    # A function that is new each time would compile whatever its arguments were.
+    cause = min(event.causes, key=lambda cause: cause.kind != "function_redefined")
+    if cause.kind == "python_value" and watched.wrapper == "eqx.filter_jit":
         return f"# pass `jnp.asarray({cause.path})`, since Equinox makes every Python value static"
-    is_number = cause.after.lstrip("-")[:1].isdigit()
-    if cause.kind == "python_value" and is_number:
+    if cause.kind == "python_value" and python_type(cause.after) in ("int", "float"):
         name = parameter_of(cause.path)
         return f"# take `{name}` out of static_argnums or static_argnames, if no shape needs it"
-    if cause.kind == "size" and repeats + 1 >= THRESHOLD and not wrapper.startswith("lax."):
+    if cause.kind == "size" and repeats + 1 >= THRESHOLD and not watched.wrapper.startswith("lax."):
         return "@tracefn.jit(pad=True)"
-    line = advice(cause)
-    return line and f"{line[0]} — {line[1]}"
+    if cause.kind == "function_redefined":
+        event = dataclasses.replace(event, causes=(cause,))
+    advice = joint_advice(event, repeats, watched.signature_of(event))
+    return advice and f"{advice.code}{'  #' * ('#' not in advice.code) or ':'} {advice.reason}"
 
 
-def fix_lines(events: Sequence[Event], wrapper: str) -> list[str]:
+def fix_lines(events: Sequence[Event], watched: Watched) -> list[str]:
     """For the most frequent causes first."""
-    causes = [cause for event in events for cause in event.causes]
-    tally = collections.Counter(cause.kind for cause in causes)
-    # A function that is new each time would compile whatever its arguments were.
-    causes.sort(key=lambda cause: (cause.kind != "function_redefined", -tally[cause.kind]))
-    lines = dict.fromkeys(fix_line(cause, tally[cause.kind], wrapper) for cause in causes)
-    return [f"Fix: {line}" for line in lines if line]
+    alike: dict[frozenset[str], list[Event]] = {}
+    for event in events:
+        alike.setdefault(frozenset(cause.kind for cause in event.causes), []).append(event)
+    ranked = sorted(
+        alike, key=lambda kinds: ("function_redefined" not in kinds, -len(alike[kinds]))
+    )
+    lines = (_fix_line(alike[kinds][0], len(alike[kinds]), watched) for kinds in ranked)
+    return [f"Fix: {line}" for line in dict.fromkeys(lines) if line]
 
 
 def storm_card(watched: Watched, period: str) -> Explanation | None:
@@ -48,7 +55,7 @@ def storm_card(watched: Watched, period: str) -> Explanation | None:
         return None
     watched.said |= kinds
     heading = f"⚠ {watched.name} ({watched.wrapper}) compiled {count(compiles, 'time')}{period}"
-    return Explanation(heading, rows_of(events), notes=fix_lines(events, watched.wrapper)[:1])
+    return Explanation(heading, rows_of(events), notes=fix_lines(events, watched)[:1])
 
 
 def stale_lines(causes: Sequence[Cause]) -> list[str]:

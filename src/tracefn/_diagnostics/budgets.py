@@ -1,5 +1,6 @@
 """Limits on traces and compiles, enforced before the work is done."""
 
+import collections
 import contextlib
 import dataclasses
 from collections.abc import Iterator
@@ -9,9 +10,11 @@ from .._base.errors import BudgetError
 from .._base.events import Event
 from .._base.monitoring import COMPILE
 from .._base.options import require_bool, require_limit
+from .._signatures.signature import Signature
 from .event_log import EventLog, Observer, observers
-from .explanation import Explanation, explain, rows_of
+from .explanation import Explanation, explain
 from .jitted_calls import JittedCall
+from .rows import rows_of
 from .watch import Watch
 from .watched import Watched
 
@@ -21,9 +24,9 @@ class _Budget(Observer):
 
     def __init__(self, traces: int | None, compiles: int | None) -> None:
         self.limits = {"trace": traces, "compile": compiles}
-        self.spent = {"trace": 0, "compile": 0, "reuse": 0}
+        self.spent = collections.Counter[str]()
 
-    def recorded(self, log: EventLog, event: Event) -> None:
+    def recorded(self, log: EventLog, event: Event, signature: Signature) -> None:
         self.spent[event.kind] += 1
 
 
@@ -96,6 +99,6 @@ def admit(log: EventLog, event: Event, is_recompile: bool = False) -> None:
 def _exceeded(log: EventLog, event: Event, limit: str) -> BudgetError:
     rows = rows_of([event]) or rows_of(list(log.events)[-1:])
     refusal = Explanation(f"`{log.name}` would {event.kind} and exceed {limit}:", rows)
-    so_far = explain(log)
+    so_far = explain(log, may_try=event.kind == "trace")  # A compile is refused from inside JAX.
     so_far = dataclasses.replace(so_far, heading=f"So far, {so_far.heading}")
     return BudgetError(f"{refusal}\n{so_far}")

@@ -1,5 +1,6 @@
 """Names the cause of each compile that one call sets off."""
 
+import sys
 from collections.abc import Sequence
 
 import jax
@@ -16,6 +17,8 @@ from .._signatures.differences import differences
 from .._state.captures import Passed
 from .budgets import admit
 from .event_log import EventLog, observers
+
+_MADE_AGAIN = ("function_redefined", "class_redefined", "identity")
 
 
 class CompileRecorder(Listener):
@@ -36,13 +39,16 @@ class CompileRecorder(Listener):
         self.has_compiled = False
         self._under_way: Event | None = None
         self._from_disk = False
+        self._seconds = 0.0
+        self._being_handled: BaseException | None = None
 
     def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
         if self._name not in fun_name:
             return  # One of JAX's own small programs, such as a broadcast for `vmap`.
-        coming = Event("compile", str(self._call.exact), tuple(self._causes()), 0.0)
+        coming = Event("compile", self._call.exact.brief, tuple(self._causes()), 0.0)
         admit(self._log, coming, self._runner.last_compiled is not None)
         self._under_way, self._from_disk = coming, False
+        self._being_handled = sys.exception()
         for observer in list(observers):
             observer.compile_started(self._log.name)
 
@@ -50,22 +56,36 @@ class CompileRecorder(Listener):
         self._from_disk = True
 
     def ended(self, event: str, duration_secs: float, fun_name: str = "", **_: object) -> None:
-        if (under_way := self._under_way) is not None:
-            self.close()
-            is_recompile = self._runner.last_compiled is not None
-            self._record("compile", under_way.causes, duration_secs, is_recompile)
-            self.has_compiled = True
+        # JAX announces the end of a compile that raises, too.
+        if (under_way := self._under_way) is None or sys.exception() is not self._being_handled:
+            self._seconds = duration_secs
+            return
+        self._finish()
+        is_recompile = self._runner.last_compiled is not None
+        self._record("compile", under_way.causes, duration_secs, is_recompile)
+        self.has_compiled, self._plan.program.was_interrupted = True, False
 
     def close(self) -> None:
-        if self._under_way is not None:
-            self._under_way = None
-            for observer in list(observers):
-                observer.compile_ended(self._log.name)
+        """Records a compile that did not come to its end."""
+        if (under_way := self._under_way) is not None:
+            self._finish()
+            self._plan.program.was_interrupted = True
+            cause = Cause("interrupted", after=type(sys.exception()).__name__)
+            event = Event(
+                "interruption", under_way.signature, (cause,), self._seconds, self._log.calls
+            )
+            self._log.record(event, self._call.exact)
+
+    def _finish(self) -> None:
+        self._under_way = None
+        for observer in list(observers):
+            observer.compile_ended(self._log.name)
 
     def note_reuse(self) -> None:
         """Records that the program's first run needed no compile."""
         program = self._plan.program
         if not self.has_compiled and program.last_placement is None:
+            self._runner.has_reused = True
             same = program.executable.floats == program.fingerprint.floats
             self._record("reuse", (Cause("same_program" if same else "new_constants"),), 0.0)
 
@@ -76,8 +96,8 @@ class CompileRecorder(Listener):
         self._runner.last_compiled = exact
         if not self._transformation():
             self._plan.program.last_placement = placements(self.inputs)
-        event = Event(kind, str(exact), causes, seconds, log.calls, self._from_disk)
-        log.record(event, is_recompile)
+        event = Event(kind, exact.brief, causes, seconds, log.calls, self._from_disk)
+        log.record(event, exact, is_recompile)
 
     def _transformation(self) -> str | None:
         kinds = {type(x).__name__ for x in self.inputs if isinstance(x, jax.core.Tracer)}
@@ -87,6 +107,8 @@ class CompileRecorder(Listener):
         runner, plan = self._runner, self._plan
         if transformation := self._transformation():
             return [Cause("transformation", after=f"under {transformation}")]
+        if plan.program.was_interrupted:
+            return [Cause("retry")]
         if plan.program.last_placement is not None:
             now = placements(self.inputs)
             causes = placement_causes(plan.program.last_placement, now, self._path)
@@ -102,7 +124,20 @@ class CompileRecorder(Listener):
         ]
         if not causes and source:
             return [Cause("new_size", after="an exact size", source=source)]
-        return causes or [Cause("new_program")]
+        return causes or [Cause("new_program", source=self._why_not_reused())]
+
+    def _why_not_reused(self) -> str | None:
+        """Where the user has made the same thing again, and so may expect no compile."""
+        traces = (event for event in reversed(list(self._log.events)) if event.kind == "trace")
+        causes = next((event.causes for event in traces), ())
+        if not causes or not all(cause.kind in _MADE_AGAIN for cause in causes):
+            return None
+        earlier = {event.signature for event in self._log.inherited}
+        if self._plan.program.not_reused or causes[0].after.endswith(("edited", "other options")):
+            return self._plan.program.not_reused
+        if earlier and self._call.exact.brief not in earlier:
+            return "the arguments are not as they were"
+        return "its program differs from those that have been compiled"
 
     def _path(self, position: int) -> str:
         runner, structure = self._runner, self._call.exact.structure

@@ -1,9 +1,10 @@
 """The counts and events of each Function."""
 
 import collections
+import dataclasses
 import threading
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple, Protocol
 
 from .._base.bounded import Bounded
 from .._base.config import config
@@ -16,12 +17,38 @@ _LOGS_KEPT = 256
 
 
 class Request(NamedTuple):
-    """A call that traced or compiled, and what is known of its program without running the body."""
+    """A call that traced or compiled."""
 
     signature: Signature
-    shape: int | None = None
-    """Equal for programs that differ only in scalar constants."""
-    outline: Sequence[tuple[str, int]] = ()
+    call: int
+    """Its number, as in its events."""
+
+
+class Cost(NamedTuple):
+    """What some calls come to. It is only estimated if trying them all would take too long."""
+
+    traces: int
+    compiles: int
+    is_checked: bool = True
+
+
+class Objection(NamedTuple):
+    """Why an option that was tried is not offered."""
+
+    option: str
+    text: str
+    line: str = ""
+    """The user's line that stands in its way."""
+
+
+class Trials(Protocol):
+    """Tries other options on a live Function, and applies them."""
+
+    def try_options(
+        self, options: Options, requests: Mapping[Signature, Request]
+    ) -> Cost | Objection | None: ...
+
+    def apply(self, options: Options) -> None: ...
 
 
 class EventLog:
@@ -54,7 +81,18 @@ class EventLog:
         """How many values each call checks, under the paths where that is many."""
         self.fixed_at = -1
         """The number of calls when a fix was last applied."""
+        self.applied_fix: Options | None = None
+        self.lost_fix: Options | None = None
+        """What a fix gave the definition before this one, and this one lacks."""
+        self.trials: Trials | None = None
+        self.has_side_effects = False
+        """Whether running the body changes an object."""
         self._lock = threading.RLock()
+
+    @property
+    def may_try_unasked(self) -> bool:
+        """Whether nobody could tell that the body ran once more, to check a fix."""
+        return not (self.has_side_effects or self.frozen)
 
     def inherit(self, defined_as: Hashable, events: tuple[Event, ...]) -> None:
         self.defined_as, self.inherited = defined_as, events
@@ -66,6 +104,20 @@ class EventLog:
             self.requests.clear()
             self.history.forget_misses()
 
+    def fix_missing_from(self, options: Options) -> Options | None:
+        """`options` with what the fixes applied here had added, unless they have it."""
+        fixed = self.applied_fix
+        if fixed is None:
+            return None
+        wanted = dataclasses.replace(
+            options,
+            dynamic=(*options.dynamic, *fixed.dynamic),
+            pad=options.pad or fixed.pad,
+            input_signature=options.input_signature or fixed.input_signature,
+        )
+        is_kept = wanted.jit == options.jit if options.jit else wanted.dynamic == options.dynamic
+        return None if is_kept and wanted.pad == options.pad else wanted
+
     def all_events(self) -> tuple[Event, ...]:
         with self._lock:
             return (*self.inherited, *self.events)[-config.max_events :]
@@ -74,7 +126,7 @@ class EventLog:
         with self._lock:
             self.requests.put(exact, request, config.max_events)
 
-    def record(self, event: Event, is_recompile: bool = False) -> None:
+    def record(self, event: Event, signature: Signature, is_recompile: bool = False) -> None:
         with self._lock:
             self.traces += event.kind == "trace"
             self.compiles += event.kind == "compile"
@@ -86,7 +138,7 @@ class EventLog:
         if not self.is_private:
             active.put(self, None, _LOGS_KEPT)
             for observer in list(observers):
-                observer.recorded(self, event)
+                observer.recorded(self, event, signature)
 
 
 active: Bounded[EventLog, None] = Bounded()
@@ -102,7 +154,7 @@ class Observer:
     def compile_ended(self, name: str) -> None:
         """That compile is over, even if it failed."""
 
-    def recorded(self, log: EventLog, event: Event) -> None:
+    def recorded(self, log: EventLog, event: Event, signature: Signature) -> None:
         """A Function's log has gained an event."""
 
 

@@ -1,30 +1,20 @@
 """An explanation as plain data. Text, HTML, JSON and the inspector are views of it."""
 
 import collections
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from .._base.describe import count, cut
 from .._base.errors import RetracingWarning
-from .._base.events import Cause, Event
+from .._base.events import Event
+from .._base.modes import modes
 from .event_log import EventLog
-from .fixes import Fix, Trials, cost_text, find_fixes
+from .fixes import Fix, find_fixes, outcome
+from .rows import Row, rows_of
 from .wording import why
 
-ROWS_SHOWN = 12
-_CHANGE_WIDTH = 100
-_BEGINNINGS = ("first_call", "first_seen", "function_redefined")
-
-
-class Row(NamedTuple):
-    """All the events that one path caused in one way, shown by the latest."""
-
-    path: str
-    change: str
-    why: str
-    cost: str
-    source: str | None = None
+LINE_WIDTH = 120
 
 
 @dataclass(frozen=True)
@@ -37,66 +27,39 @@ class Explanation:
     notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        # A row with a signature in place of a change and a reason spans both columns.
-        aligned = [row if row.why else row._replace(change="") for row in self.rows]
-        widths = [min(max((len(row[i] or "") for row in aligned), default=0), 50) for i in range(3)]
-        lines = [self.heading]
-        for row in self.rows:
-            cells = [row.change.ljust(widths[1]), row.why.ljust(widths[2])]
-            middle = "   ".join(filter(None, cells))
-            if not row.why:
-                middle = row.change.ljust(widths[1] + widths[2] + 3 * all(widths[1:]))
-            parts = filter(None, [row.path.ljust(widths[0]), middle, row.cost])
-            lines.append(f"    {'   '.join(parts)}".rstrip())
-            if row.source:
-                lines.append(f"      {row.source}")
+        lines = [self.heading, *_aligned(self.rows, with_reasons=True)]
+        if max(map(len, lines[1:]), default=0) > LINE_WIDTH:
+            lines[1:] = _aligned(self.rows, with_reasons=False)
         lines += [f"  {note}" for note in self.notes]
         for index, fix in enumerate(self.fixes):
             lines += [f"  {'Or: ' if index else 'Fix:'} {fix.code}", f"       {outcome(fix)}"]
         return "\n".join(lines)
 
 
-def outcome(fix: Fix) -> str:
-    return f"{fix.reason}: these calls would have made {cost_text(fix)}"
-
-
-def rows_of(events: Sequence[Event], with_first_call: bool = True) -> list[Row]:
-    """The causes of `events`, grouped, most frequent first."""
-    tallies: dict[tuple[str, ...], collections.Counter[str]] = {}
-    latest: dict[tuple[str, ...], tuple[Cause, Event]] = {}
-    for event in events:
-        for cause in event.causes:
-            if cause.kind != "new_program" and (with_first_call or cause.kind != "first_call"):
-                group = cause.kind, cause.path, (cause.source or "") * (cause.kind == "fallback")
-                tallies.setdefault(group, collections.Counter())[event.kind] += 1
-                latest[group] = cause, event
-    groups = sorted(
-        tallies, key=lambda g: (g[0] not in _BEGINNINGS, "reuse" in tallies[g], -tallies[g].total())
-    )
-    rows = [_row(*latest[group], tallies[group]) for group in groups[:ROWS_SHOWN]]
-    if len(groups) > ROWS_SHOWN:
-        rows.append(Row("…", f"{len(groups) - ROWS_SHOWN} more", "see `events`", ""))
-    return rows
-
-
-def _row(cause: Cause, event: Event, tally: collections.Counter[str]) -> Row:
-    cost = ", ".join(count(number, kind) for kind, number in tally.items())
-    label = cause.path or cause.kind.replace("_", " ")
-    if cause.kind in ("first_call", "first_seen"):
-        return Row(label, cut(event.signature, 2 * _CHANGE_WIDTH), "", cost)
-    if event.kind == "reuse":
-        return Row("no compile", "", why(cause, tally.total()), cost)
-    has_both = cause.before and cause.kind != "function_redefined"
-    change = f"{cause.before} → {cause.after}" if has_both else cut(cause.after)
-    source = f"read at {cause.source}" if cause.source and cause.kind == "guard" else cause.source
-    return Row(label, change, why(cause, tally.total()), cost, source)
+def _aligned(rows: Sequence[Row], with_reasons: bool) -> list[str]:
+    """Without reasons in a column, each goes on a line of its own."""
+    # A row with a signature in place of a change and a reason spans both columns.
+    cells = [(row.path, row.change * bool(row.why), row.why * with_reasons) for row in rows]
+    widths = [min(max(map(len, column)), 50) for column in zip(*cells, strict=True)]
+    lines = []
+    for row, texts in zip(rows, cells, strict=True):
+        path, *middle = map(str.ljust, texts, widths)
+        span = "   ".join(filter(None, middle))
+        span = span if row.why else row.change.ljust(len(span))
+        line = f"    {'   '.join(filter(None, [path, span, row.cost]))}".rstrip()
+        if not with_reasons and len(line) > LINE_WIDTH:
+            lines += [f"    {row.path}   {row.cost}".rstrip(), f"      {row.change}"]
+        else:
+            lines.append(line)
+        lines += [f"      {text}" for text in (row.why * (not with_reasons), row.source) if text]
+    return lines
 
 
 def costs(events: Sequence[Event]) -> str:
     """`2 traces, 1 XLA compile, 1 reuse`."""
     kinds = collections.Counter(event.kind for event in events)
     parts = [count(kinds["trace"], "trace"), count(kinds["compile"], "XLA compile")]
-    return ", ".join(parts + [count(kinds["reuse"], "reuse")] * bool(kinds["reuse"]))
+    return ", ".join(parts + [count(kinds[k], k) for k in ("reuse", "interruption") if kinds[k]])
 
 
 def _notes(log: EventLog) -> list[str]:
@@ -107,14 +70,30 @@ def _notes(log: EventLog) -> list[str]:
     ]
 
 
-def explain(log: EventLog, trials: Trials | None = None) -> Explanation:
-    """Every trace and compile with its causes, then the fixes. Only `trials` run the body."""
+def option_notes(log: EventLog) -> list[str]:
+    """What the user has to write, so that a fix outlasts the defining cell."""
+    if log.applied_fix is not None:
+        return [f"A fix is applied. Keep this line in the definition: `{log.options.as_code()}`"]
+    if log.lost_fix is not None:
+        line = log.lost_fix.as_code()
+        return [f"Defining `{log.name}` again undid the fix that was applied. Write: `{line}`"]
+    return []
+
+
+def totals(log: EventLog) -> str:
+    counts = (log.calls, "call"), (log.traces, "trace"), (log.compiles, "XLA compile")
+    return f"{log.name}: {', '.join(count(*pair) for pair in counts)}"
+
+
+def _fixes(log: EventLog, may_try: bool | None) -> tuple[list[Fix], list[str]]:
+    return find_fixes(log, False if modes.frame is not None else may_try)
+
+
+def explain(log: EventLog, may_try: bool | None = None) -> Explanation:
+    """Every trace and compile with its causes, then the fixes. `may_try` is as for `find_fixes`."""
     events = list(log.events)
-    heading = (
-        f"{log.name}: {count(log.calls, 'call')}, {count(log.traces, 'trace')}, "
-        f"{count(log.compiles, 'XLA compile')}"
-    )
-    notes = [*_notes(log), *log.frozen]
+    options = [f"Options: `{log.options.summary()}`"] if log.options.summary() else []
+    notes = [*options, *option_notes(log), *_notes(log), *log.frozen]
     notes += [
         f"Every call checks {number:,} values under `{path}`, which takes longer than starting the "
         f'program. Pass in what the body needs of it, or add `assume_constant=["{path}"]`.'
@@ -124,17 +103,47 @@ def explain(log: EventLog, trials: Trials | None = None) -> Explanation:
         notes.append(f"The rows cover the last {count(len(events), 'event')}.")
     if log.inherited:
         notes.append(f"Before it was last defined: {costs(log.inherited)}.")
-    fixes, objections = find_fixes(log, trials)
-    return Explanation(heading, rows_of(events), fixes, [*notes, *objections])
+    fixes, objections = _fixes(log, may_try)
+    return Explanation(totals(log), rows_of(events), fixes, [*notes, *objections])
 
 
 def note(log: EventLog, events: Sequence[Event]) -> Explanation:
-    """What a few events, such as those of one cell, came to."""
-    return Explanation(f"{log.name}: {costs(events)}", rows_of(events), notes=_notes(log))
+    """What a few events, such as those of one cell, came to: one line, if they are healthy."""
+    heading, notes = f"{cut(log.name, 40)}: {costs(events)}", _notes(log)
+    if remark := _healthy_remark(events):
+        line = f"{heading}; {remark}"
+        if len(line) > LINE_WIDTH and line.endswith(events[0].signature):
+            starts = (found.end() for found in re.finditer(r"(\(|, )(?=\w+: )", line))
+            line = f"{line[: max((s for s in starts if s < LINE_WIDTH - 1), default=len(line))]}…)"
+        if len(line) <= LINE_WIDTH:
+            return Explanation(line, notes=notes)
+    return Explanation(heading, rows_of(events), notes=notes)
+
+
+def _healthy_remark(events: Sequence[Event]) -> str | None:
+    """All there is to say of a Function's first call, or None if there is more."""
+    remarks: list[str] = []
+    for position, event in enumerate(events):
+        if len(event.causes) != 1 or event.call != events[0].call:
+            return None
+        (cause,) = event.causes
+        if cause.kind == "first_call" and not position:
+            remarks.append(f"first call {event.signature}")
+        elif cause.kind == "function_redefined" and not position:
+            remarks.append(cause.after)
+        elif event.kind == "reuse" and position:
+            remarks += [why(cause, 1)] * (events[0].causes[0].kind != "first_call")
+        elif cause.kind in ("variables_created", "array_state") and position:
+            remarks.insert(0, "one is to set up its state")
+        elif cause.kind != "new_program" or not position:
+            return None
+        elif cause.source:
+            remarks.append(f"not reused: {cause.source}")
+    return "; ".join(dict.fromkeys(remarks))
 
 
 def storm(log: EventLog) -> Explanation:
-    """The retracing warning. It never runs the body."""
+    """The retracing warning."""
     events, history = list(log.events), log.history
     traces, calls, compiles = log.traces, log.calls, log.compiles
     if history.calls > calls:  # Other Functions of the same definition took part.
@@ -142,16 +151,9 @@ def storm(log: EventLog) -> Explanation:
     heading = f"⚠ {log.name} traced {count(traces, 'time')} in {count(calls, 'call')}"
     if calls == log.calls:
         heading += f" ({count(compiles, 'XLA compile')})"
-    fixes = find_fixes(log)[0][:2]
-    notes = []
-    if not any(fix.can_apply for fix in fixes) and _options_may_help(events):
-        notes.append("`%tracefn why` or `fixes()` runs the body to look for an option that helps.")
-    return Explanation(
-        heading,
-        rows_of([e for e in events if e.kind != "reuse"], with_first_call=False),
-        fixes,
-        notes,
-    )
+    rows = rows_of([event for event in events if event.kind != "reuse"], with_first_call=False)
+    fixes, notes = _fixes(log, None)
+    return Explanation(heading, rows, fixes[:2], notes)
 
 
 def storm_warning(log: EventLog) -> RetracingWarning:
@@ -163,8 +165,3 @@ def storm_warning(log: EventLog) -> RetracingWarning:
 def log_behind(warning: object) -> EventLog | None:
     """The log that a retracing warning is about, so that the notebook can draw its card."""
     return vars(warning).get("_log") if isinstance(warning, RetracingWarning) else None
-
-
-def _options_may_help(events: Sequence[Event]) -> bool:
-    kinds = ("python_value", "size", "new_size")
-    return any(cause.kind in kinds for event in events for cause in event.causes)

@@ -3,34 +3,23 @@
 import collections
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
 
 from .._base.describe import count
 from .._base.events import Cause, Event
 from .._base.exports import public
-from .._base.options import Options
-from .._signatures.generalizing import (
-    most_specific,
-    number_leaves,
-    relaxed,
-    with_dynamic,
-    with_named_sizes,
-)
+from .._base.options import Options, parameter_of
+from .._signatures.generalizing import number_leaves
 from .._signatures.signature import Signature
-from .event_log import EventLog, Request
-from .wording import advice
+from .advice import Advice, advice_for
+from .event_log import Cost, EventLog, Objection, Request
+from .slice_rewrites import without_slices
 
 _ADVICE_SHOWN = 5
-Cost = tuple[int, int]
-
-
-class Objection(NamedTuple):
-    """Why an option that was tried is not offered."""
-
-    option: str
-    text: str
+_PATHS_SPELT_OUT = 3
+_SIZES = ("size", "new_size")
+# These only say more of another cause.
+_REMARKS = ("relaxed", "fallback", "size_range", "new_program")
 
 
 @public
@@ -43,14 +32,20 @@ class Fix:
     traces: int
     compiles: int
     _apply: dataclasses.InitVar[Callable[[], None] | None] = None
+    _is_checked: dataclasses.InitVar[bool] = False
 
-    def __post_init__(self, _apply: Callable[[], None] | None) -> None:
-        vars(self)["_action"] = _apply
+    def __post_init__(self, _apply: Callable[[], None] | None, _is_checked: bool) -> None:
+        vars(self).update(_action=_apply, _checked=_is_checked)
 
     @property
     def can_apply(self) -> bool:
         """True for a change of options. Any other fix is a change to the user's own code."""
         return vars(self)["_action"] is not None
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether the counts come from trying it on the recorded calls, or are estimates."""
+        return bool(vars(self).get("_checked"))
 
     def apply(self) -> None:
         """Changes the live Function's options and clears its cache. Keep `code` for next time."""
@@ -59,73 +54,144 @@ class Fix:
         vars(self)["_action"]()
 
 
-class Trials(Protocol):
-    """Tries other options on a live Function, and applies them."""
-
-    def try_options(
-        self, options: Options, requests: Mapping[Signature, Request]
-    ) -> Cost | Objection | None: ...
-
-    def apply(self, options: Options) -> None: ...
+def outcome(fix: Fix) -> str:
+    """Why a fix helps, and by how much if that was checked."""
+    if not fix.is_checked:
+        return fix.reason
+    compiles = f" and {count(fix.compiles, 'compile')}" * bool(fix.compiles)
+    return f"{fix.reason}: these calls would have made {count(fix.traces, 'trace')}{compiles}"
 
 
-def find_fixes(log: EventLog, trials: Trials | None = None) -> tuple[list[Fix], list[str]]:
-    """The fixes, best first, and why other options are not offered.
+def find_fixes(log: EventLog, may_try: bool | None = None) -> tuple[list[Fix], list[str]]:
+    """The fixes, best first, and notes on the options that are not offered.
 
-    Without `trials` the body never runs, and the fixes are only for showing.
+    Options are tried by tracing the body. By default that is done only if nobody could tell.
     """
-    requests = dict(log.requests)
-    objections: dict[str, str] = {}
-    events = [event for event in list(log.events) if event.call > log.fixed_at]
-    spent = sum(event.kind != "reuse" for event in events)
-    causes = [cause for event in events for cause in event.causes]
-    guard_traces = sum(
-        any(c.kind == "guard" for c in e.causes) for e in events if e.kind == "trace"
-    )
+    search = _Search(log, log.may_try_unasked if may_try is None else may_try)
+    fixes = search.option_fixes()
+    return [*fixes, *search.rewrites(), *search.advice()], search.notes()
 
-    def cost(options: Options) -> Cost | None:
-        if trials is not None:
-            outcome = trials.try_options(options, requests)
-            if not isinstance(outcome, Objection):
-                return outcome
-            objections[outcome.text] = outcome.option
+
+class _Search:
+    """One look for the fixes of the calls since the last one was applied."""
+
+    def __init__(self, log: EventLog, may_try: bool) -> None:
+        self._log, self._may_try, self._options = log, may_try, log.options
+        self._requests = dict(log.requests)
+        self._events = [event for event in list(log.events) if event.call > log.fixed_at]
+        self._spent = collections.Counter(event.kind for event in self._events)
+        self._objections: dict[Objection, None] = {}
+        self._in_the_way: dict[str, str] = {}
+        """The line that needs the value at each path."""
+        self._untried: list[Options] = []
+        self._settled: set[tuple[str, str]] = set()
+        """The kinds of cause, each with a parameter or else for all, that need no advice."""
+
+    def _cost(self, options: Options) -> Cost | None:
+        trials = self._log.trials
+        if trials is None or not self._may_try:
+            self._untried.append(options)
             return None
-        return simulate(options, requests) if _supported(log, options, requests) else None
+        found = trials.try_options(options, self._requests)
+        if isinstance(found, Objection):
+            self._objections[found] = None
+            if found.line:
+                self._in_the_way[options.dynamic[-1]] = found.line
+            return None
+        return found
 
-    def dynamic(names: Sequence[str]) -> Options:
-        return dataclasses.replace(log.options, dynamic=(*log.options.dynamic, *names))
+    def _with_dynamic(self, paths: Sequence[str]) -> Options:
+        return dataclasses.replace(self._options, dynamic=(*self._options.dynamic, *paths))
 
-    names = _varying_numbers(causes, requests)
-    if len(names) > 1 and cost(dynamic(names)) is None:
-        names = [name for name in names if cost(dynamic([name])) is not None]
-    candidates = [dynamic(names)] if names else []
-    size_changes = sum(any(c.kind in ("size", "new_size") for c in e.causes) for e in events)
-    if size_changes > 1 and not log.options.pad:
-        candidates += [dataclasses.replace(o, pad=True) for o in [log.options, *candidates]]
-    fixes, offered = [], []
-    for options in candidates:
-        predicted = cost(options)
-        if predicted and sum(predicted) + guard_traces < spent:
-            code, reason = options.as_code(), _reason(log.options, options)
-            action = functools.partial(trials.apply, options) if trials else _refuse_unchecked
-            offered.append(options)
-            fixes.append(Fix(code, reason, predicted[0] + guard_traces, predicted[1], action))
-    fixes.sort(key=lambda fix: (fix.compiles, fix.traces))
-    pads = any(options.pad != log.options.pad for options in offered)
-    solved = {"size", "new_size"} if pads or size_changes == 1 else set()
-    covered = names if any(o.dynamic != log.options.dynamic for o in offered) else []
-    open_causes = [
-        cause
-        for cause in causes
-        if cause.kind not in solved
-        and not (cause.kind == "python_value" and _parameter(cause) in covered)
-    ]
-    fixes += itertools.islice(_advice(events, open_causes), _ADVICE_SHOWN)
-    return fixes, [text for text, option in objections.items() if not (pads and option == "pad")]
+    def _candidates(self) -> list[Options]:
+        causes = [cause for event in self._events for cause in event.causes]
+        paths = _varying_numbers(causes, self._requests, by_path=self._options.jit is None)
+        if self._may_try and len(paths) > 1 and self._cost(self._with_dynamic(paths)) is None:
+            paths = [path for path in paths if self._cost(self._with_dynamic([path]))]
+        candidates = [self._with_dynamic(paths)] if paths else []
+        resized = sum(any(c.kind in _SIZES for c in event.causes) for event in self._events)
+        if resized > 1 and not self._options.pad:
+            candidates += [dataclasses.replace(o, pad=True) for o in [self._options, *candidates]]
+        return candidates
+
+    def option_fixes(self) -> list[Fix]:
+        traces = (event for event in self._events if event.kind == "trace")
+        unavoidable = sum(any(cause.kind == "guard" for cause in event.causes) for event in traces)
+        spent, fixes = self._spent["trace"] + self._spent["compile"], []
+        for options in self._candidates():
+            cost = self._cost(options)
+            saves = cost is not None and cost.traces + cost.compiles + unavoidable < spent
+            if saves or options in self._untried:
+                self._settled.update(("python_value", parameter_of(p)) for p in options.dynamic)
+                self._settled.update((kind, "") for kind in _SIZES if options.pad)
+            if cost and saves and self._log.trials:
+                apply = functools.partial(self._log.trials.apply, options)
+                counts = cost.traces + unavoidable, cost.compiles
+                reason = _reason(self._options, options)
+                fixes.append(Fix(options.as_code(), reason, *counts, apply, cost.is_checked))
+        return sorted(fixes, key=lambda fix: (fix.compiles, fix.traces))
+
+    def rewrites(self) -> Iterator[Fix]:
+        for path, line in self._in_the_way.items():
+            if advice := without_slices(line, path):
+                self._settled.add(("python_value", parameter_of(path)))
+                left = self._left_without({("python_value", parameter_of(path))})
+                yield Fix(*advice, *left)
+
+    def notes(self) -> list[str]:
+        pads = ("size", "") in self._settled
+        notes = [o.text for o in self._objections if not (pads and o.option == "pad")]
+        for options in self._untried[-1:]:
+            way = "`%tracefn why` or `fixes()` runs the body to check"
+            notes.append(f"`{options.as_code()}` may help. {way}.")
+        return notes
+
+    def advice(self) -> list[Fix]:
+        """Causes that came together get one line, since mending only one would save nothing."""
+        alike: dict[frozenset[tuple[str, str]], list[Event]] = {}
+        for event in self._events:
+            if groups := _grouped(event):
+                alike.setdefault(frozenset(groups), []).append(event)
+        by_call = {request.call: exact for exact, request in self._requests.items()}
+        fixes: dict[str, Fix] = {}
+        for keys, events in sorted(alike.items(), key=lambda item: -len(item[1])):
+            if any(key in self._settled or (key[0], "") in self._settled for key in keys):
+                continue
+            # A signature is kept with its latest call, which for a placement is not the first.
+            signature = next(filter(None, (by_call.get(e.call) for e in events)), None)
+            is_own = events[0].call in by_call or events[0].kind == "compile"
+            if line := joint_advice(events[0], len(events), signature if is_own else None):
+                fixes.setdefault(line.code, Fix(*line, *self._left_without(keys)))
+        return list(fixes.values())[:_ADVICE_SHOWN]
+
+    def _left_without(self, keys: Collection[tuple[str, str]]) -> tuple[int, int]:
+        """An estimate of the traces and compiles that other causes account for."""
+        left, is_gone = collections.Counter[str](), False
+        for event in self._events:
+            if groups := _grouped(event):
+                is_gone = groups.keys() <= set(keys)
+            left[event.kind] += not is_gone
+        return max(left["trace"], 1), max(left["compile"], bool(self._spent["compile"]))
 
 
-def _refuse_unchecked() -> None:
-    raise ValueError("This fix has not been checked. Take one from the Function's `fixes()`.")
+def _grouped(event: Event) -> dict[tuple[str, str], list[Cause]]:
+    groups: dict[tuple[str, str], list[Cause]] = {}
+    for cause in event.causes:
+        if cause.kind not in _REMARKS:
+            groups.setdefault((cause.kind, parameter_of(cause.path)), []).append(cause)
+    return groups
+
+
+def joint_advice(event: Event, repeats: int, signature: Signature | None) -> Advice | None:
+    """One line for all of an event's causes, if each has one."""
+    found = [advice_for(causes, repeats, signature) for causes in _grouped(event).values()]
+    parts = list(dict.fromkeys(filter(None, found)))
+    if not parts or not all(found):
+        return None
+    code = "; ".join(part.code for part in parts if not part.code.startswith("#"))
+    words = "; ".join(part.code[2:] for part in parts if part.code.startswith("#"))
+    reason = "; ".join(dict.fromkeys(part.reason for part in parts))
+    return Advice("  ".join(filter(None, [code, words and f"# {words}"])), reason)
 
 
 def _reason(before: Options, after: Options) -> str:
@@ -136,94 +202,21 @@ def _reason(before: Options, after: Options) -> str:
     )
 
 
-def _parameter(cause: Cause) -> str:
-    return cause.path.replace("[", ".").partition(".")[0]
-
-
-def _varying_numbers(causes: Sequence[Cause], requests: Collection[Signature]) -> list[str]:
-    # A flag is left alone: as an array it would no longer be `True`, nor add up as a number.
-    numbers = (c for c in causes if c.kind == "python_value" and c.after not in ("True", "False"))
-    names = dict.fromkeys(map(_parameter, numbers))
-    return [name for name in names if len(_values(requests, name)) > 1]
-
-
-def _values(requests: Collection[Signature], name: str) -> set[tuple[object, ...]]:
-    return {tuple(s.leaf_keys[i] for i in number_leaves(s, [name])) for s in requests}
-
-
-def _advice(events: Sequence[Event], causes: Sequence[Cause]) -> Iterator[Fix]:
-    """One piece for each kind of change under each name, such as all the parts of one optimiser."""
-    groups: dict[tuple[str, str], list[Cause]] = {}
+def _varying_numbers(
+    causes: Sequence[Cause], requests: Mapping[Signature, Request], by_path: bool
+) -> list[str]:
+    """Their paths where those are few, since other numbers beside them may be sizes."""
+    under: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for cause in causes:
-        groups.setdefault((cause.kind, _parameter(cause)), []).append(cause)
-    for group, members in sorted(groups.items(), key=lambda item: -len(item[1])):
-        one_path = len({cause.path for cause in members}) == 1
-        line = advice(members[0] if one_path else dataclasses.replace(members[0], path=group[1]))
-        if line is None:
-            continue
-        left: collections.Counter[str] = collections.Counter()
-        gone = False
-        for event in events:
-            if [cause.kind for cause in event.causes] != ["new_program"]:
-                gone = {(cause.kind, _parameter(cause)) for cause in event.causes} == {group}
-            left[event.kind] += not gone
-        yield Fix(*line, max(left["trace"], 1), left["compile"])
+        # A flag is left alone: as an array it would no longer be `True`, nor add up as a number.
+        if cause.kind == "python_value" and cause.after not in ("True", "False"):
+            under[parameter_of(cause.path)][cause.path] = None
+    paths: list[str] = []
+    for name, inner in under.items():
+        is_short = by_path and len(inner) <= _PATHS_SPELT_OUT and "…" not in "".join(inner)
+        paths += inner if is_short else [name]
+    return [path for path in paths if len(_values(requests, path)) > 1]
 
 
-def _supported(log: EventLog, options: Options, requests: dict[Signature, Request]) -> bool:
-    """Whether the recorded programs alone show that `options` would work."""
-    added = [name for name in options.dynamic if name not in log.options.dynamic]
-    shapes = collections.defaultdict(set)
-    for exact, request in requests.items():
-        shapes[with_dynamic(exact, added)].add(request.shape)
-    if added and any(len(group) > 1 or None in group for group in shapes.values()):
-        return False
-    for name in added:  # Numbers that never varied would become run-time values too, untried.
-        columns = itertools.zip_longest(*_values(requests, name))
-        if any(len(set(column)) == 1 for column in columns):
-            return False
-    return options.pad == log.options.pad or _looks_paddable(requests.values())
-
-
-def _looks_paddable(requests: Collection[Request]) -> bool:
-    from .._shapes.padding import COVERED_PRIMITIVES
-
-    outlines = collections.defaultdict(list)
-    for request in requests:
-        outlines[tuple(name for name, _ in request.outline)].append(request.outline)
-    alike = max(outlines.values(), key=len)
-    varying = {steps[0][0] for steps in zip(*alike, strict=True) if len(set(steps)) > 1}
-    return 2 * len(alike) > len(requests) and varying <= COVERED_PRIMITIVES
-
-
-def simulate(options: Options, requests: dict[Signature, Request]) -> Cost:
-    """The cost of the recorded calls under `options`, if every trace works as hoped."""
-    from .._shapes.padding import bucket
-
-    traced: dict[Signature, list[Signature]] = {}
-    general: list[Signature] = []
-    programs = collections.defaultdict(set)
-    for exact, request in requests.items():
-        wanted = with_dynamic(request.signature, options.dynamic)
-        actual = with_dynamic(exact, options.dynamic)
-        served = wanted if wanted in traced else most_specific(general, wanted)
-        if served is None:
-            served = relaxed(wanted, traced) if options.relaxes else wanted
-            traced[served] = []
-            general += [served] * served.is_general
-        pattern = next((pattern for pattern in traced[served] if pattern.accepts(actual)), None)
-        if pattern is None:
-            pattern = with_named_sizes(served, actual)
-            traced[served].append(pattern)
-        sizes = list((pattern.sizes_in(actual) or {}).values())
-        if options.pad:
-            sizes = [bucket(size, None if options.pad is True else options.pad) for size in sizes]
-        # Programs that differ only in constants share two executables between them.
-        family = pattern if pattern.is_general or request.shape is None else request.shape
-        programs[family, *sizes].add(pattern)
-    compiles = sum(min(len(family), 2) for family in programs.values())
-    return sum(map(len, traced.values())), compiles if options.jit_compile else 0
-
-
-def cost_text(fix: Fix) -> str:
-    return f"{count(fix.traces, 'trace')} and {count(fix.compiles, 'compile')}"
+def _values(requests: Collection[Signature], path: str) -> set[tuple[object, ...]]:
+    return {tuple(s.leaf_keys[i] for i in number_leaves(s, [path])) for s in requests}

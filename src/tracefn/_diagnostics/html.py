@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from .explanation import Explanation, Row, outcome
+from .explanation import Explanation
+from .fixes import outcome
+from .rows import Row
 
 # Mid tones, which show on light and dark backgrounds alike.
 ACCENT = "#2b87d8"

@@ -1,21 +1,25 @@
 """Says why a signature has no trace, from what came before it under the same name."""
 
+import collections
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 from .._base.bounded import Bounded
 from .._base.config import config
 from .._base.events import Cause
 from .._signatures.differences import Neighbours, differences
+from .._signatures.looks import Looks
 from .._signatures.signature import Signature
 from .event_log import EventLog
 
 _SIGNATURES_COMPARED = 256
 _NAMES_KEPT = 256
+_FIRST = Cause("first_call")
 
 
 class Lineage:
-    """The signatures that a Function, and those it replaced, have traced, and what became of them.
+    """The signatures that a Function has traced, what became of them, and what it replaced.
 
     Like its `log`, it outlives the Function, and so holds no body and no array.
     """
@@ -25,8 +29,8 @@ class Lineage:
         self.origin: Cause | None = None
         """Why it has none of an earlier Function's traces."""
         self._source: Hashable = None
+        self._defined_with = log.options
         self._signatures: Neighbours[Signature] = Neighbours(_SIGNATURES_COMPARED)
-        self._has_own_signature = False
         self._dropped: Bounded[int, Cause] = Bounded()
         self._lock = threading.RLock()
 
@@ -38,10 +42,11 @@ class Lineage:
             log.inherit(key, ())
             return
         log.inherit(key, earlier._log.all_events())
-        self._signatures = earlier._signatures.copy()
+        log.lost_fix = earlier._log.fix_missing_from(log.options)
+        lost_fixes.extend([log] if log.lost_fix else [])
         if log.inherited:
             how = "edited" if source != earlier._source else "run again, unchanged"
-            if source == earlier._source and earlier._log.options != log.options:
+            if source == earlier._source and earlier._defined_with != log.options:
                 how = "run again with other options"
             self.origin = Cause("function_redefined", log.name, "its definition", how)
 
@@ -51,20 +56,33 @@ class Lineage:
             self._signatures = Neighbours(_SIGNATURES_COMPARED)
             self._dropped.clear()
 
-    def causes_of(self, signature: Signature) -> list[Cause]:
+    def causes_of(self, signature: Signature, body: Callable[..., object]) -> list[Cause]:
         """Why no cached trace has this signature."""
         with self._lock:
             dropped = self._dropped.get(hash(signature))
             earlier = self._signatures.nearest(signature)
         if dropped is not None:
             return [dropped]
-        changes = [] if earlier is None else differences(earlier, signature)
-        origin, log = self.origin, self._log
-        if origin is None and hash(signature) in log.history.signatures and earlier != signature:
-            origin = Cause("function_redefined", log.name, "its definition", "wrapped again")
-        if origin is not None and not (self._has_own_signature and changes):
-            return [origin, *changes]
-        return changes or [Cause("first_call")]
+        if earlier is not None and (changes := differences(earlier, signature)):
+            return changes
+        # A new Function traces whatever its arguments are, so they are no cause.
+        return [self._beginning(signature, body) if earlier is None else self.origin or _FIRST]
+
+    def _beginning(self, signature: Signature, body: Callable[..., object]) -> Cause:
+        log, origin = self._log, self.origin
+        if log.is_private:
+            return _FIRST
+        before, log.history.looks = log.history.looks, (now := Looks(body))
+        is_new_object = origin is not None and origin.kind == "identity"
+        if not is_new_object and (origin or hash(signature) not in log.history.signatures):
+            return origin or _FIRST
+        difference = now.difference_from(before) if before else None
+        if origin is not None:
+            held = str(difference or "") or None
+            return origin if difference is None else replace(origin, kind="object", source=held)
+        if difference is not None and difference.name:
+            return Cause("closure", *difference)
+        return Cause("function_redefined", log.name, "its definition", "wrapped again")
 
     def remember(self, signature: Signature) -> None:
         """Keeps a traced signature to compare later ones with."""
@@ -72,7 +90,6 @@ class Lineage:
             leaf.remember()
         with self._lock:
             self._signatures.add(signature, signature)
-            self._has_own_signature = True
             self._dropped.pop(hash(signature), None)
         if not self._log.is_private:
             self._log.history.signatures.append(hash(signature))
@@ -83,3 +100,5 @@ class Lineage:
 
 
 _by_name: Bounded[Hashable, Lineage] = Bounded()
+lost_fixes: collections.deque[EventLog] = collections.deque(maxlen=8)
+"""The latest definitions to have undone a fix, for the notebook to tell of."""

@@ -9,9 +9,10 @@ from .._base.describe import count, describe, suggest
 from .._base.events import Cause, Event
 from .alarms import fix_lines, stale_lines
 from .event_log import active
-from .explanation import Explanation, rows_of
+from .explanation import Explanation
 from .fixes import Fix, find_fixes
 from .html import explanation_html
+from .rows import rows_of
 from .watch import Watch, watches
 from .watched import Watched
 
@@ -39,6 +40,7 @@ class Section:
     fixes: Sequence[Fix] = ()
     wrapper: str = ""
     stale: Sequence[Cause] = ()
+    advice: Sequence[str] = ()
 
     def explanation(self, times: bool) -> Explanation:
         counts = [count(self.traces, "trace")] * (self.kind != "eager")
@@ -49,7 +51,7 @@ class Section:
         label = self.name + (f" ({self.wrapper})" if self.kind == "jit" else "")
         notes = [f"called at {self.line}"] if self.line else []
         if self.kind != "function":
-            notes += [*stale_lines(self.stale), *fix_lines(self.events[1:], self.wrapper)[:3]]
+            notes += [*stale_lines(self.stale), *self.advice[:3]]
         return Explanation(f"{label}: {', '.join(counts)}", rows_of(self.events), self.fixes, notes)
 
 
@@ -78,6 +80,7 @@ def section_of(watched: Watched) -> Section:
         list(watched.events),
         wrapper=watched.wrapper,
         stale=watched.staleness.changes() if watched.staleness else (),
+        advice=fix_lines(list(watched.events), watched),
     )
 
 

@@ -3,6 +3,8 @@
 import collections
 import weakref
 
+from .._signatures.looks import Looks
+
 WINDOW = 10
 THRESHOLD = 5
 MAX_WARNINGS = 2
@@ -11,12 +13,14 @@ MAX_WARNINGS = 2
 class CallHistory:
     """The top-level calls of one `def`, through however many Functions and instances."""
 
-    __slots__ = ("_misses", "_warnings", "calls", "signatures")
+    __slots__ = ("_misses", "_warnings", "calls", "looks", "signatures")
 
     def __init__(self) -> None:
         self.calls = 0
         self.signatures: collections.deque[int] = collections.deque(maxlen=256)
         """Hashes of the signatures that any of its Functions traced."""
+        self.looks: Looks | None = None
+        """What the latest of them to start tracing closed over."""
         self.forget_misses()
 
     def forget_misses(self) -> None:

@@ -28,8 +28,8 @@ class Watched:
         self.said: set[object] = set()
         """What has been reported of this definition."""
         self.staleness: Staleness | None = None
-        self.signatures: Bounded[str, None] = Bounded()
-        """Those of the present definition, as text."""
+        self.signatures: Bounded[Signature, None] = Bounded()
+        """Those of the present definition."""
         self._code: Identity | None = None
         self._called: Identity | None = None
         self.traces = self.compiles = 0
@@ -54,12 +54,17 @@ class Watched:
         self.line = seen.line or self.line
         self._awaits_compile = kind == "trace"
         self._called = Identity(seen.called)
-        text = str(seen.call.exact) if seen.call else ""
+        text = seen.call.exact.brief if seen.call else ""
         self.events.append(Event(kind, text, tuple(causes), seconds, from_disk=from_disk))
         self.recent = [*self.recent[-config.max_events :], self.events[-1]]
         if kind == "trace" and seen.call is not None:
-            self.signatures.put(text, None, config.max_cached_traces)
+            self.signatures.put(seen.call.exact, None, config.max_cached_traces)
             self._note_surroundings(seen, seen.call.exact)
+
+    def signature_of(self, event: Event) -> Signature | None:
+        """That of an event's call, if only one reads as it does."""
+        found = [signature for signature in self.signatures if signature.brief == event.signature]
+        return found[0] if len(found) == 1 else None
 
     def _start_definition(self, code: Identity) -> None:
         self._is_redefined, self._code = self._code is not None, code

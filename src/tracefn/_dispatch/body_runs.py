@@ -167,6 +167,8 @@ class BodyRun:
         """The trace with the guards under which it can be used again."""
         definition, trace, frame = self._definition, self._trace, self._frame
         guards = after = self._guards
+        log = definition.log
+        log.has_side_effects |= bool(self._writes.changes()) or not guards.reads.is_complete
         if (
             any(self.premises())
             or guards.reads.premises.moving

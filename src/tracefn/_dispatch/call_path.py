@@ -13,7 +13,7 @@ from .._base.errors import BudgetError, FrozenValueWarning
 from .._base.events import Cause
 from .._base.jax_settings import flags
 from .._base.modes import modes
-from .._diagnostics.event_log import EventLog
+from .._diagnostics.event_log import EventLog, Request
 from .._diagnostics.explanation import storm_warning
 from .._diagnostics.storms import WINDOW, CallHistory
 from .._objects.ownership import calling_line, warn_at
@@ -26,6 +26,7 @@ from .plain_calls import call_plainly
 from .prepared_calls import PreparedCall
 from .signature_traces import SignatureTraces
 from .trace_cache import TraceCache
+from .trials import OptionTrials
 from .warm_calls import WarmCalls
 
 
@@ -81,6 +82,7 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
     if before == (log.traces, log.compiles):
         traces.hits += 1
     else:
+        log.trials = log.trials or OptionTrials(cache)
         _report_miss(log, prepared, has_traced=log.traces > before[0])
     return result
 
@@ -145,7 +147,7 @@ def _warn_of_repeats(prepared: PreparedCall) -> None:
 
 
 def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> None:
-    log.note_request(prepared.call.exact, prepared.request())
+    log.note_request(prepared.call.exact, Request(prepared.call.signature, log.calls))
     only_transformed = not has_traced and not prepared.uses_executable
     # With `jax.jit` it is usual to wrap a function anew for each of a few calls.
     if log.options.jit is not None and log.calls == 1 and log.history.calls <= WINDOW:

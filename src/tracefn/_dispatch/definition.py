@@ -292,7 +292,7 @@ class Definition:
 
     @contextlib.contextmanager
     def _accounted(self, signature: Signature, causes: Sequence[Cause]) -> Iterator[None]:
-        log, text, started = self.log, str(signature), time.perf_counter()
+        log, text, started = self.log, signature.brief, time.perf_counter()
         admit(log, Event("trace", text, tuple(causes), 0.0))
         try:
             yield
@@ -306,7 +306,7 @@ class Definition:
             # A run that is undone and repeated at once is part of the next one.
             if not isinstance(sys.exception(), TraceAgain):
                 seconds = time.perf_counter() - started
-                log.record(Event("trace", text, tuple(causes), seconds, log.calls))
+                log.record(Event("trace", text, tuple(causes), seconds, log.calls), signature)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,9 @@ import jax
 from .._base.jax_settings import flags
 from .._base.modes import modes, using
 from .._diagnostics.compile_recorder import CompileRecorder
-from .._diagnostics.event_log import Request
 from .._execution.compiles import compile_relay, enters_executable
 from .._execution.donation import note_donation
+from .._execution.fused_numerics import require_finite_when_fused
 from .._execution.plans import Plan
 from .._execution.recording import record
 from .._execution.replay import call_scope, record_compiled, replay
@@ -61,13 +61,6 @@ class PreparedCall:
                 self.plan, self._enter, call.leaves, call.flax_objects, self.uses_executable
             )
 
-    def request(self) -> Request:
-        """What fixes need to know of this call."""
-        if self.is_traced:
-            return Request(self.call.signature)
-        fingerprint = self.plan.program.fingerprint
-        return Request(self.call.signature, fingerprint.shape_hash, fingerprint.outline)
-
     def _enter(self, inputs: list[Any], done: list[object]) -> None:
         program, definition = self.plan.program, self.traces.definition
         if modes.frame is not None:
@@ -93,7 +86,10 @@ class PreparedCall:
     def _replay(self, inputs: list[Any]) -> object:
         program = self.plan.program
         inputs = _placed(inputs, program.handover.in_shardings)
-        return _placed(replay(program.name, program.jaxpr, inputs), program.handover.out_shardings)
+        outputs = replay(program.name, program.jaxpr, inputs)
+        if modes.check_numerics and self.traces.definition.switch.on and not self.is_traced:
+            require_finite_when_fused(program, inputs, outputs)
+        return _placed(outputs, program.handover.out_shardings)
 
     @enters_executable
     def _run_compiled(self, inputs: list[jax.typing.ArrayLike]) -> object:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import jax
 
@@ -11,6 +11,7 @@ from .._base.config import config
 from .._base.events import Cause
 from .._base.modes import modes
 from .._base.options import Options
+from .._diagnostics.event_log import Objection
 from .._signatures.calls import Call
 from .._signatures.generalizing import most_specific, relaxed
 from .._signatures.signature import Signature
@@ -32,6 +33,8 @@ class TraceCache:
         self._general: list[Signature] = []
         self._hits_when_spared: dict[Signature, int] = {}
         self._in_progress: set[tuple[int, Signature]] = set()
+        self.trials: dict[Hashable, TraceCache | Objection | None] = {}
+        """What came of other options, so that each is traced once."""
         self._tracing = threading.RLock()
         self._changing = threading.RLock()
 
@@ -50,7 +53,9 @@ class TraceCache:
         with self._one_trace_at_a_time(call.signature):
             traces = self._cached(call.signature)
             if traces is None:
-                return self._trace(call, self.definition.lineage.causes_of(call.signature))
+                definition = self.definition
+                causes = definition.lineage.causes_of(call.signature, definition.body())
+                return self._trace(call, causes)
             if causes := traces.outdated_by(call.signature):
                 self._drop_stale(traces, causes[0])
                 return self._trace(call, causes, traces.signature)
@@ -138,6 +143,7 @@ class TraceCache:
     def drop(self, signature: Signature, cause: Cause | None) -> None:
         with self._changing:
             self.warm_calls.clear()
+            self.trials.clear()
             self._hits_when_spared.pop(signature, None)
             self._kept.pop(signature, None)
             if signature in self._general:
@@ -159,6 +165,6 @@ class TraceCache:
             for program in (p for runner in traces.runners for p in runner.planner.programs()):
                 program.stop_sharing()
 
-    def reconfigure(self, options: Options) -> None:
-        self.clear("a fix was applied")
-        self.definition.change_options(options, "a fix was applied")
+    def reconfigure(self, options: Options, reason: str) -> None:
+        self.clear(reason)
+        self.definition.change_options(options, reason)

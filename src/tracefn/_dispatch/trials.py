@@ -3,9 +3,11 @@
 import weakref
 from collections.abc import Mapping
 
+import jax
+
+from .._base.jax_settings import current_settings
 from .._base.options import Options
-from .._diagnostics.event_log import Request
-from .._diagnostics.fixes import Cost, Objection, simulate
+from .._diagnostics.event_log import Cost, Objection, Request
 from .._execution.plans import Plan
 from .._execution.program import SharedExecutables
 from .._objects.tracebacks import failing_line
@@ -15,7 +17,7 @@ from .._signatures.signature import Signature
 from .definition import without_effects
 from .trace_cache import TraceCache
 
-# Each costs the user's time. Beyond this many, the rest are assumed to go the same way.
+# Each costs the user's time. Beyond this many, the rest are taken to go as these did.
 _MAX_TRACES = 12
 
 
@@ -25,41 +27,64 @@ class OptionTrials:
     def __init__(self, cache: TraceCache) -> None:
         self._cache, self._name = weakref.ref(cache), cache.definition.name
 
-    def _live_cache(self) -> TraceCache:
+    def apply(self, options: Options) -> None:
         if (cache := self._cache()) is None:
             raise ValueError(f"`{self._name}` no longer exists. Write the line in its definition.")
-        return cache
-
-    def apply(self, options: Options) -> None:
-        self._live_cache().reconfigure(options)
+        cache.reconfigure(options, "a fix was applied")
+        cache.definition.log.applied_fix = options
 
     def try_options(
         self, options: Options, requests: Mapping[Signature, Request]
     ) -> Cost | Objection | None:
         """What `requests` cost under `options`, or why that fails, or None if it cannot be told."""
-        original = self._live_cache().definition
-        definition = original.private_copy(options)
-        definition.has_traced = True
-        if any(leaf.get() is None for exact in requests for _, leaf in exact.objects()):
+        cache = self._cache()
+        is_gone = any(leaf.get() is None for exact in requests for _, leaf in exact.objects())
+        if cache is None or is_gone or not requests:
             return None
-        try:
-            with without_effects():
-                plans = _plans(TraceCache(definition), requests)
-        except Exception as error:
-            added = [name for name in options.dynamic if name not in original.options.dynamic]
-            text = f"cannot be dynamic: {failing_line(error) or 'the body'} needs its Python value."
-            return Objection("dynamic", f"`{added[0]}` {text}") if len(added) == 1 else None
-        if options.pad and not original.options.pad and not any(plan.padding for plan in plans):
-            causes = (cause for event in definition.log.events for cause in event.causes)
-            reasons = [plan.unpadded for plan in plans]
-            reasons += [cause.source for cause in causes if cause.kind == "fallback"]
-            reason = next(filter(None, reasons), None)
-            return Objection("pad", f"`pad` would not help: {reason}.") if reason else None
-        if definition.log.traces > _MAX_TRACES:
-            return simulate(options, dict(requests))
+        key = options.dynamic, options.pad, str(options.input_signature)
+        with jax.core.eval_context(), without_effects():
+            if any(exact.settings != current_settings() for exact in requests):
+                return None
+            try:
+                if key not in cache.trials:
+                    cache.trials[key] = TraceCache(cache.definition.private_copy(options))
+                if not isinstance(trial := cache.trials[key], TraceCache):
+                    return trial
+                trial.definition.has_traced = True
+                plans = _plans(trial, requests)
+            except Exception as error:
+                cache.trials[key] = objection = _objection(error, cache.definition.options, options)
+                return objection
+        if (
+            options.pad
+            and not cache.definition.options.pad
+            and (unpadded := _why_not(trial, plans))
+        ):
+            return Objection("pad", f"`pad` would not help: {unpadded}.")
         programs = dict.fromkeys(plan.program for plan in plans)
-        executables = set(map(SharedExecutables().executable_for, programs))
-        return definition.log.traces, len(executables) if original.switch.on else 0
+        compiles = len(set(map(SharedExecutables().executable_for, programs)))
+        counts = trial.definition.log.traces, compiles * cache.definition.switch.on
+        traces, compiles = (round(n * len(requests) / len(plans)) for n in counts)
+        return Cost(traces, compiles, is_checked=len(plans) == len(requests))
+
+
+def _objection(error: Exception, before: Options, after: Options) -> Objection | None:
+    added = [path for path in after.dynamic if path not in before.dynamic]
+    if len(added) != 1 or after.pad != before.pad:
+        return None
+    line = failing_line(error)
+    text = f"`{added[0]}` cannot be dynamic: {line or 'the body'} needs its Python value."
+    return Objection("dynamic", text, line.text if line else "")
+
+
+def _why_not(trial: TraceCache, plans: list[Plan]) -> str | None:
+    """Why no call was padded, if none was."""
+    causes = (cause for event in trial.definition.log.events for cause in event.causes)
+    reasons = [plan.unpadded for plan in plans]
+    reasons += [cause.source for cause in causes if cause.kind == "fallback"]
+    if any(plan.padding for plan in plans):
+        return None
+    return next(filter(None, reasons), "no size varies between like calls")
 
 
 def _plans(cache: TraceCache, requests: Mapping[Signature, Request]) -> list[Plan]:
@@ -68,6 +93,6 @@ def _plans(cache: TraceCache, requests: Mapping[Signature, Request]) -> list[Pla
         wanted, actual = (with_dynamic(s, dynamic) for s in (request.signature, exact))
         call = Call(wanted, actual, [None] * len(exact.types), has_values=False)
         plans.append(cache.traces_for(call).plan_for(call, traced=False, may_pad=True)[1])
-        if cache.definition.log.traces > _MAX_TRACES:
+        if cache.definition.log.traces > _MAX_TRACES and len(plans) > _MAX_TRACES:
             break
     return plans

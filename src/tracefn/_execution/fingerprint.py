@@ -14,6 +14,7 @@ from .._base.compat import ClosedJaxpr, Jaxpr
 from .._base.jax_types import AnyJaxpr, Atom, Equation
 from .._jaxprs.nested import CALLS, CONTROL_FLOW, CUSTOM_DERIVATIVES
 from .._objects.keys import strict_key
+from .._objects.ownership import equation_line
 
 _LARGEST_EMBEDDED_BYTES = 1 << 16
 # These may run the user's Python when they are lowered or executed.
@@ -36,11 +37,12 @@ class Fingerprint:
     """What a program computes. Equal `shape`, `fixed` and `floats` mean the same thing."""
 
     def __init__(self, jaxpr: AnyJaxpr) -> None:
-        self.is_shareable = {type(effect).__name__ for effect in jaxpr.effects} <= _REF_EFFECTS
+        self.obstacle: str | None = None
+        """Why an equal fingerprint would not prove an equal program."""
+        if not {type(effect).__name__ for effect in jaxpr.effects} <= _REF_EFFECTS:
+            self.obstacle = "it has a callback or another effect"
         self.constants: list[Constant] = []
         self.primitives: set[Any] = set()
-        self.outline: list[tuple[str, int]] = []
-        """Each equation's primitive, with a hash of its shapes."""
         self._fixed: list[Hashable] = []
         self._seen: dict[tuple[int, bool], int] = {}
         self.shape = self._jaxpr(jaxpr, hoistable=True, outermost=True)
@@ -48,9 +50,9 @@ class Fingerprint:
         self.fixed = tuple(self._fixed)
         self.floats = tuple(_contents(constant.literal) for constant in self.constants)
         try:
-            self.shape_hash = hash(self.shape)
+            hash(self.shape)
         except TypeError:
-            self.is_shareable, self.shape_hash = False, id(self)
+            self.obstacle = "one of its primitives has a parameter that cannot be compared"
 
     @property
     def is_only_jax(self) -> bool:
@@ -82,10 +84,6 @@ class Fingerprint:
             operands = atoms(equation, equation.invars, hoistable)
             params = self._params(equation, hoistable)
             parts.append((equation.primitive, operands, params, avals, equation.ctx))
-            shapes = [
-                getattr(atom.aval, "shape", ()) for atom in equation.invars + equation.outvars
-            ]
-            self.outline.append((equation.primitive.name, hash(tuple(shapes))))
             for variable in equation.outvars:
                 numbers[variable] = len(numbers)
         return *parts, atoms(None, jaxpr.outvars, outermost)
@@ -106,14 +104,15 @@ class Fingerprint:
                 return np.asarray(array).tobytes()
         except (AttributeError, TypeError, RuntimeError):
             pass
-        self.is_shareable = False
+        self.obstacle = "an inner `jax.jit` has an array built in that is too large to compare"
         return None
 
     def _params(self, equation: Equation, hoistable: bool) -> object:
         name, params = equation.primitive.name, equation.params
         self.primitives.add(equation.primitive)
         if any(word in name for word in _RUNS_PYTHON):
-            self.is_shareable = False
+            where = f" at {line}" if (line := equation_line(equation)) else ""
+            self.obstacle = f"`{name}`{where} runs Python, as a callback does"
             return None
         if name in CUSTOM_DERIVATIVES:
             return self._param(params["call_jaxpr"], hoistable)

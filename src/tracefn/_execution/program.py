@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -91,24 +91,31 @@ class SharedExecutables:
         self._families: dict[Hashable, list[Executable]] = {}
         self._recent: Bounded[Executable, Hashable] = Bounded()
         """Each with the key of its family."""
+        self._dropped: Bounded[int, None] = Bounded()
 
     def executable_for(self, program: "Program") -> Executable:
         """One that serves `program`. If others differ only in constants, those become inputs."""
         fingerprint = program.fingerprint
-        may_share = fingerprint.is_shareable and not program.wastes_a_donation()
-        if not may_share or not config.max_shared_executables:
+        if obstacle := _obstacle_to_sharing(program):
+            program.not_reused = obstacle
             return Executable(program, frozenset())
         key = fingerprint.shape, fingerprint.fixed, program.settings, program.handover
         with self._lock:
             family = self._families.setdefault(key, [])
             if family and not fingerprint.is_only_jax:
+                program.not_reused = "it has a primitive that is not JAX's own"
                 return Executable(program, frozenset())
             varying: frozenset[int] = frozenset()
             for executable in family:
                 varying = executable.varying | executable.differences(fingerprint.floats)
                 if varying == executable.varying:
                     self._recent.move_to_end(executable)
+                    program.not_reused = "its executable has yet to run with inputs placed as these"
                     return executable
+            if family:
+                program.not_reused = "a float constant changed, and is an input from now on"
+            elif hash(key) in self._dropped:
+                program.not_reused = "its executable was cleared, or dropped to make room"
             if len(family) > 1 and len(fingerprint.floats) <= _MOST_CONSTANTS_AS_INPUTS:
                 varying = frozenset(range(len(fingerprint.floats)))  # Any of them may be next.
             executable = Executable(program, varying)
@@ -131,6 +138,15 @@ class SharedExecutables:
         self._families[key].remove(executable)
         if not self._families[key]:
             del self._families[key]
+            self._dropped.put(hash(key), None, config.max_events)
+
+
+def _obstacle_to_sharing(program: "Program") -> str | None:
+    if not config.max_shared_executables:
+        return "`config.max_shared_executables` is 0"
+    if program.wastes_a_donation():
+        return "it cannot use an array that is donated to it"
+    return program.fingerprint.obstacle
 
 
 shared_executables = SharedExecutables()
@@ -155,6 +171,11 @@ class Program:
         self.handover = handover
         self.input_names: Sequence[str] = ()
         """For JAX's own messages about a stage object's arguments."""
+        self.not_reused: str | None = None
+        """Why it would have to compile, unless that is just because it is new."""
+        self.was_interrupted = False
+        self.rehearsal: Callable[..., Sequence[jax.Array]] | None = None
+        """Its jitted form for `check_numerics`, which has no effects."""
         self.last_placement: Any = None
         """Where the inputs were when it last compiled."""
 

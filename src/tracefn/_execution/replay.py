@@ -155,8 +155,8 @@ class _Replay:
         return carried + [jnp.stack(column) for column in zip(*rows, strict=True)]
 
     def _check_numerics(self, equation: Any, operands: Sequence[jax.Array], results: Any) -> None:
-        bad = next((result for result in results if _is_finite(result) is False), None)
-        if bad is None or any(_is_finite(operand) is False for operand in operands):
+        bad = next((result for result in results if is_finite(result) is False), None)
+        if bad is None or any(is_finite(operand) is False for operand in operands):
             return
         lines = (equation_line(e) for e in [equation, *reversed(self._callers)])
         line: SourceLine | None = next(filter(None, lines), None)
@@ -169,7 +169,7 @@ class _Replay:
         )
 
 
-def _is_finite(value: object) -> bool | None:
+def is_finite(value: object) -> bool | None:
     """None for a value that is not known yet."""
     if not jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact) or isinstance(value, jax.Ref):
         return True

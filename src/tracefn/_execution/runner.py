@@ -46,7 +46,7 @@ class Runner:
         self.has_callbacks = has_callbacks(pure.jaxpr)
         self.after_first_run: Callable[[], None] | None = None
         """Makes Python's changes to what the body reads, which wait for a call to succeed."""
-        self.changes_what_it_reads = False
+        self.changes_what_it_reads = self.has_reused = False
         self.last_compiled: Any = None
         """The exact signature of the last call that compiled."""
         end = len(pure.jaxpr.outvars) - bool(pure.failures)

@@ -15,6 +15,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeGuard
 
+from .._base.describe import cut
+
 _OWN_PACKAGES = ("tracefn", "tracefn_ipython")
 _JAX_PACKAGES = ("jax", "jaxlib")
 # Libraries even when they run from a source checkout.
@@ -152,10 +154,12 @@ class SourceLine(NamedTuple):
     filename: str
     number: int
 
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.filename, self.number).strip()
+
     def __str__(self) -> str:
-        text = linecache.getline(self.filename, self.number).strip()
-        if len(text) > 80:
-            text = text[:79] + "…"
+        text = cut(self.text, 80, at_end=True)
         return f"line {self.number} (`{text}`)" if text else f"line {self.number}"
 
 

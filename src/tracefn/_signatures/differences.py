@@ -1,8 +1,8 @@
 """Says how one signature differs from another, path by path."""
 
 import collections
-import copy
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -10,10 +10,12 @@ import jax
 from .._base.describe import cut, describe
 from .._base.events import Cause
 from .._base.jax_settings import NAMES, setting_text
-from .._objects.containers import Node, label
+from .._base.options import parameter_of
+from .._objects.containers import Node, is_flax_bookkeeping, label
 from .._objects.keys import strict_key
 from .conversion import container_text
 from .leaf_types import ArrayType, LeafType, LiteralType, ObjectType, VariableType
+from .looks import Looks, another
 from .signature import Signature
 
 _PATH_WIDTH = 100
@@ -74,16 +76,19 @@ class Neighbours(Generic[_Entry]):
         # This ranks as the size of the symmetric difference does, without building it.
         return min(reversed(self._entries), key=lambda e: len(e[1]) - 2 * len(own & e[1]))[0]
 
-    def copy(self) -> "Neighbours[_Entry]":
-        twin = copy.copy(self)
-        twin._entries = self._entries.copy()
-        return twin
-
 
 def differences(before: Signature, after: Signature) -> list[Cause]:
     """Every way in which `after` differs from `before`."""
     old, new = _Layout(before), _Layout(after)
     causes = list(_compare_children(old, -1, new, -1))
+    # The parts of an optimiser with another rate do not look equal, though some of them are.
+    differing = {parameter_of(cause.path) for cause in causes if cause.kind == "object"}
+    causes = [
+        dataclasses.replace(cause, kind="object")
+        if cause.kind == "identity" and parameter_of(cause.path) in differing
+        else cause
+        for cause in causes
+    ]
     settings = zip(NAMES, before.settings, after.settings, strict=True)
     causes += [
         Cause("jax_setting", name, setting_text(a), setting_text(b))
@@ -93,25 +98,6 @@ def differences(before: Signature, after: Signature) -> list[Cause]:
     if not causes and before.structure.passing != after.structure.passing:
         causes.append(Cause("spelling"))
     return causes
-
-
-def varying_parts(signatures: Sequence[Signature]) -> list[dict[str, list[str]]]:
-    """For each signature, its places that are not the same in all, by parameter or setting."""
-    shared = frozenset.intersection(*map(parts_of, signatures)) if signatures else frozenset()
-    found = []
-    for signature in signatures:
-        layout, structure = _Layout(signature), signature.structure
-        parts: dict[str, list[str]] = {}
-        for position, entry in enumerate(layout.entries):
-            if hash((layout.paths[position], entry.key)) not in shared:
-                root = [position, *structure.ancestors(position)][-1]
-                text = f"{cut(layout.paths[position], _PATH_WIDTH)}: {_text(entry)}"
-                parts.setdefault(layout.paths[root], []).append(text)
-        for index, value in enumerate(signature.settings):
-            if hash((index, value)) not in shared:
-                parts[NAMES[index] + "="] = [f"{NAMES[index]}: {setting_text(value)}"]
-        found.append(parts)
-    return found
 
 
 def _text(entry: Node | LeafType) -> str:
@@ -141,7 +127,8 @@ def _compare(old: _Layout, a: int, new: _Layout, b: int) -> Iterator[Cause]:
             yield from _node_causes(path, before, after)
         else:
             for kind in _leaf_kinds(before, after):
-                yield Cause(kind, path, *_leaf_texts(kind, before, after))
+                held = _held(before.looks, after.looks) if kind == "object" else None
+                yield Cause(kind, path, *_leaf_texts(kind, before, after), held)
     if containers and _same_name(before.kind, after.kind):
         yield from _compare_children(old, a, new, b)
 
@@ -160,18 +147,54 @@ def _node_causes(path: str, before: Node, after: Node) -> Iterator[Cause]:
         return
     if before.kind is not after.kind:
         yield Cause("class_redefined", path, *_class_texts(after.kind))
-    fields = [
-        Cause("static_field", f"{path}.{name}", was, f"another {now}" if was == now else now)
-        for name, (key, now) in after.fields.items()
-        for old_key, was in [before.fields.get(name, (key, now))]
-        if old_key != key
-    ]
+    fields = list(_static_field_causes(path, before, after))
     yield from fields
     same_keys = set(before.keys) == set(after.keys)
     if after.kind in (list, tuple) or (same_keys and issubclass(after.kind, dict)):
         yield Cause("structure", path, _text(before), _text(after))
     elif same_keys and not fields and before.kind is after.kind:
         yield from _static_causes(path, before.aux, after.aux)
+
+
+def _differ(before: Looks, after: Looks) -> bool:
+    return after.difference_from(before) is not None
+
+
+def _held(before: Looks | None, after: Looks | None) -> str | None:
+    """The value that two objects differ in, if it can be named."""
+    return str((before and after and after.difference_from(before)) or "") or None
+
+
+def _static_fields(node: Node) -> dict[str, object]:
+    """A pytree does not name its static data, but one that is built from it has attributes."""
+    if node.aux is None:
+        return {}
+    blank = object()
+    try:
+        attributes = vars(node.build([blank] * len(node.keys)))
+    except Exception:
+        return {}
+    return {
+        name: value
+        for name, value in attributes.items()
+        if not is_flax_bookkeeping(value) and not any(x is blank for x in jax.tree.leaves(value))
+    }
+
+
+def _static_field_causes(path: str, before: Node, after: Node) -> Iterator[Cause]:
+    old, new = _static_fields(before), _static_fields(after)
+    for name in after.fields or new:
+        if name in before.fields and name in after.fields:
+            (old_key, was), (key, now) = before.fields[name], after.fields[name]
+        elif name in old and name in new and not name.startswith("_pytree"):
+            old_key, key = (strict_key(fields[name], arrays=True) for fields in (old, new))
+            was, now = describe(old[name]), describe(new[name])
+        else:
+            continue
+        if old_key != key:
+            is_hidden = was == now and name in old and name in new
+            held = _held(Looks(old[name]), Looks(new[name])) if is_hidden else None
+            yield Cause("static_field", f"{path}.{name}", was, another(was, now), held)
 
 
 def _static_causes(path: str, before: object, after: object) -> Iterator[Cause]:
@@ -183,7 +206,7 @@ def _static_causes(path: str, before: object, after: object) -> Iterator[Cause]:
         if strict_key(a, arrays=True) != strict_key(b, arrays=True)
     ]
     for was, now in pairs if pairs and len(old) == len(new) else [(before, after)]:
-        yield Cause("static_field", path, describe(was), describe(now))
+        yield Cause("static_field", path, describe(was), another(describe(was), describe(now)))
 
 
 def _is_key(leaf: ArrayType) -> bool:
@@ -204,7 +227,8 @@ def _leaf_kinds(before: Any, after: Any) -> list[str]:
         if before.kind is not after.kind and _same_name(before.kind, after.kind):
             return ["class_redefined"]
         after.remember()
-        return ["identity" if before.looks == after.looks else "object"]
+        is_copy = before.looks and after.looks and not _differ(before.looks, after.looks)
+        return ["identity" if is_copy else "object"]
     if isinstance(after, VariableType):
         return _leaf_kinds(before.array, after.array) or ["aliasing"]
     if _is_key(before) != _is_key(after) and "uint32" in (str(before.dtype), str(after.dtype)):
@@ -224,4 +248,4 @@ def _leaf_texts(kind: str, before: Any, after: Any) -> tuple[str, str]:
     if kind == "class_redefined":
         return _class_texts(after.kind if isinstance(after, ObjectType) else type(after.value))
     was, now = _text(before), _text(after)
-    return was, f"another {now}" if was == now else now
+    return was, another(was, now)

@@ -12,6 +12,7 @@ import numpy as np
 from .._base.describe import array_text, describe
 from .._base.jax_types import Aval, is_symbolic
 from .._objects.keys import Identity, is_literal, reference, strict_key
+from .looks import Looks
 from .specs import ArraySpec, VariableSpec
 
 
@@ -130,12 +131,13 @@ class ObjectType:
         self.key = object_key(value)
         self.kind = type(value)
         self.get = reference(value)
-        self.text = self.looks = ""
+        self.text = ""
+        self.looks: Looks | None = None
 
     def remember(self) -> None:
         """Describes the object for causes, which outlive it. Too slow for every call."""
         if not self.text and (value := self.get()) is not None:
-            self.text, self.looks = describe(value), _looks(value)
+            self.text, self.looks = describe(value), Looks(value)
 
     @property
     def is_dead(self) -> bool:
@@ -145,20 +147,6 @@ class ObjectType:
     def __str__(self) -> str:
         self.remember()
         return self.text
-
-
-def _looks(value: object) -> str:
-    """Text that two objects share when they differ only in identity, as far as can be told."""
-    if isinstance(value, types.MethodType):
-        return _looks(value.__func__) + _looks(value.__self__)
-    if isinstance(value, types.FunctionType):
-        code = value.__code__
-        constants = [constant for constant in code.co_consts if is_literal(constant)]
-        return f"{code.co_code.hex()} {code.co_names} {constants}"
-    if isinstance(value, functools.partial):
-        return _looks(value.func) + describe(value.args) + describe(value.keywords)
-    attributes = getattr(value, "__dict__", {})
-    return describe(value) + " ".join(f"{k}={describe(v)}" for k, v in attributes.items())
 
 
 class VariableType(NamedTuple):

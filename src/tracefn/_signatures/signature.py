@@ -4,16 +4,15 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._base.describe import count, cut, describe
+from .._base.describe import cut
 from .._base.jax_settings import Settings
-from .._objects.containers import Attribute, Node
-from .._objects.trees import Alias, Structure
+from .._objects.containers import Node
+from .._objects.trees import Structure
 from .composites import collapse
 from .leaf_types import ArrayType, LeafType, LiteralType, ObjectType, VariableType, is_open
-from .specs import ArraySpec, RaggedSpec
+from .texts import WHOLE, summaries, tree_texts
 
-_SHOWN_CHILDREN = 8
-_PARAMETER_WIDTH = 160
+BRIEF_WIDTH = 84
 
 
 class Signature:
@@ -124,6 +123,27 @@ class Signature:
         parts = [f"{cut(name)}: {text}" for name, text in self.parameter_texts.items()]
         return f"({', '.join(parts)})"
 
+    def summaries(self, width: int) -> dict[str, str]:
+        """Each parameter's text, as detailed as lets them all fit in `width`, if they can."""
+        for most in (width, 40, 24, 0):
+            texts = summaries(self.structure, self.types, most)
+            named = dict(zip(self.structure.names, texts, strict=True))
+            if sum(len(name) + len(text) + 4 for name, text in named.items()) <= width:
+                break
+        return named
+
+    def text(self, width: int = WHOLE) -> str:
+        """No wider than `width`: trees are summarised, and then the last parameters left out."""
+        parts = [f"{cut(name)}: {text}" for name, text in self.summaries(width).items()]
+        kept = len(parts)
+        while kept and len(", ".join(parts[:kept])) + 2 + 3 * (kept < len(parts)) > width:
+            kept -= 1
+        return f"({', '.join(parts[:kept] + ['…'] * (kept < len(parts)))})"
+
+    @functools.cached_property
+    def brief(self) -> str:
+        return self.text(BRIEF_WIDTH)
+
 
 def shape_at(signature: Signature, index: int) -> tuple[object, ...]:
     leaf = signature.types[index]
@@ -145,41 +165,3 @@ def build_specs(structure: Structure, specs: Sequence[object]) -> list[Any]:
         return collapse(node, children) or node.build(children)
 
     return structure.fold(specs, build)
-
-
-def tree_texts(structure: Structure, types: Sequence[object]) -> list[str]:
-    """One line of readable length for each tree of types."""
-
-    def write(_: int, node: Node, children: list[object]) -> Any:
-        specs = [child.spec() if isinstance(child, ArrayType) else child for child in children]
-        if all(isinstance(spec, ArraySpec | RaggedSpec) for spec in specs):
-            composite = collapse(node, specs)
-            if composite is not None:
-                return composite
-        return _node_text(node, children)
-
-    return [cut(str(tree), _PARAMETER_WIDTH) for tree in structure.fold(types, write)]
-
-
-def _node_text(node: Node, children: Sequence[object]) -> str:
-    if node.kind is type(None):
-        return "None"
-    if node.kind is Alias:
-        return "<shared>"
-    items = []
-    for key, child in zip(node.keys, children[:_SHOWN_CHILDREN], strict=False):
-        if isinstance(key, Attribute):
-            items.append(f"{key}={child}")
-        else:
-            items.append(
-                f"{describe(key)}: {child}" if issubclass(node.kind, Mapping) else str(child)
-            )
-    if len(children) > _SHOWN_CHILDREN:
-        items.append(f"… {count(len(children), 'item')}")
-    inner = ", ".join(items)
-    if node.kind is tuple:
-        return f"({inner},)" if len(children) == 1 else f"({inner})"
-    if node.kind is list or node.kind is dict:
-        return f"[{inner}]" if node.kind is list else f"{{{inner}}}"
-    name = node.kind.__name__
-    return f"{name}({inner})" if len(inner) < _PARAMETER_WIDTH else f"{name}(…)"

@@ -70,3 +70,35 @@ def test_a_repr_that_raises_breaks_neither_the_call_nor_the_note(nb):
     shown = nb.run("f(x, shy)")
     assert shown.value.tolist() == [1, 2, 3]
     assert "<Shy>" in shown.text
+
+
+def test_a_storm_keeps_its_cause_and_its_fix_when_both_cells_are_run_again(nb):
+    loop = "for i in range(8): step(x, 0.5 + i)"
+    for cell in (STEP, loop, STEP):
+        nb.run(cell)
+    _, again, rate, fix, _ = nb.run(loop).text.splitlines()
+    assert ("run again, unchanged" in again, again.endswith("1 trace")) == (True, True)
+    assert (rate.split()[0], rate.endswith("7 traces"), "--dynamic lr" in fix) == ("lr", True, True)
+    nb.run(STEP.replace(")", ") --dynamic lr"))
+    assert nb.run(loop).text.endswith("; run again with other options")
+    assert nb["step"].fixes() == []
+
+
+@pytest.mark.parametrize("parameters", [1, 3, 30])
+def test_a_healthy_first_call_gets_one_short_line(nb, parameters):
+    nb.run(f"%%tracefn train_step({', '.join(f'tree{i}' for i in range(parameters))})\n1.0")
+    (line,) = nb.run(f"train_step(*[[x] * 70] * {parameters})").text.splitlines()
+    assert len(line) <= 120
+    assert line.endswith(("70 f32 arrays])", "70 f32 arrays)", ", …)"))
+
+
+@pytest.mark.parametrize("second", ["y = x * 2", "y = jnp.sin(x)"])
+def test_two_run_cells_that_assign_one_name_are_not_taken_for_an_edit(nb, second):
+    nb.run("%%tracefn\ny = x + 1")
+    assert "first call" in nb.run(f"%%tracefn\n{second}").text
+
+
+def test_a_run_cell_that_the_front_end_knows_to_be_the_same_is_edited(nb):
+    for text in ("y = x + 1", "y = x * x"):
+        nb.shell.run_cell(f"%%tracefn\n{text}", cell_id="one")
+    assert "edited" in nb.run("%tracefn why y").text

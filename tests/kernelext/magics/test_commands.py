@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -49,9 +50,13 @@ def test_signatures_marks_what_differs_and_names_reuse(nb):
 def test_signatures_shows_variables_and_differences_too_deep_for_the_line(nb):
     nb.run("n = tracefn.Variable(0.0, name='n'); k = tracefn.Variable(2.0, name='k')")
     nb.run("%%tracefn f(vs)\nn.assign_add(k * vs[-1].sum())")
-    nb.run("f([x] * 12); f([x] * 11 + [x[:1]])")
+    nb.run("f([x] * 32); f([x] * 31 + [x[:1]])")
     text = nb.run("%tracefn signatures f").text
-    for line in ("vs[11]: f32[1]", "Variable n: f32[], written", "Variable k: f32[], read"):
+    for line in (
+        "unlike 1, vs[31]: f32[3] → f32[1]",
+        "Variable n: f32[], written",
+        "Variable k: f32[], read",
+    ):
         assert f"       {line}" in text.splitlines()
 
 
@@ -76,7 +81,7 @@ def test_fix_takes_effect_and_its_line_can_be_pasted(stormy):
 
 def test_fix_does_not_make_a_shape_dynamic(nb):
     nb.run("%%tracefn f(n)\njnp.ones(n)")
-    nb.run("f(1); f(2); f(3)")
+    nb.run("for n in range(5): f(n)")
     text = nb.run("%tracefn fix f").text
     assert "No option helps f" in text
     assert "`n` cannot be dynamic: line 2 (`jnp.ones(n)`) needs its Python value." in text
@@ -164,7 +169,7 @@ def test_report_writes_files_and_shows_times_only_on_request(stormy):
     assert " s\n" not in stormy.run("%tracefn report").text
     assert " s\n" in stormy.run("%tracefn report --times").text
     shown = stormy.run("%tracefn report --html 'my report.html' --json r.json")
-    assert shown.text == "Wrote the HTML and the JSON report."
+    assert shown.text.splitlines()[0] == f"Wrote the HTML report to {Path.cwd() / 'my report.html'}"
     assert "4.5 → 5.5" in Path("my report.html").read_text(encoding="utf-8")
     (entry,) = json.loads(Path("r.json").read_text())["entries"]
     assert (entry["name"], entry["traces"]) == ("step", 6)
@@ -241,3 +246,33 @@ def test_a_bad_command_names_the_cause(nb, line, message):
     error = nb.fails(f"%tracefn {line}")
     assert isinstance(error, MagicError)
     assert message in str(error)
+
+
+def test_help_fits_a_window_and_is_the_magics_docstring(nb):
+    text = nb.run("%tracefn --help").text
+    assert max(map(len, text.splitlines())) <= 100
+    assert text in nb.shell.find_cell_magic("tracefn").__doc__
+
+
+def test_signatures_of_a_large_tree_are_short_and_no_two_read_the_same(nb):
+    nb.run("%%tracefn f(params, tokens)\nparams")
+    nb.run(
+        "def tree(*half):\n"
+        "    return {f'layer_{i}': np.ones(2, 'f2' if i in half else 'f4') for i in range(200)}\n"
+        "for half in [(), (1, 2, 3), (4, 5, 6), (7,)]: f(tree(*half), x)"
+    )
+    text = nb.run("%tracefn signatures f").text
+    assert len(text.splitlines()) <= 20
+    assert max(map(len, text.splitlines())) <= 120
+    assert len(set(re.split(r"(?m)^  \d\. ", text.strip() + "\n"))) == 5
+    assert "params['layer_7']: f32[2] → f16[2]" in text
+
+
+def test_a_fix_that_the_defining_cell_undoes_is_reported_with_its_line(stormy):
+    stormy.run("%tracefn fix step")
+    for command in ("%tracefn", "%tracefn why step"):
+        assert 'dynamic=("lr",)' in stormy.run(command).text
+    assert "Write: `%%tracefn step(v, lr) --dynamic lr`" in stormy.run(STEP).text
+    stormy.run(STORM)
+    line = stormy.run("%tracefn fix step").text.splitlines()[-1]
+    assert "⚠" not in stormy.run(f"{line}\nv * lr").text

@@ -384,3 +384,9 @@ def test_checking_a_fix_leaves_the_notebook_as_it_was(nb):
     shown = nb.run("%tracefn why k")
     assert (shown.stdout, nb["k"], nb["y"].tolist()) == ("", 9, [2] * 5)
     assert "4 calls" in shown.text
+
+
+@pytest.mark.parametrize("line", ["%%tracefn", "%%tracefn f(x)"])
+def test_a_star_import_gets_a_clear_message(nb, line):
+    error = nb.fails(f"{line}\nfrom math import *\ny = x * pi")
+    assert "`from math import *` in line 2 cannot be traced" in str(error)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 from xml.etree import ElementTree
 
 import nbformat
@@ -195,3 +196,28 @@ def test_the_marker_counts_plain_jit_when_asked(tmp_path):
     )
     (tmp_path / "test_it.py").write_text(source)
     assert list(run_pytest(tmp_path)[1]) == ["test_it::test_True"]
+
+
+def test_other_wording_and_fewer_traces_pass_but_another_signature_does_not(saved, tmp_path):
+    text = saved.read_text(encoding="utf-8").replace("axis 0 changed", "it was resized")
+    more = text.replace("2 traces, 2 XLA", "3 traces, 3 XLA")
+    assert saved.read_text(encoding="utf-8") != text != more
+    (tmp_path / "reworded.ipynb").write_text(more, encoding="utf-8")
+    planted(saved, tmp_path / "resized.ipynb", {TRACING: CELLS[TRACING].replace(":2", ":1")})
+    _, failures = run_pytest(tmp_path, "--nbval", "--nbval-current-env")
+    assert {name.partition("::")[0] for name in failures} == {"resized.ipynb"}
+    assert "not saved: (v: f32[1]" in failures[f"resized.ipynb::Cell {TRACING}"]
+
+
+def test_a_notebook_of_the_first_release_still_fails_for_a_regression(tmp_path):
+    original = Path(__file__).parents[2] / "released" / "regression_testing.ipynb"
+    for name, old, new in [("traces", "--dynamic lr", ""), ("shapes", " 32", " 33")]:
+        cells = enumerate(nbformat.read(original, 4).cells)
+        sources = {number: cell.source.replace(old, new) for number, cell in cells}
+        planted(original, tmp_path / f"{name}.ipynb", sources)
+    _, failures = run_pytest(tmp_path, "--nbval", "--nbval-current-env")
+    for name, cause in [
+        ("traces", "went from 2 to"),
+        ("shapes", "not saved: (w: f32[4], x: f32[33"),
+    ]:
+        assert any(cause in text for cell, text in failures.items() if cell.startswith(name))

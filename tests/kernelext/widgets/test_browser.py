@@ -1,4 +1,7 @@
-"""Drives JupyterLab in Chromium. Set TRACEFN_SCREENSHOTS to a folder to keep pictures of it."""
+"""Drives JupyterLab in Chromium. Set TRACEFN_SCREENSHOTS to a folder to keep pictures of it.
+
+LAYERS sets the depth of the model, which is 12 in the README's picture.
+"""
 
 import json
 import os
@@ -17,25 +20,42 @@ from kernelext.shells import own_environment
 
 pytestmark = pytest.mark.slow
 
+MODEL = """%load_ext tracefn
+import os, time, jax, jax.numpy as jnp, numpy as np, optax
+rng = np.random.default_rng(0)
+def dense(n, m): return {"w": jnp.array(rng.normal(size=(n, m)) / n, "f4"), "b": jnp.zeros(m)}
+params = {"embed": dense(64, 8), "layers": [
+    {"qkv": dense(8, 24), "out": dense(8, 8)} for _ in range(int(os.environ.get("LAYERS", 2)))]}
+def loss(params, tokens):
+    h = params["embed"]["w"][tokens[:, :-1]]
+    for p in params["layers"]:
+        q, k, v = jnp.split(h @ p["qkv"]["w"] + p["qkv"]["b"], 3, -1)
+        h += jax.nn.softmax(q @ k.mT) @ v @ p["out"]["w"] + p["out"]["b"]
+    logits = h @ params["embed"]["w"].T
+    return optax.softmax_cross_entropy_with_integer_labels(logits, tokens[:, 1:]).mean()
+adam, tokens = optax.scale_by_adam(), rng.integers(0, 64, (32, 9))
+state = adam.init(params)"""
 CELLS = [
-    "%load_ext tracefn\nimport jax.numpy as jnp",
-    "%%tracefn step(w, batch, lr)\nw - lr * jnp.tanh(batch['x'] @ w).mean()",
-    "w = jnp.ones(8)\n"
+    MODEL,
+    "%%tracefn step(params, state, tokens, lr)\n"
+    "updates, state = adam.update(jax.grad(loss)(params, tokens), state)\n"
+    "jax.tree.map(lambda p, u: p - lr * u, params, updates), state",
     "for i in range(44):\n"
-    "    w = step(w, {'x': jnp.ones((17 if i == 25 else 32, 8))}, 0.1 / 2 ** min(i // 2, 4))",
+    "    batch, lr = tokens[: 17 if i == 25 else 32], 0.1 / 2 ** min(i // 2, 4)\n"
+    "    params, state = step(params, state, batch, lr)",
     "%tracefn inspect step",
-    "print('state', step.jit_compile, step.tracing_count, step._definition.options.dynamic)",
-    "for lr in (0.3, 0.2, 0.1):\n    step(w, {'x': jnp.ones((32, 8))}, lr)",
+    "print('now', step.jit_compile, step.tracing_count, step._definition.options.dynamic)",
+    "for lr in (0.3, 0.2, 0.1):\n    step(params, state, tokens, lr)",
     # Stands in for a slow XLA: the compile lasts until the test has seen the indicator.
-    "import jax, os, time\n"
     "def stall(event, *_, **__):\n"
     "    while event.endswith('backend_compile_duration') and not os.path.exists('seen'):\n"
     "        time.sleep(0.05)\n"
-    "batch = {'x': jnp.ones((5, 8))}\n"
     "jax.monitoring.register_scalar_listener(stall)\n"
-    "step(w, batch, 0.1).shape",
+    "_ = step(params, state, tokens[:5], 0.1)\n"
+    "print('during', step.jit_compile)",
 ]
 DEFINITION, TRAINING, INSPECTOR, STATE, MORE_CALLS, SLOW_COMPILE = range(1, 7)
+CONTEXT = "window.jupyterapp?.shell.currentWidget?.sessionContext"
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -100,20 +120,29 @@ def lab(page, tmp_path_factory):
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         page.goto(f"http://127.0.0.1:{port}/lab/tree/live.ipynb?token={token}&reset")
-        yield Lab(page, folder)
+        yield Lab(page, folder, environment)
     finally:
         server.terminate()
         server.wait(60)
 
 
 class Lab:
-    def __init__(self, page, folder):
-        self.page, self.folder = page, folder
+    def __init__(self, page, folder, environment):
+        self.page, self.folder, self.environment = page, folder, environment
+        self.wait_until_ready()
+        if page.locator("#filebrowser").is_visible():
+            self.command("application:toggle-left-area")
+
+    def wait_until_ready(self):
         # The toolbar says "idle" before there is a kernel, too.
-        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-        page.wait_for_function(f"{kernel}?.status == 'idle'")
-        page.wait_for_selector("#jupyterlab-splash", state="detached")
-        self.command("application:toggle-left-area")
+        self.page.wait_for_function(f"{CONTEXT}?.session?.kernel?.status == 'idle'")
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def reopen_with_a_new_kernel(self):
+        self.page.evaluate(f"{CONTEXT}.restartKernel()")
+        self.page.on("dialog", lambda dialog: dialog.accept())
+        self.page.reload()
+        self.wait_until_ready()
 
     def command(self, name, **arguments):
         self.start(name, **arguments)
@@ -138,7 +167,7 @@ class Lab:
 
     def kernel_state(self):
         self.run(STATE)
-        return self.output(STATE).get_by_text("state").inner_text().strip()
+        return self.output(STATE).get_by_text("now").inner_text().strip()
 
     def set_theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
@@ -157,15 +186,17 @@ def brightness(part):
     return sum(map(float, colour.partition("(")[2].strip(")").split(",")[:3])) / 3
 
 
-def test_the_toggle_a_fix_and_the_indicator_work_and_the_table_survives_saving(lab):
+def test_the_edit_loop_a_click_during_a_cell_and_reopening(lab):
     for index in range(INSPECTOR + 1):
         lab.run(index)
     inspector = lab.page.locator(".tracefn-inspector")
+    toggle = lab.output(DEFINITION).locator(".tracefn-xla")
     inspector.get_by_text("Apply fix").wait_for()
-    assert not lab.output(INSPECTOR).locator(".tracefn-saved").is_visible()
+    for index in (DEFINITION, INSPECTOR):
+        assert not lab.output(index).locator(".tracefn-saved").is_visible()
 
     inspector.locator("button[title^='call 26']").click()
-    inspector.get_by_text("for (w: f32[8], batch: {'x': f32[17,8]}").wait_for()
+    inspector.locator(".tracefn-causes").first.get_by_text("i32[32,9] → i32[17,9]").wait_for()
     inspector.locator("button[title^='call 3:']").click()
     inspector.get_by_text("0.1 → 0.05").wait_for()
     for theme, is_text_bright in [("Dark", True), ("Light", False)]:
@@ -178,33 +209,58 @@ def test_the_toggle_a_fix_and_the_indicator_work_and_the_table_survives_saving(l
     inspector.get_by_text("flops").wait_for()
     lab.photograph("program", inspector)
 
-    assert lab.kernel_state() == "state True 6 ()"
-    lab.output(DEFINITION).get_by_text("XLA on").click()
+    assert lab.kernel_state() == "now True 6 ()"
+    toggle.click()
     inspector.get_by_text("XLA off").wait_for()
-    assert lab.kernel_state() == "state False 6 ()"
+    assert lab.kernel_state() == "now False 6 ()"
     inspector.get_by_text("XLA off").click()
-    lab.output(DEFINITION).get_by_text("XLA on").wait_for()
+    toggle.get_by_text("XLA on").wait_for()
 
     inspector.get_by_text("Apply fix").first.click()
     inspector.get_by_text("Keep this line").wait_for()
     lab.run(MORE_CALLS)
     inspector.locator(".tracefn-picker option", has_text="47 calls").wait_for(state="attached")
-    assert lab.kernel_state() == "state True 7 ('lr',)"
+    assert inspector.get_by_text("Keep this line").is_visible()
+    assert lab.kernel_state() == "now True 7 ('lr',)"
+
+    lab.run(DEFINITION)
+    lab.output(DEFINITION).get_by_text("--dynamic lr").wait_for()
+    lab.run(MORE_CALLS)
+    inspector.get_by_text("run again, unchanged").first.wait_for()
 
     lab.run(SLOW_COMPILE, waits=False)
     lab.output(SLOW_COMPILE).get_by_text("XLA is compiling step").wait_for()
+    for label in ("XLA on", "Apply fix"):
+        button = inspector.locator("button", has_text=label)
+        button.click()
+        assert "waiting" in button.evaluate("b => getComputedStyle(b, '::after').content")
     lab.photograph("compiling")
     (lab.folder / "seen").touch()
-    lab.output(SLOW_COMPILE).get_by_text("1 XLA compile").wait_for()
+    toggle.get_by_text("XLA off").wait_for()
+    assert "during True" in lab.output(SLOW_COMPILE).inner_text()
     assert "compiling" not in lab.output(SLOW_COMPILE).inner_text()
+    inspector.get_by_text("Keep this line").wait_for()
+    lab.run(MORE_CALLS)
+    assert lab.kernel_state() == "now False 5 ('lr',)"
 
     lab.command("docmanager:save")
     saved = nbformat.read(lab.folder / "live.ipynb", 4)
     assert "compiling" not in json.dumps(saved.cells[SLOW_COMPILE].outputs)
+    export = [sys.executable, "-m", "nbconvert", "--to", "html", "--log-level=WARN", "live.ipynb"]
+    done = subprocess.run(export, cwd=lab.folder, env=lab.environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+    lab.reopen_with_a_new_kernel()
+    lab.output(DEFINITION).get_by_text("XLA off").wait_for()
+    lab.output(INSPECTOR).get_by_text("1 signature").wait_for()
+    dead = lab.output(INSPECTOR).get_by_text("Error displaying widget")
+    dead.wait_for(state="attached")
+    assert "Error displaying" not in lab.page.locator(".jp-Notebook:visible").inner_text()
+    lab.photograph("reopened")
 
     # An edited copy has no signature, so it is untrusted.
     saved.cells[0].source += " "
     nbformat.write(saved, lab.folder / "saved.ipynb")
     lab.command("docmanager:open", path="saved.ipynb", kernelPreference={"shouldStart": False})
-    lab.page.locator(".jp-Notebook:visible .tracefn-saved").get_by_text("6 signatures").wait_for()
+    lab.page.locator(".jp-Notebook:visible .tracefn-saved").get_by_text("1 signature").wait_for()
     lab.photograph("untrusted")

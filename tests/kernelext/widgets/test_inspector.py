@@ -26,7 +26,9 @@ def nb(nb):
 
 def opened(nb, name=""):
     nb.run(f"%tracefn inspect {name}")
-    return max(nb.session.views.values(), key=lambda view: _age(view.widget))
+    return max(
+        (live.view for live in nb.session.views.values()), key=lambda view: _age(view.widget)
+    )
 
 
 def _age(widget):
@@ -34,7 +36,7 @@ def _age(widget):
 
 
 def cell_toggle(nb):
-    return nb.session.views["step",].widget.children[1].children[1]
+    return nb.session.views["step",].view.widget.children[1].children[1]
 
 
 def words(widget):
@@ -101,8 +103,8 @@ def test_only_the_live_view_says_that_the_disk_served_a_compile(nb):
 def test_a_fix_is_applied_by_its_button_and_the_cache_cleared_by_another(nb):
     inspector = opened(nb)
     inspector.fixes.children[0].children[1].click()
-    assert "%%tracefn step(v, lr) --dynamic lr" in words(inspector.status)
     assert nb.value("step(x, 7.0); step(x, 8.0)") == [0, 8, 16]
+    assert "%%tracefn step(v, lr) --dynamic lr" in words(inspector.options)
     assert nb["step"].tracing_count == 4
     inspector.clear.click()
     assert nb["step"].concrete_functions == []
@@ -111,7 +113,7 @@ def test_a_fix_is_applied_by_its_button_and_the_cache_cleared_by_another(nb):
 
 def test_a_refresh_never_runs_the_body_but_the_button_does(nb):
     inspector = opened(nb)
-    nb.run("runs.clear(); step(x, 3.5)")
+    nb.run("runs.clear(); step.clear_cache(); step(x, 3.5)")
     nb.run("pass")
     assert nb["runs"] == [1]
     inspector.check.click()
@@ -195,3 +197,21 @@ def test_widgets_do_not_pile_up_and_unloading_closes_them(nb):
     assert reopen() == reopen()
     nb.shell.extension_manager.unload_extension("tracefn")
     assert live() < before
+
+
+def test_a_click_while_a_cell_runs_is_applied_afterwards(nb):
+    inspector = nb.shell.user_ns["inspector"] = opened(nb)
+    nb.run(
+        "inspector.clear.click(); inspector.toggle.widget.value = False\n"
+        "seen = len(step.concrete_functions), step.jit_compile, inspector.status.value"
+    )
+    assert nb["seen"] == (3, True, "Waiting for the running cell…")
+    assert (nb["step"].concrete_functions, nb["step"].jit_compile) == ([], False)
+    assert inspector.toggle.widget.description == "XLA off"
+
+
+def test_running_one_inspectors_cell_again_leaves_the_others_live(nb):
+    other = opened(nb, "step")
+    for _ in range(6):
+        opened(nb)
+    assert other.widget.comm is not None

@@ -4,4 +4,4 @@ Start at `padded_program`, which applies the tables of rules. `arrays` pads and 
 """
 
 from .arrays import bucket, cut_array, pad_array
-from .padded_program import COVERED_PRIMITIVES, pad_program, why_not_paddable
+from .padded_program import pad_program, why_not_paddable

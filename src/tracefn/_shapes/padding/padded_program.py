@@ -23,8 +23,6 @@ from .extents import Extents, is_padded
 from .size_values import as_arrays, size_value, with_weak_type
 
 _RULES = layout_rules.RULES | reduction_rules.RULES | indexing_rules.RULES
-COVERED_PRIMITIVES = frozenset(_RULES | control_rules.RULES) - {"sort", "top_k"}
-"""Those that usually pad. The two left out have a rule, but not along their own axis."""
 # Rules decide by which axes are padded, so a trial at any roomy size speaks for all.
 _TRIAL_SIZE = 128
 

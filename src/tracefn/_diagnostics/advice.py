@@ -1,0 +1,179 @@
+"""The changes to the user's own code that would spare a trace or a compile."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+
+from .._base.events import Cause
+from .._base.options import parameter_of
+from .._signatures.leaf_types import ArrayType
+from .._signatures.signature import Signature
+from .._signatures.specs import DTYPE_NAMES
+from .storms import THRESHOLD
+from .wording import MADE_AFRESH, dtype_in, python_type
+
+_ASSIGNMENTS_SPELT_OUT = 2
+
+
+class Advice(NamedTuple):
+    """A line to write, and why. It is a comment where no one line would do."""
+
+    code: str
+    reason: str
+
+
+_IN_WORDS = {
+    "size": Advice("keep `{path}` to a few sizes", "each size is a new program"),
+    "new_size": Advice("keep `{path}` to a few sizes", "XLA compiles each size"),
+    "rank": Advice("reshape `{path}` to one rank", "do it at the caller"),
+    "dtype": Advice("cast `{path}` to one dtype", "do it at the caller"),
+    "weak_type": Advice("give `{path}` an explicit dtype", "do it before the first call"),
+    "python_value": Advice("keep `{path}` to a few values", "the body needs the value itself"),
+    "python_type": Advice("always pass `{path}` as one type", "use one spelling"),
+    "structure": Advice(
+        "keep `{path}` the same in every call",
+        "keys, lengths, container types and None are part of the signature",
+    ),
+    "identity": Advice(
+        "define `{path}` once, or make it a dataclass",
+        "functions and plain objects are keyed by identity",
+    ),
+    "object": Advice(
+        "make `{path}` a pytree, or build it in the body from arrays",
+        "each object has its own trace",
+    ),
+    "closure": Advice(
+        "wrap one function, and pass `{path}` to it as an array",
+        "a value that it closes over is built into its trace",
+    ),
+    "static_field": Advice("build `{path}` once", "static fields are part of the signature"),
+    "class_redefined": Advice(
+        "define the class of `{path}` in a cell of its own",
+        "running a definition again makes a new class",
+    ),
+    "function_redefined": Advice(
+        "wrap `{path}` once, outside the loop", "each wrapping has its own cache"
+    ),
+    "jax_setting": Advice("set `{path}` once, before the first call", "it changes the program"),
+    "key_style": Advice("make `{path}` with `jax.random.key`", "use one style of key"),
+    "guard": Advice(
+        "pass `{path}` in as an argument", "as an array, a new value then costs nothing"
+    ),
+    "aliasing": Advice(
+        "pass `{path}` with the same sharing each time", "shared Variables see each other's writes"
+    ),
+    "spelling": Advice(
+        "pass each argument always by position or always by keyword", "each way has its own trace"
+    ),
+    "traced_closure": Advice("pass the traced value as an argument", "it cannot be cached"),
+    "placement": Advice("keep `{path}` on one device", "XLA compiles for each placement"),
+    "sharding": Advice("shard `{path}` before the first call", "XLA compiles for each sharding"),
+    "eager": Advice("trace that region with tracefn.function", "it then compiles once"),
+}
+
+
+def advice_for(causes: Sequence[Cause], repeats: int, signature: Signature | None) -> Advice | None:
+    """For one event's causes of one kind under one name, which came `repeats` times.
+
+    With the `signature` of that event's call, the line can edit a tree.
+    """
+    cause = causes[0]
+    if cause.kind == "evicted":
+        return Advice("tracefn.config.max_cached_traces *= 2", "keep more traces")
+    if cause.kind == "function_redefined" and cause.after == MADE_AFRESH:
+        return Advice(
+            f"# define `{cause.path}` once, outside the loop", "pass in what it closes over"
+        )
+    if cause.kind not in _IN_WORDS or _is_meant(cause, repeats):
+        return None
+    conversions = set(map(_conversion, causes))
+    if len(conversions) == 1 and (conversion := conversions.pop()):
+        line = _applied(conversion.code, [cause.path for cause in causes], signature)
+        if line is not None:
+            return Advice(line, conversion.reason)
+    path = cause.path if len(causes) == 1 else parameter_of(cause.path)
+    code, reason = _IN_WORDS[cause.kind]
+    return Advice(f"# {code.format(path=path)}", reason)
+
+
+def _is_meant(cause: Cause, repeats: int) -> bool:
+    """Whether the user wants the change, so that its trace cannot be spared."""
+    is_frequent = repeats + 1 >= THRESHOLD
+    if cause.kind == "function_redefined":
+        return cause.after != "wrapped again"
+    if cause.kind == "guard":
+        return repeats < 2 or python_type(cause.after) not in ("int", "float")
+    if cause.kind == "static_field":
+        return bool(cause.source) or not cause.after.startswith("another ")
+    if cause.kind in ("size", "new_size"):
+        return repeats < 2
+    return cause.kind == "python_value" and not is_frequent
+
+
+def _conversion(cause: Cause) -> Advice | None:
+    """An expression in `{}` that gives both of the cause's values one type."""
+    before, after = cause.before, cause.after
+    if cause.kind in ("dtype", "weak_type") and dtype_in(before) in DTYPE_NAMES:
+        dtype = DTYPE_NAMES[dtype_in(before)]
+        reason = "cast at the caller" if cause.kind == "dtype" else "start from an explicit dtype"
+        return None if "Variable" in before else Advice(f"jnp.asarray({{}}, jnp.{dtype})", reason)
+    if cause.kind == "key_style":
+        return Advice("jax.random.wrap_key_data(jax.random.key_data({}))", "use one style of key")
+    if cause.kind == "python_type":
+        numbers = [text for text in (before, after) if python_type(text) in ("int", "float")]
+        array = next((dtype_in(text) for text in (before, after) if text.endswith("[]")), "")
+        if len(numbers) == 1 and array in DTYPE_NAMES:
+            return Advice(f"jnp.asarray({{}}, jnp.{DTYPE_NAMES[array]})", "always pass an array")
+        if len(numbers) == 2 and "…" not in before + after and float(before) == float(after):
+            return Advice(f"{python_type(before)}({{}})", "always pass one type")
+    if cause.kind == "structure":
+        kinds = [re.fullmatch(r"a (list|tuple) of (\d+)", text) for text in (before, after)]
+        if kinds[0] and kinds[1] and kinds[0][2] == kinds[1][2]:
+            return Advice(f"{kinds[0][1]}({{}})", "a list and a tuple have different signatures")
+    if cause.kind == "placement" and (device := _device(before) or _device(after)):
+        return Advice(f"jax.device_put({{}}, {device})", "place it before every call")
+    if cause.kind == "sharding" and before.startswith("P(") and after.startswith("P("):
+        (spec, _, over), others = before.partition(" over "), after.partition(" over ")[2]
+        sharding = f"jax.NamedSharding({{0}}.sharding.mesh, jax.{spec})"
+        if over == others:
+            return Advice(f"jax.device_put({{0}}, {sharding})", "shard it one way for every call")
+    return None
+
+
+def _device(text: str) -> str | None:
+    found = re.fullmatch(r"committed to (\w+):(\d+)", text)
+    is_listed = found and jax.process_count() == 1  # Otherwise an id is no position in the list.
+    return f'jax.devices("{found[1]}")[{found[2]}]' if found and is_listed else None
+
+
+def _applied(conversion: str, paths: Sequence[str], signature: Signature | None) -> str | None:
+    """A line that converts the values at `paths` and no others, if there is a short one."""
+    if signature is None or not set(paths) <= set(signature.structure.paths):
+        return None
+    structure, name = signature.structure, parameter_of(paths[0])
+    positions = [at for at, path in enumerate(structure.paths) if path in paths]
+    parents = (structure.ancestry[at][0] for at in positions)
+    holders = [structure.nodes[parent] for parent in parents if parent >= 0]
+    is_assignable = all(node and node.kind in (dict, list) for node in holders)
+    if len(paths) <= _ASSIGNMENTS_SPELT_OUT and is_assignable:
+        return "; ".join(f"{path} = {conversion.format(path)}" for path in paths)
+    span = structure.spans[structure.names.index(name)]
+    changed = [index for index in span if structure.leaf_positions[index] in positions]
+    if len(changed) < len(paths) or not structure.is_native:
+        return None
+    converted = conversion.format("a")
+    if len(changed) == len(span):
+        return f"{name} = jax.tree.map(lambda a: {converted}, {name})"
+    types = {index: signature.types[index] for index in span}
+    dtypes = {i: str(leaf.dtype) for i, leaf in types.items() if isinstance(leaf, ArrayType)}
+    dtype = dtypes.get(changed[0])
+    if len(dtypes) == len(span) and changed == [i for i in dtypes if dtypes[i] == dtype]:
+        test = f'jax.typeof(a).dtype == "{dtype}"'
+        return f"{name} = jax.tree.map(lambda a: {converted} if {test} else a, {name})"
+    if len(changed) > 2 * _ASSIGNMENTS_SPELT_OUT:
+        return None
+    chosen = tuple(index - span.start for index in changed)
+    leaves = f"[{converted} if i in {chosen} else a for i, a in enumerate(jax.tree.leaves({name}))]"
+    return f"{name} = jax.tree.structure({name}).unflatten({leaves})"

@@ -1,0 +1,56 @@
+"""Finds a NaN or an infinity that only the compiled program makes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import jaxprs_in_params
+
+from .._base.errors import CheckError
+from .._base.jax_types import Equation
+from .._jaxprs.interpreter import bind, equations, evaluate
+from .._jaxprs.nested import reenter
+from .._objects.ownership import calling_line, warn_at
+from .fingerprint import can_reenter
+from .program import Program
+from .replay import is_finite
+
+_PRINTS = ("debug_callback", "debug_print")
+
+
+def require_finite_when_fused(
+    program: Program, inputs: Sequence[object], replayed: Sequence[object]
+) -> None:
+    """Runs `program` under XLA too, and raises if it spoils an output that `replayed` has finite.
+
+    That run has a compile of its own, which is not the Function's, and it prints nothing.
+    """
+    leaves = (e for e in equations(program.jaxpr) if not any(jaxprs_in_params(e.params)))
+    if acting := next((e for e in leaves if e.effects and e.primitive.name not in _PRINTS), None):
+        message = (
+            f"`{program.name}` is checked only op by op, since its `{acting.primitive.name}` must "
+            "not run twice. XLA's fusion could still make a NaN."
+        )
+        warn_at(RuntimeWarning(message), calling_line())
+        return
+    if program.rehearsal is None:
+        jaxpr, handover = program.jaxpr, program.handover._replace(donated=())
+        program.rehearsal = handover.jit(
+            lambda *inputs: tuple(evaluate(jaxpr, (), inputs, _without_prints)), program.name
+        )
+    for fused, plain in zip(program.rehearsal(*inputs), replayed, strict=True):
+        if is_finite(fused) is False and is_finite(plain):
+            what = "a NaN" if jax.numpy.isnan(fused).any() else "an infinity"
+            raise CheckError(
+                f"`{program.name}` gives {what} only when compiled. XLA fuses operations, which "
+                "changes their rounding, so a value just inside the domain of `sqrt`, `log` or a "
+                "division can fall outside it. Clamp that value; `compare` shows which output."
+            )
+
+
+def _without_prints(equation: Equation, operands: list[Any]) -> Sequence[Any]:
+    if equation.primitive.name in _PRINTS:
+        return []
+    if equation.effects and (can_reenter(equation) or equation.primitive.name == "remat2"):
+        return reenter(equation, operands, _without_prints)
+    return bind(equation, operands)

@@ -1,0 +1,102 @@
+"""What an object holds, to tell a fresh copy of it from a different one."""
+
+import collections
+import functools
+import types
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from .._base.describe import describe
+from .._objects.containers import label
+from .._objects.keys import Identity, is_array, is_literal, strict_key
+
+_PARTS_COMPARED = 400
+
+
+class _Part(NamedTuple):
+    """One value inside an object."""
+
+    name: str
+    key: object
+    text: str = ""
+    """Empty for a container, whose own parts say more."""
+
+
+class Difference(NamedTuple):
+    """A value that two objects do not share. The name is empty if it cannot be pointed at."""
+
+    name: str = ""
+    before: str = ""
+    after: str = ""
+
+    def __str__(self) -> str:
+        return f"it holds `{self.name}`: {self.before} → {self.after}" if self.name else ""
+
+
+class Looks:
+    """The values in an object's attributes and closures, at any depth. It keeps none alive."""
+
+    def __init__(self, value: object) -> None:
+        self._parts: list[_Part] = []
+        pending, seen = collections.deque([("", value)]), {}
+        while pending and len(self._parts) < _PARTS_COMPARED:
+            name, part = pending.popleft()
+            key, children = _opened(name, part)
+            self._parts.append(_Part(name, key, describe(part) if children is None else ""))
+            if children is not None and id(part) not in seen:
+                seen[id(part)] = part
+                pending += (child for child, _ in zip(children, range(_PARTS_COMPARED)))  # noqa: B905
+        self._is_whole = not pending
+
+    def difference_from(self, earlier: "Looks") -> Difference | None:
+        """None only if the two are known to hold the same."""
+        pairs = zip(earlier._parts, self._parts, strict=False)
+        for old, new in pairs:
+            if old[:2] != new[:2]:
+                if old.name != new.name or not (old.text and new.text):
+                    return Difference()
+                return Difference(new.name, old.text, another(old.text, new.text))
+        return None if self._is_whole and earlier._is_whole else Difference()
+
+
+def another(before: str, after: str) -> str:
+    """`after`, for a value that is not the one which read `before`."""
+    return f"another {after}" if before == after else after
+
+
+def _opened(name: str, value: object) -> tuple[object, Iterable[tuple[str, object]] | None]:
+    """What tells a value from others apart from its parts, and those parts by name."""
+    kind: type = type(value)
+    if is_literal(value):
+        return strict_key(value), None
+    if isinstance(value, types.MethodType):
+        return kind, [(name, value.__func__), ("self", value.__self__)]
+    if isinstance(value, types.FunctionType):
+        return _code_key(value.__code__), _closed_over(value)
+    if isinstance(value, functools.partial):
+        return kind, [(name, value.func), ("args", value.args), *value.keywords.items()]
+    if isinstance(value, tuple | list | dict):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return (kind.__name__, len(value)), ((name + label(key), item) for key, item in items)
+    is_opaque = is_array(value) or isinstance(value, type | types.ModuleType)
+    if not is_opaque and hasattr(value, "__dict__") and not getattr(kind, "__slots__", ()):
+        attributes = list(vars(value).items())
+        parts = [(f"{name}.{key}".lstrip("."), item) for key, item in attributes]
+        return (kind.__qualname__, len(parts)), parts
+    if kind is object:
+        return kind, None
+    return (Identity(value) if kind.__weakrefoffset__ else (id(value), describe(value))), None
+
+
+def _code_key(code: types.CodeType) -> Hashable:
+    constants = (_code_key(c) if isinstance(c, types.CodeType) else repr(c) for c in code.co_consts)
+    return code.co_code, code.co_names, *constants
+
+
+def _closed_over(function: types.FunctionType) -> Iterable[tuple[str, object]]:
+    code, defaults = function.__code__, function.__defaults__ or ()
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if cell != types.CellType():
+            yield name, cell.cell_contents
+    yield from zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
+    yield from (function.__kwdefaults__ or {}).items()
