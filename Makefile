@@ -10,7 +10,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadscope
 COMPILE := $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras \
 	--no-header --no-annotate pyproject.toml locks/build.in
 
-.PHONY: demo test test-quick test-newest test-simulators lab lint bench lock clean
+.PHONY: demo test test-quick test-colab test-newest test-simulators lab lint bench lock clean
 
 demo: $(VENV)/.has-demo
 	@PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python notebooks/run.py notebooks/tour.ipynb
@@ -20,6 +20,9 @@ test: $(VENV)/.has-test
 
 test-quick: $(VENV)/.has-test
 	$(PYTEST) --quick $(ARGS)
+
+test-colab:
+	$(MAKE) test VENV=.venv-colab LOCK=locks/colab.txt
 
 test-newest:
 	rm -rf .venv-unlocked
@@ -44,6 +47,8 @@ lock: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade uv
 	$(COMPILE) --constraint locks/held-back.in --output-file locks/stable.txt
 	$(COMPILE) --output-file locks/latest.txt
+	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.13 --extra test --no-header \
+		--no-annotate pyproject.toml locks/build.in locks/colab.in --output-file locks/colab.txt
 
 clean:
 	rm -rf .venv* dist
@@ -53,6 +58,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml $(LOCK) | $(BIN)/python
-	$(PIP) --requirement locks/build.in
+	$(PIP) --requirement locks/build.in $(addprefix --requirement ,$(wildcard $(LOCK:.txt=.in)))
 	$(PIP) --no-build-isolation --editable ".[$*]"
 	@touch $@

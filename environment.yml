@@ -4,7 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - python>=3.11
-  - jax>=0.10.2
+  - jax>=0.7.2
   - numpy>=2
   - scipy
   - python-flatbuffers

@@ -36,4 +36,5 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(encoding="utf-8")  # A pipe on Windows could not take the arrows.
     main(Path(sys.argv[1]))

@@ -5,12 +5,15 @@ import importlib
 import os
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from tracefn._base.monitoring import COMPILE, Listener
 
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+IS_OLD_JAX = jax.__version_info__ < (0, 10)
 storms_expected = pytest.mark.filterwarnings("ignore::tracefn.RetracingWarning")
 
 
@@ -65,14 +68,20 @@ def last_causes(function, kind="trace"):
 
 
 @contextlib.contextmanager
-def xla_compiles():
-    """The name of everything that XLA compiles in the block, whoever asked for it."""
-    names, listener = [], Listener()
-    listener.ended = lambda event, _, fun_name="", **more: (
-        event == COMPILE and names.append(fun_name)
-    )
+def on_compile(moment, action):
+    """Calls `action` with the name of each program as XLA has `"started"` or `"ended"` on it."""
+    listener = Listener()
+    setattr(listener, moment, lambda event, _, **of: event == COMPILE and action(of["fun_name"]))
     listener.listen()
     try:
-        yield names
+        yield
     finally:
         listener.stop_listening()
+
+
+@contextlib.contextmanager
+def xla_compiles():
+    """The name of everything that XLA compiles in the block, whoever asked for it."""
+    names = []
+    with on_compile("ended", names.append):
+        yield names

@@ -5,10 +5,10 @@ Otherwise `from model import step` would go on running the old body after an edi
 
 from typing import Any
 
-from IPython.extensions import autoreload
-
 import tracefn
 from tracefn._notebook import reload_function
+
+from .compat import loaded_autoreload
 
 
 def _are_functions(old: object, new: object) -> bool:
@@ -16,7 +16,7 @@ def _are_functions(old: object, new: object) -> bool:
 
 
 def _update(old: tracefn.Function, new: tracefn.Function) -> None:
-    if old is new:
+    if old is new or (autoreload := loaded_autoreload()) is None:
         return
     vars(old).pop("__code__", None)  # Left by autoreload's first attempt, which then gives up.
     reload_function(old, new, autoreload.update_generic)
@@ -26,8 +26,10 @@ _RULE: Any = (_are_functions, _update)
 
 
 def install() -> None:
-    autoreload.UPDATE_RULES.append(_RULE)
+    if (autoreload := loaded_autoreload()) and _RULE not in autoreload.UPDATE_RULES:
+        autoreload.UPDATE_RULES.append(_RULE)
 
 
 def remove() -> None:
-    autoreload.UPDATE_RULES.remove(_RULE)
+    if (autoreload := loaded_autoreload()) and _RULE in autoreload.UPDATE_RULES:
+        autoreload.UPDATE_RULES.remove(_RULE)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from types import CodeType
 from typing import Any
 
 import traitlets
@@ -13,19 +14,21 @@ from tracefn._notebook import (
     WARNING_ACCENT,
     Explanation,
     ends_at_users_line,
+    is_user_file,
     new_alarms,
     observers,
     recheck_large_arrays,
 )
 
 from . import autoreload
+from .compat import as_matcher
 from .display.compile_indicator import CompileIndicator
 from .display.output import show_explanations
 from .display.views import announce, warn_of_lost_fixes
 from .magics.cell_options import parse_cell_line
 from .magics.cell_source import CellSource
 from .magics.commands import COMMANDS, help_text, run_command, show_help
-from .magics.completion import Matcher
+from .magics.completion import Completer
 from .magics.definitions import define_from_defs, define_from_header
 from .run_cell.cell import RunCell
 from .session import Session
@@ -51,7 +54,7 @@ class TraceFn(Magics):
         super().__init__(shell)
         self.session = Session(shell)
         self.indicator = CompileIndicator(shell)
-        self.matcher = Matcher(self.session)
+        self.matcher = as_matcher(shell, Completer(self.session))
 
     @no_var_expand
     @line_cell_magic
@@ -105,6 +108,7 @@ class TraceFn(Magics):
 
     def after_cell(self, _: object = None) -> None:
         try:
+            autoreload.install()  # This cell may have loaded it.
             self._show_cards()
         finally:
             self.session.clicks.cell_ended(self.session.refresh_views)
@@ -127,15 +131,18 @@ def _hide_the_magics_call(shell: Any, error: Exception) -> None:
 
     def render() -> list[str]:
         del vars(error)["_render_traceback_"]
-        entry = start = error.__traceback__
-        while entry is not None:
-            if entry.tb_frame.f_code.co_names[:2] == ("get_ipython", "run_cell_magic"):
-                start = entry.tb_next or start
-            entry = entry.tb_next
+        start = error.__traceback__
+        while start is not None and not _is_the_users(start.tb_frame.f_code):
+            start = start.tb_next
+        start = start or error.__traceback__
         return shell.InteractiveTB.structured_traceback(type(error), error, start, tb_offset=0)
 
     if not hasattr(error, "_render_traceback_"):
         vars(error)["_render_traceback_"] = render
+
+
+def _is_the_users(code: CodeType) -> bool:
+    return is_user_file(code.co_filename) and "run_cell_magic" not in code.co_names
 
 
 def _tidy_cell(lines: list[str]) -> list[str]:

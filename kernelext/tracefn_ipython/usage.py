@@ -1,5 +1,7 @@
 """Errors in what the user typed, and a small option parser whose help is built from its options."""
 
+import itertools
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,8 +26,11 @@ class Option(NamedTuple):
 
 
 def split_words(text: str) -> list[str]:
+    """As a shell would, but backslashes stay, for Windows, and so do the quotes in `cfg['lr']`."""
+    words = shlex.shlex(re.sub(r"""\[(['"])([^'"]*)\1\]""", """["'\\2'"]""", text), posix=True)
+    words.whitespace_split, words.escape, words.commenters = True, "", ""
     try:
-        return shlex.split(text, comments=True)
+        return list(itertools.takewhile(lambda word: not word.startswith("#"), words))
     except ValueError as error:
         raise MagicError(f"Cannot read `{cut(text.strip())}`: {str(error).lower()}.") from None
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ._api.concrete import ConcreteFunction
 from ._api.function import Function
 from ._base.bounded import Bounded
+from ._base.compat import is_tree_node
 from ._base.describe import count, cut, suggest
 from ._base.files import write_atomically
 from ._base.jax_messages import shows_a_tracer
@@ -53,7 +54,7 @@ from ._dispatch.definition import source_of
 from ._guards.conditions import recheck_large_arrays
 from ._objects.containers import is_flax_node, is_flax_variable
 from ._objects.kinds import LibraryData, is_machinery
-from ._objects.ownership import calling_line, is_users, package_of
+from ._objects.ownership import calling_line, is_user_file, is_users, package_of
 from ._objects.places import ABSENT, FILLER, Attributes, ClassAttributes, Items, Place
 from ._objects.search import GAVE_UP, holds_traced_value, reachable, referents
 from ._objects.snapshots import Snapshot

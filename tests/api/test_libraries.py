@@ -1,6 +1,5 @@
 """Real libraries give the results of their own jit, with no more compiles, through both fronts."""
 
-import contextlib
 import os
 import warnings
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import tracefn
-from support import assert_close, f32, model_library
+from support import assert_close, f32, model_library, xla_compiles
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 X, KEY = f32([[1, 2], [3, 4]]), jax.random.key(0)
@@ -122,15 +121,8 @@ def brax():
 
 def three_steps(jit, step, state):
     """The arrays of the last state, and the compiles."""
-    compiles = []
-
-    def count(event, _, **__):
-        compiles.extend([event] * event.endswith("backend_compile_duration"))
-
     jitted = jit(step)
-    with contextlib.ExitStack() as stack:
-        jax.monitoring.register_event_duration_secs_listener(count)
-        stack.callback(jax.monitoring.unregister_event_duration_listener, count)
+    with xla_compiles() as compiles:
         for _ in range(3):
             state = jitted(state)
     return [leaf for leaf in jax.tree.leaves(state) if isinstance(leaf, jax.Array)], len(compiles)

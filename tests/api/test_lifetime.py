@@ -5,12 +5,11 @@ import gc
 import threading
 import weakref
 
-import jax
 import jax.numpy as jnp
 import pytest
 
 import tracefn
-from support import f32, last_causes, ones, storms_expected
+from support import IS_OLD_JAX, f32, last_causes, on_compile, ones, storms_expected
 from tracefn import ArraySpec, Variable, function
 
 pytestmark = storms_expected
@@ -49,6 +48,7 @@ def test_dropping_a_function_frees_it_and_its_captures_at_once(no_collector, xla
     assert captured() is None
 
 
+@pytest.mark.skipif(IS_OLD_JAX, reason="Its own frames are in a cycle with the error.")
 def test_a_failed_trace_leaks_nothing(no_collector):
     f, x = function(lambda x: 1 / 0), ones(3)
     with pytest.raises(ZeroDivisionError):
@@ -180,16 +180,9 @@ def test_an_interrupted_trace_or_compile_leaves_the_function_usable():
             interruptions.pop(0)
             raise KeyboardInterrupt
 
-    def on_start(event, _, **__):
-        if event.endswith("backend_compile_duration"):
-            interrupt("compile")
-
     f, x = function(lambda x: interrupt("trace") or x + 1), f32(1)
-    jax.monitoring.register_scalar_listener(on_start)
-    try:
+    with on_compile("started", lambda _: interrupt("compile")):
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
                 f(x)
-    finally:
-        jax.monitoring.unregister_scalar_listener(on_start)
     assert [f(x), f(x), f.compile_count] == [2, 2, 1]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tracefn
+from tracefn._base.compat import jaxprs_in_params
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +51,7 @@ def primitives():
     def walk(jaxpr):
         for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
             yield equation.primitive.name
-            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            for inner in jaxprs_in_params(equation.params):
                 yield from walk(inner)
 
     def names(fn, *args):

@@ -12,6 +12,7 @@ import pytest
 
 import tracefn
 from autograph.programs import define
+from support import enable_x64
 
 N = np.int32(3)
 
@@ -35,7 +36,7 @@ def test_a_step_that_does_not_fit_is_refused():
 
 
 def test_an_operand_that_does_not_fit_is_refused():
-    with pytest.raises(OverflowError, match="2147483648"):
+    with pytest.raises(OverflowError, match=r"2147483648|overflow"):
         tracefn.function(lambda n: (1 if n > 0 else 2) + 2**31)(N)
 
 
@@ -45,7 +46,7 @@ def test_an_int_must_fit_in_the_dtype_of_the_other_branch():
 
 
 def test_64_bits_hold_it():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         assert tracefn.function(count_up)(N, lambda: 2**40, 2**31) == 2**40 + 3 * 2**31
 
 

@@ -234,6 +234,7 @@ def behaviour(source, wrap, n):
 
 
 @pytest.mark.parametrize("name", BODIES)
+@pytest.mark.filterwarnings("ignore:.* in a 'finally' block:SyntaxWarning")
 def test_results_errors_and_effects_are_pythons(name):
     source = PRELUDE + textwrap.indent(textwrap.dedent(BODIES[name]), "    ")
     assert convert(f := define(source)) is not f

@@ -27,10 +27,10 @@ def test_a_storm_gets_one_card(nb, cell, cause, fix):
 
 SET_UP = """
 import types
-gain, W, cfg = 2.0, jnp.ones(3), types.SimpleNamespace(lr=1.0, other=0)
+gain, W, opts = 2.0, jnp.ones(3), types.SimpleNamespace(lr=1.0, other=0)
 def helper(x): return x + 1
 @{jit}
-def amplify(x): return helper(x) * gain * W * cfg.lr
+def amplify(x): return helper(x) * gain * W * opts.lr
 _ = amplify(x)
 """
 
@@ -40,7 +40,7 @@ _ = amplify(x)
     ("edit", "words"),
     [
         ("gain = 7.0", "gain = 2.0, which is now 7.0"),
-        ("cfg.lr = 0.5", "cfg.lr = 1.0, which is now 0.5"),
+        ("opts.lr = 0.5", "opts.lr = 1.0, which is now 0.5"),
         ("W = W * 2", "W = f32[3], which is now another f32[3]"),
         ("def helper(x): return x + 2", "the old helper"),
     ],
@@ -56,7 +56,7 @@ def test_an_edit_that_it_misses_gets_one_card(nb, jit, edit, words):
 @pytest.mark.parametrize(
     "cell",
     [
-        "cfg.other = 1; gain = 4 / 2; W = jnp.ones(3)",
+        "opts.other = 1; gain = 4 / 2; W = jnp.ones(3)",
         SET_UP.format(jit="jax.jit").replace("2.0", "3.0"),
         "gain = 3.0; amplify.clear_cache()",
         "gain = 3.0; amplify.clear_cache(); _ = amplify(x)",

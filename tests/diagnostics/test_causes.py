@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tracefn
-from support import f32, i32, last_causes, model_library, ones, storms_expected
+from support import f32, i32, last_causes, model_library, on_compile, ones, storms_expected
 from tracefn import ArraySpec, function
 
 pytestmark = storms_expected
@@ -236,8 +236,8 @@ def test_the_static_fields_of_many_layers_are_one_row_with_their_name():
     model = nnx.Sequential(*[nnx.Dropout(0.1, rngs=nnx.Rngs(i)) for i in range(5)])
     f = function(lambda model, x: model(x))
     f(model, ones(2)), model.eval(), f(model, ones(2))
-    row = f.explain().splitlines()[2]
-    assert (f.explain().count("deterministic"), f.fixes()) == (1, [])
+    (row,) = (line for line in f.explain().splitlines() if "deterministic" in line)
+    assert f.fixes() == []
     assert row.split()[:6] == ["model.layers….deterministic", "5", "fields", "False", "→", "True"]
 
 
@@ -274,18 +274,13 @@ def test_a_program_that_is_made_again_says_why_it_compiles_again():
 
 
 def test_an_interrupted_compile_is_not_counted():
-    def interrupt(event, *_, **__):
-        if event.endswith("backend_compile_duration"):
-            raise KeyboardInterrupt
+    def interrupt(_):
+        raise KeyboardInterrupt
 
     f = function(lambda x: x * 41)
     function(lambda x: x)(f32(1))  # So that tracefn is listening first.
-    jax.monitoring.register_scalar_listener(interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            f(f32(1))
-    finally:
-        jax.monitoring.unregister_scalar_listener(interrupt)
+    with on_compile("started", interrupt), pytest.raises(KeyboardInterrupt):
+        f(f32(1))
     assert (f.compile_count, f.events[-1].kind) == (0, "interruption")
     assert (f(f32(1)), f.compile_count) == (41, 1)
     assert last_causes(f, "compile") == [("retry", "", "", "")]

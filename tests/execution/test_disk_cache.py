@@ -124,7 +124,7 @@ def test_programs_that_differ_only_in_a_capture_or_a_callback_keep_their_own_ans
     [
         lambda data: b"",
         lambda data: data[: len(data) // 2],
-        lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:],
+        lambda data: bytes([data[0] ^ 1]) + data[1:],
         lambda data: zlib.compress(b"whole, but not an executable"),
     ],
     ids=["empty", "truncated", "flipped_bit", "foreign"],

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import tracefn
-from support import assert_close, f32, i32, ones
+from support import assert_close, f32, i32, ones, xla_compiles
 from tracefn import ArraySpec, Variable, function
 
 
@@ -37,17 +37,9 @@ def test_both_modes_agree_and_switching_never_retraces():
 
 
 def test_with_xla_off_nothing_larger_than_a_primitive_is_compiled():
-    compiled = []
-
-    def listener(event, _, fun_name="", **__):
-        compiled.extend([fun_name] * event.endswith("backend_compile_duration"))
-
     x = ones(7, 5)
-    jax.monitoring.register_event_duration_secs_listener(listener)
-    try:
+    with xla_compiles() as compiled:
         function(everything, jit_compile=False)(x)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listener)
     assert "jit(sin)" in compiled
     assert not {f"jit({name})" for name in ("everything", "relu", "cond", "scan", "while")} & {
         *compiled

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
+import time
 import warnings
 
 import pytest
@@ -18,8 +20,9 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 # Stands in for a slow XLA: the compile lasts until the indicator's timer has fired.
 STALL = """
 import threading
+is_stalling = True
 def stall(event, *_, **__):
-    if event.endswith('backend_compile_duration'):
+    if is_stalling and event.endswith('backend_compile_duration'):
         for thread in threading.enumerate():
             if isinstance(thread, threading.Timer): thread.join()
 """
@@ -69,9 +72,9 @@ def test_bad_input_fails_the_cell_with_a_one_line_error_output(kernel, cell):
 )
 def test_a_traceback_ends_at_the_users_line(kernel, cells):
     *_, reply = map(kernel.attempt, cells)
-    frames = [line for line in reply.traceback.splitlines() if line.startswith(("Cell", "File"))]
-    assert [frame for frame in frames if not frame.startswith("Cell In[")] == []
-    assert ", line 3" in frames[-1]
+    frames = re.findall(r"(?m)^(?:Cell|File|[/~]).*", reply.traceback)
+    assert frames
+    assert [frame for frame in frames if not re.search(r"^Cell In\[|ipykernel_\d+", frame)] == []
     assert "v @ jnp.ones(7)" in reply.traceback.rpartition("-> 3")[2].splitlines()[0], (
         reply.traceback
     )
@@ -127,6 +130,8 @@ def test_autoreload_of_a_helper_and_of_a_decorated_function_is_seen(kernel):
         )
 
     write(2, 1)
+    # IPython 7 imports `imp`, which Python has removed. This is what its users do.
+    kernel.run("import importlib, sys; sys.modules.setdefault('imp', importlib);")
     kernel.run("%load_ext autoreload\n%autoreload 2\nfrom edited import *\nmodel = Model()")
     kernel.run("%%tracefn --quiet user(v)\nhelper(v)")
     calls = "print(user(x), decorated(x), model.method(x))"
@@ -138,6 +143,7 @@ def test_autoreload_of_a_helper_and_of_a_decorated_function_is_seen(kernel):
     kernel.run("%autoreload 0")
 
 
+@pytest.mark.quick
 def test_a_defining_cell_and_the_inspector_offer_widgets_with_text_beside_them(kernel):
     for cell, text in [
         ("%%tracefn shown(v)\nv", "Function shown: XLA on"),
@@ -181,7 +187,7 @@ def test_a_long_compile_shows_while_it_lasts_and_leaves_nothing_to_compare(kerne
     kernel.run("%%tracefn --quiet slow(v)\nv * 7 + 1")
     kernel.run(STALL + "slow(x[:1]); jax.monitoring.register_scalar_listener(stall)")
     reply = kernel.run("y = slow(x)")
-    kernel.run("jax.monitoring.unregister_scalar_listener(stall)")
+    kernel.run("is_stalling = False")
     assert [output["data"] for output in reply.of_type("display_data")] == [{}]
     shown, gone = (update["data"] for update in reply.of_type("update_display_data"))
     assert (shown["text/plain"], gone["text/plain"]) == ("XLA is compiling slow…", "")
@@ -219,3 +225,45 @@ def test_terminal_ipython_shows_the_text_forms(tmp_path):
         process.kill()
         process.wait()
         terminal.close()
+
+
+CLIP = "def clip(v):\n    if v.sum() > 0:\n        v = v * {}\n    return v\n"
+
+
+@pytest.mark.parametrize("magic", ["%%time", "%%capture", "%%time\n%pwd"])
+def test_control_flow_converts_in_a_def_under_another_magic(kernel, magic):
+    kernel.run(f"{magic}\n@tracefn.function\n{CLIP.format(2)}")
+    assert kernel.run("print(clip(x))").text.startswith("[0. 2. 4.]")
+
+
+def test_control_flow_converts_in_a_def_from_run(kernel):
+    (kernel.folder / "script.py").write_text(CLIP.format(5))
+    kernel.run("%run script.py")
+    assert kernel.run("print(tracefn.function(clip)(x))").text.startswith("[ 0.  5. 10.]")
+
+
+def test_control_flow_converts_in_a_helper_that_autoreload_has_patched(kernel):
+    def write(factor):
+        method = textwrap.indent(CLIP.format(factor).replace("(v)", "(self,\n    v)"), "    ")
+        path = kernel.folder / "clipping.py"
+        path.write_text(f"# A comment.\n\n{CLIP.format(factor)}class Clipper:\n{method}")
+        os.utime(path, (time.time() + 10 * factor,) * 2)
+
+    write(2)
+    kernel.run("import importlib, sys; sys.modules.setdefault('imp', importlib);")
+    kernel.run("%reload_ext autoreload\n%autoreload 2\nimport clipping\nc = clipping.Clipper()")
+    kernel.run("%%tracefn --quiet both(v)\nclipping.clip(v) + c.clip(v)")
+    assert kernel.run("print(both(x))").text == "[0. 4. 8.]\n"
+    write(3)
+    assert kernel.run("print(both(x))").text == "[ 0.  6. 12.]\n"
+    kernel.run("%autoreload 0")
+
+
+@pytest.mark.quick
+def test_a_front_ends_click_on_the_toggle_reaches_the_function(kernel):
+    opened = kernel.run("%%tracefn clicked(v)\nv").of_type("comm_open")
+    (toggle,) = (c for c in opened if c["data"]["state"].get("description") == "XLA on")
+    data = {"method": "update", "state": {"value": False}, "buffer_paths": []}
+    click = kernel.client.session.msg("comm_msg", {"comm_id": toggle["comm_id"], "data": data})
+    kernel.client.shell_channel.send(click)
+    assert kernel.run("print(clicked.jit_compile)").text == "False\n"

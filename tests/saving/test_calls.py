@@ -14,7 +14,7 @@ from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tracefn
-from support import model_library
+from support import enable_x64, model_library
 from tracefn import ArraySpec, RaggedArray
 
 X = np.array([1.0, 2.0, 3.0], np.float32)
@@ -273,13 +273,13 @@ def test_captures_keep_their_dtype_and_contents(reloaded, dtype):
 
 
 def test_a_trace_serves_only_the_settings_that_it_was_made_under(reloaded):
-    with jax.enable_x64(True):
+    with enable_x64(True):
         tiny = jnp.asarray([1e-12])
         f = traced(lambda x: x + tiny, np.ones(1))
     loaded = reloaded(f)
     with pytest.raises(TypeError, match="jax_enable_x64=True, which is now False"):
         loaded(np.ones(1))
-    with jax.enable_x64(True):
+    with enable_x64(True):
         assert loaded(np.ones(1)).tolist() == [1 + 1e-12]
         with jax.default_matmul_precision("bfloat16"), pytest.raises(TypeError, match="precision"):
             loaded(np.ones(1))

@@ -161,3 +161,12 @@ def test_programs_that_this_jax_cannot_read_name_the_one_that_can(path):
     manifest, data = taken_apart(GOOD)
     contents = put_together(manifest | {"jax": "9.0"}, data.replace(b"ML\xefR", b"????"))
     assert "Load it with JAX 9.0" in problem_with(path, contents)
+
+
+def test_a_factorisation_runs_in_a_process_that_has_lowered_none(tmp_path):
+    f = tracefn.function(lambda x: jax.numpy.linalg.inv(x)[0, 0])
+    f(2 * np.eye(2))
+    tracefn.save(f, tmp_path / "f")
+    script = "import sys, numpy, tracefn; print(tracefn.load(sys.argv[1])(4 * numpy.eye(2)))"
+    command = [sys.executable, "-c", script, tmp_path / "f"]
+    assert subprocess.check_output(command, text=True) == "0.25\n"

@@ -11,6 +11,7 @@ import pytest
 from jax import lax
 from jax.experimental import checkify
 
+from support import enable_x64
 from tracefn._jaxprs.interpreter import evaluate_closed
 from tracefn._objects.ownership import equation_line
 from tracefn._shapes.specializing import CannotSpecialize, specialize
@@ -111,7 +112,7 @@ def test_values_derivatives_and_batches_match_jit(name):
     ],
 )
 def test_arithmetic_on_sizes_keeps_dtypes_and_weak_types(fn, x64):
-    with jax.enable_x64(x64):
+    with enable_x64(x64):
         assert_same(jax.jit(at_size(fn, 5))(rows(5)), jax.jit(fn)(rows(5)))
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from support import assert_close, f32, i32, last_causes, ones, storms_expected
+from support import assert_close, enable_x64, f32, i32, last_causes, ones, storms_expected
 from tracefn import ArraySpec, function
 
 pytestmark = storms_expected
@@ -83,7 +83,7 @@ def test_jax_settings_are_part_of_the_key(xla):
     x = np.float32(1)
     for _ in range(2):
         assert f(x).dtype == f(x).dtype == jnp.float32
-        with jax.enable_x64():
+        with enable_x64():
             assert f(x).dtype == f(x).dtype == jnp.float64
     assert f.tracing_count == 2
     with jax.default_matmul_precision("highest"):

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import tracefn
-from support import f32, i32, ones
+from support import enable_x64, f32, i32, ones
 from tracefn import CancellationToken, CancelledError, CheckError, Variable, check, function
 
 
@@ -152,7 +152,7 @@ def test_a_cancelled_token_stops_a_call_before_it_runs(xla):
 
 def test_a_bound_call_keeps_the_callers_settings():
     f = CancellationToken().bind(function(lambda x: x / 3))
-    with jax.enable_x64():
+    with enable_x64():
         assert f(np.float64(1)) == 1 / 3
 
 

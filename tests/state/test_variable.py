@@ -13,7 +13,16 @@ from hypothesis import strategies as st
 from jax import lax
 
 import tracefn
-from support import assert_close, f32, i32, last_causes, ones, storms_expected
+from support import (
+    IS_OLD_JAX,
+    assert_close,
+    f32,
+    i32,
+    last_causes,
+    ones,
+    storms_expected,
+    xla_compiles,
+)
 from tracefn import ArraySpec, Variable, function
 
 USES = [
@@ -266,16 +275,8 @@ def test_a_request_initialises_variables_unless_they_need_an_argument():
 @pytest.mark.parametrize(("initial", "computations"), [(lambda: jnp.ones(()) * 7, 1), (7.0, 0)])
 def test_pending_variables_are_initialised_in_one_computation(initial, computations):
     layers = [function(Lazy(lambda x: Variable(initial))) for _ in range(3)]
-    compiled = []
-
-    def listener(event, _, fun_name="", **__):
-        compiled.extend([fun_name] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listener)
-    try:
+    with xla_compiles() as compiled:
         assert function(lambda x: sum(layer(x) for layer in layers))(f32(1)) == 21
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listener)
     assert compiled.count("jit(initialize_variables)") == computations
 
 
@@ -413,9 +414,11 @@ def test_a_checkpoint_cannot_repeat_a_write_or_see_a_later_one():
         return (reads(x), v.assign(10.0))[0]
 
     for loss in (writes_inside, writes_later):
-        with pytest.raises(TypeError, match=r"Variable `v` is used inside `jax.checkpoint`"):
+        expected = r"Variable `v` is used inside `jax.checkpoint`|needs JAX 0.10.2 or later"
+        with pytest.raises((TypeError, NotImplementedError), match=expected):
             function(jax.grad(loss))(f32(0))
-    assert function(lambda x: v.assign_add(jax.grad(reads)(x)))(f32(0)) == 4
+    if not IS_OLD_JAX:
+        assert function(lambda x: v.assign_add(jax.grad(reads)(x)))(f32(0)) == 4
 
 
 def test_recreating_a_variable_is_seen():

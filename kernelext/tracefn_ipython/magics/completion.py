@@ -5,8 +5,6 @@ import contextlib
 import re
 from collections.abc import Iterable, Sequence
 
-from IPython.core.completer import CompletionContext, SimpleCompletion
-
 from ..session import Session
 from ..usage import MagicError, Option
 from .annotations import make_parsable
@@ -16,23 +14,14 @@ from .commands import COMMANDS, STAGES
 _NAME_PARAMETERS = ("--dynamic", "--static", "--donate")
 
 
-class Matcher:
-    """One of IPython's matchers."""
-
-    matcher_api_version = 2
-    matcher_identifier = "tracefn"
+class Completer:
+    """Finds the words that may stand at the cursor."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.__qualname__ = "tracefn"  # IPython takes every matcher for a function.
 
-    def __call__(self, context: CompletionContext) -> dict[str, object]:
-        words, are_all = self._words(context.full_text, context.text_until_cursor)
-        found = [SimpleCompletion(word) for word in words if word.startswith(context.token)]
-        return {"completions": found, "suppress": are_all and bool(found)}
-
-    def _words(self, cell: str, before_cursor: str) -> tuple[Iterable[str], bool]:
-        """What may stand at the cursor, and whether nothing else may."""
+    def __call__(self, cell: str, before_cursor: str) -> tuple[Iterable[str], bool]:
+        """Also says whether nothing else may stand there."""
         magic, *words = re.split(r"\s+", before_cursor.lstrip())
         if magic == "%tracefn" and words:
             return self._command_words(words[:-1], words[-1])

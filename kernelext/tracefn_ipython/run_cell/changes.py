@@ -9,8 +9,6 @@ import types
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import jax
-
 import tracefn
 from tracefn._notebook import (
     Attributes,
@@ -23,6 +21,7 @@ from tracefn._notebook import (
     is_flax_node,
     is_flax_variable,
     is_machinery,
+    is_tree_node,
     is_users,
     package_of,
     referents,
@@ -103,7 +102,7 @@ class NotebookSnapshot(Snapshot):
     def refuse_store(self, value: object, but: Collection[str]) -> None:
         """Before an assignment into `value`, since a library's object may not be restorable."""
         kind, name = type(value), self.names.get(id(value))
-        if name is None or name in but or is_users(kind) or jax.tree_util.is_tree_node(kind):
+        if name is None or name in but or is_users(kind) or is_tree_node(kind):
             return
         if not (isinstance(value, (*OPAQUE, type, types.FunctionType)) or is_machinery(value)):
             raise _refusal(name)

@@ -5,13 +5,14 @@ import copy
 import difflib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from .facts import is_blank
+from .json_edits import JsonPath, with_values
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -60,15 +61,17 @@ class NotebookUpdate:
 
         # The file's own JSON, since nbformat would also normalise the rest of it.
         text = self._path.read_bytes().decode()
-        notebook = json.loads(text)
-        cells = [cell for cell in notebook.get("cells", ()) if cell["cell_type"] == "code"]
-        if ["".join(cell["source"]) for cell in cells] != self._sources:
+        every = enumerate(json.loads(text).get("cells", ()))
+        cells = {at: cell for at, cell in every if cell["cell_type"] == "code"}
+        if ["".join(cell["source"]) for cell in cells.values()] != self._sources:
             pytest.fail(f"{self._path.name} was edited while it ran, or is not in format 4.")
-        if any(cells[number]["execution_count"] is None for number in self._changed):
-            _renumber(cells, self._changed)
-        for number, outputs in self._changed.items():
-            cells[number]["outputs"] = _as_saved(outputs, cells[number]["execution_count"])
-        write_atomically(self._path, _laid_out_like(text, notebook).encode())
+        changed = {list(cells)[number]: outputs for number, outputs in self._changed.items()}
+        has_new = any(cells[at]["execution_count"] is None for at in changed)
+        values = _new_counts(cells, changed) if has_new else {}
+        for at, outputs in changed.items():
+            count = values.get(("cells", at, "execution_count"), cells[at]["execution_count"])
+            values["cells", at, "outputs"] = _as_saved(outputs, count)
+        write_atomically(self._path, with_values(text, values).encode())
         return list(self._changed)
 
 
@@ -90,16 +93,18 @@ def _objection(outputs: Sequence[Any], should_raise: bool) -> str | None:
     return None
 
 
-def _renumber(cells: Sequence[dict[str, Any]], changed: dict[int, Any]) -> None:
-    """As running all cells would. nbval compares only the cells that have a count."""
-    ran = (c for n, c in enumerate(cells) if n in changed or c["execution_count"] is not None)
-    for count, cell in enumerate(ran, 1):
-        for holder in (cell, *cell["outputs"]):
-            if "execution_count" in holder:
-                holder["execution_count"] = count
+def _new_counts(cells: Mapping[int, Any], changed: Collection[int]) -> dict[JsonPath, object]:
+    """As running all cells would give them. nbval compares only the cells that have a count."""
+    counts: dict[JsonPath, object] = {}
+    ran = (at for at, cell in cells.items() if at in changed or cell["execution_count"] is not None)
+    for count, at in enumerate(ran, 1):
+        counts["cells", at, "execution_count"] = count
+        for index in range(0 if at in changed else len(cells[at]["outputs"])):
+            counts["cells", at, "outputs", index, "execution_count"] = count
+    return counts
 
 
-def _as_saved(outputs: Sequence[object], count: int) -> list[Any]:
+def _as_saved(outputs: Sequence[object], count: object) -> list[Any]:
     """Without what nbval skips and what differs on each run: widget ids, and tracebacks' paths."""
     saved = []
     for output in json.loads(json.dumps(outputs)):
@@ -118,14 +123,6 @@ def _as_saved(outputs: Sequence[object], count: int) -> list[Any]:
             }
         saved.append(json.loads(json.dumps(output, sort_keys=True)))
     return saved
-
-
-def _laid_out_like(original: str, notebook: object) -> str:
-    indent = re.match(r"\{\r?\n([ \t]*)", original)
-    escapes = original.isascii() and re.search(r"(?<!\\)\\u(?!00[01])", original) is not None
-    text = json.dumps(notebook, indent=indent[1] if indent else None, ensure_ascii=escapes)
-    text += "\n" * original.endswith("\n")
-    return text.replace("\n", "\r\n") if "\r\n" in original else text
 
 
 def _text(outputs: Sequence[Any]) -> str:

@@ -6,6 +6,7 @@ import ipywidgets
 
 from tracefn._notebook import EventLog, Explanation, code, cut, explanation_body, rows_of
 
+from ..compat import dropdown
 from ..display.timeline import COLUMNS, Column, Miss, columns_of, legend, misses_of, picture
 from .parts import Controls, row, set_visible, styled
 
@@ -23,7 +24,7 @@ class CallsPanel:
         for index, target in enumerate(self.targets):
             target.on_click(functools.partial(self._choose_column, index))
         plot = ipywidgets.Box([self.picture, styled(ipywidgets.HBox(self.targets), "targets")])
-        self.chooser = styled(ipywidgets.Dropdown(tooltip="The miss to explain"), "misses")
+        self.chooser = styled(dropdown("The miss to explain"), "misses")
         self._controls.on_change(self.chooser, self._draw)
         self.cost, self.causes = ipywidgets.HTML(), styled(ipywidgets.HTML(), "causes")
         timeline = ipywidgets.HBox([ipywidgets.HTML(legend()), styled(plot, "plot")])

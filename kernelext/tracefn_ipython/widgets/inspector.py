@@ -24,6 +24,7 @@ from tracefn._notebook import (
     totals,
 )
 
+from ..compat import dropdown
 from ..session import Session
 from .calls_panel import CallsPanel, duration
 from .parts import Controls, close, row, set_visible, style_sheet, styled
@@ -43,7 +44,7 @@ class Inspector:
         self.explanation = checked
         self._explained: object = None
         """The state of the log that the causes and fixes describe."""
-        self.picker = styled(ipywidgets.Dropdown(tooltip="The Function to inspect"), "picker")
+        self.picker = styled(dropdown("The Function to inspect"), "picker")
         self.toggle = XlaToggle(session, lambda: self.picker.value)
         self.clear = ipywidgets.Button(description="Clear cache", tooltip="Drop all its traces")
         self.check = ipywidgets.Button(

@@ -8,6 +8,7 @@ import ipywidgets
 import tracefn
 from tracefn._notebook import Overview, prose, table
 
+from ..compat import dropdown
 from ..display.programs import program_text
 from ..display.signature_table import signature_rows
 from .parts import CarryOut, Controls, row, set_visible, styled
@@ -25,8 +26,8 @@ class SignaturesPanel:
         self._function: tracefn.Function | None = None
         self._loaded: tuple[Any, str] | None = None
         self.table = styled(ipywidgets.HTML(), "signatures")
-        self.page = styled(ipywidgets.Dropdown(tooltip="The signatures to list"), "page")
-        self.chooser = styled(ipywidgets.Dropdown(tooltip="The signature to open"), "signature")
+        self.page = styled(dropdown("The signatures to list"), "page")
+        self.chooser = styled(dropdown("The signature to open"), "signature")
         self.stages = {
             stage: ipywidgets.ToggleButton(description=_STAGES[stage]) for stage in _STAGES
         }

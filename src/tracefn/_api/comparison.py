@@ -14,6 +14,7 @@ from .._base.modes import using
 from .._dispatch.prepared_calls import PreparedCall
 from .._dispatch.trace_cache import TraceCache
 from .._guards.body_writes import BodyWrites
+from .._objects.containers import flax_contents, set_flax_contents
 from .._objects.places import Attributes
 from .._objects.trees import flatten
 from .._state.variable import Variable
@@ -46,7 +47,7 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
             written: list[Variable] = [runner.variable(i, call.leaves) for i in runner.pure.written]
             before = [variable.read_value() for variable in written]
             flax = [
-                (variable, variable.get_raw_value()) for variable in call.flax_variables.values()
+                (variable, flax_contents(variable)) for variable in call.flax_variables.values()
             ]
             guards = prepared.traces.guards
             writes = BodyWrites(guards.reads) if guards else None
@@ -70,7 +71,7 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
                 if writes is not None:
                     writes.undo()
                 for holder, contents in flax:
-                    holder.set_raw_value(contents)
+                    set_flax_contents(holder, contents)
 
     # The first run of each kind pays for compiles.
     _, (on, seconds_on), _, (off, seconds_off) = map(run, (True, True, False, False))

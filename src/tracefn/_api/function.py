@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import jax
 
+from .._base.compat import is_tree_node
 from .._base.describe import describe
 from .._base.events import Cause, Event
 from .._base.exports import public
 from .._base.options import Options, require_bool
+from .._base.pythons import signature_of
 from .._diagnostics.explanation import explain
 from .._diagnostics.fixes import Fix, find_fixes
 from .._dispatch.call_path import call_function
@@ -376,7 +378,7 @@ def _pickles_by_value() -> bool:
 
 def _is_value(instance: object) -> bool:
     kind = type(instance)
-    return is_frozen(kind) or isinstance(instance, tuple) or jax.tree_util.is_tree_node(kind)
+    return is_frozen(kind) or isinstance(instance, tuple) or is_tree_node(kind)
 
 
 def _is_spec(leaf: object) -> bool:
@@ -393,7 +395,7 @@ def _named_function(
 
 def _public_signature(fn: Callable[..., object]) -> inspect.Signature | None:
     try:
-        return inspect.signature(fn)
+        return signature_of(fn)
     except (TypeError, ValueError):
         return None
 

@@ -26,6 +26,7 @@ class _Options(TypedDict, total=False):
     backend: str | None
     inline: object
     compiler_options: Mapping[str, object] | None
+    abstracted_axes: None
     pad: bool | Sequence[int]
     reduce_retracing: bool
     autograph: bool
@@ -64,6 +65,7 @@ def jit(
     backend: str | None = None,
     inline: object = False,
     compiler_options: Mapping[str, object] | None = None,
+    abstracted_axes: None = None,
     pad: bool | Sequence[int] = False,
     reduce_retracing: bool = False,
     autograph: bool = False,
@@ -77,9 +79,11 @@ def jit(
         def decode(params, cache, position, steps): ...
 
     Python numbers are traced unless they are static, and loops unroll. The arguments up to
-    `compiler_options` are those of `jax.jit`, and the rest those of `tracefn.function`.
+    `abstracted_axes` are those of `jax.jit`, and the rest those of `tracefn.function`.
     """
     given: dict[str, Any] = {name: value for name, value in locals().items() if name != "fun"}
+    if abstracted_axes is not None:
+        raise TypeError("`abstracted_axes` was an experiment that JAX has dropped. Use `pad=True`.")
     if fun is None:
         return functools.partial(jit, **given)
     ours = {name: given.pop(name) for name in _OURS}

@@ -1,20 +1,111 @@
 """Everything that differs between the supported versions of JAX."""
 
+import contextlib
+import dataclasses
 import inspect
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 import jax
+import jax.experimental
 import jax.extend.core
 
-from .jax_types import Equation
+from .jax_types import AnyJaxpr, Equation
 
 _core: Any = jax.extend.core
 # From JAX 0.12 these are one class.
 Jaxpr, ClosedJaxpr = _core.Jaxpr, _core.ClosedJaxpr
+
+
+def _first_found(*paths: str) -> Any:
+    """What one of these names in `jax` stands for. The newest spelling comes first."""
+    for path in paths[:-1]:
+        with contextlib.suppress(AttributeError):
+            return operator.attrgetter(path)(jax)
+    return operator.attrgetter(paths[-1])(jax)
+
+
+def _from_core(name: str) -> Any:
+    return _first_found(f"extend.core.{name}", f"core.{name}")
+
+
+InconclusiveDimensionOperation: type[Exception] = _from_core("InconclusiveDimensionOperation")
+get_opaque_trace_state: Callable[[], object] = _from_core("get_opaque_trace_state")
+jaxprs_in_params: Callable[[Mapping[str, object]], Iterator[Any]] = _from_core("jaxprs_in_params")
+freeze: Callable[[object], jax.Array] = _first_found("freeze", "ref.freeze")
+enable_x64 = _first_found("enable_x64", "experimental.enable_x64")
+_CUSTOM_TREE: Any = jax.tree.structure(jax.tree_util.Partial(max))
+_axis_names = _from_core("unsafe_get_axis_names_DO_NOT_USE")
+
+
+def _unpickles_as_a_node(kind: type) -> bool:
+    """Older JAX answers only for an instance, but will not unpickle a tree of an unknown class."""
+    if kind in (bool, int, float, str):  # The usual leaves, for which asking is too slow.
+        return False
+    if kind in (list, tuple, dict, type(None)) or (
+        issubclass(kind, tuple) and hasattr(kind, "_fields")
+    ):
+        return True
+    registry, nodes = _CUSTOM_TREE.__getstate__()
+    tree = type(_CUSTOM_TREE).__new__(type(_CUSTOM_TREE))
+    try:
+        tree.__setstate__((registry, [(nodes[-1][0], 0, None, kind, 0, 1)]))
+    except (RuntimeError, ValueError):
+        return False
+    return True
+
+
+is_tree_node: Callable[[type], bool] = getattr(jax.tree_util, "is_tree_node", _unpickles_as_a_node)
+
+
+def apply_primitive(primitive: Any, operands: Sequence[object], params: Mapping[str, Any]) -> Any:
+    """Binds a primitive with an equation's parameters. Older JAX passes functions as operands."""
+    given = primitive.get_bind_params(params)
+    if not isinstance(given, tuple):
+        return primitive.bind(*operands, **given)
+    if primitive.name == "add_any":  # Nor can it run this one on a literal.
+        operands = list(map(jax.numpy.asarray, operands))
+    return primitive.bind(*given[0], *operands, **given[1])
+
+
+def without_derivative(value: Any) -> Any:
+    """Older JAX's `stop_gradient` leaves an integer traced."""
+    value = jax.lax.stop_gradient(value)
+    known = value.to_concrete_value() if isinstance(value, jax.core.Tracer) else None
+    return value if known is None else known
+
+
+def varying_axes(aval: Any) -> frozenset[object]:
+    """The axes of a `shard_map` along which a value of this type differs."""
+    return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma
+
+
+def target_of(effect: Any, jaxpr: AnyJaxpr) -> object:
+    """The input of an open jaxpr that a read or a write is of."""
+    return effect.input if hasattr(effect, "input") else jaxpr.invars[effect.input_index]
+
+
+def varying_over(array: Any, axes: tuple[object, ...]) -> Any:
+    """`array`, typed as differing along these axes of a `shard_map`."""
+    if hasattr(jax.lax, "pcast"):
+        return jax.lax.pcast(array, axes, to="varying")
+    return _first_found("lax.pvary")(array, axes)
+
+
+def current_mesh() -> jax.sharding.Mesh | None:
+    """The one that `jax.set_mesh` set. Older JAX tells only its shape."""
+    if hasattr(jax.sharding, "get_mesh"):
+        mesh = jax.sharding.get_mesh()
+        return None if mesh.empty else mesh
+    if not jax.sharding.get_abstract_mesh().empty:
+        raise NotImplementedError(
+            "A call that can be cancelled needs JAX 0.10.2 or later to run under `jax.set_mesh`. "
+            "Upgrade JAX, or shard the arguments and set no mesh."
+        )
+    return None
 
 
 # From JAX 0.12.2, `jax.checkpoint` can be differentiated only around a ref that has no gradient.
@@ -45,7 +136,7 @@ def named_axes() -> tuple[tuple[str, int], ...]:
 
     A body can read such a size as a Python number, so it keys a trace. JAX has no other way to ask.
     """
-    names = _core.unsafe_get_axis_names_DO_NOT_USE()
+    names = _axis_names()
     return tuple((name, jax.lax.axis_size(name)) for name in names if type(name) is not object)
 
 
@@ -98,3 +189,22 @@ def type_reader(array: object) -> Callable[[Any], object]:
     """What reads the type of arrays of this class. A PRNG key builds its `aval` on each request."""
     has_parts = hasattr(array, "_impl") and hasattr(array, "_base_array")
     return operator.attrgetter(*(("_impl", "_base_array.aval") if has_parts else ("aval",)))
+
+
+def disk_cache_key() -> str | None:
+    """The key of the entry that JAX is warning of, from its own frame. Its warning omits that."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name not in ("_cache_read", "_cache_write"):
+        frame = frame.f_back
+    key = frame.f_locals.get("cache_key") if frame else None
+    return key if isinstance(key, str) else None
+
+
+def as_runnable(exported: jax.export.Exported) -> jax.export.Exported:
+    """A program for one device that has been read from a file. It raises if JAX cannot read it."""
+    if "lapack_" in exported.mlir_module():
+        # Older JAX loads LAPACK only as it lowers a call of it, and otherwise crashes.
+        matrix = jax.ShapeDtypeStruct((2, 2), "float32")
+        jax.jit(jax.numpy.linalg.inv).trace(matrix).lower(lowering_platforms=("cpu",))
+    # It also reads this from a field that newer JAX leaves empty.
+    return dataclasses.replace(exported, nr_devices=1)

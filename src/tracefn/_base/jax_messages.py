@@ -66,3 +66,8 @@ def size_extrema(error: BaseException) -> list[tuple[str, str]]:
 def shows_a_tracer(text: str) -> bool:
     """Whether a traced value has been formatted into `text`."""
     return re.search(r"Traced<|Tracer[(<]", text) is not None
+
+
+def is_state_in_a_checkpoint(error: BaseException) -> bool:
+    """Whether older JAX refuses to differentiate a `jax.checkpoint` that uses a ref."""
+    return isinstance(error, NotImplementedError) and bool(re.search(r"remat.*Effect", str(error)))

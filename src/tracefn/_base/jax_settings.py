@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from .compat import named_axes
+from .compat import current_mesh, enable_x64, named_axes
 
 flags: Any = jax.config
 """Its attributes are made at run time, so type checkers do not know them."""
@@ -38,21 +38,26 @@ def setting_text(value: object) -> str:
     return str(getattr(value, "value", value))
 
 
+def manager_of(name: str) -> Callable[[Any], contextlib.AbstractContextManager[object]] | None:
+    """What sets a setting for the length of a block, if JAX has that for it."""
+    return enable_x64 if name == "jax_enable_x64" else getattr(jax, name.removeprefix("jax_"), None)
+
+
 def carry_settings() -> Callable[[], contextlib.AbstractContextManager[None]]:
     """Lets another thread take on this one's settings, which JAX keeps per thread."""
     managers = [
         (manager, getattr(jax.config, name))
         for name in (*_FLAGS, "jax_default_device")
-        if (manager := getattr(jax, name.removeprefix("jax_"), None)) is not None
+        if (manager := manager_of(name)) is not None
     ]
-    mesh = jax.sharding.get_mesh()
+    mesh = current_mesh()
 
     @contextlib.contextmanager
     def carried() -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for manager, value in managers:
                 stack.enter_context(manager(value))
-            if not mesh.empty:
+            if mesh is not None:
                 stack.enter_context(jax.set_mesh(mesh))
             yield
 

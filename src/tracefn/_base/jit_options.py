@@ -1,10 +1,11 @@
 """The arguments of `jax.jit`, as `tracefn.jit` keeps them."""
 
 import dataclasses
-import inspect
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
+
+from .pythons import signature_of
 
 
 class Chosen(NamedTuple):
@@ -52,7 +53,7 @@ class JitOptions:
     @classmethod
     def of(cls, fn: Callable[..., object], given: Mapping[str, Any]) -> "JitOptions":
         try:
-            listed = list(inspect.signature(fn).parameters.values())
+            listed = list(signature_of(fn).parameters.values())
         except (TypeError, ValueError):
             listed = []
         parameters = {n: p.name for n, p in enumerate(listed) if p.kind is p.POSITIONAL_OR_KEYWORD}

@@ -12,13 +12,10 @@ DISK_LOOK_UP = "/jax/compilation_cache/compile_requests_use_cache"
 DISK_HIT = "/jax/compilation_cache/cache_hits"
 DISK_WRITE = "/jax/compilation_cache/cache_misses"
 
-_HOOKS: dict[str, tuple[Callable[..., None], Callable[..., None]]] = {
-    "started": (monitoring.register_scalar_listener, monitoring.unregister_scalar_listener),
-    "happened": (monitoring.register_event_listener, monitoring.unregister_event_listener),
-    "ended": (
-        monitoring.register_event_duration_secs_listener,
-        monitoring.unregister_event_duration_listener,
-    ),
+_REGISTRARS: dict[str, Callable[..., None]] = {
+    "started": monitoring.register_scalar_listener,
+    "happened": monitoring.register_event_listener,
+    "ended": monitoring.register_event_duration_secs_listener,
 }
 
 
@@ -27,9 +24,6 @@ class Listener:
 
     `jax.monitoring.clear_event_listeners()` does not deafen it: counts would go wrong in silence.
     """
-
-    def __init__(self) -> None:
-        self._renewals: dict[str, Callable[[], object]] = {}
 
     def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
         """A timed event begins."""
@@ -41,17 +35,25 @@ class Listener:
         """A timed event is over."""
 
     def listen(self) -> None:
-        for hook in _HOOKS.keys() - self._renewals.keys():
-            self._register(hook)
+        while _unregistered:
+            _register(_unregistered.pop())
+        _listening[self] = None
 
     def stop_listening(self) -> None:
-        while self._renewals:
-            hook, cancel = self._renewals.popitem()
-            cancel()
-            _HOOKS[hook][1](getattr(self, hook))
+        _listening.pop(self, None)
 
-    def _register(self, hook: str) -> None:
-        method = getattr(self, hook)  # Only JAX holds this object, so it dies when JAX drops it.
-        renewal = weakref.finalize(method, self._register, hook)
-        renewal.atexit, self._renewals[hook] = False, renewal.detach
-        _HOOKS[hook][0](method)
+
+_listening: dict[Listener, None] = {}
+_unregistered = list(_REGISTRARS)
+
+
+def _register(hook: str) -> None:
+    """One function passes each kind of event on, since older JAX cannot unregister any."""
+
+    def pass_on(*args: object, **kwargs: object) -> None:
+        for listener in list(_listening):
+            getattr(listener, hook)(*args, **kwargs)
+
+    # Only JAX holds the function, so it dies when JAX drops it.
+    weakref.finalize(pass_on, _register, hook).atexit = False
+    _REGISTRARS[hook](pass_on)

@@ -33,7 +33,6 @@ class CompileRecorder(Listener):
         name: str,
         inputs: Sequence[jax.typing.ArrayLike],
     ) -> None:
-        super().__init__()
         self._log, self._runner, self._plan, self._call = log, runner, plan, call
         self._name, self.inputs = name, inputs
         self.has_compiled = False

@@ -30,7 +30,6 @@ class Watch(Listener):
 
     def __init__(self, only_alarms: bool = False) -> None:
         """With `only_alarms` it is in no report, leaves eager code out, and warns of nothing."""
-        super().__init__()
         self._only_alarms, self.is_on = only_alarms, True
         self.watched: Bounded[object, Watched] = Bounded()
         self.warns = not only_alarms

@@ -20,6 +20,7 @@ from .._base.errors import BudgetError, FrozenValueWarning
 from .._base.events import Cause
 from .._base.modes import modes, using
 from .._base.options import Options
+from .._base.pythons import unknown_bytecode
 from .._diagnostics.event_log import EventLog
 from .._execution.runner import Runner
 from .._execution.sameness import are_alike
@@ -231,6 +232,14 @@ class BodyRun:
         log, name = self._definition.log, self._definition.name
         log.partly_guarded.update(dict.fromkeys(guards.reads.partly_guarded))
         log.costly_guards = guards.costly_paths()
+        if python := unknown_bytecode():
+            unread = Frozen(
+                f"runs on {python}",
+                "whose bytecode tracefn does not know, so an edit to what it reads may go unseen",
+                "Upgrade tracefn, or call `clear_cache()` after an edit",
+                None,
+            )
+            frozen = [*frozen, unread]
         for item in frozen if modes.trial is None else ():
             message, place = item.message(name), (item.line, item.action)
             # An inner Function may have said it already.

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .._base.modes import modes, using
+from .._objects.containers import set_flax_contents
 from .._objects.keys import is_token
 from .._signatures.binding import spell
 from .._signatures.calls import Call
@@ -46,7 +47,7 @@ def call_plainly(
     result = body(*args, **kwargs)
     updates, module_changes = watch.updates(result, on_lost_change)
     for position, contents in updates.items():
-        call.flax_variables[position].set_raw_value(contents)
+        set_flax_contents(call.flax_variables[position], contents)
     for position, attribute, value in module_changes:
         arrays: list[object] = []
         new = split_attribute(value, watch.flax_positions(), arrays).build(

@@ -5,8 +5,7 @@ import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import jax
-
+from .._base.compat import InconclusiveDimensionOperation
 from .._base.config import config
 from .._base.errors import BudgetError
 from .._base.events import Cause
@@ -70,7 +69,7 @@ class SignatureTraces:
 
     def _fails_at_exact_sizes_too(self, pattern: Signature, error: Exception) -> bool:
         """Whether a general trace met a bug in the body, and not just its need for a size."""
-        if isinstance(error, jax.errors.InconclusiveDimensionOperation):
+        if isinstance(error, InconclusiveDimensionOperation):
             return False
         exact = with_sizes(pattern, dict.fromkeys(_axes_by_name(pattern), _SAMPLE_SIZE))
         try:

@@ -7,7 +7,6 @@ folder serves nothing, and it opens every entry's time stamp on every write.
 import contextlib
 import os
 import re
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -61,17 +60,13 @@ class DiskEntries:
                 self.remove(name)
             total -= stats[name].st_size
 
-    def remove_damaged(self, program: str, surely_one: bool) -> None:
-        """JAX names only the program that failed, and never overwrites an entry."""
-        named = [n for n in self.names() if _ENTRY.sub(r"\g<program>", n) == program]
-        damaged = [name for name in named if not self._is_whole(name)]
-        for name in damaged or (named if surely_one else ()):
-            with contextlib.suppress(OSError):
-                self.remove(name)
+    def remove_failed(self, program: str, key: str | None, was_read: bool) -> None:
+        """JAX never overwrites an entry, so one that is damaged or half written has to go.
 
-    def _is_whole(self, name: str) -> bool:
-        """False too for an entry compressed with zstd, which JAX prefers if it is installed."""
-        try:
-            return bool(zlib.decompress((self.folder / name).read_bytes()))
-        except (OSError, zlib.error):
-            return False
+        Without its `key`, a failed read costs all the entries of that program's name.
+        """
+        named = [name for name in self.names() if _ENTRY.sub(r"\g<program>", name) == program]
+        for name in named:
+            if name == f"{key}-cache" or (key is None and was_read):
+                with contextlib.suppress(OSError):
+                    self.remove(name)

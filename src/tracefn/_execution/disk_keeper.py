@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from .._base.compat import disk_cache_key
 from .._base.describe import cut
 from .._base.jax_messages import CACHE_FAILURE
 from .._base.monitoring import COMPILE, DISK_LOOK_UP, DISK_WRITE, Listener
@@ -24,7 +25,6 @@ class DiskKeeper(Listener):
     pattern = CACHE_FAILURE
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
-        super().__init__()
         self.entries = DiskEntries(folder)
         self.max_bytes = max_bytes
         self.write_error: str | None = None
@@ -61,7 +61,7 @@ class DiskKeeper(Listener):
         action, program, error = found.groups()
         is_damaged = action == "reading" and self.entries.folder.is_dir()
         with self._lock:
-            self.entries.remove_damaged(program, surely_one=is_damaged)
+            self.entries.remove_failed(program, disk_cache_key(), was_read=is_damaged)
             if is_damaged:
                 self._say_once(
                     "damaged",

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import jaxprs_in_params
 
+from .._base.compat import jaxprs_in_params
 from .._base.errors import CheckError
 from .._base.jax_types import Equation
 from .._jaxprs.interpreter import bind, equations, evaluate

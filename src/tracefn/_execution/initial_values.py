@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, get_opaque_trace_state
+from jax.extend.core import Literal
 
-from .._base.compat import with_consts_as_inputs
+from .._base.compat import get_opaque_trace_state, with_consts_as_inputs
 from .._base.jax_types import AnyJaxpr, Equation
 from .._base.modes import modes
 from .._jaxprs.interpreter import bind, evaluate

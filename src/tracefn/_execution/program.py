@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
 from .._base.bounded import Bounded
+from .._base.compat import jaxprs_in_params
 from .._base.config import config, on_change
 from .._base.errors import NotWarm
 from .._base.jax_settings import Settings, current_settings

@@ -13,6 +13,7 @@ from .._base.jax_types import Aval
 from .._base.modes import modes
 from .._base.options import Options
 from .._guards.held_arrays import HeldArray
+from .._objects.containers import may_update_flax, set_flax_contents
 from .._objects.keys import any_tracer
 from .._state.captures import CallTime, Passed, is_state
 from .._state.checks import report_failure
@@ -191,9 +192,9 @@ class Runner:
 
 
 def _write_back(variable: Any, contents: Any) -> None:
-    if isinstance(contents, jax.core.Tracer) and not variable._can_update:
+    if isinstance(contents, jax.core.Tracer) and not may_update_flax(variable):
         raise TypeError(
             f"A Flax {type(variable).__name__} is updated under a JAX transformation that it was "
             "not passed through. Use Flax's own `nnx.grad` or `nnx.vmap`, or pass it in."
         )
-    variable.set_raw_value(contents)
+    set_flax_contents(variable, contents)

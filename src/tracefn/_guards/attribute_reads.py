@@ -13,8 +13,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-
+from .._base.compat import is_tree_node
 from .._base.describe import describe
 from .._objects.containers import is_namespace, label
 from .._objects.keys import is_dataclass_instance, is_frozen, is_literal
@@ -140,9 +139,7 @@ class AttributeReads:
             survey.reads.note_read(value, Aspect.NAMES, frozenset(stored))
         # Library code reads a pytree's parts, and its own objects' state, by names of its own.
         foreign = self._extends_a_library(kind)
-        is_librarys = (
-            foreign or jax.tree_util.is_tree_node(kind) or issubclass(kind, Mapping | Sequence)
-        )
+        is_librarys = foreign or is_tree_node(kind) or issubclass(kind, Mapping | Sequence)
         fields = dataclasses.fields(value) if is_dataclass_instance(value) else ()
         # A dataclass's generated `==` and `repr` read every field.
         all_fields = is_frozen(kind) or survey.habits & _WHOLE_VALUE

@@ -23,6 +23,7 @@ _FILLERS = frozenset({"EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOP", "NOT_TAKEN"
 _ANY_ATTRIBUTE = frozenset({"vars", "dir", "__dict__", "attrgetter", "asdict", "astuple"})
 _ANY_ATTRIBUTE |= {"methodcaller", "getmembers", "__getattribute__", "__getstate__"}
 _FORMATTERS = frozenset({"str", "repr", "format"})
+_FORMATTING = ("FORMAT_", "CONVERT_VALUE", "BUILD_INTERPOLATION")
 _ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
 _CONSTRUCTORS = frozenset({"type", "__class__", "replace"})
 SET_UP_METHODS = frozenset({"__init__", "__new__", "__post_init__", "tree_unflatten"})
@@ -102,7 +103,9 @@ def mentions_in(code: CodeType, at_call_time: Collection[CodeType] = ()) -> Code
 def _collect(code: CodeType, skipped: Collection[CodeType]) -> CodeMentions:
     reads: dict[tuple[Any, ...], Mention] = {}
     usage = Usage()
-    for part, cells in _parts(code, frozenset(code.co_freevars), skipped):
+    # That one is a class's own namespace, which only lazy annotations read.
+    outer = frozenset(code.co_freevars) - {"__classdict__"}
+    for part, cells in _parts(code, outer, skipped):
         for read in _Scan(part, cells, usage, is_outermost=part is code).reads():
             reads.setdefault((*read[:3], *read[4:]), read)
     return CodeMentions(tuple(reads.values()), usage)
@@ -236,7 +239,7 @@ class _Scan:
                 usage.attributes.setdefault((field, Use.READ), line)
         elif operation == "MATCH_CLASS":
             usage.habits.add("any attribute")
-        elif operation.startswith(("FORMAT_", "CONVERT_VALUE")) or instruction.argrepr == "%":
+        elif operation.startswith(_FORMATTING) or instruction.argrepr == "%":
             usage.habits.add("formats")
         elif operation in ("COMPARE_OP", "CONTAINS_OP"):
             usage.habits.update(["searches"] if operation == "CONTAINS_OP" else [])

@@ -18,6 +18,7 @@ from typing import Any
 
 import jax
 
+from .._base.compat import is_tree_node
 from .._objects.keys import is_literal
 from .._objects.kinds import (
     has_hidden_state,
@@ -69,7 +70,7 @@ def visit_library_object(survey: Survey, origin: Origin, value: Any) -> None:
             _guard_reading(survey, origin._replace(weak=True).then("()"), value, value)
     elif kind is contextvars.ContextVar:
         _guard_reading(survey, origin.then(".get()"), value, functools.partial(value.get, ABSENT))
-    elif package_of(kind) in ("jax", "jaxlib") and not jax.tree_util.is_tree_node(kind):
+    elif package_of(kind) in ("jax", "jaxlib") and not is_tree_node(kind):
         _visit_jax_object(survey, origin, value)
     else:
         visit_hidden_state(survey, origin, value)

@@ -17,6 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._base.compat import is_tree_node
 from .._base.describe import describe
 from .._objects.containers import StateLeaf, is_flax_variable, is_namespace
 from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_key
@@ -107,7 +108,7 @@ class ReadFinder:
                 survey.add(Origin(node.kind.__name__), node.kind, observed=False)
             survey.add_class(Origin(node.kind.__name__), node.kind)
             aux = node.aux
-            if aux and jax.tree_util.is_tree_node(type(aux)) and not isinstance(aux, tuple):
+            if aux and is_tree_node(type(aux)) and not isinstance(aux, tuple):
                 add_users_parts(survey, Origin(structure.paths[position]), aux)  # Flax's GraphDef.
             keys = node.keys if issubclass(node.kind, Mapping) else ()
             for static in [*keys, *(jax.tree.leaves(aux) if aux else ())]:

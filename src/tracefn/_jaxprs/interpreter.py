@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 from jax.typing import DTypeLike
 
+from .._base.compat import apply_primitive, jaxprs_in_params
 from .._base.jax_types import AnyJaxpr
 
 Rule = Callable[[Any, list[Any]], Sequence[Any]]
@@ -19,8 +20,7 @@ def bind(
 ) -> list[jax.typing.ArrayLike]:
     """Applies an equation's primitive, with other `params` if given. Always gives a list."""
     primitive = equation.primitive
-    bind_params = primitive.get_bind_params(equation.params if params is None else params)
-    results = primitive.bind(*operands, **bind_params)
+    results = apply_primitive(primitive, operands, equation.params if params is None else params)
     return list(results) if primitive.multiple_results else [results]
 
 

@@ -13,6 +13,7 @@ import jax
 from jax import tree_util
 
 from .._base.bounded import per_class
+from .._base.compat import is_tree_node
 from .._base.describe import describe
 from .keys import ArrayInKey, is_array, is_dataclass_instance, is_literal, strict_key
 
@@ -117,7 +118,7 @@ def split(value: Any, as_found: bool = False) -> tuple[Node, Sequence[Any]] | No
         return _NONE, ()
     if isinstance(value, Unsplit):
         return None
-    if tree_util.is_tree_node(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
+    if is_tree_node(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         return _split_registered(value, as_found)
     if is_flax_node(kind):
         return _split_graph_node(value)
@@ -256,3 +257,22 @@ def _plain_key(entry: object) -> object:
     if isinstance(entry, tree_util.SequenceKey):
         return entry.idx
     return getattr(entry, "key", entry)
+
+
+def flax_contents(variable: Any) -> object:
+    """What a Flax variable holds, without its hooks. Before Flax 0.12 that is an attribute."""
+    is_new = hasattr(type(variable), "get_raw_value")
+    return variable.get_raw_value() if is_new else variable.raw_value
+
+
+def set_flax_contents(variable: Any, contents: object) -> None:
+    if hasattr(type(variable), "set_raw_value"):
+        variable.set_raw_value(contents)
+    else:
+        variable.raw_value = contents
+
+
+def may_update_flax(variable: Any) -> bool:
+    """False under a transformation that the variable was not passed through."""
+    is_new = hasattr(type(variable), "_can_update")
+    return bool(variable._can_update if is_new else variable._trace_state.is_valid())

@@ -12,9 +12,8 @@ import sys
 import types
 import weakref
 
-import jax
-
 from .._base.bounded import per_class
+from .._base.compat import is_tree_node
 from .ownership import is_users, package_of
 from .places import ABSENT, Attributes, Contents, slots_of, stored_on_class
 
@@ -56,7 +55,7 @@ def is_machinery(value: object) -> bool:
         return True
     if issubclass(kind, io.IOBase):
         return any(value is s for s in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__))
-    return package_of(kind) in _MACHINERY_PACKAGES and not jax.tree_util.is_tree_node(kind)
+    return package_of(kind) in _MACHINERY_PACKAGES and not is_tree_node(kind)
 
 
 def is_cache_name(name: object) -> bool:

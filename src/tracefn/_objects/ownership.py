@@ -6,7 +6,6 @@ import importlib.util
 import itertools
 import linecache
 import os
-import site
 import sys
 import sysconfig
 import types
@@ -43,16 +42,20 @@ class Author(enum.Enum):
         return self in (Author.TRACEFN, Author.OPERATOR)
 
 
+def _canonical(path: str) -> str:
+    return os.path.normcase(os.path.realpath(path))
+
+
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
+    # Not the roots of a virtual environment, which on Windows `site` lists: one may be the project.
     paths = sysconfig.get_paths()
-    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    folders = [paths[name] for name in ("stdlib", "purelib", "platlib")]
     for spec in filter(None, map(importlib.util.find_spec, _OWN_PACKAGES)):
         folders += spec.submodule_search_locations or ()
     for package in _LIBRARY_PACKAGES:
         folders += getattr(sys.modules.get(package), "__path__", [])
-    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+    return tuple(os.path.join(_canonical(folder), "") for folder in folders)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -60,7 +63,7 @@ def is_user_file(filename: str) -> bool:
     """Whether code compiled under `filename` is the user's: a cell, a script or their module."""
     if filename.startswith("<"):
         return not filename.startswith(("<frozen ", "<tracefn "))
-    path = os.path.realpath(filename)
+    path = _canonical(filename)
     installed = {"site-packages", "dist-packages"} & set(path.split(os.sep))
     return not installed and not path.startswith(_library_folders())
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import jax
 
 from .._api.function import Function
-from .._base.jax_settings import NAMES, Settings, current_settings
+from .._base.jax_settings import NAMES, Settings, current_settings, manager_of
 from .._dispatch.definition import Definition, without_effects
 from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
@@ -37,7 +37,7 @@ def settings_of(signature: Signature) -> Iterator[None]:
             stack.enter_context(jax.set_mesh(None))
         for name, then, now in zip(NAMES, flags, current_settings(), strict=False):
             if then != now:
-                manager = getattr(jax, name.removeprefix("jax_"), None)
+                manager = manager_of(name)
                 if manager is None:
                     raise Unsavable(f"it was traced with {name}={then}. Set that again to save it.")
                 stack.enter_context(manager(then))

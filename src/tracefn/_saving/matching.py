@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from .._base.compat import InconclusiveDimensionOperation
 from .._base.describe import array_text, cut, describe
 from .._base.jax_settings import setting_text
 from .._base.jax_types import is_symbolic
@@ -141,7 +142,7 @@ class Fit:
         wanted, shape = self.trace["inputs"][number], getattr(value, "shape", ())
         if any(map(is_symbolic, shape)):
             # The enclosing Function takes this as its cue to trace for exact sizes.
-            raise jax.errors.InconclusiveDimensionOperation(
+            raise InconclusiveDimensionOperation(
                 f"A loaded function needs exact sizes, but `{path}` has symbolic ones."
             )
         if len(shape) != len(wanted["shape"]):

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax import export
 
+from .._base.compat import as_runnable
 from .._base.describe import cut
 from .._state.frames import init_scope
 from .._state.variable import restored_variable
@@ -89,8 +90,7 @@ class _Reader:
     def _exported(self, span: list[int]) -> export.Exported:
         code = bytearray(part(self._data, span))
         try:
-            exported = export.deserialize(code)
-            exported.mlir_module()  # Or JAX would only find out at the first call.
+            exported = as_runnable(export.deserialize(code))
         except Exception as error:
             raise BadFile(
                 f"was saved with JAX {self._saved_with}, and JAX {jax.__version__} cannot read its "

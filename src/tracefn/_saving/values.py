@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._base.compat import enable_x64
 from .._base.describe import describe
 from .._base.jax_types import DType
 
@@ -135,6 +136,6 @@ def decode_array(description: Mapping[str, Any], data: memoryview) -> jax.Array:
     dtype = np.dtype("uint32") if name in _KEY_KINDS else decode_dtype(name)
     if math.prod(shape) * dtype.itemsize != len(data):
         raise ValueError("an array's shape does not match its bytes")
-    with jax.enable_x64(True):  # Or 64-bit values would lose their precision for good.
+    with enable_x64(True):  # Or 64-bit values would lose their precision for good.
         array: jax.Array = jax.device_put(np.frombuffer(data, dtype).reshape(shape).copy())
     return jax.random.wrap_key_data(array, impl=_KEY_KINDS[name]) if name in _KEY_KINDS else array

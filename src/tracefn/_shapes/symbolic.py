@@ -23,8 +23,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import export
-from jax.extend.core import InconclusiveDimensionOperation
 
+from .._base.compat import InconclusiveDimensionOperation
 from .._base.jax_types import AnyJaxpr, Size, SymbolicSize, is_symbolic
 from .._objects.ownership import (
     Author,

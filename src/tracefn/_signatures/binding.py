@@ -9,6 +9,7 @@ from inspect import Parameter
 from typing import Any, NamedTuple
 
 from .._base.describe import count, suggest
+from .._base.pythons import signature_of
 from .._objects.trees import Structure
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -46,15 +47,15 @@ def layers(fn: object) -> list[Any]:
     return found
 
 
-def _signature_of(fn: Callable[..., object]) -> tuple[inspect.Signature, bool]:
+def _parameters_of(fn: Callable[..., object]) -> tuple[inspect.Signature, bool]:
     """The parameters of `fn`, and whether they are really those of something that it wraps."""
     own = None
     with contextlib.suppress(TypeError, ValueError):
-        own = inspect.signature(fn, follow_wrapped=False)
+        own = signature_of(fn, follow_wrapped=False)
         if any(parameter.kind not in _VARIADIC for parameter in own.parameters.values()):
             return own, False
     try:
-        wrapped = inspect.signature(fn)
+        wrapped = signature_of(fn)
     except (TypeError, ValueError):
         return _ANYTHING, False
     return wrapped, own is None or list(own.parameters) != list(wrapped.parameters)
@@ -67,7 +68,7 @@ class Binder:
         self.name = name
         # A wrapper that takes anything may add, drop or inspect arguments. It gets each call
         # exactly as it was spelled, and the wrapped function's parameters only lend their names.
-        self.signature, self.is_opaque = _signature_of(fn)
+        self.signature, self.is_opaque = _parameters_of(fn)
         parameters = self.signature.parameters.values()
         self.parameters = [p for p in parameters if p.kind is not Parameter.VAR_KEYWORD]
         self.positional = [p.name for p in parameters if p.kind in _POSITIONAL]

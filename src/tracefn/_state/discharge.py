@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
-from .._base.compat import with_consts_as_inputs
+from .._base.compat import jaxprs_in_params, target_of, with_consts_as_inputs
 from .._base.jax_types import AnyJaxpr, Equation
 from .._jaxprs.interpreter import bind, equations, evaluate
 from .._jaxprs.nested import CALLS, CONTROL_FLOW, Carried, reenter
@@ -39,7 +39,7 @@ def discharge(jaxpr: AnyJaxpr, captures: Sequence[object]) -> Pure:
     stateful = [index for index, capture in enumerate(captures) if is_state(capture)]
     if not stateful and not _effects(jaxpr, "ErrorEffect"):
         return Pure(jaxpr)
-    targets = {effect.input for effect in _effects(jaxpr, "WriteEffect")}
+    targets = {target_of(effect, jaxpr) for effect in _effects(jaxpr, "WriteEffect")}
     written = tuple(index for index in stateful if jaxpr.invars[index] in targets)
     rule = _Discharge(jaxpr)
 

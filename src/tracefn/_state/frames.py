@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
-from jax.extend.core import get_opaque_trace_state
 
-from .._base.compat import REF_WITHOUT_GRADIENT
+from .._base.compat import REF_WITHOUT_GRADIENT, freeze, get_opaque_trace_state
 from .._base.modes import jax_cache_context, modes, using
 
 with jax.core.eval_context():
@@ -102,7 +101,7 @@ def new_handle(owner: object, shape: Sequence[int], dtype: Any, like: object = N
             like = jax.numpy.zeros(shape, dtype)
         value = jax.device_put(np.zeros(shape, dtype)) if like is None else like
         handle = jax.new_ref(value, **REF_WITHOUT_GRADIENT)
-        jax.freeze(handle).delete()
+        freeze(handle).delete()
     _owners[id(handle)] = owner
     return handle
 

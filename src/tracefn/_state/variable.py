@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
+from .._base.compat import get_opaque_trace_state, without_derivative
 from .._base.describe import array_text, cut
 from .._base.exports import public
 from .._base.jax_settings import flags
@@ -141,7 +141,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
 
     def _concrete(self, value: Any) -> Any:
         if isinstance(value, jax.core.Tracer):
-            value = jax.lax.stop_gradient(value)
+            value = without_derivative(value)
         if isinstance(value, jax.core.Tracer):
             raise TypeError(
                 f"Variable `{self.name}` cannot store a value traced by `jax.vmap` or `jax.jit`. "
@@ -239,7 +239,10 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
 
     def __repr__(self) -> str:
         with self._lock, jax.core.eval_context(), np.printoptions(threshold=8, precision=4):
-            value = "no value yet" if self._value is None else " ".join(str(self._value).split())
+            value = "no value yet"
+        if self._value is not None:
+            is_here = self._value.is_fully_addressable or self._value.is_fully_replicated
+            value = " ".join(str(self._value).split()) if is_here else "on several processes"
         frozen = "" if self.trainable else ", not trainable"
         return (
             f"<Variable {self.name}: {array_text(self.shape, self.dtype)}{frozen} = {cut(value)}>"

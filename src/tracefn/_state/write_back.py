@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend.core import get_opaque_trace_state
 
+from .._base.compat import get_opaque_trace_state
 from .._base.jax_messages import is_about_deleted_array, is_about_devices
 from .._base.modes import modes
 from .frames import TOP_LEVEL

@@ -9,6 +9,7 @@ import jax
 from .._base.describe import cut
 from .._objects.containers import (
     Node,
+    flax_contents,
     is_flax_bookkeeping,
     is_flax_node,
     is_flax_variable,
@@ -71,7 +72,7 @@ class ArgumentWatch:
                 continue
             owners = [at for at in (position, *structure.ancestors(position)) if at in variables]
             if owners and keeps_form:
-                updates[owners[0]] = variables[owners[0]].get_raw_value()
+                updates[owners[0]] = flax_contents(variables[owners[0]])
             elif owners or not self._is_returned(position, value, returned()):
                 error = self._error(structure.paths[position] + "".join(map(label, changed[:1])))
                 if on_lost_change is None:

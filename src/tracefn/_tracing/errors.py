@@ -4,7 +4,13 @@ from collections.abc import Sequence
 
 import jax
 
-from .._base.jax_messages import blamed_inputs, is_about_array_likes, is_batched_write, leak_origin
+from .._base.jax_messages import (
+    blamed_inputs,
+    is_about_array_likes,
+    is_batched_write,
+    is_state_in_a_checkpoint,
+    leak_origin,
+)
 from .._objects.ownership import SourceLine
 from .._objects.tracebacks import failing_line
 
@@ -37,6 +43,8 @@ _WAYS_OUT: tuple[tuple[type, str, str], ...] = (
 )
 _VARIABLE_CLUES = {
     is_about_array_likes: "If this is a tracefn.Variable, pass its `read_value()`.",
+    is_state_in_a_checkpoint: "If that effect is a tracefn.Variable's, it needs JAX 0.10.2 or "
+    "later. Read and write it outside `jax.checkpoint`, or upgrade JAX.",
     is_batched_write: "A tracefn.Variable cannot be written under `jax.vmap`, `jax.jacfwd` or "
     "`jax.hessian` in a body. Return the value, and assign it outside.",
 }

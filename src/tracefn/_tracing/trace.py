@@ -8,9 +8,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
-from .._base.compat import with_consts_as_inputs
+from .._base.compat import get_opaque_trace_state, with_consts_as_inputs
 from .._base.jax_types import AnyJaxpr, Aval
 from .._base.modes import jax_cache_context, modes, using
 from .._objects.trees import flatten, leaves_under

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from pathlib import Path
 
@@ -276,3 +277,19 @@ def test_a_fix_that_the_defining_cell_undoes_is_reported_with_its_line(stormy):
     stormy.run(STORM)
     line = stormy.run("%tracefn fix step").text.splitlines()[-1]
     assert "⚠" not in stormy.run(f"{line}\nv * lr").text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="A backslash is no part of a name there.")
+@pytest.mark.parametrize("typed", [r"out\new.html", r'"my out\new#1.html"', r"'C:\a b\new.html'"])
+def test_a_path_keeps_its_backslashes_and_may_be_quoted(nb, typed):
+    nb.run(f"%tracefn report --html {typed}  # It's for the wiki.")
+    assert Path(typed.strip("'\"")).exists()
+
+
+def test_a_path_in_a_fix_can_be_pasted(nb):
+    loop = "for i in range(4): f(x, {'n': 2, 'lr': 0.5 + i})"
+    nb.run("%%tracefn f(v, cfg)\nv[: cfg['n']] * cfg['lr']")
+    nb.run(loop)
+    nb.run(f"{nb['f'].fixes()[0].code}\nv[: cfg['n']] * cfg['lr']")
+    nb.run(loop)
+    assert nb["f"].tracing_count == 1

@@ -221,3 +221,25 @@ def test_a_notebook_of_the_first_release_still_fails_for_a_regression(tmp_path):
         ("shapes", "not saved: (w: f32[4], x: f32[33"),
     ]:
         assert any(cause in text for cell, text in failures.items() if cell.startswith(name))
+
+
+@pytest.mark.parametrize("layout", [{"indent": 2}, {"separators": (",", ":")}])
+def test_update_keeps_a_notebook_as_colab_saved_it(tmp_path, layout):
+    output = {"output_type": "stream", "name": "stdout", "text": ["old\n"]}
+    cell = {"cell_type": "code", "source": ["print('new') # <b>"], "execution_count": 3}
+    cell |= {"metadata": {"id": "Xy", "outputId": "9", "executionInfo": {"elapsed": 1.5}}}
+    notebook = {"nbformat": 4, "nbformat_minor": 0, "metadata": {"colab": {"provenance": []}}}
+    text = json.dumps(notebook | {"cells": [cell | {"outputs": [output]}]}, **layout)
+    text = text.replace("<", "\\u003c").replace("1.5", "1.50")
+    (tmp_path / "colab.ipynb").write_text(text)
+    done, _ = run_pytest(tmp_path, "--tracefn-update", "--nbval-current-env")
+    assert done.returncode == 0, done.stdout
+    before, _, after = (tmp_path / "colab.ipynb").read_text().partition('"outputs"')
+    assert before == text.partition('"outputs"')[0]
+    assert sorted(after) == sorted(text.partition('"outputs"')[2].replace("old", "new"))
+
+
+def test_on_a_pytest_that_it_does_not_support_it_stays_out_of_the_way():
+    script = "import pytest; del pytest.version_tuple, pytest.StashKey\n"
+    script += "from tracefn_ipython.testing import plugin; print(plugin.pytest_plugins)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -1,8 +1,9 @@
-"""Drives JupyterLab in Chromium. Set TRACEFN_SCREENSHOTS to a folder to keep pictures of it.
+"""Drives JupyterLab and Notebook 7 in Chromium. TRACEFN_SCREENSHOTS names a folder for pictures.
 
 LAYERS sets the depth of the model, which is 12 in the README's picture.
 """
 
+import contextlib
 import json
 import os
 import secrets
@@ -13,12 +14,18 @@ import sys
 import time
 from pathlib import Path
 
+import ipywidgets
 import nbformat
 import pytest
 
 from kernelext.shells import own_environment
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        ipywidgets.__version__.startswith("7."), reason="JupyterLab 4 draws none of its widgets."
+    ),
+]
 
 MODEL = """%load_ext tracefn
 import os, time, jax, jax.numpy as jnp, numpy as np, optax
@@ -88,9 +95,9 @@ def page():
         browser.close()
 
 
-@pytest.fixture(scope="module")
-def lab(page, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
+@contextlib.contextmanager
+def opened(page, folder, application, route):
+    """The notebook of `CELLS`, in JupyterLab or in Notebook 7, which is made of its parts."""
     environment = own_environment(folder)
     for name, settings in SETTINGS.items():
         path = Path(
@@ -112,18 +119,24 @@ def lab(page, tmp_path_factory):
         "--LabApp.extension_manager=readonly"
     )
     with log.open("w") as output:
-        command = [sys.executable, "-m", "jupyterlab", *options.split()]
+        command = [sys.executable, "-m", application, *options.split()]
         server = subprocess.Popen(command, cwd=folder, env=environment, stderr=output)
     try:
         deadline = time.monotonic() + 120
         while "is running at" not in log.read_text():
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
-        page.goto(f"http://127.0.0.1:{port}/lab/tree/live.ipynb?token={token}&reset")
+        page.goto(f"http://127.0.0.1:{port}/{route}/live.ipynb?token={token}&reset")
         yield Lab(page, folder, environment)
     finally:
         server.terminate()
         server.wait(60)
+
+
+@pytest.fixture
+def lab(page, tmp_path):
+    with opened(page, tmp_path, "jupyterlab", "lab/tree") as started:
+        yield started
 
 
 class Lab:
@@ -264,3 +277,18 @@ def test_the_edit_loop_a_click_during_a_cell_and_reopening(lab):
     lab.command("docmanager:open", path="saved.ipynb", kernelPreference={"shouldStart": False})
     lab.page.locator(".jp-Notebook:visible .tracefn-saved").get_by_text("1 signature").wait_for()
     lab.photograph("untrusted")
+
+
+def test_notebook_7_has_the_toggle_the_card_and_the_inspector(page, tmp_path):
+    with opened(page, tmp_path, "notebook", "notebooks") as notebook:
+        for index in range(INSPECTOR + 1):
+            notebook.run(index)
+        notebook.output(TRAINING).get_by_text("traced 6 times").wait_for()
+        inspector = page.locator(".tracefn-inspector")
+        inspector.get_by_text("Apply fix").click()
+        inspector.get_by_text("Keep this line").wait_for()
+        notebook.output(DEFINITION).locator(".tracefn-xla").click()
+        inspector.get_by_text("XLA off").wait_for()
+        assert not notebook.output(INSPECTOR).locator(".tracefn-saved").is_visible()
+        assert notebook.kernel_state() == "now False 6 ('lr',)"
+        notebook.photograph("notebook-7")

@@ -31,8 +31,12 @@ def opened(nb, name=""):
     )
 
 
+def open_widgets():
+    return getattr(ipywidgets.widgets.widget, "_instances", None) or ipywidgets.Widget.widgets
+
+
 def _age(widget):
-    return list(ipywidgets.widgets.widget._instances).index(widget.model_id)
+    return list(open_widgets()).index(widget.model_id)
 
 
 def cell_toggle(nb):
@@ -67,6 +71,7 @@ def test_it_follows_a_redefinition_and_lets_the_old_function_go(nb):
     assert cell_toggle(nb).disabled
 
 
+@pytest.mark.quick
 def test_both_toggles_switch_the_function_and_stay_in_step_with_the_magic(nb):
     toggles = [opened(nb).toggle.widget, cell_toggle(nb)]
     for toggle in toggles:
@@ -100,6 +105,7 @@ def test_only_the_live_view_says_that_the_disk_served_a_compile(nb):
     assert "disk" not in nb.run("%tracefn inspect").text
 
 
+@pytest.mark.quick
 def test_a_fix_is_applied_by_its_button_and_the_cache_cleared_by_another(nb):
     inspector = opened(nb)
     inspector.fixes.children[0].children[1].click()
@@ -185,7 +191,7 @@ def test_calls_whose_events_were_dropped_are_not_drawn_as_hits(nb):
 
 def test_widgets_do_not_pile_up_and_unloading_closes_them(nb):
     def live():
-        return len(ipywidgets.widgets.widget._instances)
+        return len(open_widgets())
 
     def reopen():
         for _ in range(4):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from shapes.padding.garbage import numbers
+from support import xla_compiles
 from tracefn._shapes.padding import bucket, cut_array, pad_array
 
 
@@ -30,15 +31,8 @@ def test_the_largest_listed_bucket_doubles_until_it_fits():
 
 @pytest.fixture
 def compiles():
-    seen = []
-
-    def listen(event, seconds, **details):
-        if event.endswith("backend_compile_duration"):
-            seen.append(details)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
+    with xla_compiles() as seen:
+        yield seen
 
 
 ARRAYS = {

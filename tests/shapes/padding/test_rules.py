@@ -8,6 +8,7 @@ from jax import lax
 from jax.experimental import checkify
 
 from shapes.padding.garbage import General, f32, i32
+from support import IS_OLD_JAX, enable_x64
 from tracefn._jaxprs.interpreter import evaluate_closed
 from tracefn._shapes.padding import pad_program
 from tracefn._shapes.specializing import CannotSpecialize
@@ -114,7 +115,9 @@ COVERED = {
             jnp.take_along_axis(x, (x * 2).astype(int), 2),
         )
     ),
-    "a scalar index out of range": with_gradient(lambda x, i: (x[:, i[0] + 20], x[-20, 1:])),
+    "a scalar index out of range": with_gradient(
+        lambda x, i: (x[:, i[0] + 20], x[-1 if IS_OLD_JAX else -20, 1:])
+    ),
     "scatters": lambda x, i: [
         getattr(x[:, 0, 0].at[i], update)(x[0, :, 1], mode=mode)
         for update in ("add", "subtract", "multiply", "min", "max", "set")
@@ -185,7 +188,7 @@ def test_padding_works_in_64_bits():
     def body(x, i):
         return x[i].mean(), x.reshape(2, -1), recurrence(x), 1 / i.size, x.size
 
-    with jax.enable_x64(True):
+    with enable_x64(True):
         general = General(body, (("n", 2), np.float64), (("m",), np.int64))
         general.assert_pads_exactly(BUCKETS, SIZES[1], tolerance=1e-12)
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ..._base.compat import varying_axes
 from ..._objects.places import ABSENT, Place
 from ..._state.python_ints import carried_int
 from ..context import Unroll, Unset, context, fail
@@ -206,7 +207,7 @@ class RunTimeLoop:
 
         taken = reached()
         varying = frozenset().union(
-            *(jax.typeof(value).manual_axis_type.varying for value in (outcome.code, taken))
+            *(varying_axes(jax.typeof(value)) for value in (outcome.code, taken))
         )
 
         def step(

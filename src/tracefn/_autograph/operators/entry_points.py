@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ..._base.compat import InconclusiveDimensionOperation
 from ..._base.modes import modes
 from ..._objects.ownership import Author, author_of, calling_line, stack, warn_at
 from ..._objects.places import ABSENT, ClosureVariable, Place
@@ -106,7 +107,7 @@ def caught(handler: str) -> None:
 
 def _note_swallowed(error: BaseException | None, handler: str) -> None:
     """Plain Python has real values, so it would not have met such an error."""
-    if isinstance(error, jax.errors.InconclusiveDimensionOperation) and handler != "aware":
+    if isinstance(error, InconclusiveDimensionOperation) and handler != "aware":
         raise fail(error)
     if not isinstance(error, _TRACER_ERRORS) or handler == "aware" or modes.frame is None:
         return

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._base.compat import varying_axes, varying_over
 from ..._base.jax_types import DType, is_symbolic
 from ..._objects.containers import Node, label, split
 from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_tracer
@@ -84,7 +85,7 @@ def type_of(value: object) -> ValueType | None:
     if is_numeric_array(value):
         aval = jax.typeof(value)
         sharding = aval.sharding if any(aval.sharding.spec) else None
-        varying = aval.manual_axis_type.varying
+        varying = varying_axes(aval)
         return ValueType(aval.shape, aval.dtype, aval.weak_type, sharding, varying)
     return None
 
@@ -208,8 +209,8 @@ def cast(value: object, target: ValueType) -> object:
 
 def vary(array: object, axes: frozenset[object]) -> object:
     """`array`, marked as varying over at least `axes`."""
-    missing = axes and axes - jax.typeof(array).manual_axis_type.varying
-    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+    missing = axes and axes - varying_axes(jax.typeof(array))
+    return varying_over(array, tuple(missing)) if missing else array
 
 
 def _with_dtype(value: Any, target: ValueType) -> object:

@@ -1,8 +1,9 @@
 """Finds arithmetic in a traced turn that Python would have done itself, had it been unrolled."""
 
 import jax
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
+from ..._base.compat import jaxprs_in_params
 from ..._base.jax_types import AnyJaxpr, Atom, Equation
 from ..._jaxprs.interpreter import equations
 from ..._objects.keys import is_inexact

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.extend import source_info_util
-from jax.extend.core import get_opaque_trace_state
 
+from ..._base.compat import get_opaque_trace_state
 from ..._base.modes import modes
 from ..._objects.containers import is_variable
 from ..._objects.keys import is_array, is_tracer

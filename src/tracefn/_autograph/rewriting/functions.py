@@ -29,6 +29,8 @@ from .statements import rewrite_function
 
 _BOOKKEEPING = frozenset({"read", "unset", "scope"})
 _ARITHMETIC = frozenset({"binary", "in_place", "negative", "inverted"})
+# From Python 3.14, reading `__annotations__` evaluates them.
+_ANNOTATIONS = "__annotate__" if "__annotate__" in vars(FunctionType) else "__annotations__"
 _BLOCK_IN_QUALNAME = re.compile(r"\.<locals>\.[a-z]+_\d+__(?=\.|$)")
 
 
@@ -76,7 +78,7 @@ def copy_function(
     copy = FunctionType(
         code, function.__globals__, function.__name__, function.__defaults__, closure
     )
-    for name in ("__kwdefaults__", "__qualname__", "__module__", "__doc__", "__annotations__"):
+    for name in ("__kwdefaults__", "__qualname__", "__module__", "__doc__", _ANNOTATIONS):
         setattr(copy, name, getattr(function, name))
     copy.__dict__ = function.__dict__
     return copy

@@ -7,11 +7,17 @@ import copy
 import functools
 import inspect
 import linecache
+import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any, Generic, TypeVar
 
+from ..._base.pythons import CO_METHOD
+from .stray_texts import texts_that_may_define
+
+# These tell where code was defined, and not what it does.
+_PLACE_FLAGS = inspect.CO_NESTED | inspect.CO_ITERABLE_COROUTINE | CO_METHOD
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _T = TypeVar("_T")
 _STATEMENT_FIELDS = ("body", "orelse", "finalbody", "handlers", "cases", "names")
@@ -64,17 +70,32 @@ def find_definition(code: CodeType, module_globals: dict[str, object]) -> Functi
         # The cached text may be older than the code, after a reload.
         linecache.checkcache(code.co_filename)
         found = _find_in_file(code, module_globals)
-    return found
+    return found or _find_elsewhere(code, module_globals)
 
 
 def _find_in_file(code: CodeType, module_globals: dict[str, object]) -> FunctionNode | None:
     return _matching(code, *_parse("".join(linecache.getlines(code.co_filename, module_globals))))
 
 
+def _find_elsewhere(code: CodeType, module_globals: dict[str, object]) -> FunctionNode | None:
+    """For code whose file or lines are not its own. The instructions still have to be the same."""
+    for text in texts_that_may_define(code, module_globals):
+        definitions, imports = _parse(text)
+        for node in definitions:
+            if _name(node) != code.co_name:
+                continue
+            # `%autoreload` compiles a def as `ast.unparse` lays it out, and layout adds no-ops.
+            laid_out = _parse(ast.unparse(node))[0][:1]
+            if any(_compiles_to(code, form, imports, _anywhere) for form in (node, *laid_out)):
+                return node
+    return None
+
+
 @functools.lru_cache(maxsize=16)
 def _parse(text: str) -> tuple[list[FunctionNode], list[str]]:
     try:
-        return _index(ast.parse(text), lambdas="lambda" in text)
+        with _without_syntax_warnings():
+            return _index(ast.parse(text), lambdas="lambda" in text)
     except (SyntaxError, ValueError):
         return [], []
 
@@ -108,24 +129,38 @@ def _matching(
 ) -> FunctionNode | None:
     for node in definitions:
         first = [*getattr(node, "decorator_list", ()), node][0]
-        if _name(node) != code.co_name or first.lineno != code.co_firstlineno:
-            continue
-        # Python compiles `name.f()` differently if the same unit imports `name`. A module is one
-        # unit, while IPython compiles a cell statement by statement.
-        for imported in (imports, []) if imports else ([],):
-            try:
-                candidate = compile_in_place_of(code, node, imported=imported)
-            except SyntaxError:
-                break
-            if _same_instructions(candidate, code):
-                return node
+        is_there = (_name(node), first.lineno) == (code.co_name, code.co_firstlineno)
+        if is_there and _compiles_to(code, node, imports, _in_place):
+            return node
     return None
 
 
-def _same_instructions(candidate: CodeType, code: CodeType) -> bool:
-    if (candidate.co_flags ^ code.co_flags) & ~inspect.CO_NESTED & ~inspect.CO_ITERABLE_COROUTINE:
+def _compiles_to(
+    code: CodeType, node: FunctionNode, imports: list[str], essence: Callable[[CodeType], CodeType]
+) -> bool:
+    # Python compiles `name.f()` differently if the same unit imports `name`. A module is one
+    # unit, while IPython compiles a cell statement by statement.
+    try:
+        return any(
+            essence(compile_in_place_of(code, node, imported=imported)) == essence(code)
+            for imported in ((imports, []) if imports else ([],))
+        )
+    except SyntaxError:
         return False
-    return candidate.replace(co_flags=code.co_flags, co_linetable=code.co_linetable) == code
+
+
+def _in_place(code: CodeType) -> CodeType:
+    return code.replace(co_flags=code.co_flags & ~_PLACE_FLAGS, co_linetable=b"")
+
+
+def _anywhere(code: CodeType) -> CodeType:
+    constants = (_anywhere(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return _in_place(code).replace(co_firstlineno=1, co_qualname="", co_consts=tuple(constants))
+
+
+def _without_syntax_warnings() -> warnings.catch_warnings:
+    """Python gave them when it first compiled the code."""
+    return warnings.catch_warnings(action="ignore", category=SyntaxWarning)
 
 
 def parameters(names: Iterable[str], position: dict[str, Any]) -> ast.arguments:
@@ -176,9 +211,10 @@ def compile_in_place_of(
     closure = parameters([*code.co_freevars, *free], _FIRST_LINE)
     module.append(define("<closure>", closure, body, _FIRST_LINE))
     flags = code.co_flags & __future__.annotations.compiler_flag
-    compiled: CodeType = compile(
-        ast.Module(module, []), code.co_filename, "exec", flags, dont_inherit=True
-    )
+    with _without_syntax_warnings():
+        compiled: CodeType = compile(
+            ast.Module(module, []), code.co_filename, "exec", flags, dont_inherit=True
+        )
     for _ in range(depth):
         compiled = next(item for item in compiled.co_consts if isinstance(item, CodeType))
     return compiled

@@ -1,0 +1,27 @@
+"""What differs between the supported versions of Python."""
+
+import inspect
+import sys
+from collections.abc import Callable
+
+_NEWEST_KNOWN = (3, 14)
+
+CO_METHOD = 0x8000000
+"""From Python 3.14, the flag of code that is defined in a class. `inspect` gained it then too."""
+
+
+def signature_of(fn: Callable[..., object], follow_wrapped: bool = True) -> inspect.Signature:
+    """Lazy annotations may name what only type checkers import, so those are left unresolved."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        lazily = Format.FORWARDREF
+        return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=lazily)
+    return inspect.signature(fn, follow_wrapped=follow_wrapped)
+
+
+def unknown_bytecode() -> str | None:
+    """The name of this Python, if its bytecode may read in ways that guards do not know."""
+    name, version = sys.implementation.name, sys.version_info[:2]
+    is_known = name == "cpython" and version <= _NEWEST_KNOWN
+    return None if is_known else f"{name.replace('cpython', 'Python')} {version[0]}.{version[1]}"

@@ -1,0 +1,46 @@
+"""What newer Pythons bring."""
+
+import sys
+
+import pytest
+
+import tracefn
+from autograph.programs import define
+from support import f32
+from tracefn._base import pythons
+
+pytestmark = pytest.mark.quick
+
+LAZY = """
+def flipped(x: OnlyForTypeCheckers) -> OnlyForTypeCheckers:
+    return -x if x > 0 else x
+
+def f(x: OnlyForTypeCheckers):
+    return flipped(x)
+"""
+GENERIC = """
+class Box:
+    def flip[T](self, x: T) -> T:
+        return -x if x > 0 else x
+
+def f(x):
+    return Box().flip(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "since"), [(LAZY, (3, 14)), (GENERIC, (3, 12))], ids=["lazy", "generic"]
+)
+def test_annotations_do_not_stop_conversion(source, since):
+    if sys.version_info < since:
+        pytest.skip("This Python does not have them.")
+    assert tracefn.function(define(source))(f32(2)) == -2
+    assert tracefn.jit(define(source), autograph=True)(f32(2)) == -2
+
+
+def test_a_python_with_unknown_bytecode_is_warned_of_once(monkeypatch):
+    monkeypatch.setattr(pythons, "_NEWEST_KNOWN", (3, 10))
+    f = tracefn.function(lambda x: x + 1)
+    with pytest.warns(tracefn.FrozenValueWarning, match="bytecode tracefn does not know") as said:
+        f(f32(1)), f(f32([1, 2]))
+    assert len(said) == 1
