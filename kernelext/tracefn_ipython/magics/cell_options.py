@@ -13,6 +13,7 @@ OPTIONS = (
     Option("--no-xla", "replay the trace primitive by primitive"),
     Option("--reduce-retracing", "generalise sizes that vary"),
     Option("--pad", "also pad them to a few buckets, exactly"),
+    Option("--roll-loops", "compile a loop whose turns are alike as one scan"),
     Option("--dynamic", "pass these parameters' numbers at run time", "a,b"),
     Option("--jit", "call it as jax.jit does: numbers are traced, loops unroll"),
     Option("--static", "with --jit, keep these parameters' Python values", "a,b"),
@@ -49,7 +50,7 @@ class CellLine:
 
     def spell(self, options: Options) -> str:
         """This line, with other options."""
-        flags = self.flags | {"--pad": bool(options.pad)}
+        flags = self.flags | {"--pad": bool(options.pad), "--roll-loops": options.roll_loops}
         flags["--dynamic"] = ",".join(dict.fromkeys([*self.options.dynamic, *options.dynamic]))
         if options.jit is not None:
             static = [name for name in self.static if name not in options.dynamic]
@@ -85,6 +86,7 @@ def parse_cell_line(line: str) -> CellLine:
         autograph="--no-autograph" not in flags,
         dynamic=_listed(flags.get("--dynamic", "")),
         pad="--pad" in flags,
+        roll_loops="--roll-loops" in flags,
         max_traces=None if limit is None else whole_number("--max-traces", limit),
         donate_argnames=_listed(flags.get("--donate", "")),
         assume_constant=_listed(flags.get("--assume-constant", "")),

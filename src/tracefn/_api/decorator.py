@@ -23,6 +23,7 @@ class _Options(TypedDict, total=False):
     in_shardings: object
     out_shardings: object
     assume_constant: Iterable[str]
+    roll_loops: bool
 
 
 _Parameters = ParamSpec("_Parameters")
@@ -51,6 +52,7 @@ def function(
     in_shardings: Any = None,
     out_shardings: Any = None,
     assume_constant: Iterable[str] = (),
+    roll_loops: bool = False,
 ) -> Function | Callable[[Callable[..., Any]], Function]:
     """Makes a `Function`: `fn`, traced once per signature and compiled by XLA.
 
@@ -74,6 +76,7 @@ def function(
         out_shardings: As for `jax.jit`.
         assume_constant: Paths, such as `"vocab"`, under which nothing will change. They are
             neither guarded nor warned of.
+        roll_loops: Compiles a Python loop whose turns are the same program as one `lax.scan`.
     """
     options: dict[str, Any] = {name: value for name, value in locals().items() if name != "fn"}
     if fn is not None:

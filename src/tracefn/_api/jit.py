@@ -29,6 +29,7 @@ class _Options(TypedDict, total=False):
     abstracted_axes: None
     pad: bool | Sequence[int]
     reduce_retracing: bool
+    roll_loops: bool
     autograph: bool
     jit_compile: bool
     max_traces: int | None
@@ -37,7 +38,7 @@ class _Options(TypedDict, total=False):
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
-_OURS = ("pad", "reduce_retracing", "autograph", "jit_compile", "max_traces", "assume_constant")
+_OURS = "pad reduce_retracing roll_loops autograph jit_compile max_traces assume_constant".split()
 # JAX's own default, which libraries pass on.
 _UNSPECIFIED = inspect.signature(jax.jit).parameters["in_shardings"].default
 _SHARDINGS = ("in_shardings", "out_shardings")
@@ -68,6 +69,7 @@ def jit(
     abstracted_axes: None = None,
     pad: bool | Sequence[int] = False,
     reduce_retracing: bool = False,
+    roll_loops: bool = False,
     autograph: bool = False,
     jit_compile: bool = True,
     max_traces: int | None = None,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.experimental
+import jax.export
 import jax.extend.core
 
 from .jax_types import AnyJaxpr, Equation
@@ -50,7 +51,7 @@ def _unpickles_as_a_node(kind: type) -> bool:
     ):
         return True
     registry, nodes = _CUSTOM_TREE.__getstate__()
-    tree = type(_CUSTOM_TREE).__new__(type(_CUSTOM_TREE))
+    tree = _CUSTOM_TREE.__new__(_CUSTOM_TREE.__class__)
     try:
         tree.__setstate__((registry, [(nodes[-1][0], 0, None, kind, 0, 1)]))
     except (RuntimeError, ValueError):

@@ -28,13 +28,14 @@ class Options:
     in_shardings: object = None
     out_shardings: object = None
     assume_constant: tuple[str, ...] = ()
+    roll_loops: bool = False
     jit: JitOptions | None = None
     """Given, the conventions are those of `jax.jit`."""
     spelling: "Spelling | None" = dataclasses.field(default=None, compare=False, repr=False)
     """How the user wrote them, if not in the decorator."""
 
     def __post_init__(self) -> None:
-        for name in ("reduce_retracing", "jit_compile", "autograph"):
+        for name in ("reduce_retracing", "jit_compile", "autograph", "roll_loops"):
             require_bool(name, getattr(self, name))
         require_limit("max_traces", self.max_traces)
         vars(self).update(

@@ -1,6 +1,7 @@
 """Names the cause of each compile that one call sets off."""
 
 import sys
+import time
 from collections.abc import Sequence
 
 import jax
@@ -38,7 +39,7 @@ class CompileRecorder(Listener):
         self.has_compiled = False
         self._under_way: Event | None = None
         self._from_disk = False
-        self._seconds = 0.0
+        self._seconds, self._began = 0.0, time.perf_counter()
         self._being_handled: BaseException | None = None
 
     def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
@@ -48,6 +49,7 @@ class CompileRecorder(Listener):
         admit(self._log, coming, self._runner.last_compiled is not None)
         self._under_way, self._from_disk = coming, False
         self._being_handled = sys.exception()
+        self._runner.seconds["lowering"] = time.perf_counter() - self._began
         for observer in list(observers):
             observer.compile_started(self._log.name)
 
@@ -60,6 +62,7 @@ class CompileRecorder(Listener):
             self._seconds = duration_secs
             return
         self._finish()
+        self._runner.seconds["xla"] = duration_secs
         is_recompile = self._runner.last_compiled is not None
         self._record("compile", under_way.causes, duration_secs, is_recompile)
         self.has_compiled, self._plan.program.was_interrupted = True, False

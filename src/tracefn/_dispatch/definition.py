@@ -273,6 +273,7 @@ class Definition:
         ranges: Mapping[str, Range] | None = None,
     ) -> Runner:
         """Traces until it is settled which of the arrays outside the arguments are inputs."""
+        started = time.perf_counter()
         guards, fixed = guards or self.find_guards(signature), set(self.lessons.fixed)
         while True:
             run, known = BodyRun(self, signature, guards, defers, ranges), guards.reads.premises
@@ -286,7 +287,9 @@ class Definition:
                 raise
             else:
                 if (cause := run.learn_from_stores()) is None:
-                    return run.finish()
+                    runner = run.finish()
+                    runner.seconds["tracing"] = time.perf_counter() - started
+                    return runner
                 causes, known = [cause], known.union(run.premises())
             guards = self.find_guards(signature, known)
 

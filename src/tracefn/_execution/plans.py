@@ -11,6 +11,7 @@ from .._base.compat import with_consts_as_inputs
 from .._base.config import config
 from .._base.jax_settings import Settings
 from .._base.jax_types import AnyJaxpr
+from .._base.options import Options
 from .._shapes.symbolic import Range, evaluate_size
 from .._state.discharge import Pure
 from .handover import Handover
@@ -61,11 +62,11 @@ class Planner:
         pure: Pure,
         settings: Settings,
         handover: Handover,
-        pad: bool | tuple[int, ...],
+        options: Options,
         ranges: Mapping[str, Range],
     ) -> None:
         self._name, self._pure, self._settings, self._handover = name, pure, settings, handover
-        self._pad, self._ranges = pad, ranges
+        self._pad, self._rolls, self._ranges = options.pad, options.roll_loops, ranges
         self._plans: Bounded[object, Plan] = Bounded()
         self._programs: Bounded[object, Program] = Bounded()
         self._paddable: tuple[Collection[str], str | None] | None = None
@@ -87,6 +88,10 @@ class Planner:
         if key in self._programs:
             return self._programs[key]
         closed = build()
+        if closed is not None and self._rolls:
+            from .rolling import rolled
+
+            closed = rolled(closed) or closed
         jaxpr = self._pure.jaxpr if closed is None else with_consts_as_inputs(closed)
         consts = () if closed is None else closed.consts
         handover = self._handover.shifted(len(consts) + true_sizes + len(self._pure.consts))

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from .._base.compat import with_consts_as_inputs
 from .._base.errors import BudgetError, CancelledError
 from .._base.jax_messages import callback_failure
 from .._base.jax_types import Aval
@@ -17,7 +18,7 @@ from .._objects.containers import may_update_flax, set_flax_contents
 from .._objects.keys import any_tracer
 from .._state.captures import CallTime, Passed, is_state
 from .._state.checks import report_failure
-from .._state.discharge import discharge
+from .._state.discharge import Pure, discharge
 from .._state.frames import is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
@@ -43,11 +44,15 @@ class Runner:
         self.trace = trace
         self.guards = guards
         self.inputs = trace.inputs
-        self.pure = pure = discharge(trace.jaxpr, trace.captures)
+        pure = discharge(trace.jaxpr, trace.captures)
+        is_general = trace.signature.is_general  # Then each size's program is rolled.
+        self.pure = pure = _rolled(pure) if options.roll_loops and not is_general else pure
         self.has_callbacks = has_callbacks(pure.jaxpr)
         self.after_first_run: Callable[[], None] | None = None
         """Makes Python's changes to what the body reads, which wait for a call to succeed."""
         self.changes_what_it_reads = self.has_reused = False
+        self.seconds = dict.fromkeys(("tracing", "lowering", "xla"), 0.0)
+        """What its trace and its latest compile took."""
         self.last_compiled: Any = None
         """The exact signature of the last call that compiled."""
         end = len(pure.jaxpr.outvars) - bool(pure.failures)
@@ -61,7 +66,7 @@ class Runner:
         self._overwritten = [index for index in pure.written if safe and self._is_large(index)]
         handover = handover._replace(donated=(*self._overwritten, *handover.donated))
         settings = trace.signature.settings
-        self.planner = Planner(name, pure, settings, handover, options.pad, trace.ranges)
+        self.planner = Planner(name, pure, settings, handover, options, trace.ranges)
 
     def set_captures(self, captures: Sequence[Any]) -> None:
         self.captures = list(captures)
@@ -189,6 +194,14 @@ class Runner:
         if self.pure.failures:
             report_failure(done[0][-1], [f.inside(self.name) for f in self.pure.failures])
         return done[0]
+
+
+def _rolled(pure: Pure) -> Pure:
+    from .rolling import rolled
+
+    if (closed := rolled(pure.jaxpr)) is None:
+        return pure
+    return pure._replace(jaxpr=with_consts_as_inputs(closed), consts=(*closed.consts, *pure.consts))
 
 
 def _write_back(variable: Any, contents: Any) -> None:

@@ -1,6 +1,7 @@
 """The one walk over a jaxpr. State, sizes, padding and op-by-op replay supply its rules."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -42,18 +43,20 @@ def evaluate(jaxpr: Any, consts: Sequence[object], args: Sequence[Any], rule: Ru
     }
     outer_names = source_info_util.current_name_stack()
     for equation in jaxpr.eqns:
-        source = equation.source_info
-        names = outer_names + source.name_stack
-        with (
-            source_info_util.user_context(source.traceback, name_stack=names),
-            equation.ctx.manager,
-        ):
+        with as_written(equation, outer_names), equation.ctx.manager:
             results = rule(equation, [read(atom) for atom in equation.invars])
         values.update(zip(equation.outvars, results, strict=True))
         for atom in equation.invars:
             if not isinstance(atom, Literal) and last_use[atom] is equation:
                 values.pop(atom, None)
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def as_written(equation: Any, outer_names: Any = None) -> AbstractContextManager[object]:
+    """Gives the equations that are made in a block the source line and scopes of this one."""
+    names = source_info_util.current_name_stack() if outer_names is None else outer_names
+    source = equation.source_info
+    return source_info_util.user_context(source.traceback, name_stack=names + source.name_stack)
 
 
 def evaluate_closed(jaxpr: AnyJaxpr, args: Sequence[object], rule: Rule = bind) -> list[object]:

@@ -68,6 +68,7 @@ def reenter(
     rule: Rule,
     cells: Sequence[Carried] = (),
     may_continue: Callable[[], Any] = lambda: True,
+    walk: Callable[[AnyJaxpr, Sequence[object], Rule], list[Any]] = evaluate_closed,
 ) -> list[Any]:
     """Applies `rule` within a call, checkpoint, `cond`, `scan` or `while`, carrying `cells`."""
     name, params = equation.primitive.name, equation.params
@@ -83,7 +84,7 @@ def reenter(
         jaxpr: Any, state: Sequence[object], args: Sequence[object]
     ) -> tuple[list[jax.Array], list[Any]]:
         load(state)
-        results = evaluate_closed(jaxpr, args, rule)
+        results = walk(jaxpr, args, rule)
         return save(), results
 
     if name == "cond":

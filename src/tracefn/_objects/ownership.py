@@ -188,3 +188,17 @@ def warn_at(warning: Warning, line: SourceLine | None) -> None:
     """Warns at a line of the user's. Unlike `warnings.warn`, repeats are not dropped."""
     filename, number = line or ("<tracefn>", 0)
     warnings.warn_explicit(warning, type(warning), filename, number, registry=None)
+
+
+def users_frames(equation: Any) -> list[tuple[types.CodeType, int]]:
+    """The user's code on the stack that made an equation, innermost first, with each offset."""
+    traceback = equation.source_info.traceback
+    frames = zip(*traceback.raw_frames(), strict=True) if traceback is not None else ()
+    return [(code, offset) for code, offset in frames if is_user_file(code.co_filename)]
+
+
+@functools.lru_cache(maxsize=4096)
+def line_at(filename: str, code: types.CodeType, offset: int) -> SourceLine:
+    """The file is named apart, since code from two files can be equal."""
+    numbers = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return SourceLine(filename, next(numbers, None) or code.co_firstlineno)

@@ -127,6 +127,14 @@ def refuse_hidden_sizes(equation: Any) -> None:
         raise Unsupported("holds a size in a Python object")
 
 
+def has_users_rule(equation: Equation) -> bool:
+    """Whether it has a custom derivative that is not a part of JAX."""
+    if equation.primitive.name not in _RULE_PARAMS:
+        return False
+    filename = equation.params[_RULE_PARAMS[equation.primitive.name]].debug_info.func_filename or ""
+    return not filename.startswith(_JAX_FOLDER) or "custom_derivatives" in filename
+
+
 def index_mode(equation: Equation) -> Any:
     """The mode in which a gather or scatter treats bad indices as an exact trace would.
 
@@ -251,7 +259,7 @@ class _Specializer:
 
     def _custom_call(self, equation: Equation, operands: list[object]) -> list[object]:
         rule = _CustomRule(equation, self._sizes, self._watched)
-        if self._try_rules and not rule.is_part_of_jax:
+        if self._try_rules and has_users_rule(equation):
             rule.try_once()
 
         def call(*args: jax.Array) -> list[Any]:
@@ -294,12 +302,6 @@ class _CustomRule:
         self._is_forward = equation.primitive.name == "custom_jvp_call"
         self._avals = [atom.aval for atom in equation.invars]
         self._inexact_outputs = [i for i, v in enumerate(equation.outvars) if is_inexact(v.aval)]
-
-    @property
-    def is_part_of_jax(self) -> bool:
-        rule = self._equation.params[_RULE_PARAMS[self._equation.primitive.name]]
-        filename = rule.debug_info.func_filename or ""
-        return filename.startswith(_JAX_FOLDER) and "custom_derivatives" not in filename
 
     def try_once(self) -> None:
         # JAX makes one of these for each equation, whereas `bwd` is shared between traces.

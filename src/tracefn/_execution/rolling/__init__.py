@@ -1,0 +1,13 @@
+"""Rolls the turns of a Python loop back into a `scan`.
+
+The body runs as Python does, and so unrolls. Its program is then searched for stretches that are
+the same equations over and over, which proves that the turns are alike, and covers helpers,
+comprehensions and a gradient's backward pass too. Start at `rewriting`.
+"""
+
+from .kinds import Kinds, site_of
+from .repeats import find_loops
+from .rewriting import rolled
+
+
+__all__ = ["Kinds", "find_loops", "rolled", "site_of"]

@@ -1,0 +1,109 @@
+"""Which equations could be one equation of a loop's body."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+
+from ..._base.compat import ClosedJaxpr, Jaxpr, jaxprs_in_params
+from ..._base.jax_types import AnyJaxpr, Equation
+from ..._jaxprs.interpreter import bind, equations
+from ..._jaxprs.nested import CUSTOM_DERIVATIVES
+from ..._objects.keys import ArrayInKey, is_inexact, strict_key
+from ..._objects.ownership import users_frames
+from ..._shapes.specializing import has_users_rule
+from ..fingerprint import Fingerprint
+
+# A join of more operands than this gathers what a loop made, and is not a part of one.
+_MOST_JOINED = 8
+
+
+def position_in(equation: Equation) -> Sequence[int] | None:
+    """Where a plain slice or its transpose lies. That may differ from turn to turn."""
+    name, params = equation.primitive.name, equation.params
+    position = None
+    if name == "slice" and all(stride == 1 for stride in params["strides"] or ()):
+        position = params["start_indices"]
+    elif name == "pad" and all(min(w) >= 0 and not w[2] for w in params["padding_config"]):
+        position = [low for low, _, _ in params["padding_config"]]
+    return position
+
+
+class Kinds:
+    """Numbers equations. Those with one number do the same to operands of the same types."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._programs: dict[int, tuple[AnyJaxpr, int, bool]] = {}
+
+    def _number(self, key: object) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def of(self, equation: Equation) -> int:
+        avals = tuple([atom.aval for atom in (*equation.invars, *equation.outvars)])
+        is_join = equation.primitive.name in ("concatenate", "stack") and len(avals) > _MOST_JOINED
+        if is_join or not all(isinstance(aval, jax.core.ShapedArray) for aval in avals):
+            return self._number(object())
+        try:
+            params = self._params(equation)
+            return self._number(
+                (site_of(equation), equation.primitive, avals, equation.ctx, params)
+            )
+        except (TypeError, ArrayInKey):  # A parameter that cannot be compared.
+            return self._number(object())
+
+    def _params(self, equation: Equation) -> Hashable:
+        if position_in(equation) is not None:
+            return None
+        name, params = equation.primitive.name, equation.params
+        inner = [self._program(jaxpr) for jaxpr in jaxprs_in_params(params)]
+        has_own_rule = has_users_rule(equation) or any(has_rule for _, has_rule in inner)
+        derivative = self._derivative(equation) if has_own_rule else None
+        if name in CUSTOM_DERIVATIVES:
+            return self._param(params["call_jaxpr"]), params["num_consts"], derivative
+        return *[(key, self._param(value)) for key, value in params.items()], derivative
+
+    def _param(self, value: Any) -> object:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            consts = map(id, getattr(value, "consts", ()))
+            return self._program(getattr(value, "jaxpr", value))[0], *consts
+        if isinstance(value, tuple | list):
+            return tuple(map(self._param, value))
+        return strict_key(value) if isinstance(value, float | complex) else (type(value), value)
+
+    def _program(self, jaxpr: AnyJaxpr) -> tuple[int, bool]:
+        """Its number, and whether it has a derivative that the user wrote."""
+        if id(jaxpr) not in self._programs:
+            has_rule = any(map(has_users_rule, equations(jaxpr)))
+            self._programs[id(jaxpr)] = jaxpr, self._number(_essence(jaxpr)), has_rule
+        return self._programs[id(jaxpr)][1:]
+
+    def _derivative(self, equation: Equation) -> Hashable:
+        """A rule can depend on the turn, through a closure, where the function itself does not."""
+        moving = [i for i, atom in enumerate(equation.invars) if is_inexact(atom.aval)]
+
+        def call(operands: Sequence[object], *moved: object) -> list[Any]:
+            given = dict(enumerate(operands)) | dict(zip(moving, moved, strict=True))
+            return list(filter(is_inexact, bind(equation, list(given.values()))))
+
+        def there_and_back(*operands: object) -> object:
+            results, pull_back = jax.vjp(
+                functools.partial(call, operands), *(operands[i] for i in moving)
+            )
+            return pull_back(results)
+
+        try:
+            return _essence(jax.make_jaxpr(there_and_back)(*(a.aval for a in equation.invars)))
+        except Exception:
+            return object()
+
+
+def site_of(equation: Equation) -> Hashable:
+    """The place in the user's code, and the calls that led there."""
+    return tuple([(id(code), offset) for code, offset in users_frames(equation)])
+
+
+def _essence(jaxpr: Any) -> Hashable:
+    found = Fingerprint(jaxpr)
+    return object() if found.obstacle else (found.shape, found.fixed, found.floats)
