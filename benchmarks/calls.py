@@ -1,6 +1,7 @@
 """The cost of a call: warm, first, after a miss, and of the import."""
 
 import gc
+import itertools
 import os
 import statistics
 import subprocess
@@ -15,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from _models import mlp_batch, mlp_params, new_mlp_step
-from _timing import duration, interleaved, print_machine, print_ratios, seconds
+from _timing import duration, interleaved, print_machine, print_ratios, seconds, seconds_from_clean
 
 import tracefn
 
@@ -30,6 +31,7 @@ def peers(body):
     return {
         "jax.jit": jax.jit(body),
         "tracefn": tracefn.function(body),
+        "tracefn.jit": tracefn.jit(body),
         "equinox.filter_jit": eqx.filter_jit(body),
     }
 
@@ -72,6 +74,25 @@ def warm_calls():
     }
     for title, contenders in cases.items():
         print_ratios(f"Warm call, {title}", interleaved(contenders, calls=500))
+
+
+def under_grad():
+    x = array(4)
+    gradients = {n: jax.grad(f) for n, f in peers(lambda x: jnp.tanh(x).sum()).items()}
+    calls = {name: lambda f=f: f(x) for name, f in gradients.items()}
+    print_ratios("A call under jax.grad", interleaved(calls, calls=30))
+
+
+def many_leaves():
+    tree, new_keys = {f"p{i}": array(4) for i in range(5000)}, itertools.count()
+
+    def first_call(wrap):
+        key = f"p{next(new_keys)}"
+        return wrap(lambda tree: tree[key] * 2)(tree)
+
+    wrappers = {"jax.jit": jax.jit, "tracefn": tracefn.function, "tracefn.jit": tracefn.jit}
+    calls = {name: lambda w=w: first_call(w) for name, w in wrappers.items()}
+    print_ratios("First call, 5,000 leaves", interleaved(calls, rounds=5, timer=seconds_from_clean))
 
 
 def large_surroundings():
@@ -172,15 +193,19 @@ def first_calls():
 
 def misses():
     """Finding the nearest earlier signature, and its differences."""
+
+    def body(tree):
+        return None
+
     for leaves in (100, 1000):
-        f = tracefn.function(lambda tree: None)
+        f = tracefn.function(body)
         tree = {f"p{i}": array(1) for i in range(leaves)}
         for size in range(2, 202):
             f.get_concrete_function(tree | {"p0": array(size)})
         lineage, times = f._definition.lineage, []
         for size in range(300, 321):
             signature = f._definition.describe((tree | {"p1": array(size)},), {}).signature
-            times.append(seconds(lambda s=signature, known=lineage: known.causes_of(s)))
+            times.append(seconds(lambda s=signature, known=lineage: known.causes_of(s, body)))
         median = statistics.median(times)
         print(f"Explaining a miss, {leaves} leaves, 200 signatures: {duration(median)}")
 
@@ -210,7 +235,7 @@ def import_time():
 
 def main():
     warnings.simplefilter("ignore", tracefn.RetracingWarning)
-    warm = warm_calls, large_surroundings, state_in_an_object
+    warm = warm_calls, under_grad, many_leaves, large_surroundings, state_in_an_object
     for benchmark in (*warm, first_calls, growth, misses, memory, import_time, beside_tensorflow):
         benchmark()
 

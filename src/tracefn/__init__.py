@@ -74,6 +74,7 @@ _RESULT_TYPES = {
     "._api.comparison": "Comparison",
     "._api.concrete": "FunctionType",
     "._base.config": "Config",
+    "._diagnostics.profile": "Profile",
     "._execution.recording": "OpLog OpRecord",
     "._saving.trees": "Record",
     "._signatures.specs": "VariableSpec",

@@ -44,7 +44,7 @@ def test_the_best_fix_costs_what_it_predicts(calls, code):
     for rows, rate in calls:
         assert_close(f(ones(rows, 2), rate), body(ones(rows, 2), rate))
     assert (f.tracing_count - traces, f.compile_count - compiles) == (best.traces, best.compiles)
-    assert options_offered(f) == []
+    assert [code for code in options_offered(f) if "input_signature" not in code] == []
 
 
 def test_a_number_that_is_used_as_a_shape_is_never_made_dynamic():

@@ -294,7 +294,9 @@ def test_captures_are_inputs_not_constants():
 
 def test_a_held_general_function_does_not_mix_old_and_new_values():
     scale = 2.0
-    f = function(lambda x: x.sum() * scale * len(x), input_signature=[tracefn.ArraySpec([None])])
+    f = function(
+        lambda x: x.sum() * scale * float(len(x)), input_signature=[tracefn.ArraySpec([None])]
+    )
     assert f(ones(1)) == 2
     concrete, scale = f.get_concrete_function(), 3.0
     with pytest.raises(TypeError, match=r"needs another trace.*`scale` has changed"):

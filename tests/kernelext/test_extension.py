@@ -262,7 +262,7 @@ def test_control_flow_converts_in_a_helper_that_autoreload_has_patched(kernel):
 @pytest.mark.quick
 def test_a_front_ends_click_on_the_toggle_reaches_the_function(kernel):
     opened = kernel.run("%%tracefn clicked(v)\nv").of_type("comm_open")
-    (toggle,) = (c for c in opened if c["data"]["state"].get("description") == "XLA on")
+    (toggle,) = (c for c in opened if c["data"]["state"]["_model_name"] == "ToggleButtonModel")
     data = {"method": "update", "state": {"value": False}, "buffer_paths": []}
     click = kernel.client.session.msg("comm_msg", {"comm_id": toggle["comm_id"], "data": data})
     kernel.client.shell_channel.send(click)

@@ -200,12 +200,12 @@ def test_padding_compiles_nothing_else_for_a_new_size():
 def test_what_cannot_be_padded_compiles_exactly_and_names_the_primitive():
     @function(input_signature=[ArraySpec([None, None])], pad=True)
     def f(x):
-        return jnp.sort(-x, axis=1).mean(axis=0)
+        return jnp.fft.fft(-x, axis=1).real.mean(axis=0)
 
     for shape in [(2, 3), (4, 3), (5, 3), (2, 4)]:
-        assert_close(f(ramp(*shape)), np.sort(-ramp(*shape), axis=1).mean(axis=0))
+        assert_close(f(ramp(*shape)), np.fft.fft(-ramp(*shape)).real.mean(axis=0), atol=1e-5)
     assert f.compile_count == 2  # The rows still pad.
-    assert "not padded: `sort` at line" in f.explain()
+    assert "not padded: `fft` at line" in f.explain()
 
 
 def test_padding_is_invisible_to_checks_and_variables():

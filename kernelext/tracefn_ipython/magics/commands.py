@@ -145,6 +145,15 @@ def compare(session: Session, text: str) -> None:
     show(str(eval(code, session.shell.user_ns | {"_tracefn_compare": function.compare})))
 
 
+def profile(session: Session, text: str) -> None:
+    function = session.function(_words(text, "profile", 1, 1)[1][0])
+    try:
+        found = function.profile()
+    except ValueError as error:
+        raise MagicError(str(error)) from None
+    show(str(found), found._repr_html_())
+
+
 def ir(session: Session, text: str) -> None:
     flags, (name,) = _words(text, "ir", 1, 1)
     function, stage = session.function(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
@@ -291,6 +300,7 @@ COMMANDS = {
     "xla": Command(xla, "on|off [f]", "switch XLA for one Function or all; never retraces"),
     "eager": Command(eager, "on|off", "run bodies as plain Python, for print and %debug"),
     "compare": Command(compare, "f(x)", "run a call with XLA on and off, and compare"),
+    "profile": Command(profile, "f", "where its latest first call spent its time, by line"),
     "ir": Command(
         ir,
         "f [--stage S] [--signature N]",

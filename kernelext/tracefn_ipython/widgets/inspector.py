@@ -57,11 +57,16 @@ class Inspector:
         self._fix_rows: Bounded[str, ipywidgets.HBox] = Bounded()
         """They outlast a refresh, which comes before a click that was made during the cell."""
         self.calls, self.signatures = CallsPanel(), SignaturesPanel(self._carry_out)
+        self.profile = ipywidgets.Button(
+            description="Profile", tooltip="Where the latest first call spent its time"
+        )
+        self.costs = styled(ipywidgets.HTML(), "profile")
         self._body = ipywidgets.VBox(
             [
                 _section("Calls", self.calls.widget),
                 _section("Causes", self.causes, self.fixes, self.check),
                 _section("Signatures", self.signatures.widget),
+                _section("First call", row(self.profile), self.costs),
             ]
         )
         top = styled(row(self.picker, self.toggle.widget, self.clear), "top")
@@ -70,6 +75,7 @@ class Inspector:
         self._controls.on_change(self.picker, session.refresh_views)
         self._on_click(self.clear, self._clear_cache)
         self._on_click(self.check, self._check)
+        self._on_click(self.profile, self._show_profile)
         if name is not None and checked is not None:
             self._show_explanation(Overview(session.function(name)).busiest_log, checked, True)
         self.refresh()
@@ -119,6 +125,7 @@ class Inspector:
             self.calls.show(log)
             self.signatures.show(function)
             if self._explained != _state(log):
+                self.costs.value = ""
                 self._show_explanation(log, explain(log), log.may_try_unasked)
             elif self.explanation is not None:
                 self.explanation = dataclasses.replace(self.explanation, heading=totals(log))
@@ -170,6 +177,10 @@ class Inspector:
             return
         fix.apply()
         self._session.refresh_views()
+
+    def _show_profile(self) -> None:
+        if (function := self._function()) is not None:
+            self.costs.value = function.profile()._repr_html_()
 
     def _clear_cache(self) -> None:
         if (function := self._function()) is not None:

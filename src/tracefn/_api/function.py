@@ -19,6 +19,7 @@ from .._base.options import Options, require_bool
 from .._base.pythons import signature_of
 from .._diagnostics.explanation import explain
 from .._diagnostics.fixes import Fix, find_fixes
+from .._diagnostics.profile import Profile, profile_of
 from .._dispatch.call_path import call_function
 from .._dispatch.definition import Definition, source_of
 from .._dispatch.trace_cache import TraceCache
@@ -270,6 +271,20 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     def fixes(self) -> list[Fix]:
         """Best first. Each change of options is tried first, by tracing the body abstractly."""
         return find_fixes(self._definition.log, may_try=True)[0]
+
+    def profile(self, /, *args: object, **kwargs: object) -> Profile:
+        """Where the latest first call spent its time. Given arguments, it makes that call."""
+        if args or kwargs:
+            call = self._definition.describe((*self._prefix, *args), kwargs)
+            served = [self._cache.traces_for(call)]
+            self(*args, **kwargs)  # type: ignore[arg-type]
+        else:
+            served = [traces for cache in self._caches() for traces in cache]
+        pairs = [(runner, traces) for traces in served for runner in traces.runners]
+        if not pairs:
+            raise ValueError(f"`{self.__name__}` has no trace to profile. Call it first.")
+        runner, traces = max(pairs, key=lambda pair: pair[0].worked_at)
+        return profile_of(runner, traces.guards, self._definition.options)
 
     def compare(self, /, *args: object, **kwargs: object) -> Comparison:
         """Runs a call with XLA on and off. Variables and donated arguments stay as they are."""

@@ -6,6 +6,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -209,3 +210,9 @@ def as_runnable(exported: jax.export.Exported) -> jax.export.Exported:
         jax.jit(jax.numpy.linalg.inv).trace(matrix).lower(lowering_platforms=("cpu",))
     # It also reads this from a field that newer JAX leaves empty.
     return dataclasses.replace(exported, nr_devices=1)
+
+
+def is_jaxs_own(jaxpr: Any) -> bool:
+    """Whether a jaxpr was traced from one of JAX's functions."""
+    filename = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_filename or ""
+    return Path(filename).is_relative_to(Path(jax.__file__).parent)

@@ -32,6 +32,11 @@ def current_settings() -> Settings:
     return (*_read_flags(jax.config), jax.sharding.get_abstract_mesh(), named_axes())
 
 
+def is_debugging_numbers() -> bool:
+    """Whether JAX raises for a NaN or an infinity in any result."""
+    return bool(flags.jax_debug_nans or flags.jax_debug_infs)
+
+
 def setting_text(value: object) -> str:
     if isinstance(value, jax.sharding.AbstractMesh):
         return "no mesh" if value.empty else f"Mesh({dict(value.shape)})"

@@ -80,7 +80,7 @@ class Options:
         elif self.dynamic == (EVERYTHING,):
             shown["dynamic"] = True
         parts = [
-            f"{name}=" + ("..." if name in long else _as_typed(value))
+            f"{name}=" + (_long_as_typed(name, value) if name in long else _as_typed(value))
             for name, value in shown.items()
         ]
         return ", ".join(parts)
@@ -96,6 +96,16 @@ def _as_typed(value: object) -> str:
     """With double quotes, unless a path has quotes of its own."""
     text = repr(value)
     return text if '"' in text else text.replace("'", '"')
+
+
+def _long_as_typed(name: str, value: object) -> str:
+    """Only specs by name are spelt out, since a fix may have added those."""
+    if name != "input_signature" or not isinstance(value, dict):
+        return "..."
+    if not all(repr(spec).startswith("ArraySpec(") for spec in value.values()):
+        return "..."
+    specs = (f"{_as_typed(key)}: tracefn.{_as_typed(spec)}" for key, spec in value.items())
+    return f"{{{', '.join(specs)}}}"
 
 
 def require_bool(name: str, value: object) -> None:

@@ -62,7 +62,7 @@ class CompileRecorder(Listener):
             self._seconds = duration_secs
             return
         self._finish()
-        self._runner.seconds["xla"] = duration_secs
+        self._runner.seconds["xla"], self._runner.worked_at = duration_secs, time.monotonic()
         is_recompile = self._runner.last_compiled is not None
         self._record("compile", under_way.causes, duration_secs, is_recompile)
         self.has_compiled, self._plan.program.was_interrupted = True, False

@@ -15,6 +15,7 @@ from .rows import Row, rows_of
 from .wording import why
 
 LINE_WIDTH = 120
+SLOW_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,12 @@ def _notes(log: EventLog) -> list[str]:
     ]
 
 
+def _slow_notes(log: EventLog, events: Sequence[Event]) -> list[str]:
+    if all(event.seconds < SLOW_SECONDS or event.kind == "interruption" for event in events):
+        return []
+    return [f"A first call was slow: see `%tracefn profile {log.name}`, or `profile()`."]
+
+
 def option_notes(log: EventLog) -> list[str]:
     """What the user has to write, so that a fix outlasts the defining cell."""
     if log.applied_fix is not None:
@@ -93,7 +100,7 @@ def explain(log: EventLog, may_try: bool | None = None) -> Explanation:
     """Every trace and compile with its causes, then the fixes. `may_try` is as for `find_fixes`."""
     events = list(log.events)
     options = [f"Options: `{log.options.summary()}`"] if log.options.summary() else []
-    notes = [*options, *option_notes(log), *_notes(log), *log.frozen]
+    notes = [*options, *option_notes(log), *_notes(log), *log.frozen, *_slow_notes(log, events)]
     notes += [
         f"Every call checks {number:,} values under `{path}`, which takes longer than starting the "
         f'program. Pass in what the body needs of it, or add `assume_constant=["{path}"]`.'
@@ -109,7 +116,7 @@ def explain(log: EventLog, may_try: bool | None = None) -> Explanation:
 
 def note(log: EventLog, events: Sequence[Event]) -> Explanation:
     """What a few events, such as those of one cell, came to: one line, if they are healthy."""
-    heading, notes = f"{cut(log.name, 40)}: {costs(events)}", _notes(log)
+    heading, notes = f"{cut(log.name, 40)}: {costs(events)}", _notes(log) + _slow_notes(log, events)
     if remark := _healthy_remark(events):
         line = f"{heading}; {remark}"
         if len(line) > LINE_WIDTH and line.endswith(events[0].signature):

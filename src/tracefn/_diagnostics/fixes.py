@@ -112,6 +112,8 @@ class _Search:
         resized = sum(any(c.kind in _SIZES for c in event.causes) for event in self._events)
         if resized > 1 and not self._options.pad:
             candidates += [dataclasses.replace(o, pad=True) for o in [self._options, *candidates]]
+        if self._may_try and (options := _for_a_short_batch(self._options, self._requests)):
+            candidates.append(options)
         return candidates
 
     def option_fixes(self) -> list[Fix]:
@@ -194,7 +196,28 @@ def joint_advice(event: Event, repeats: int, signature: Signature | None) -> Adv
     return Advice("  ".join(filter(None, [code, words and f"# {words}"])), reason)
 
 
+def _for_a_short_batch(options: Options, requests: Mapping[Signature, Request]) -> Options | None:
+    """After full batches and a shorter one: open the batch axis at once, with one bucket."""
+    if len(requests) != 2 or options.jit or options.spelling or options.input_signature:
+        return None
+    (full, first), (short, last) = sorted(requests.items(), key=lambda item: item[1].call)
+    general = full.merged_with(short)
+    sizes = {(axis, size) for _, axis, size in general.open_sizes(full)}
+    if last.call - first.call < 2 or len(sizes) != 1 or not general.accepts(short):
+        return None
+    ((axis, size),) = sizes
+    if axis or any(other >= size for _, _, other in general.open_sizes(short)):
+        return None
+    opened = {general.structure.leaf_path(i): a for i, a in general.arrays() if a.is_general}
+    if not opened.keys() <= set(general.structure.names):
+        return None
+    specs = {name: leaf.spec() for name, leaf in opened.items()}
+    return dataclasses.replace(options, input_signature=specs, pad=(size,))
+
+
 def _reason(before: Options, after: Options) -> str:
+    if after.input_signature != before.input_signature:
+        return "pads the short batch to the size of the others, exactly"
     added = ", ".join(f"`{name}`" for name in after.dynamic if name not in before.dynamic)
     parts = [f"passes {added} at run time"] if added else []
     return " and ".join(

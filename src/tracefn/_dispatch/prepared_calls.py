@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from .._base.jax_settings import flags
+from .._base.jax_settings import is_debugging_numbers
 from .._base.modes import modes, using
 from .._diagnostics.compile_recorder import CompileRecorder
 from .._execution.compiles import compile_relay, enters_executable
@@ -47,7 +47,7 @@ class PreparedCall:
         traced = traced or traces.closes_over_tracers or traces.takes_tracers
         compiled = traces.definition.switch.compiled and not traces.definition.checks_numerics
         # A log would show the bucket's sizes, and `jax_debug_nans` would trip over the padding.
-        may_pad = compiled and not (modes.recorders or flags.jax_debug_nans)
+        may_pad = compiled and not (modes.recorders or is_debugging_numbers())
         return cls(traces, call, *traces.plan_for(call, traced, may_pad), compiled, staged, traced)
 
     @property

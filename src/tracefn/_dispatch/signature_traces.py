@@ -13,7 +13,7 @@ from .._execution.plans import Plan
 from .._execution.runner import Runner
 from .._guards.guards import Guards
 from .._objects.keys import Identity, any_tracer
-from .._objects.tracebacks import failing_line
+from .._shapes.rewrites import why_exact
 from .._shapes.symbolic import Range
 from .._shapes.thresholds import SizeThresholds
 from .._signatures.calls import Call
@@ -251,7 +251,7 @@ class SignatureTraces:
             self._thresholds.setdefault(pattern, SizeThresholds()).learn(
                 error, _axes_by_name(pattern)
             )
-            reason = f"{failing_line(error) or 'the body'} needs an exact size"
+            reason = why_exact(error, self.definition.options.autograph)
             self.refusals[pattern, *ranges.items()] = reason
             return error
         return None

@@ -12,7 +12,7 @@ from .._execution.plans import Plan
 from .._execution.program import SharedExecutables
 from .._objects.tracebacks import failing_line
 from .._signatures.calls import Call
-from .._signatures.generalizing import with_dynamic
+from .._signatures.generalizing import relaxed, with_dynamic
 from .._signatures.signature import Signature
 from .definition import without_effects
 from .trace_cache import TraceCache
@@ -51,7 +51,8 @@ class OptionTrials:
                 if not isinstance(trial := cache.trials[key], TraceCache):
                     return trial
                 trial.definition.has_traced = True
-                plans = _plans(trial, requests)
+                opens = options.input_signature != cache.definition.options.input_signature
+                plans = _plans(trial, requests, opens)
             except Exception as error:
                 cache.trials[key] = objection = _objection(error, cache.definition.options, options)
                 return objection
@@ -87,10 +88,12 @@ def _why_not(trial: TraceCache, plans: list[Plan]) -> str | None:
     return next(filter(None, reasons), "no size varies between like calls")
 
 
-def _plans(cache: TraceCache, requests: Mapping[Signature, Request]) -> list[Plan]:
+def _plans(cache: TraceCache, requests: Mapping[Signature, Request], opens: bool) -> list[Plan]:
+    """If it `opens` sizes, its `input_signature` is the one that accepts all of `requests`."""
     plans, dynamic = [], cache.definition.options.dynamic
     for exact, request in requests.items():
         wanted, actual = (with_dynamic(s, dynamic) for s in (request.signature, exact))
+        wanted = relaxed(wanted, requests) if opens else wanted
         call = Call(wanted, actual, [None] * len(exact.types), has_values=False)
         plans.append(cache.traces_for(call).plan_for(call, traced=False, may_pad=True)[1])
         if cache.definition.log.traces > _MAX_TRACES and len(plans) > _MAX_TRACES:

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from .._base.config import config
+from .._base.jax_settings import is_debugging_numbers
 from .._execution.compiles import enters_executable
 from .._execution.donation import note_donation
 from .._objects.containers import StateLeaf, is_flax_variable
@@ -240,6 +241,8 @@ def _route(
     results, head = runner.trace.results, (*plan.prefix, *runner.captures)
     if any(primitive.name == "random_seed" for primitive in plan.program.fingerprint.primitives):
         hold = _and_same_prng(hold)
+    if plan.padding is not None:
+        hold = _and_may_pad(hold)
     pick = None if len(runner.inputs) == len(prepared.call.leaves) else _picker(runner.inputs)
     unflatten: Any = None
     if results.treedef is not None and results.count == len(results.leaves):
@@ -282,6 +285,10 @@ def _route(
 
     direct = runner.is_plain and plan.padding is None and not runner.donated_leaves
     return direct_route if direct else full_route
+
+
+def _and_may_pad(hold: Callable[[], bool]) -> Callable[[], bool]:
+    return lambda: hold() and not is_debugging_numbers()
 
 
 def _and_same_prng(hold: Callable[[], bool]) -> Callable[[], bool]:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,6 +54,8 @@ class Runner:
         self.changes_what_it_reads = self.has_reused = False
         self.seconds = dict.fromkeys(("tracing", "lowering", "xla"), 0.0)
         """What its trace and its latest compile took."""
+        self.worked_at = time.monotonic()
+        """When it last traced or compiled."""
         self.last_compiled: Any = None
         """The exact signature of the last call that compiled."""
         end = len(pure.jaxpr.outvars) - bool(pure.failures)

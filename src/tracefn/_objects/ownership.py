@@ -192,9 +192,7 @@ def warn_at(warning: Warning, line: SourceLine | None) -> None:
 
 def users_frames(equation: Any) -> list[tuple[types.CodeType, int]]:
     """The user's code on the stack that made an equation, innermost first, with each offset."""
-    traceback = equation.source_info.traceback
-    frames = zip(*traceback.raw_frames(), strict=True) if traceback is not None else ()
-    return [(code, offset) for code, offset in frames if is_user_file(code.co_filename)]
+    return [(code, offset) for code, offset in stack_of(equation) if is_user_file(code.co_filename)]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -202,3 +200,9 @@ def line_at(filename: str, code: types.CodeType, offset: int) -> SourceLine:
     """The file is named apart, since code from two files can be equal."""
     numbers = (line for start, end, line in code.co_lines() if start <= offset < end)
     return SourceLine(filename, next(numbers, None) or code.co_firstlineno)
+
+
+def stack_of(equation: Any) -> list[tuple[types.CodeType, int]]:
+    """The whole stack that made an equation, JAX's own frames too, with each offset."""
+    traceback = equation.source_info.traceback
+    return list(zip(*traceback.raw_frames(), strict=True)) if traceback is not None else []

@@ -52,6 +52,13 @@ def failing_line(error: BaseException) -> SourceLine | None:
     return None
 
 
+def failing_scope(error: BaseException) -> dict[str, object]:
+    """The variables that `failing_line` could see."""
+    frames = (entry.tb_frame for entry in reversed(_entries(error)))
+    frame = next((frame for frame in frames if is_user_file(frame.f_code.co_filename)), None)
+    return {**frame.f_globals, **frame.f_locals} if frame else {}
+
+
 def ends_at_users_line(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Decorates a way into the library, so that its errors show none of the frames within."""
 

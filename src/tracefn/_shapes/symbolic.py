@@ -351,6 +351,9 @@ class _Wrappers:
                 if not self._watchers:
                     self._restore()
 
+    def are_installed(self) -> bool:
+        return self._watchers > 0
+
     def _restore(self) -> None:
         for name in _WRAPPERS:
             if name in _ORIGINALS:
@@ -360,3 +363,5 @@ class _Wrappers:
 
 
 _wrappers = _Wrappers()
+is_watching = _wrappers.are_installed
+"""Whether some thread is tracing a body with open sizes."""

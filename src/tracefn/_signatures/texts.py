@@ -1,6 +1,7 @@
 """Trees of types as text: whole, cut to a line, or summarised."""
 
 import collections
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ class _Text(NamedTuple):
     """A subtree's text, with a tally of its leaves by dtype. None stands for other leaves."""
 
     text: object
-    leaves: collections.Counter[str | None]
+    leaves: Mapping[Any, int]
 
 
 def tree_texts(structure: Structure, types: Sequence[object]) -> list[str]:
@@ -41,15 +42,18 @@ def summaries(structure: Structure, types: Sequence[object], width: int) -> list
         children = [part.text for part in parts]
         leaves: collections.Counter[str | None] = collections.Counter()
         for part in parts:
-            leaves.update(part.leaves)
-        text = _composite(node, children) or _node_text(node, children, WHOLE)
+            for kind, number in part.leaves.items():
+                leaves[kind] += number
+        # So many children are too wide in any case.
+        most = width + 20 if node.kind in (dict, list, tuple) and leaves else WHOLE
+        text = _composite(node, children) or _node_text(node, children, most)
         if len(str(text)) > width and leaves:
             tally = _bracketed(node, _tally(leaves)) if width else _tally(leaves)
             text = min(str(text), tally, key=len) if width or len(str(text)) > 16 else text
         return _Text(text, leaves)
 
-    kinds = (dtype_name(leaf.dtype) if isinstance(leaf, ArrayType) else None for leaf in types)
-    leaves = (_Text(t, collections.Counter([kind])) for t, kind in zip(types, kinds, strict=True))
+    tally_of = functools.cache(lambda dtype: {dtype_name(dtype): 1})
+    leaves = (_Text(t, tally_of(t.dtype) if isinstance(t, ArrayType) else {None: 1}) for t in types)
     return [str(tree.text) for tree in structure.fold(leaves, write)]
 
 
@@ -61,6 +65,8 @@ def _tally(leaves: Mapping[str | None, int]) -> str:
 
 
 def _composite(node: Node, children: Sequence[object]) -> object:
+    if node.kind in (dict, list, tuple):
+        return None
     specs = [child.spec() if isinstance(child, ArrayType) else child for child in children]
     are_specs = all(isinstance(spec, ArraySpec | RaggedSpec) for spec in specs)
     return collapse(node, specs) if are_specs else None

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +16,7 @@ from .variable import Variable
 
 # Loops written with these run in C, as one step of the interpreter that no interrupt can split.
 _consume = collections.deque[Any](maxlen=0).extend
-_acquire = operator.methodcaller("acquire")
-_release = operator.methodcaller("release")
-_value_of = operator.attrgetter("_value")
+_acquire, _release = type(threading.RLock()).acquire, type(threading.RLock()).release
 
 
 def _set_all(variables: Sequence[Variable], name: str, values: Any) -> None:
@@ -59,8 +57,9 @@ class Updates:
         done: list[Any] = []
         try:
             _consume(map(held.append, filter(_acquire, self._locks)))
-            for position, value in zip(self._used, map(_value_of, self._variables), strict=True):
-                inputs[position] = self._used[position]._current() if value is None else value
+            for position, variable in self._used.items():
+                value = variable._value
+                inputs[position] = variable._current() if value is None else value
             for position in overwritten or ():
                 if not (warm and self._used[position]._private):
                     inputs[position] = jnp.copy(inputs[position])

@@ -1,6 +1,7 @@
 """Runs a body once on traced values, and keeps what came of it."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -108,7 +109,8 @@ def trace_body(
             outputs += arrays_now
         return outputs
 
-    avals = [*held.avals(), *(_aval(leaf, sizes) for _, leaf in signature.arrays())]
+    aval_of = functools.cache(lambda leaf: _aval(leaf, sizes))
+    avals = [*held.avals(), *(aval_of(leaf) for _, leaf in signature.arrays())]
     paths = itertools.chain((c.path for c in held.captures), map(structure.leaf_path, inputs))
     with sizes.watch() if sizes else contextlib.nullcontext():
         jaxpr, captures = stage(run_with_held, avals, frame, epoch, paths)
@@ -181,7 +183,7 @@ def _aval(leaf: ArrayType, sizes: Any) -> Any:
     if leaf.on_mesh is not None:
         return leaf.on_mesh
     shape = tuple(map(size, leaf.shape or ()))
-    return jax.ShapeDtypeStruct(shape, leaf.dtype, weak_type=leaf.weak)
+    return jax.typeof(jax.ShapeDtypeStruct(shape, leaf.dtype, weak_type=leaf.weak))
 
 
 def _static_leaf(signature: Signature, index: int, stand_ins: dict[int, Any]) -> Any:

@@ -93,14 +93,25 @@ def test_fix_does_not_make_a_shape_dynamic(nb):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("jnp.sort(v)", "`sort` at line 2 (`jnp.sort(v)`) works along a padded axis"),
-        ("v / len(v)", "line 2 (`v / len(v)`) needs an exact size"),
+        ("jnp.fft.fft(v)", "`fft` at line 2 (`jnp.fft.fft(v)`) works along a padded axis"),
+        ("v / float(len(v))", "line 2 (`v / float(len(v))`) needs an exact size"),
     ],
 )
 def test_says_why_padding_is_not_offered(nb, command, body, reason):
     nb.run(f"%%tracefn f(v)\n{body}")
     nb.run("for n in (2, 3, 4): f(jnp.ones(n))")
     assert f"`pad` would not help: {reason}." in nb.run(f"%tracefn {command} f").text
+
+
+def test_the_profile_gives_a_cell_line_that_rolls_the_loop(nb):
+    body = "for _ in range(20):\n    v = jnp.sin(v) + 1\nv"
+    nb.run(f"%%tracefn f(v)\n{body}")
+    nb.run("f(x)")
+    text = nb.run("%tracefn profile f").text
+    assert "`for _ in range(20):`: 20 turns made 40 equations." in text
+    nb.run(f"{text.rpartition('Fix: ')[2].strip().strip('`')}\n{body}")
+    nb.run("f(x)")
+    assert "20 turns are one `scan`" in nb.run("%tracefn profile f").text
 
 
 def test_the_xla_switch_is_real_and_never_retraces(nb):

@@ -32,7 +32,8 @@ def opened(nb, name=""):
 
 
 def open_widgets():
-    return getattr(ipywidgets.widgets.widget, "_instances", None) or ipywidgets.Widget.widgets
+    instances = getattr(ipywidgets.widgets.widget, "_instances", None)
+    return ipywidgets.Widget.widgets if instances is None else instances
 
 
 def _age(widget):
@@ -115,6 +116,14 @@ def test_a_fix_is_applied_by_its_button_and_the_cache_cleared_by_another(nb):
     inspector.clear.click()
     assert nb["step"].concrete_functions == []
     assert words(inspector.signatures.table) == "None is cached."
+
+
+def test_the_profile_shows_on_a_click_until_it_is_out_of_date(nb):
+    inspector = opened(nb)
+    inspector.profile.click()
+    assert re.search("step: .* equation.*tracing.*XLA.*line", words(inspector.costs), re.DOTALL)
+    nb.run("step(x, 99.5)")
+    assert not words(inspector.costs)
 
 
 def test_a_refresh_never_runs_the_body_but_the_button_does(nb):

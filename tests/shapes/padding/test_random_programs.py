@@ -35,10 +35,11 @@ COVERED = {
     "noise": lambda x, i: x + jax.random.randint(jax.random.key(1), x.shape, 0, 9),
     "float product": through_floats(lambda x, i: x @ (x.T @ x)),
     "gradient": through_floats(lambda x, i: jax.grad(lambda y: (y[i] ** 2).sum() * y.sum())(x)),
+    "sort": lambda x, i: jnp.sort(x, 0),
+    "pool": lambda x, i: lax.reduce_window(x, 0, lax.add, (2, 2), (1, 1), "SAME"),
 }
 UNCOVERED = {
-    "sort": lambda x, i: jnp.sort(x, 0),
-    "reduce_window_sum": lambda x, i: lax.reduce_window(x, 0, lax.add, (2, 2), (1, 1), "SAME"),
+    "reduce_window": lambda x, i: lax.reduce_window(x, 1, lax.mul, (2, 2), (1, 1), "SAME"),
 }
 STEPS = COVERED | UNCOVERED
 BUCKET_EDGES = st.sampled_from([1, 2, 3, 7, 8])

@@ -204,17 +204,18 @@ def test_dividing_by_a_size_that_may_be_zero_is_left_to_python():
 
 
 def test_one_axis_pads_while_another_cannot():
-    general = General(lambda x: jnp.sort(x, 1).mean(0) * (0.5 / x.shape[1]), f32("n", "m"))
-    assert "`sort`" in general.refusal(["m"])
+    general = General(
+        lambda x: lax.reduce(x, 0.0, jnp.hypot, (1,)).mean(0) * (0.5 / x.shape[1]), f32("n", "m")
+    )
+    assert "`reduce`" in general.refusal(["m"])
     assert general.refusal(["n"]) is None
     general.assert_pads_exactly({"n": 8}, {"n": 3}, exact={"m": 5})
 
 
 REFUSED = [
-    ("sort", lambda x: jnp.sort(x, 0)),
     ("fft", lambda x: jnp.fft.fft(x)),
     ("cholesky", lambda x: jnp.linalg.cholesky(x @ x.T)),
-    ("reduce_window_sum", lambda x: lax.reduce_window(x, 0.0, lax.add, (2, 1), (1, 1), "SAME")),
+    ("reduce_window", lambda x: lax.reduce_window(x, 1.0, lax.mul, (2, 1), (1, 1), "SAME")),
     ("iota", lambda x: jnp.arange(x.shape[0] % 4)),
     ("random_bits", lambda x: jax.random.bits(jax.random.key(0, impl="rbg"), x.shape)),
     ("debug_print", lambda x: jax.debug.print("{}", x)),

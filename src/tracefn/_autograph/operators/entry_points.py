@@ -19,6 +19,7 @@ from ..._base.compat import InconclusiveDimensionOperation
 from ..._base.modes import modes
 from ..._objects.ownership import Author, author_of, calling_line, stack, warn_at
 from ..._objects.places import ABSENT, ClosureVariable, Place
+from ..._shapes.symbolic import is_watching
 from ..._state.checks import check
 from .. import callables
 from ..context import (
@@ -36,6 +37,7 @@ from .arithmetic import binary, checked_builtin, in_place, inverted, negative
 from .branches import branch, nothing, resume
 from .loops import for_, while_
 from .messages import side_effect_error
+from .open_sizes import indexed, length
 from .reductions import REDUCTIONS
 from .regions import Block, Exit, Jump, truth
 from .sequences import sequence
@@ -187,6 +189,8 @@ def callee(function: Any) -> Any:
         return _next
     if function is contextlib.suppress:
         return _Suppress
+    if function is len and is_watching():
+        return length
     replacement = guarded_builtin(function) or checked_builtin(function)
     return replacement or REDUCTIONS.get(id(function)) or callables.callee(function)
 

@@ -292,6 +292,14 @@ class ExpressionRewriter:
 
         return chain(self.rewrite(node.left), 0)
 
+    def _subscript(self, node: ast.Subscript) -> ast.expr:
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        is_plain = all(isinstance(part, ast.Constant | ast.Slice) for part in parts)
+        if is_plain or not (isinstance(node.ctx, ast.Load) and self.unit.checks_arithmetic):
+            return self.children(node)
+        value = self.operate("indexed", position_of(node), self.rewrite(node.value))
+        return self.children(node, value=value)
+
     def _walrus(self, node: ast.NamedExpr) -> ast.expr:
         if not self._deferred:
             return self.children(node)
@@ -320,6 +328,7 @@ _HANDLERS: dict[type, Callable[[ExpressionRewriter, Any], ast.expr]] = {
     ast.UnaryOp: ExpressionRewriter._unary,
     ast.IfExp: ExpressionRewriter._conditional,
     ast.Compare: ExpressionRewriter._comparison,
+    ast.Subscript: ExpressionRewriter._subscript,
     ast.NamedExpr: ExpressionRewriter._walrus,
     ast.FormattedValue: ExpressionRewriter._formatted,
     ast.Lambda: ExpressionRewriter._lambda,

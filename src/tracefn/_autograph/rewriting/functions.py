@@ -28,7 +28,7 @@ from .source import (
 from .statements import rewrite_function
 
 _BOOKKEEPING = frozenset({"read", "unset", "scope"})
-_ARITHMETIC = frozenset({"binary", "in_place", "negative", "inverted"})
+_ARITHMETIC = frozenset({"binary", "in_place", "negative", "inverted", "indexed"})
 # From Python 3.14, reading `__annotations__` evaluates them.
 _ANNOTATIONS = "__annotate__" if "__annotate__" in vars(FunctionType) else "__annotations__"
 _BLOCK_IN_QUALNAME = re.compile(r"\.<locals>\.[a-z]+_\d+__(?=\.|$)")

@@ -5,9 +5,8 @@ the same equations over and over, which proves that the turns are alike, and cov
 comprehensions and a gradient's backward pass too. Start at `rewriting`.
 """
 
-from .kinds import Kinds, site_of
-from .repeats import find_loops
+from .kinds import Kinds
+from .repeats import FEWEST_TURNS, find_loops
 from .rewriting import rolled
 
-
-__all__ = ["Kinds", "find_loops", "rolled", "site_of"]
+__all__ = ["FEWEST_TURNS", "Kinds", "find_loops", "rolled"]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from types import CodeType
 from typing import Any
 
 import jax
@@ -36,6 +37,16 @@ class Kinds:
     def __init__(self) -> None:
         self._numbers: dict[object, int] = {}
         self._programs: dict[int, tuple[AnyJaxpr, int, bool]] = {}
+        self._positions: dict[int, tuple[CodeType, list[object]]] = {}
+
+    def site(self, frames: Sequence[tuple[CodeType, int]]) -> int:
+        """A number for a stack. It goes by source, as offsets move once Python specialises code."""
+        for code, _ in frames:
+            if id(code) not in self._positions:
+                self._positions[id(code)] = code, list(code.co_positions())
+        return self._number(
+            tuple([(id(code), self._positions[id(code)][1][at // 2]) for code, at in frames])
+        )
 
     def _number(self, key: object) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
@@ -48,7 +59,7 @@ class Kinds:
         try:
             params = self._params(equation)
             return self._number(
-                (site_of(equation), equation.primitive, avals, equation.ctx, params)
+                (self.site(users_frames(equation)), equation.primitive, avals, equation.ctx, params)
             )
         except (TypeError, ArrayInKey):  # A parameter that cannot be compared.
             return self._number(object())
@@ -97,11 +108,6 @@ class Kinds:
             return _essence(jax.make_jaxpr(there_and_back)(*(a.aval for a in equation.invars)))
         except Exception:
             return object()
-
-
-def site_of(equation: Equation) -> Hashable:
-    """The place in the user's code, and the calls that led there."""
-    return tuple([(id(code), offset) for code, offset in users_frames(equation)])
 
 
 def _essence(jaxpr: Any) -> Hashable:

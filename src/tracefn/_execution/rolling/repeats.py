@@ -1,6 +1,7 @@
 """Finds the stretches of a program that are one turn over and over."""
 
 import collections
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -92,10 +93,12 @@ def _longest_loop(
 ) -> Loop | Equation:
     """The first and last turns may take or leave their values in a way of their own."""
     obstacles = []
-    for first, last in _TURNS_PEELED:
-        start, turns = repeat.start + first * repeat.period, repeat.turns - first - last
+    # One turn may hold the same operations several times, linked in different ways.
+    for times, (first, last) in itertools.product((1, 2, 3), _TURNS_PEELED):
+        period = times * repeat.period
+        start, turns = repeat.start + first * period, repeat.turns // times - first - last
         if turns >= FEWEST_TURNS:
-            loop = _linked(equations, makers, Loop(start, repeat.period, turns, {}))
+            loop = _linked(equations, makers, Loop(start, period, turns, {}))
             if isinstance(loop, Loop):
                 return loop
             obstacles.append(loop)

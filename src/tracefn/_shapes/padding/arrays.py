@@ -1,4 +1,4 @@
-"""Rounds sizes up, and pads and cuts arrays through NumPy, since XLA would compile each size."""
+"""Rounds sizes up, and pads and cuts arrays. XLA would compile each size, so NumPy does most."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,9 @@ import numpy as np
 from jax import lax
 
 _SMALLEST_BUCKET = 16
+# From here, a trip through the host on every call soon costs more than a small compile for a size.
+_STAYS_ON_DEVICE_FROM_BYTES = 1 << 22
+_ONE_ACCELERATOR = (["gpu"], ["tpu"])
 
 
 def bucket(size: int, buckets: tuple[int, ...] | None = None) -> int:
@@ -33,7 +36,7 @@ def pad_array(x: Any, shape: Sequence[int]) -> object:
     if not isinstance(x.dtype, np.dtype):
         data = jax.random.key_data(x)
         return _keys_like(x, pad_array(data, (*shape, *data.shape[x.ndim :])))
-    if not x.is_fully_addressable:
+    if _stays_on_device(x):
         widths = [(0, new - old, 0) for new, old in zip(shape, x.shape, strict=True)]
         return lax.pad(x, lax.full_like(x, 0, shape=()), widths)
     padded = _pad_on_host(np.asarray(x), shape)
@@ -50,10 +53,17 @@ def cut_array(x: Any, shape: Sequence[int]) -> object:
     if not isinstance(x.dtype, np.dtype):
         data = jax.random.key_data(x)
         return _keys_like(x, cut_array(data, (*shape, *data.shape[x.ndim :])))
-    if not x.is_fully_addressable:
+    if _stays_on_device(x):
         return x[corner]
     # Without the copy the result could share memory with `x`, and neither could be donated.
     return _placed_like(x, np.asarray(x)[corner].copy())
+
+
+def _stays_on_device(x: jax.Array) -> bool:
+    if not x.is_fully_addressable:
+        return True
+    is_large = x.size * x.dtype.itemsize >= _STAYS_ON_DEVICE_FROM_BYTES
+    return is_large and [device.platform for device in x.devices()] in _ONE_ACCELERATOR
 
 
 def _pad_on_host(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:

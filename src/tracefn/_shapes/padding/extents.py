@@ -113,6 +113,18 @@ class Extents:
         size = self.true(dim)
         return lax.lt(lax.iota(size.dtype, length), size)
 
+    def shifted(
+        self, x: Any, axis: int, low: Any, length: int, fill: Any, dilation: int = 1
+    ) -> jax.Array:
+        """`length` places on `axis`: `low` of `fill`, `x` spread out by `dilation`, then `fill`."""
+        lows = self.every_value(low) if is_padded(low) else np.array(low)
+        most, least = int(lows.max()), int(lows.min())
+        spread = max((x.shape[axis] - 1) * dilation + 1, 0)
+        widths = [(0, 0, 0)] * x.ndim
+        widths[axis] = (max(most, 0), max(length - least - spread, 0), dilation - 1)
+        wide = lax.pad(x, lax.full_like(x, fill, shape=()), widths)
+        return lax.dynamic_slice_in_dim(wide, max(most, 0) - self.true(low), length, axis)
+
     def filled(
         self, x: Any, atom: Any, axes: Iterable[int] | None, fill: jax.typing.ArrayLike
     ) -> Any:

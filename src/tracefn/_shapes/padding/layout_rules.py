@@ -15,7 +15,6 @@ from .extents import (
     PaddingRule,
     is_padded,
     padded_axes,
-    require_unpadded,
 )
 
 _ELEMENTWISE = """
@@ -137,8 +136,16 @@ def _tile(extents: Extents, equation: Equation, operands: list[jax.Array]) -> li
 
 def _pad(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
     (x, value), widths = operands, equation.params["padding_config"]
-    if any(is_padded(low) or is_padded(interior) for low, _, interior in widths):
-        raise Unsupported("shifts an array by a padded size")
+    if any(is_padded(interior) for _, _, interior in widths):
+        raise Unsupported("spreads an array out by a padded size")
+    if any(is_padded(low) for low, _, _ in widths):
+        x, shape = (
+            extents.filled(x, equation.invars[0], None, value),
+            equation.outvars[0].aval.shape,
+        )
+        for axis, (low, _, interior) in enumerate(widths):
+            x = extents.shifted(x, axis, low, extents.at_bucket(shape[axis]), value, interior + 1)
+        return [x]
     grown = [axis for axis, (_, high, _) in enumerate(widths) if is_padded(high) or high > 0]
     return extents.bind(equation, [extents.filled(x, equation.invars[0], grown, value), value])
 
@@ -167,16 +174,23 @@ def _draw(extents: Extents, equation: Equation, operands: list[jax.Array]) -> li
     return [_reshaped(extents, flat, (*equation.invars[0].aval.shape, count), new)]
 
 
-def _along(parameter: str) -> PaddingRule:
-    """For a primitive that treats the axes not in `parameter` as a batch."""
-
-    def rule(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
-        axes = equation.params.get(parameter, -1)
-        for atom in (equation.invars[0], equation.outvars[0]):
-            require_unpadded(atom, [axes])
+def _sort(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
+    axis, keys = equation.params["dimension"], equation.params["num_keys"]
+    if not is_padded(length := equation.invars[0].aval.shape[axis]):
         return extents.bind(equation, operands)
+    is_padding = ~extents.inside(operands[0].shape, {axis: length})
+    return extents.bind(equation, [is_padding, *operands], num_keys=keys + 1)[1:]
 
-    return rule
+
+def _top_k(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
+    """No value is last in every backend's order of NaNs, so the padding is ranked and left out."""
+    (x,), axis = operands, equation.params.get("axis", -1) % operands[0].ndim
+    if not is_padded(length := equation.invars[0].aval.shape[axis]):
+        return extents.bind(equation, operands)
+    values, places = extents.bind(equation, [x], k=x.shape[axis])
+    ranked = lax.sort([places >= extents.true(length), values, places], axis, is_stable=True)
+    count = extents.at_bucket(equation.params["k"])
+    return [lax.slice_in_dim(part, 0, count, axis=axis) for part in ranked[1:]]
 
 
 RULES: dict[str, PaddingRule] = {
@@ -191,8 +205,8 @@ RULES: dict[str, PaddingRule] = {
     "reshape": _reshape,
     "rev": _rev,
     "slice": _slice,
-    "sort": _along("dimension"),
+    "sort": _sort,
     "split": _split,
     "tile": _tile,
-    "top_k": _along("axis"),
+    "top_k": _top_k,
 }

@@ -18,11 +18,11 @@ from ..specializing import (
     substitute,
 )
 from ..symbolic import Range, SymbolicSizes, sizes_of
-from . import control_rules, indexing_rules, layout_rules, reduction_rules
+from . import control_rules, indexing_rules, layout_rules, reduction_rules, window_rules
 from .extents import Extents, is_padded
 from .size_values import as_arrays, size_value, with_weak_type
 
-_RULES = layout_rules.RULES | reduction_rules.RULES | indexing_rules.RULES
+_RULES = layout_rules.RULES | reduction_rules.RULES | indexing_rules.RULES | window_rules.RULES
 # Rules decide by which axes are padded, so a trial at any roomy size speaks for all.
 _TRIAL_SIZE = 128
 

@@ -11,7 +11,6 @@ from ..specializing import Unsupported
 from .extents import (
     Extents,
     PaddingRule,
-    is_padded,
     padded_axes,
     require_unpadded,
 )
@@ -52,52 +51,18 @@ def _custom_reduction(
     return extents.bind(equation, operands)
 
 
-def _contract(extents: Extents, equation: Any, operands: list[Any], axes: Any) -> list[jax.Array]:
-    # Both sides need zeros, since zero times NaN is NaN.
-    sides = zip(operands, equation.invars, axes, strict=True)
-    return extents.bind(equation, [extents.filled(x, atom, along, 0) for x, atom, along in sides])
+def _fft(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
+    for atom in (*equation.invars, *equation.outvars):
+        require_unpadded(atom, range(-len(equation.params["fft_lengths"]), 0))
+    return extents.bind(equation, operands)
 
 
 def _dot_general(
     extents: Extents, equation: Equation, operands: list[jax.Array]
 ) -> list[jax.Array]:
-    return _contract(extents, equation, operands, equation.params["dimension_numbers"][0])
-
-
-def _require_fixed_window(equation: Equation) -> None:
-    if any(map(is_padded, jax.tree.leaves(dict(equation.params)))):
-        raise Unsupported("has a window that depends on a padded size")
-
-
-def _convolution(
-    extents: Extents, equation: Equation, operands: list[jax.Array]
-) -> list[jax.Array]:
-    (images, kernel), params = equation.invars, equation.params
-    (batch, features, *space), (outputs, inputs, *window), _ = params["dimension_numbers"]
-    _require_fixed_window(equation)
-    require_unpadded(kernel, window)
-    # Groups split an axis into equal parts, whose edges padding would move.
-    if params["feature_group_count"] != 1:
-        require_unpadded(images, [features])
-        require_unpadded(kernel, [outputs])
-    if params["batch_group_count"] != 1:
-        require_unpadded(images, [batch])
-        require_unpadded(kernel, [outputs])
-    return _contract(extents, equation, operands, ([features, *space], [inputs]))
-
-
-def _pooling(extents: Extents, equation: Equation, operands: list[jax.Array]) -> list[jax.Array]:
-    params = equation.params
-    _require_fixed_window(equation)
-    steps = ("window_dimensions", "window_strides", "base_dilation")
-    mixed = [
-        axis
-        for axis, edges in enumerate(params["padding"])
-        if any(edges) or any(params[name][axis] != 1 for name in steps if name in params)
-    ]
-    for atom in equation.invars:
-        require_unpadded(atom, mixed if atom.aval.ndim else [])
-    return extents.bind(equation, operands)
+    # Both sides need zeros, since zero times NaN is NaN.
+    sides = zip(operands, equation.invars, equation.params["dimension_numbers"][0], strict=True)
+    return extents.bind(equation, [extents.filled(x, atom, along, 0) for x, atom, along in sides])
 
 
 _OPERATIONS = {
@@ -107,15 +72,10 @@ _OPERATIONS = {
     "max": "reduce_max argmax cummax cumlogsumexp",
     "min": "reduce_min argmin cummin",
 }
-_POOLINGS = """
-    reduce_window reduce_window_max reduce_window_min reduce_window_sum select_and_gather_add
-    select_and_scatter_add
-"""
 
 RULES: dict[str, PaddingRule] = {
     **{name: _reduction(kind) for kind, names in _OPERATIONS.items() for name in names.split()},
-    **dict.fromkeys(_POOLINGS.split(), _pooling),
-    "conv_general_dilated": _convolution,
     "dot_general": _dot_general,
+    "fft": _fft,
     "reduce": _custom_reduction,
 }

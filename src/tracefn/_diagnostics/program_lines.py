@@ -1,0 +1,123 @@
+"""Traces a program's equations back to the user's lines, and to the loops that repeated them."""
+
+import ast
+import collections
+import functools
+import linecache
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+from .._base.compat import is_jaxs_own, jaxprs_in_params
+from .._base.jax_types import AnyJaxpr, Equation
+from .._execution.rolling import FEWEST_TURNS, Kinds, find_loops
+from .._jaxprs.interpreter import equations
+from .._objects.ownership import SourceLine, line_at, stack_of, users_frames
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+class Step(NamedTuple):
+    """One equation, with those inside it if it is a function of JAX's such as `jnp.where`."""
+
+    line: SourceLine | None
+    loop: SourceLine | None
+    """The head of the innermost Python loop that it was made in."""
+    size: int
+    stack: Hashable
+    """The same for the equations that one operation made on each turn."""
+    kind: int
+    rolls: bool
+    is_irregular: bool
+
+
+class Unrolled(NamedTuple):
+    """A Python loop. `obstacle` is the line that keeps it from being rolled."""
+
+    head: SourceLine
+    turns: int
+    size: int
+    obstacle: SourceLine | None
+
+
+def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
+    jaxpr: AnyJaxpr = getattr(closed, "jaxpr", closed)
+    kinds = kinds or Kinds()
+    loop_around = functools.cache(_loop_around)
+    found = find_loops(jaxpr, kinds)
+    rolled = {position for loop in found.loops for position in range(loop.start, loop.stop)}
+    irregular = set(map(id, found.irregular))
+    for position, equation in enumerate(jaxpr.eqns):
+        inner, size, rolls = list(jaxprs_in_params(equation.params)), 1, position in rolled
+        # JAX keeps these from their first use, with the lines of that time.
+        if equation.primitive.name == "jit" and all(map(is_jaxs_own, inner)):
+            size, inner = max(sum(map(size_of, inner)), 1), []
+        lines = _lines(equation)
+        loop = next(filter(None, map(loop_around, lines)), None)
+        line, stack = next(iter(lines), None), (kinds.site(stack_of(equation)), equation.primitive)
+        yield Step(line, loop, size, stack, kinds.of(equation), rolls, id(equation) in irregular)
+        for nested in inner:
+            for step in steps_of(nested, kinds):
+                yield step._replace(line=step.line or line, rolls=step.rolls or rolls)
+
+
+def size_of(jaxpr: AnyJaxpr) -> int:
+    return sum(1 for _ in equations(jaxpr))
+
+
+def _lines(equation: Equation) -> list[SourceLine]:
+    return [line_at(code.co_filename, code, offset) for code, offset in users_frames(equation)]
+
+
+def unrolled_loops(steps: list[Step]) -> list[Unrolled]:
+    """Largest first."""
+    by_loop: dict[SourceLine, list[Step]] = collections.defaultdict(list)
+    for step in steps:
+        if step.loop is not None:
+            by_loop[step.loop].append(step)
+    loops = []
+    for head, on_its_lines in by_loop.items():
+        repeats = collections.Counter(step.stack for step in on_its_lines)
+        inside = [step for step in on_its_lines if repeats[step.stack] > 1]
+        # Most operations run once on each turn, or else the same number of times on each.
+        counts = [times for times in repeats.values() if times > 1]
+        turns = min(set(counts), key=lambda n: (sum(c % n > 0 for c in counts), n), default=0)
+        if turns >= FEWEST_TURNS:
+            rolls = 2 * sum(step.rolls for step in inside) >= len(inside)
+            obstacle = None if rolls else _obstacle(inside, turns) or head
+            loops.append(Unrolled(head, turns, sum(step.size for step in inside), obstacle))
+    return sorted(loops, key=lambda loop: -loop.size)
+
+
+def _obstacle(steps: list[Step], turns: int) -> SourceLine | None:
+    kinds: dict[Hashable, list[int]] = collections.defaultdict(list)
+    for step in steps:
+        kinds[step.stack].append(step.kind)
+    suspects = (
+        *(step for step in steps if len(set(kinds[step.stack])) > 2),
+        *(step for step in steps if step.is_irregular),
+        *(step for step in steps if len(kinds[step.stack]) % turns),
+    )
+    return suspects[0].line if suspects else None
+
+
+def _loop_around(line: SourceLine) -> SourceLine | None:
+    head = _loop_heads("".join(linecache.getlines(line[0]))).get(line[1])
+    return None if head is None else SourceLine(line[0], head)
+
+
+@functools.lru_cache(maxsize=32)
+def _loop_heads(source: str) -> dict[int, int]:
+    """For each line, the first line of the innermost loop around it in the same function."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        return {}
+    heads: dict[int, int] = {}
+    for node in ast.walk(tree):  # Outer ones come first.
+        if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS)):
+            lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+            heads.update(dict.fromkeys(lines, node.lineno))
+        elif isinstance(node, ast.FunctionDef):
+            for number in range(node.lineno, (node.end_lineno or node.lineno) + 1):
+                heads.pop(number, None)
+    return heads

@@ -1,0 +1,110 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tracefn
+
+X = jnp.ones(3)
+TABLE = jnp.ones((700, 700))
+fronts = pytest.mark.parametrize("front", [tracefn.function, tracefn.jit])
+
+
+def force(x):
+    return -jnp.sin(x)
+
+
+def simulate(x, v):
+    for _ in range(30):
+        v = v + force(x)
+        x = x + v
+    return x.sum()
+
+
+def grow(x):
+    for _ in range(6):
+        x = jnp.concatenate([x, x])
+    return x
+
+
+@fronts
+def test_counts_equations_by_line_and_turns_by_loop(front):
+    f = front(simulate)
+    f(X, X)
+    found = f.profile()
+    assert found.equations == len(jax.make_jaxpr(simulate)(X, X).eqns) == 121
+    assert (found.lines[0].text, found.lines[0].equations) == ("return -jnp.sin(x)", 60)
+    ((head, turns, is_rolled, obstacle),) = found.loops
+    assert (head.text, head.equations, turns) == ("for _ in range(30):", 120, 30)
+    assert (is_rolled, obstacle) == (False, None)
+    assert min(found.tracing_seconds, found.lowering_seconds, found.xla_seconds) > 0
+    assert (f.tracing_count, f.compile_count) == (1, 1)
+
+
+@fronts
+def test_its_fix_runs_and_shrinks_the_program(front):
+    before = front(simulate).profile(X, X)
+    rolled = eval(before.fix.removeprefix("@"))(simulate)
+    after = rolled.profile(X, X)
+    assert after.compiled_equations < before.compiled_equations / 10
+    assert after.loops[0].is_rolled and after.fix is None
+    np.testing.assert_allclose(rolled(X, X), simulate(X, X), rtol=1e-3)
+
+
+@pytest.mark.parametrize("roll_loops", [False, True])
+def test_names_the_line_that_prevents_rolling_and_offers_no_fix(roll_loops):
+    found = tracefn.function(grow, roll_loops=roll_loops).profile(X)
+    assert found.loops[0].obstacle.text == "x = jnp.concatenate([x, x])"
+    assert found.fix is None and "cannot be rolled" in str(found)
+
+
+def test_a_gradient_and_a_comprehension_have_their_true_turns():
+    def waves(x):
+        return sum([jnp.cos(x * k) for k in range(7)]).sum()
+
+    assert [loop.turns for loop in tracefn.jit(waves).profile(X).loops] == [7]
+    assert [loop.turns for loop in tracefn.jit(jax.grad(simulate)).profile(X, X).loops] == [30]
+
+
+def test_a_traced_loop_and_the_callers_loop_are_not_unrolled_ones():
+    @tracefn.function
+    def total(rows):
+        result = 0.0
+        for row in rows:
+            result = result + jnp.where(row > 0, row, 0) * row * row
+        return result
+
+    for _ in range(5):
+        total(X)
+    assert total.profile().loops == ()
+
+
+def test_it_is_of_the_latest_first_call_unless_given_another():
+    f = tracefn.function(lambda x: x + 1)
+    f(X), f(jnp.ones(5)), f(X)
+    assert [f.profile().signature, f.profile(X).signature] == ["(x: f32[5])", "(x: f32[3])"]
+
+
+def test_names_large_captures():
+    weights = np.ones((510, 510), "float32")
+    found = tracefn.function(lambda s: (s * TABLE).sum() + (s * weights).sum() + X).profile(X[0])
+    assert found.captures == (("TABLE", TABLE.nbytes), ("weights", weights.nbytes))
+
+
+def test_users_text_stays_text():
+    html = tracefn.function(lambda x: x * len("<b>x</b>")).profile(X)._repr_html_()
+    assert "&lt;b&gt;x" in html and "<b>x" not in html
+
+
+def test_before_any_call_it_says_what_to_do():
+    with pytest.raises(ValueError, match="Call it first"):
+        tracefn.function(simulate).profile()
+
+
+def test_a_slow_first_call_points_to_it(monkeypatch):
+    f = tracefn.function(simulate)
+    f(X, X)
+    monkeypatch.setattr("tracefn._diagnostics.explanation.SLOW_SECONDS", np.inf)
+    assert "profile" not in f.explain()
+    monkeypatch.setattr("tracefn._diagnostics.explanation.SLOW_SECONDS", 0)
+    assert "%tracefn profile simulate" in f.explain()
