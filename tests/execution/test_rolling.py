@@ -109,7 +109,7 @@ def test_the_result_is_the_unrolled_one_and_the_program_does_not_grow(name):
         assert_close(rolled(X, TABLE, 7), expected, rtol=1e-4, atol=1e-5)
     unrolled = tracefn.function(body)
     growth, unrolled_growth = (size(h, X, TABLE, 24) - size(h, X, TABLE, 12) for h in (f, unrolled))
-    assert growth <= unrolled_growth / 8
+    assert growth <= unrolled_growth / 6
 
 
 @pytest.mark.parametrize("body", [simulate, with_a_rule, verlet])

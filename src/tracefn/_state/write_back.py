@@ -53,7 +53,7 @@ class Updates:
         transformed = get_opaque_trace_state() != TOP_LEVEL
         if transformed:
             self._variables[0]._refuse_staging()
-        held: list[object] = []
+        held: list[Any] = []
         done: list[Any] = []
         try:
             _consume(map(held.append, filter(_acquire, self._locks)))
