@@ -1,7 +1,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from flax.training.train_state import TrainState
 
 import tracefn
 
@@ -83,6 +85,13 @@ def test_it_is_of_the_latest_first_call_unless_given_another():
     f = tracefn.function(lambda x: x + 1)
     f(X), f(jnp.ones(5)), f(X)
     assert [f.profile().signature, f.profile(X).signature] == ["(x: f32[5])", "(x: f32[3])"]
+
+
+def test_it_is_of_the_trace_that_ran_when_a_call_takes_two():
+    state = TrainState.create(apply_fn=None, params={"w": X}, tx=optax.sgd(0.1))
+    step = tracefn.function(lambda state: state.apply_gradients(grads=state.params))
+    assert step.profile(state).xla_seconds > 0
+    assert (step.tracing_count, step.compile_count) == (2, 1)
 
 
 def test_names_large_captures():

@@ -6,7 +6,7 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
@@ -22,6 +22,7 @@ from .._diagnostics.fixes import Fix, find_fixes
 from .._diagnostics.profile import Profile, profile_of
 from .._dispatch.call_path import call_function
 from .._dispatch.definition import Definition, source_of
+from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
 from .._execution.initial_values import initialize_variables
 from .._objects.keys import is_frozen, reference
@@ -274,12 +275,15 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
 
     def profile(self, /, *args: object, **kwargs: object) -> Profile:
         """Where the latest first call spent its time. Given arguments, it makes that call."""
+        served: Iterable[SignatureTraces] = (t for cache in self._caches() for t in cache)
         if args or kwargs:
-            call = self._definition.describe((*self._prefix, *args), kwargs)
-            served = [self._cache.traces_for(call)]
+            call, traced = (
+                self._definition.describe((*self._prefix, *args), kwargs),
+                self.tracing_count,
+            )
             self(*args, **kwargs)  # type: ignore[arg-type]
-        else:
-            served = [traces for cache in self._caches() for traces in cache]
+            if self.tracing_count == traced:
+                served = [self._cache.traces_for(call)]
         pairs = [(runner, traces) for traces in served for runner in traces.runners]
         if not pairs:
             raise ValueError(f"`{self.__name__}` has no trace to profile. Call it first.")
