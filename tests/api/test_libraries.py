@@ -122,6 +122,8 @@ def brax():
 def three_steps(jit, step, state):
     """The arrays of the last state, and the compiles."""
     jitted = jit(step)
+    # Operations that a library evaluates while tracing count too, and other tests have some.
+    jax.clear_caches()
     with xla_compiles() as compiles:
         for _ in range(3):
             state = jitted(state)

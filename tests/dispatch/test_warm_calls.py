@@ -95,7 +95,8 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("by_keyword", [False, True])
-def test_a_repeated_call_is_warm_and_agrees_with_the_full_path(kind, by_keyword):
+@pytest.mark.parametrize("repeats", [1, 120])
+def test_a_repeated_call_is_warm_and_agrees_with_the_full_path(kind, by_keyword, repeats):
     body, arguments, options = KINDS[kind]
 
     def call(f, number):
@@ -105,7 +106,8 @@ def test_a_repeated_call_is_warm_and_agrees_with_the_full_path(kind, by_keyword)
         return f(*args, **{body.__code__.co_varnames[len(args)]: last})
 
     f = function(body, **options)
-    call(f, 1)
+    for _ in range(repeats):
+        call(f, 1)
     with signatures_built() as built:
         warm = call(f, 2)
     assert not built
@@ -115,7 +117,7 @@ def test_a_repeated_call_is_warm_and_agrees_with_the_full_path(kind, by_keyword)
     assert_close(warm, full, rtol=0, atol=0)
     assert jax.tree.map(jax.typeof, warm) == jax.tree.map(jax.typeof, full)
     assert_close(warm, body(*arguments(2)))
-    assert (f.tracing_count, f.explain().split(",")[0]) == (1, "<lambda>: 2 calls")
+    assert (f.tracing_count, f.explain().split(",")[0]) == (1, f"<lambda>: {repeats + 1} calls")
 
 
 def test_variables_methods_and_concrete_functions_are_warm():

@@ -9,7 +9,8 @@ from .._base.config import config
 from .._base.errors import NotWarm
 from .._base.jax_messages import is_about_deleted_array
 from .._base.modes import active_modes, modes
-from .._dispatch.warm_calls import MISS, WarmCalls
+from .._dispatch.matchers import MISS
+from .._dispatch.warm_calls import WarmCalls
 from .._execution.donation import explain_use_after_donation
 from .._guards.lookups import Guarded
 from .._objects.tracebacks import hide_library_frames
@@ -28,29 +29,14 @@ class WarmCallable(Guarded):
         try:
             if not (active_modes and (modes.any_on or config.run_eagerly)):
                 warm_calls = self._warm_calls
-                array = warm_calls.array_type
                 try:
-                    if warm_calls.flatten:
-                        leaves, tree = warm_calls.flatten([args, kwargs] if kwargs else args)
-                    elif kwargs:
-                        leaves, tree = (*args, *kwargs.values()), tuple(kwargs)
-                    else:
-                        leaves, tree = args, ()
-                    key = tuple([x.aval if type(x) is array else type(x) for x in leaves])
-                    for known, route in warm_calls.table[key]:  # noqa: B007
-                        if known == tree:
-                            break
-                    else:
-                        raise LookupError
-                except Exception:
+                    matcher = warm_calls.matcher
+                    if matcher and (result := matcher(args, kwargs)) is not MISS:
+                        return result
+                    if (result := warm_calls.call(args, kwargs)) is not MISS:
+                        return result
+                except (NotWarm, Resized):
                     pass
-                else:
-                    try:
-                        result = route(leaves, tree)
-                        if result is not MISS:
-                            return result
-                    except (NotWarm, Resized):
-                        pass
             return self._call(args, kwargs)
         except BaseException as error:
             if is_about_deleted_array(error):

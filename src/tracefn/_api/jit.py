@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 import jax
 
 from .._base.jit_options import JitOptions
+from .._base.pythons import with_readable_signature
 from .function import Function
 
 
@@ -94,7 +95,7 @@ def jit(
         for name, value in given.items()
         if value is not None and value is not False and value is not _UNSPECIFIED
     }
-    jax.jit(fun, **given)  # It raises for whatever JAX does not take.
+    jax.jit(with_readable_signature(fun), **given)  # It raises for whatever JAX does not take.
     shardings = {name: given.get(name) for name in _SHARDINGS}
     made = Function(fun, jit=JitOptions.of(fun, given), **shardings, **ours)
     for name, value in vars(fun).items() if isinstance(fun, types.FunctionType) else ():

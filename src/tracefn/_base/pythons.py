@@ -1,5 +1,7 @@
 """What differs between the supported versions of Python."""
 
+import contextlib
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -18,6 +20,18 @@ def signature_of(fn: Callable[..., object], follow_wrapped: bool = True) -> insp
         lazily = Format.FORWARDREF
         return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=lazily)
     return inspect.signature(fn, follow_wrapped=follow_wrapped)
+
+
+def with_readable_signature(fn: Callable[..., object]) -> Callable[..., object]:
+    """`fn`, or a stand-in for it if `inspect.signature` would raise for its lazy annotations."""
+    with contextlib.suppress(TypeError, ValueError):
+        try:
+            inspect.signature(fn)
+        except NameError:
+            stand_in = functools.partial(fn)
+            vars(stand_in)["__signature__"] = signature_of(fn)
+            return stand_in
+    return fn
 
 
 def unknown_bytecode() -> str | None:

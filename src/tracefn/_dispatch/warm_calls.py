@@ -1,9 +1,11 @@
 """The warm call: flatten, one dict look-up, guards, and into the executable.
 
 A route is learnt from a call that took the full path. Whatever a route cannot vouch for (a failed
-guard, a compile, another JAX setting) sends the call back there.
+guard, a compile, another JAX setting) sends the call back there. A kind of call that keeps coming
+gets a matcher, which finds its route sooner.
 """
 
+import dataclasses
 import functools
 import itertools
 import operator
@@ -21,9 +23,12 @@ from .._objects.containers import StateLeaf, is_flax_variable
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType, ObjectType
 from .leaf_keys import is_same_tree, jax_flatten, keyer_for, static_check
+from .matchers import MISS, Matcher, matcher_for
 from .prepared_calls import PreparedCall
 
-MISS: object = object()
+# Writing a matcher takes about as long as it saves in this many calls, at any size.
+_CALLS_BEFORE_MATCHER = 100
+
 Route = Callable[[Sequence[Any], Any], Any]
 """Takes a call's leaves and its tree. Gives the result, or `MISS`."""
 
@@ -60,10 +65,13 @@ _FLATTENERS = (None, jax_flatten, _flatten_to_variables, _flatten_noting_flax_va
 class WarmCalls:
     """A cache of what the full path decided: a route for each kind of call."""
 
-    __slots__ = ("_size", "array_type", "flatten", "table")
+    __slots__ = ("_latest", "_size", "array_type", "flatten", "matcher", "table")
 
     def __init__(self) -> None:
-        self.table: dict[Any, _Trees] = {}
+        self.table: dict[Any, tuple[_Known, ...]] = {}
+        self.matcher: Matcher | None = None
+        """That of the latest calls, if they were alike."""
+        self._latest: _Known | None = None
         self.flatten: Any = None
         self.array_type: object = None
         """JAX's concrete array class, which has no public name."""
@@ -71,7 +79,53 @@ class WarmCalls:
 
     def clear(self) -> None:
         self.table.clear()
+        self.matcher = self._latest = None
         self._size = 0
+
+    def call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+        """The result of the route for these arguments, or `MISS`."""
+        array = self.array_type
+        try:
+            if self.flatten:
+                leaves, tree = self.flatten([args, kwargs] if kwargs else args)
+            elif kwargs:
+                leaves, tree = (*args, *kwargs.values()), tuple(kwargs)
+            else:
+                leaves, tree = args, ()
+            key = tuple([x.aval if type(x) is array else type(x) for x in leaves])
+            for known in self.table[key]:
+                if known.tree == tree:
+                    break
+            else:
+                return MISS
+        except Exception:
+            return MISS
+        if known is not self._latest:
+            self._latest, self.matcher = known, None
+        elif known.wait:
+            known.wait -= 1
+            if not known.wait:
+                known.matcher = self._new_matcher(args, kwargs, known)
+        else:
+            self.matcher = known.matcher
+        return known.route(leaves, tree)
+
+    def _new_matcher(
+        self, args: tuple[object, ...], kwargs: dict[str, object], known: "_Known"
+    ) -> Matcher | None:
+        if self.flatten is _flatten_noting_flax_variables:
+            return None
+        if self.flatten and static_check(known.tree):
+            return None
+        trees: dict[int | str, jax.tree_util.PyTreeDef] = {
+            position: _flatten_to_variables(value)[1] for position, value in enumerate(args)
+        }
+        for name in sorted(kwargs) if self.flatten else kwargs:
+            trees[name] = _flatten_to_variables(kwargs[name])[1]
+        try:
+            return matcher_for(args, kwargs, trees, self.array_type, known.route)
+        except RecursionError:
+            return None
 
     def _adapt_to(self, call: Call, given: Mapping[int | str, object]) -> None:
         needed = 0
@@ -134,19 +188,28 @@ class WarmCalls:
         self._size += 1
         key = tuple([x.aval if type(x) is self.array_type else type(x) for x in leaves])
         others = self.table.get(key, ())
-        known = next((known for other, known in others if is_same_tree(other, tree)), None)
+        known = next((other.route for other in others if is_same_tree(other.tree, tree)), None)
         if keyers:
             fork = known if isinstance(known, _Fork) else _Fork(keyers)
             fork.routes[fork.key(leaves)] = route
             route = fork
         # Comparing a tree costs no more than hashing it, and there is seldom a second one.
         self.table[key] = (
-            (tree, route),
-            *[other for other in others[:15] if other[1] is not known],
+            _Known(tree, route),
+            *[other for other in others[:15] if other.route is not known],
         )
+        self.matcher = self._latest = None
 
 
-_Trees = tuple[tuple[Any, Route], ...]
+@dataclasses.dataclass(slots=True)
+class _Known:
+    """The route of the calls that have one tree, and leaves of one type."""
+
+    tree: Any
+    route: Route
+    wait: int = _CALLS_BEFORE_MATCHER
+    """How many more calls it takes to get a matcher."""
+    matcher: Matcher | None = None
 
 
 class _Fork:
