@@ -78,6 +78,8 @@ def describe(value: object) -> str:
 
 def _describe(value: Any, depth: int) -> str:
     kind: Any = type(value)
+    if kind in (str, int):
+        return repr(value)
     if isinstance(value, enum.Enum):
         return f"{kind.__name__}.{value.name}"
     if isinstance(value, type):

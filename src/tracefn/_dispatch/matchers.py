@@ -5,9 +5,11 @@ JAX sorts every dict, builds a tree and compares it. Looking up known keys takes
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+
+from .._execution.compiles import ENTRY_FILE
 
 Matcher = Callable[[tuple[object, ...], Mapping[str, object]], Any]
 """Takes a call's arguments. Gives the result of its route, or `MISS`."""
@@ -19,8 +21,19 @@ def match(args, kwargs):
         {tests}
     except Exception:
         return MISS
-    return route(({leaves}), None)
+{ending}
 """
+
+
+class Ending(NamedTuple):
+    """What a matcher does with the `{leaves}` that it has found, and the names that this uses."""
+
+    source: str
+    names: Mapping[str, object]
+
+    @classmethod
+    def calling(cls, route: Callable[[Sequence[object], object], object]) -> "Ending":
+        return cls("    return route(({leaves}), None)", {"route": route})
 
 
 class _Writer:
@@ -86,9 +99,9 @@ def matcher_for(
     kwargs: Mapping[str, object],
     trees: Mapping[int | str, jax.tree_util.PyTreeDef],
     array_type: object,
-    route: Callable[[Sequence[Any], Any], object],
+    ending: Ending,
 ) -> Matcher:
-    """One that hands `route` the leaves of calls like this one, in the order of `trees`.
+    """One that hands `ending` the leaves of calls like this one, in the order of `trees`.
 
     Raises RecursionError for arguments that nest deeper than Python's stack.
     """
@@ -100,7 +113,8 @@ def matcher_for(
             given[source], args[source] if isinstance(source, int) else kwargs[source], tree
         )
     leaves = "".join(f"{name}, " for name in writer.leaves)
-    text = _SOURCE.format(tests="\n        ".join(writer.lines), leaves=leaves)
-    writer.namespace["route"] = route
-    exec(compile(text, "<tracefn matcher>", "exec"), writer.namespace)
+    tests = "\n        ".join(writer.lines)
+    text = _SOURCE.format(tests=tests, ending=ending.source.format(leaves=leaves))
+    writer.namespace.update(ending.names)
+    exec(compile(text, ENTRY_FILE, "exec"), writer.namespace)
     return writer.namespace.pop("match")

@@ -23,7 +23,7 @@ from .._objects.containers import StateLeaf, is_flax_variable
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType, ObjectType
 from .leaf_keys import is_same_tree, jax_flatten, keyer_for, static_check
-from .matchers import MISS, Matcher, matcher_for
+from .matchers import MISS, Ending, Matcher, matcher_for
 from .prepared_calls import PreparedCall
 
 # Writing a matcher takes about as long as it saves in this many calls, at any size.
@@ -31,6 +31,16 @@ _CALLS_BEFORE_MATCHER = 100
 
 Route = Callable[[Sequence[Any], Any], Any]
 """Takes a call's leaves and its tree. Gives the result, or `MISS`."""
+
+# `direct_route` without its options. As part of a matcher it takes 3% off a small call.
+_SIMPLEST_ROUTE = """\
+    if not (switch.on and hold() and traces.version == version):
+        return MISS
+    outputs = jitted({leaves})
+    traces.hits += 1
+    log.calls += 1
+    history.calls += 1
+    return unflatten(outputs)"""
 
 
 @functools.cache
@@ -123,7 +133,7 @@ class WarmCalls:
         for name in sorted(kwargs) if self.flatten else kwargs:
             trees[name] = _flatten_to_variables(kwargs[name])[1]
         try:
-            return matcher_for(args, kwargs, trees, self.array_type, known.route)
+            return matcher_for(args, kwargs, trees, self.array_type, known.ending)
         except RecursionError:
             return None
 
@@ -175,9 +185,9 @@ class WarmCalls:
             return
         notes_flax = self.flatten is _flatten_noting_flax_variables
         arrange = _arranger(sources, call, len(leaves))
-        route = _route(prepared, hold, history, arrange, notes_flax)
+        route, inlined = _route(prepared, hold, history, arrange, notes_flax)
         if self.flatten is not None and (same_statics := static_check(tree)):
-            route = _checking_statics(route, same_statics)
+            route, inlined = _checking_statics(route, same_statics), None
         types = dict(zip(sources, call.exact.types, strict=True))
         keyers = [
             (index, keyer)
@@ -192,10 +202,10 @@ class WarmCalls:
         if keyers:
             fork = known if isinstance(known, _Fork) else _Fork(keyers)
             fork.routes[fork.key(leaves)] = route
-            route = fork
+            route, inlined = fork, None
         # Comparing a tree costs no more than hashing it, and there is seldom a second one.
         self.table[key] = (
-            _Known(tree, route),
+            _Known(tree, route, inlined or Ending.calling(route)),
             *[other for other in others[:15] if other.route is not known],
         )
         self.matcher = self._latest = None
@@ -207,6 +217,7 @@ class _Known:
 
     tree: Any
     route: Route
+    ending: Ending
     wait: int = _CALLS_BEFORE_MATCHER
     """How many more calls it takes to get a matcher."""
     matcher: Matcher | None = None
@@ -297,7 +308,8 @@ def _checking_statics(route: Route, same: Any) -> Route:
 
 def _route(
     prepared: PreparedCall, hold: Callable[[], bool], history: Any, arrange: Any, notes_flax: bool
-) -> Route:
+) -> tuple[Route, Ending | None]:
+    """The route of this call, and the same as a matcher's ending if it is of the simplest kind."""
     traces, runner, plan = prepared.traces, prepared.runner, prepared.plan
     log, switch, version = traces.definition.log, traces.definition.switch, traces.version
     jitted, constants = plan.program.executable.jitted, plan.program.constants
@@ -347,7 +359,13 @@ def _route(
         return result
 
     direct = runner.is_plain and plan.padding is None and not runner.donated_leaves
-    return direct_route if direct else full_route
+    if not direct:
+        return full_route, None
+    if arrange or pick or head or constants or not unflatten:
+        return direct_route, None
+    checks = {"switch": switch, "hold": hold, "traces": traces, "version": version}
+    names = {"jitted": jitted, "log": log, "history": history, "unflatten": unflatten}
+    return direct_route, Ending(_SIMPLEST_ROUTE, checks | names)
 
 
 def _and_may_pad(hold: Callable[[], bool]) -> Callable[[], bool]:

@@ -11,6 +11,8 @@ from .._objects.ownership import Author, author_of, frames_behind_listener
 
 _Caller = TypeVar("_Caller", bound=Callable[..., Any])
 _entry_codes: set[CodeType] = set()
+ENTRY_FILE = "<tracefn entry>"
+"""The file name that marks generated code as `enters_executable` marks a function."""
 
 
 def enters_executable(function: _Caller) -> _Caller:
@@ -23,7 +25,9 @@ def is_for_a_function() -> bool:
     """Whether the compile that a listener is hearing of is of a Function's executable."""
     jaxs = (Author.JAX, Author.PYTHON)
     caller = next((f for f in frames_behind_listener() if author_of(f) not in jaxs), None)
-    return caller is not None and caller.f_code in _entry_codes
+    if caller is None:
+        return False
+    return caller.f_code in _entry_codes or caller.f_code.co_filename == ENTRY_FILE
 
 
 class _Relay(Listener):

@@ -60,7 +60,8 @@ class Runner:
         """The exact signature of the last call that compiled."""
         end = len(pure.jaxpr.outvars) - bool(pure.failures)
         self._new_values = slice(end - len(pure.written), end)
-        self._output_devices = devices_of_outputs(pure.jaxpr)
+        devices = devices_of_outputs(pure.jaxpr)
+        self._output_devices = devices if any(devices) else ()
         self.set_captures(trace.captures)
         handover = handover_of(name, trace, options, len(pure.jaxpr.outvars))
         self.donated_leaves = [self.inputs[i - len(self.captures)] for i in handover.donated]
@@ -84,7 +85,7 @@ class Runner:
         """Whether a call is nothing but inputs in and outputs out."""
         writes = self.trace.write_backs or self.trace.stores or self.after_first_run
         special = self.pure.failures or self.has_callbacks or self._held or writes
-        return not (special or any(self._output_devices) or any(map(is_state, self.captures)))
+        return not (special or self._output_devices or any(map(is_state, self.captures)))
 
     def held_arrays(self) -> dict[int, Any]:
         """What the captures that are read on each call now are, by position."""
@@ -161,7 +162,7 @@ class Runner:
                 self.variable(index, leaves).assign(value)
         if plan.padding is not None:
             outputs = plan.padding.cut(outputs)
-        if executable and any(self._output_devices):
+        if executable and self._output_devices:
             placed = zip(outputs, self._output_devices, strict=True)
             outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
         for position, contents in self.trace.write_backs.items():

@@ -56,7 +56,7 @@ class Updates:
         held: list[Any] = []
         done: list[Any] = []
         try:
-            _consume(map(held.append, filter(_acquire, self._locks)))
+            held.extend(filter(_acquire, self._locks))
             for position, variable in self._used.items():
                 value = variable._value
                 inputs[position] = variable._current() if value is None else value
