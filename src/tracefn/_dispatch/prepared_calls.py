@@ -58,7 +58,12 @@ class PreparedCall:
         call, definition = self.call, self.traces.definition
         with using(check_numerics=True) if definition.checks_numerics else contextlib.nullcontext():
             return self.runner.run(
-                self.plan, self._enter, call.leaves, call.flax_objects, self.uses_executable
+                self.plan,
+                self._enter,
+                call.leaves,
+                call.flax_objects,
+                self.uses_executable,
+                staged=self.is_staged,
             )
 
     def _enter(self, inputs: list[Any], done: list[object]) -> None:

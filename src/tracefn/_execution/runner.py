@@ -20,7 +20,6 @@ from .._objects.keys import any_tracer
 from .._state.captures import CallTime, Passed, is_state
 from .._state.checks import report_failure
 from .._state.discharge import Pure, discharge
-from .._state.frames import is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
 from .._tracing.argument_changes import write_attribute
@@ -142,12 +141,16 @@ class Runner:
         flax_variables: Mapping[int, object],
         executable: bool = False,
         warm: bool = False,
+        staged: bool = False,
     ) -> Any:
-        """`executable` says that `enter` leads to one, and `warm` that it will not compile."""
+        """`executable` says that `enter` leads to one, and `warm` that it will not compile.
+
+        A `staged` call is being recorded to run later.
+        """
         nested = modes.frame is not None
         inputs = self.gather(leaves, Variable.read_value if nested else None)
         stores = self.trace.stores
-        if stores and not (nested or executable) and (is_staged() or any_tracer(inputs)):
+        if stores and not (nested or executable) and (staged or any_tracer(inputs)):
             refuse_transformed(self.name, stores)
             stores = ()
         if plan.padding is not None:
@@ -178,8 +181,7 @@ class Runner:
         if self.after_first_run is not None:
             finish, self.after_first_run = self.after_first_run, None
             finish()
-        in_a_trace = nested or (not executable and is_staged())
-        return self.trace.results.build(outputs, leaves, plan.sizes, in_a_trace)
+        return self.trace.results.build(outputs, leaves, plan.sizes, staged)
 
     def _enter_and_check(
         self, plan: Plan, enter: Enter, inputs: list[object], done: list[Any]

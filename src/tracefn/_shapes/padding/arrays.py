@@ -78,17 +78,17 @@ def _keys_like(keys: jax.Array, data: Any) -> object:
 
 def _placed_like(x: Any, values: np.ndarray) -> object:
     sharding = x.sharding
-    if not x.committed:
-        placed = jax.device_put(values)
-    elif len(sharding.device_set) == 1:
+    if len(sharding.device_set) == 1:
+        # This takes a third as long as `device_put`, but always commits the array.
         placed = jax.make_array_from_callback(values.shape, sharding, lambda _: values)
+        shards = [placed]
     else:
         placed = jax.device_put(values, _fitted(sharding, values.shape))
-    if not x.weak_type:
+        shards = [shard.data for shard in placed.addressable_shards]
+    if x.committed and not x.weak_type:
         return placed
     # Every function that makes an array weakly typed compiles; the array's constructor does not.
-    aval = jax.typeof(placed).update(weak_type=True)
-    shards = [shard.data for shard in placed.addressable_shards]
+    aval = jax.typeof(placed).update(weak_type=True) if x.weak_type else jax.typeof(placed)
     return type(x)(aval, placed.sharding, shards, committed=x.committed)
 
 
