@@ -319,3 +319,18 @@ def test_a_bug_in_the_body_is_raised_whatever_the_axes_are_called(body, error, s
 def test_a_need_for_an_exact_size_waits_for_the_call(needs_size):
     concrete = function(lambda x: x * needs_size(x)).get_concrete_function(ArraySpec(("size",)))
     assert_close(concrete(ones(2)), [2, 2])
+
+
+def test_an_operation_that_jax_builds_for_one_size_is_named():
+    def body(x):
+        return jnp.searchsorted(jnp.arange(5.0), x)
+
+    if "SearchSorted" not in str(jax.make_jaxpr(body)(jnp.ones(2))):
+        pytest.skip("This JAX takes it apart.")
+    f = tracefn.function(body, reduce_retracing=True)
+    for size in (2, 3, 4):
+        x = np.linspace(0, 4, size, dtype="float32")
+        np.testing.assert_array_equal(f(x), body(x))
+    explanation = " ".join(f.explain().split())
+    assert "`SearchSorted` at line" in explanation
+    assert "is built by JAX for one size at a time" in explanation

@@ -216,3 +216,8 @@ def is_jaxs_own(jaxpr: Any) -> bool:
     """Whether a jaxpr was traced from one of JAX's functions."""
     filename = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_filename or ""
     return Path(filename).is_relative_to(Path(jax.__file__).parent)
+
+
+def composite_name(params: Mapping[str, object]) -> str | None:
+    """The name of an operation that newer JAX keeps whole, with its types, as `SearchSorted`."""
+    return type(params["_prim"]).__name__ if "_prim" in params else None

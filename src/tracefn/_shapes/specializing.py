@@ -16,7 +16,7 @@ from jax import export, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Literal
 
-from .._base.compat import ClosedJaxpr, Jaxpr
+from .._base.compat import ClosedJaxpr, Jaxpr, composite_name
 from .._base.jax_types import AnyJaxpr, Equation, Size, is_symbolic
 from .._jaxprs.interpreter import bind, evaluate_closed
 from .._objects.keys import is_inexact
@@ -91,7 +91,8 @@ def blaming(equation: Equation) -> Iterator[None]:
         problem = str(error).strip().partition("\n")[0]
         if not isinstance(error, Unsupported):
             problem = f"needs exact sizes: {problem}"
-        raise _EquationFailed(equation.primitive.name, equation_line(equation), problem) from error
+        name = composite_name(equation.params) or equation.primitive.name
+        raise _EquationFailed(name, equation_line(equation), problem) from error
 
 
 def substitute(
@@ -124,6 +125,8 @@ def _hides_size(value: object) -> bool:
 def refuse_hidden_sizes(equation: Any) -> None:
     """Raises if Python that runs later, such as a callback, would meet a symbolic size."""
     if equation.primitive.name not in _RULE_PARAMS and _hides_size([*equation.params.values()]):
+        if composite_name(equation.params):
+            raise Unsupported("is built by JAX for one size at a time")
         raise Unsupported("holds a size in a Python object")
 
 
