@@ -1,15 +1,11 @@
-"""`tracefn.jit` in the place of `jax.jit`, compiles included, and the cost of the alarms."""
-
-import statistics
+"""`tracefn.jit` in the place of `jax.jit`, compiles included."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _timing import duration, interleaved, print_machine, print_ratios, seconds
+from _timing import interleaved, print_machine, print_ratios
 
 import tracefn
-from tracefn._diagnostics.alarms import new_alarms
-from tracefn._diagnostics.watch import Watch
 
 WIDTH, STEPS = 64, 256
 WEIGHTS = jnp.asarray(np.random.default_rng(0).normal(size=(4, 3, WIDTH, WIDTH)) / 8, "float32")
@@ -52,25 +48,6 @@ def q_learning(jit):
     return table
 
 
-def check_between_cells():
-    source = "".join(
-        f"def helper{i}(x): return x * gain + table['k'] + W\n"
-        f"@jax.jit\ndef f{i}(x): return helper{i}(x) * {i}\nf{i}(W)\n"
-        for i in range(100)
-    )
-    names = {"__name__": "__main__", "jax": jax, "gain": 2.0, "table": {"k": 1}, "W": jnp.ones(3)}
-    with Watch(only_alarms=True) as watch:
-        exec(source, names)
-    functions = list(watch.watched.values())
-    assert len(functions) == 100 and not new_alarms(functions)
-    median = statistics.median(seconds(lambda: new_alarms(functions)) for _ in range(21))
-    names["gain"] = 3.0
-    edited = seconds(lambda: new_alarms(functions))
-    print(
-        f"Checking 100 jitted functions: {duration(median)}; if all are stale: {duration(edited)}"
-    )
-
-
 def main():
     print_machine()
     tracefn.config.max_shared_executables = 0  # Each round has to compile.
@@ -79,7 +56,6 @@ def main():
         contenders = {"jax.jit": jax.jit, "tracefn.jit": tracefn.jit}
         runs = {name: lambda jit=jit, loop=loop: loop(jit) for name, jit in contenders.items()}
         print_ratios(title, interleaved(runs, rounds=9))
-    check_between_cells()
 
 
 if __name__ == "__main__":

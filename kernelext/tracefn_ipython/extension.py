@@ -17,7 +17,6 @@ from tracefn._notebook import (
     is_user_file,
     new_alarms,
     observers,
-    recheck_large_arrays,
 )
 
 from . import autoreload
@@ -53,6 +52,7 @@ class TraceFn(Magics):
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
         self.session = Session(shell)
+        self._cell_text = ""
         self.indicator = CompileIndicator(shell)
         self.matcher = as_matcher(shell, Completer(self.session))
 
@@ -102,8 +102,8 @@ class TraceFn(Magics):
 
     def before_cell(self, info: ExecutionInfo) -> None:
         self.session.clicks.cell_started()
+        self._cell_text = info.raw_cell or ""
         self.session.cell = getattr(info, "cell_id", None) or info.raw_cell
-        recheck_large_arrays()
         self.indicator.new_cell()
 
     def after_cell(self, _: object = None) -> None:
@@ -118,7 +118,9 @@ class TraceFn(Magics):
         self.session.notes.flush(self.notes)
         watch = self.session.alarms
         if self.alarms and watch.is_on:
-            cards = new_alarms(list(watch.watched.values()))
+            cards = new_alarms(
+                list(watch.watched.values()), self._cell_text, self.session.shell.user_ns
+            )
             if len(cards) > _CARDS_SHOWN:
                 more = f"⚠ … and {len(cards) - _CARDS_SHOWN} more jitted functions"
                 cards[_CARDS_SHOWN:] = [Explanation(more)]

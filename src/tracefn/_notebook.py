@@ -51,15 +51,15 @@ from ._diagnostics.rows import changes_of, rows_of
 from ._diagnostics.watch import Watch, watches
 from ._diagnostics.watched import Watched
 from ._dispatch.definition import source_of
-from ._guards.conditions import recheck_large_arrays
+from ._objects.classify import Author, author_of_value, is_machinery, is_user_file, is_users
 from ._objects.containers import is_flax_node, is_flax_variable
-from ._objects.kinds import LibraryData, is_machinery
-from ._objects.ownership import calling_line, is_user_file, is_users, package_of
+from ._objects.library_objects import LibraryData
 from ._objects.places import ABSENT, FILLER, Attributes, ClassAttributes, Items, Place
-from ._objects.search import GAVE_UP, holds_traced_value, reachable, referents
-from ._objects.snapshots import Snapshot
+from ._objects.snapshots import DeepSnapshot
+from ._objects.source_lines import calling_line
 from ._objects.tracebacks import ends_at_users_line, hide_library_frames
 from ._objects.trees import Flattener, Structure, flatten
+from ._objects.walk import GAVE_UP, holds_traced_value, reachable, referents
 from ._signatures.binding import Argument, layers
 from ._signatures.calls import describe_call
 from ._signatures.differences import Neighbours, differences

@@ -38,9 +38,9 @@ def test_annotations_do_not_stop_conversion(source, since):
     assert tracefn.jit(define(source), autograph=True)(f32(2)) == -2
 
 
-def test_a_python_with_unknown_bytecode_is_warned_of_once(monkeypatch):
+def test_on_a_python_with_unknown_bytecode_the_body_runs_on_each_call(monkeypatch):
     monkeypatch.setattr(pythons, "_NEWEST_KNOWN", (3, 10))
     f = tracefn.function(lambda x: x + 1)
-    with pytest.warns(tracefn.FrozenValueWarning, match="bytecode tracefn does not know") as said:
-        f(f32(1)), f(f32([1, 2]))
-    assert len(said) == 1
+    with pytest.warns(tracefn.RetracingWarning, match="whose bytecode is new") as said:
+        f(f32(1)), f(f32(1))
+    assert (len(said), f.tracing_count, f.compile_count) == (1, 2, 1)

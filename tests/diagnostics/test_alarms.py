@@ -49,7 +49,8 @@ def test_an_edit_that_it_misses_gets_one_card(nb, jit, edit, words):
     model_library("flax.nnx")
     nb.run("import equinox as eqx\nfrom flax import nnx")
     assert nb.run(SET_UP.format(jit=jit)).text == ""
-    assert nb.run(edit).text.startswith(f"⚠ amplify ({jit}) still uses {words}")
+    assert nb.run(edit).text == ""
+    assert nb.run("_ = amplify(x)").text.startswith(f"⚠ amplify ({jit}) still uses {words}")
     assert nb.run("_ = amplify(x)").text == ""
 
 
@@ -69,12 +70,12 @@ def test_an_edit_that_it_misses_gets_one_card(nb, jit, edit, words):
 )
 def test_healthy_code_shows_none(nb, cell):
     nb.run(SET_UP.format(jit="jax.jit"))
-    assert "⚠" not in nb.run(cell).text
+    assert "⚠" not in nb.run(cell).text + nb.run("_ = 'W' in dir() and amplify(x)").text
 
 
 def test_the_fix_on_the_card_works(nb):
     nb.run(SET_UP.format(jit="jax.jit"))
-    nb.run(nb.run("gain = 7.0").text.partition("; or ")[2].strip())
+    nb.run(nb.run("gain = 7.0; _ = amplify(x)").text.partition("; or ")[2].strip())
     assert nb["amplify"](nb["x"]).tolist() == [7, 14, 21]
 
 
@@ -98,7 +99,7 @@ def test_commands_take_its_name(nb):
 @pytest.mark.quick
 def test_in_a_real_kernel(kernel):
     kernel.run(SET_UP.format(jit="jax.jit"))
-    assert "still uses gain = 2.0, which is now 7.0" in kernel.run("gain = 7.0").text
+    assert "still uses gain = 2.0, which is now 7.0" in kernel.run("gain = 7.0; amplify(x)").text
 
 
 def test_a_watch_in_a_script_warns_and_reports_what_is_stale():
@@ -147,3 +148,41 @@ def test_a_run_cell_under_jit_passes_its_numbers(nb):
         nb.run("%%tracefn --jit --static n\ny = x[:n] * k")
     assert nb["y"].tolist() == [0, 3]
     nb.run("%tracefn expect y traces=1")
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [
+        "class T:\n def __init__(s): s.big, s.f = jnp.ones(9), jax.jit(s.step)\n def step(s, x): return x * s.big.size\nt = T(); big, f = t.big, t.f",
+        "t = {'rows': [np.ones(9)]}; big = t['rows'][0]; f = jax.jit(lambda x: x * len(list(t.values())[0]))",
+        "import types; t = types.SimpleNamespace(w=jnp.ones(9)); big = t.w; f = jax.jit(lambda x: x * len(vars(t)))",
+        "t = big = np.ones(9); f = jax.jit(lambda x: x * t.sum())",
+    ],
+)  # fmt: skip
+def test_deleting_an_object_frees_what_it_holds(nb, owner):
+    nb.run(f"import gc, weakref\n{owner}\n_ = f(x); left = weakref.ref(big); del big")
+    nb.run("del t" + ", f" * ("class" in owner))
+    nb.run("gc.collect(); is_alive = left() is not None")
+    assert not nb["is_alive"]
+
+
+def test_what_is_too_large_to_follow_is_named_and_the_rest_is_followed(nb):
+    nb.run("rows = [{'a': 1.0} for _ in range(50_000)]; gain = 2.0")
+    nb.run("f = jax.jit(lambda x: x * gain * sum(row['a'] for row in rows)); _ = f(x)")
+    assert "`rows` is too large to follow" in nb.run("%tracefn why f").text
+    assert "still uses gain = 2.0" in nb.run("gain = 3.0; _ = f(x)").text
+
+
+def test_a_few_records_of_many_are_followed(nb):
+    nb.run("rows = [{'a': 1.0} for _ in range(50_000)]")
+    nb.run("f = jax.jit(lambda x: x * sum(row['a'] for row in rows[:3])); _ = f(x)")
+    assert nb.run("rows[3]['a'] = 5.0; _ = f(x)").text == ""
+    assert "rows[2]['a'] = 1.0, which is now 5.0" in nb.run("rows[2]['a'] = 5.0; _ = f(x)").text
+
+
+def test_a_use_through_a_helper_and_an_object_counts(nb):
+    nb.run(SET_UP.format(jit="jax.jit"))
+    nb.run("class Model:\n def predict(self, x): return twice(x)\nmodel = Model()")
+    nb.run("def twice(x): return amplify(amplify(x))")
+    assert nb.run("gain = 7.0").text == ""
+    assert "still uses gain" in nb.run("_ = model.predict(x)").text

@@ -185,7 +185,8 @@ def test_a_compile_for_a_transformation_is_expected():
 def test_a_compile_after_jax_clears_its_caches_is_counted():
     f, x = function(lambda x: x + 1), i32(1)
     f(x), f(x), jax.clear_caches(), f(x)
-    assert (last_causes(f, "compile"), f.compile_count) == ([("jax_cache", "", "", "")], 2)
+    assert last_causes(f) == [("cache_cleared", "", "", "`jax.clear_caches()` was called")]
+    assert (f.tracing_count, f.compile_count) == (2, 2)
 
 
 def test_hundreds_of_retraces_read_as_a_few_lines_and_long_values_are_cut():

@@ -23,7 +23,7 @@ def test_work_runs_on_the_inputs_device_or_else_the_default_one(cpus, xla):
         assert concrete(jax.device_put(np.float32(1), device)).devices() == {device}
         with jax.default_device(device):
             assert f(np.float32(1)).devices() == concrete(1).devices() == {device}
-    assert f.tracing_count == 1
+    assert f.tracing_count == 6  # The default device is a part of JAX's context.
 
 
 def test_results_stay_on_the_default_backend(xla):

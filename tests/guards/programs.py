@@ -1,10 +1,14 @@
 """Seeded programs that combine a holder, a route to it, an edit, a write, and a loop or branch.
 
+Each is held to three oracles: plain Python's answers and state; the same program with its attributes
+and methods renamed; and a fresh trace after every edit.
+
 `python -m guards.programs 20000`, in the `tests` folder, runs many.
 """
 
 import collections
 import random
+import re
 import sys
 import warnings
 from typing import NamedTuple
@@ -15,6 +19,7 @@ import numpy as np
 import tracefn
 from guards.worlds import Twins
 from support import f32
+from tracefn._execution.fingerprint import Fingerprint
 
 
 class Holder(NamedTuple):
@@ -42,6 +47,8 @@ HOLDERS = [
     Holder("module({v})", "{h}.k", ("getattr({h}, KEY)",)),
     Holder("ConfigDict({{'k': {v}}}, type_safe=False)", "{h}.k", ("{h}.get('k')", "{h}['k']", "{h}.to_dict()['k']")),
     Holder("Model(k={v})", "{h}.k", ("dict({h})['k']",)),
+    Holder("Extra(k={v})", "{h}.k", ("{h}.model_dump()['k']", "{h}.model_extra['k']")),
+    Holder("[Box(k={v}) for _ in range(70)]", "{h}[69].k", ("[r.k for r in {h}][-1]", "{h}[68:][1].k")),
     Holder("collections.deque([{v}])", "{h}[0]", ("list({h})[0]",), False),
     Holder("np.array([{v}, 1.0])", "{h}[0]", ("{h}.sum() - 1",), False),
     Holder("array.array('d', [{v}])", "{h}[0]", ("sum({h})",), False),
@@ -49,7 +56,7 @@ HOLDERS = [
     Holder("OmegaConf.create({{'k': {v}}})", "{h}.k", ("{h}['k']", "{h}.get('k')"), False),
 ]  # fmt: skip
 DEFINITIONS = """
-import pandas as pd, pydantic
+import io, logging, time, pandas as pd, pydantic
 from ml_collections import ConfigDict
 from omegaconf import OmegaConf
 KEY = 'k'; traces = 0; log = []; out = Box(last=None)
@@ -64,6 +71,18 @@ class Slots:
     def __call__(self): return self.k
 class Model(pydantic.BaseModel):
     k: typing.Any
+class Extra(pydantic.BaseModel, extra='allow'): pass
+class Meter:
+    def note(self, text, value): self.total = value
+    def put(self, value): return value
+meter = Meter()
+draws = np.random.default_rng(0); items = itertools.count(1); lines = io.StringIO('2\\n3\\n' * 99)
+class Schedule:
+    turn = 0
+    def advance(self):
+        self.turn += 1
+        return 0.5 ** (self.turn // 3)
+schedule = Schedule()
 def module(k):
     made = types.ModuleType('settings'); made.k = k
     return made
@@ -81,7 +100,23 @@ ROUTES = [
     "find = {{'h': h}}.get\ndef read(x):\n c = find('h')\n return x * {r}",
     "view = {{'h': h}}.values()\ndef read(x):\n (c,) = view\n return x * {r}",
     "class Meta(type):\n c = property(lambda cls: h)\nclass K(metaclass=Meta): pass\ndef read(x):\n c = K.c\n return x * {r}",
+    "def read(x):\n m = Meter()\n m.note('l1', x * {g})\n return m.total",
+    "class Layer:\n def __init__(self): self.k = {g}\ndef read(x): return x * Layer().k",
+    "def read(x):\n d = {{}}\n d['k'] = {g} + 0 * {g}\n return x * d['k']",
+    "def read(x): return meter.put(x * {g})",
+    "def read(x):\n v = {g}\n logging.getLogger('a').debug('%s', v)\n return x * v",
+    "def read(x):\n try: v = {{}}['k']\n except KeyError: v = {g}\n return x * v",
+    "def read(x):\n started = time.time()\n y = x * {g}\n logging.debug('%f', time.time() - started)\n return y",
 ]  # fmt: skip
+# What the result is multiplied by. No guard can follow those after the first two.
+FACTORS = [
+    "1", "np.random.default_rng(0).random()",
+    "draws.random()", "next(items)", "float(lines.readline())", "schedule.advance()",
+]  # fmt: skip
+RENAMED = ("k", "got", "shown", "inner", "rows", "last", "note", "put", "total", "advance", "turn")
+# Guards have no business with these, though libraries' methods and caches are called so.
+NAMES = """error write info debug warn update append extend add insert clear get join load fill sort
+    kv_cache cache memo set_description next len read_text time random replace name""".split()
 PYTHON_WRITES = [
     "pass",
     "global traces; traces += 1",
@@ -102,9 +137,24 @@ FLOWS = [
 ]  # fmt: skip
 
 
-def run(seed):
-    """Gives how the program ended: "right", "warned" or "refused". A wrong answer raises."""
-    rng = random.Random(seed)
+class Program(NamedTuple):
+    source: str
+    place: str
+    write: str
+    factor: str
+    is_compiled: bool
+    steps: list[tuple[int, str]]
+    """For each call, the first element of its argument, and the edit that follows."""
+
+    def renamed(self, names):
+        def rename(text):
+            return re.sub(r"\b\w+\b", lambda word: names.get(word[0], word[0]), text)
+
+        steps = [(first, rename(edit)) for first, edit in self.steps]
+        return Program(*map(rename, self[:4]), self.is_compiled, steps)
+
+
+def generate(rng):
     holder = rng.choice(HOLDERS)
     kinds = ["{}.0", *["jnp.float32({})"] * holder.takes_arrays]
     kind, place = rng.choice(kinds), holder.place.format(h="h")
@@ -115,42 +165,95 @@ def run(seed):
     route = rng.choice(ROUTES).format(
         g=f"({reading.format(h='h')})", r=f"({reading.format(h='c')})"
     )
+    factor = rng.choice(FACTORS) if rng.random() < 0.3 else "1"
     source = (
         f"{DEFINITIONS}h = {holder.make.format(v=kind.format(3))}\n{route}\n"
-        f"def body(x):\n {rng.choice(FLOWS).format(w=write)}\n return y"
+        f"def body(x):\n {rng.choice(FLOWS).format(w=write)}\n return y * {factor}"
     )
-    twins, edits = Twins(source, jit_compile=rng.random() < 0.2), []
+    steps = []
     for _ in range(5):
-        x, before = f32([rng.choice([1, 3]), 2, 4]), _state(twins.traced, place)
+        value = kind.format(rng.randrange(1, 9))
+        edit = rng.choice(["pass", f"{place} = {value}", f"{place} = {value}", "KEY = 'k'"])
+        rebinding = f"h = {holder.make.format(v=value)}"
+        steps.append((rng.choice([1, 3]), rebinding if rng.random() < 0.15 else edit))
+    return Program(source, place, write, factor, rng.random() < 0.2, steps)
+
+
+def new_names(rng, program):
+    """Only the first is given to a library's holder, which may have methods of those names."""
+    is_librarys = re.search(r"\bh = (ConfigDict|Model|Extra|pd|OmegaConf)", program.source)
+    first = rng.choice(["error", "write", "kv_cache", "memo"] if is_librarys else NAMES[:-6])
+    others = rng.sample([name for name in NAMES if name != first], len(RENAMED) - 1)
+    return dict(zip(RENAMED, [first, *others], strict=True))
+
+
+def run(seed):
+    """Gives how the program ended: "right" or "refused". A wrong answer or a warning raises."""
+    rng = random.Random(seed)
+    program = generate(rng)
+    names = new_names(rng, program)
+    ending = check(program, "last")
+    renamed = check(program.renamed(names), names["last"])
+    assert renamed == ending, f"{ending} became {renamed} with {names} in\n{program.source}"
+    return ending[0]
+
+
+def check(program, last):
+    """Gives how the program ended, and how often it had traced after each call."""
+    source, place, write, factor = program[:4]
+    twins, edits, traces = Twins(source, jit_compile=program.is_compiled), [], []
+    advances = place in write or factor.startswith(("draws", "next", "float", "schedule"))
+    for first, edit in program.steps:
+        x, before = f32([first, 2, 4]), _state(twins.traced, place, last)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error", tracefn.FrozenValueWarning)
                 twins.call(x)
+        except (TypeError, ValueError) as error:
+            is_librarys = type(error).__module__.startswith("omegaconf")
+            assert is_librarys or "`" in str(error), f"{error!r}\n{source}"
+            assert _state(twins.traced, place, last) == before, f"it changed\n{source}"
+            return "refused", traces
+        except AssertionError as error:
+            raise AssertionError(f"after {edits}:\n{source}\n{error}") from None
+        traces.append(twins.function.tracing_count)
+        try:
             # Python's own writes are repeated only while they change what the body reads.
             is_rebound = any(edit.startswith("h = ") for edit in edits)
             if "x" in write or not ("min" in write or is_rebound):
                 twins.agree_on(place)
             twins.agree_on(
-                "[0 * len(log), *map(np.sum, log), 0 if out.last is None else out.last[0]]"
+                f"[0 * len(log), *map(np.sum, log), 0 if out.{last} is None else out.{last}[0]]"
             )
-        except tracefn.FrozenValueWarning:
-            return "warned"
-        except (TypeError, ValueError) as error:
-            is_librarys = type(error).__module__.startswith("omegaconf")
-            assert is_librarys or "`" in str(error), f"seed {seed}: {error!r}\n{source}"
-            assert _state(twins.traced, place) == before, f"seed {seed}: it changed\n{source}"
-            return "refused"
+            if not advances:
+                _require_program_of_a_fresh_trace(twins, x)
         except AssertionError as error:
-            raise AssertionError(f"seed {seed}, after {edits}:\n{source}\n{error}") from None
-        value = kind.format(rng.randrange(1, 9))
-        edit = rng.choice(["pass", f"{place} = {value}", f"{place} = {value}", "KEY = 'k'"])
-        edits.append(f"h = {holder.make.format(v=value)}" if rng.random() < 0.15 else edit)
-        twins.edit(edits[-1])
-    return "right"
+            raise AssertionError(f"after {edits}:\n{source}\n{error}") from None
+        edits.append(edit)
+        twins.edit(edit)
+    return "right", traces
 
 
-def _state(names, place):
-    return float(eval(place, names)), len(names["log"]), np.asarray(names["out"].last).tolist()
+def _require_program_of_a_fresh_trace(twins, x):
+    in_use = twins.function.get_concrete_function(x)
+    fresh = tracefn.function(twins.traced["body"]).get_concrete_function(x)
+    (ours, our_values), (theirs, their_values) = map(_program, (in_use, fresh))
+    # An array that has become an input is computed with in the program, and not before it.
+    has_inputs = any(runner.trace.captures != runner.captures for runner in in_use._traces.runners)
+    if not has_inputs:
+        assert (ours, our_values) == (theirs, their_values)
+    elif not in_use._runner.trace.stores:
+        np.testing.assert_allclose(in_use(x + 1), fresh(x + 1), rtol=1e-5)
+
+
+def _program(concrete):
+    captures = [np.asarray(capture).tolist() for capture in concrete.captured_inputs]
+    program = Fingerprint(concrete._runner.pure.jaxpr)
+    return (program.shape, program.fixed, program.floats), captures
+
+
+def _state(names, place, last):
+    return float(eval(place, names)), len(names["log"]), np.asarray(getattr(names["out"], last)).tolist()
 
 
 if __name__ == "__main__":

@@ -2,12 +2,8 @@
 
 import dataclasses
 import gc
-import os
-import random
 import sys
-import time
 import types
-import warnings
 import weakref
 
 import jax
@@ -55,7 +51,7 @@ EDITS = [
     ("cfg = Box(a=1.0)", "x * cfg.__dict__['a']", "cfg.a = 5.0", "cfg.__dict__['a']"),
     ("opts = {'k': 2.0}", "x * opts['k']", "opts['k'] = 5.0", "opts['k']"),
     ("opts = {}", "x * opts.get('k', 1.0)", "opts['k'] = 5.0", "opts['k']"),
-    ("opts = dict.fromkeys(range(99), 1.0)", "x * sum(opts.values())", "opts[7] = 5.0", "opts"),
+    ("opts = dict.fromkeys(range(99), 1.0)", "x * sum(opts.values())", "opts[7] = 5.0", "opts[7]"),
     ("sizes = [1.0, 2.0]", "x * sum(sizes)", "sizes.append(5.0)", "sizes"),
     ("tags = {'a'}", "x * len(tags)", "tags.add('b')", "len(tags)"),
     ("ls = [Box(s=2.0)]", "x * sum(l.s for l in ls)", "ls[0].s = 5.0", "ls[0].s"),
@@ -376,16 +372,6 @@ def test_a_keyword_default_changed_in_place_is_seen():
     assert f(f32(1)) == 2
 
 
-def test_a_clock_imported_in_the_body_warns():
-    def body(x):
-        from time import time
-
-        return x + time()
-
-    with pytest.warns(tracefn.FrozenValueWarning, match="the clock"):
-        function(body)(f32(1))
-
-
 def test_a_rebound_capture_is_released_by_every_trace():
     w = f32(2)
     f, old = function(lambda x: x * w), weakref.ref(w)
@@ -395,51 +381,6 @@ def test_a_rebound_capture_is_released_by_every_trace():
     gc.collect()
     assert old() is None
     assert (f(ones(2)).sum(), last_causes(f)[0][:2]) == (6, ("guard", "w"))
-
-
-def test_a_large_numpy_array_is_sampled_and_the_explanation_says_so():
-    tracefn.config.full_guard_bytes = 100
-    table = np.zeros(10_000, np.float32)
-    f = function(lambda x: (x + table).sum())
-    assert f(f32(0)) == 0
-    table += 1
-    assert f(f32(0)) == 10_000
-    assert "`table` is a large NumPy array, so only partly guarded" in f.explain()
-
-
-GENERATOR = np.random.default_rng(0)
-
-
-@pytest.mark.parametrize(
-    ("body", "what"),
-    [
-        (lambda x: x + np.random.normal(), "host random"),
-        (lambda x: x + GENERATOR.normal(), "host random"),
-        (lambda x: x + np.random.default_rng().normal(), "host random"),
-        (lambda x: x + np.random.default_rng(None).normal(), "host random"),
-        (lambda x: x + random.random(), "host random"),
-        (lambda x: x + time.time(), "the clock"),
-        (lambda x: x + len(os.urandom(1)), "host random"),
-    ],
-)
-def test_host_randomness_and_clocks_warn_once_with_the_line(body, what):
-    f = function(body)
-    with pytest.warns(tracefn.FrozenValueWarning, match=rf"{what}.*line \d+ \(`\(lambda x") as seen:
-        function(lambda x: f(x))(f32(1)), f(f32(1))
-    assert [(w.filename, w.lineno) for w in seen] == [(__file__, body.__code__.co_firstlineno)]
-
-
-@pytest.mark.skipif(sys.gettrace() is not None, reason="a debugger hides which lines ran")
-def test_seeded_generators_and_unused_clocks_do_not_warn():
-    def body(x, verbose=False):
-        if verbose:
-            print(time.time(), np.random.normal())
-        return x + np.random.default_rng(0).normal()
-
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        function(body)(f32(1))
-    assert seen == []
 
 
 WORLD = """

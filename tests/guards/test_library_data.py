@@ -19,6 +19,8 @@ OMEGA = (
 PYDANTIC = (
     "import pydantic\nclass C(pydantic.BaseModel):\n a: float = 2.0\n _p: float = 1.0\nc = C()"
 )
+EXTRA = "import pydantic\nclass C(pydantic.BaseModel, extra='allow'): pass\nc = C(new=2.0)"
+SLIDER = "import ipywidgets\ngain = ipywidgets.FloatSlider(2.0)"
 ATTRS = "import attrs\n@attrs.define\nclass C:\n a: float = 2.0\nc = C()"
 
 # The set-up, a number that the body multiplies by, and an edit.
@@ -38,6 +40,12 @@ LIBRARIES = [
     (OMEGA, "OmegaConf.to_container(c)['a']", "c.a = 5.0"),
     (PYDANTIC, "c.model_dump()['a']", "c.a = 5.0"),
     (PYDANTIC, "c._p", "c._p = 5.0"),
+    (EXTRA, "c.model_dump()['new']", "c.new = 5.0"),
+    (EXTRA, "(lambda c: getattr(c, 'later', 1.0))(c)", "c.later = 5.0"),
+    (SLIDER, "gain.value", "gain.value = 5.0"),
+    (SLIDER, "(lambda sliders: sliders[0].value)([gain])", "gain.value = 5.0"),
+    (FRAME + "\ns = df['a'].copy()", "s.add(1).values", "s.iloc[0] = 9.0"),
+    ("import codecs, io; text = io.BytesIO(b'2'); w = codecs.getwriter('ascii')(text)", "len((lambda w: w.getvalue())(w))", "w.write('2')"),
     (ATTRS, "attrs.asdict(c)['a']", "c.a = 5.0"),
     (ATTRS, "(lambda c: attrs.astuple(c)[0])(c)", "c.a = 5.0"),
     ("m = np.ma.array([1.0, 2.0], mask=[0, 0])", "m.sum()", "m[0] = np.ma.masked"),
@@ -90,6 +98,14 @@ ROUTES = [
     ("class A: f = lambda s: 2\nclass B: f = lambda s: 5\nclass C(A): pass\nc = C()", "c.f()", "C.__bases__ = (B,)"),
     ("rows = np.ones(2, [('a', 'f4')]); row = rows[0]", "row['a']", "rows['a'] = 5"),
     ("import pickle; c = types.SimpleNamespace(a='a')", "len(pickle.dumps(c))", "c.a = 'abc'"),
+    ("big = np.zeros(1 << 20, 'f')", "big.sum()", "big[12345] = 5"),
+    ("big = np.zeros((1 << 10, 1 << 10), 'f').T", "big.sum()", "big[12, 345] = 5"),
+    ("big = np.zeros(1 << 20, 'f')", "big[7:9]", "big[8] = 5"),
+    ("a = np.zeros(1 << 20, 'f'); big = a[:]; big.flags.writeable = False", "big.sum()", "a[12345] = 5"),
+    ("rows = [{'a': 1.0} for _ in range(99)]", "sum(r['a'] for r in rows[:3])", "rows[2]['a'] = 5.0"),
+    ("rows = [1.0, 2.0]", "sum(rows[-2:])", "rows.append(5.0)"),
+    ("rows = [Box(a=1.0) for _ in range(99)]", "sum(r.a for r in rows)", "rows[70].a = 5.0"),
+    ("import copy, json; c = Box(a='a'); holder = Box(c=c)", "len((lambda v: json.dumps(v, default=lambda o: copy.copy(o).__dict__))(holder))", "c.a = 'abc'"),
     ("def f(w={'a': 2.0}): return w['a']", "f()", "f.__defaults__[0]['a'] = 5.0"),
 ]  # fmt: skip
 

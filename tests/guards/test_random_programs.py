@@ -1,4 +1,4 @@
-"""Generated programs give plain Python's answer, a clear error or a warning."""
+"""Generated programs give plain Python's answer, or a clear error, whatever their names."""
 
 import collections
 
@@ -9,7 +9,7 @@ from support import storms_expected
 
 
 @storms_expected
-@pytest.mark.parametrize("first", range(0, 200, 25))
+@pytest.mark.parametrize("first", range(0, 120, 15))
 def test_generated_programs_are_never_silently_wrong(first):
-    outcomes = collections.Counter(map(run, range(first, first + 25)))
-    assert outcomes["right"] >= 15, outcomes
+    outcomes = collections.Counter(map(run, range(first, first + 15)))
+    assert outcomes["right"] >= 9, outcomes

@@ -13,7 +13,7 @@ from jax.experimental import checkify
 
 from support import enable_x64
 from tracefn._jaxprs.interpreter import evaluate_closed
-from tracefn._objects.ownership import equation_line
+from tracefn._objects.source_lines import equation_line
 from tracefn._shapes.specializing import CannotSpecialize, specialize
 from tracefn._shapes.symbolic import SymbolicSizes, evaluate_size
 

@@ -4,7 +4,7 @@ import collections
 import warnings
 from typing import Any
 
-from tracefn import Event, FrozenValueWarning, config
+from tracefn import Event, config
 from tracefn._notebook import (
     WARNING_ACCENT,
     EventLog,
@@ -31,7 +31,7 @@ class Notes(Observer):
         self._events: dict[EventLog, collections.deque[Event]] = {}
         self._traced: dict[str, list[Signature]] = collections.defaultdict(list)
         self._storms: dict[object, EventLog] = {}
-        self._frozen: dict[str, None] = {}
+        self._remarks: dict[str, None] = {}
         self._show_warning: Any = None
 
     def install(self) -> None:
@@ -48,8 +48,8 @@ class Notes(Observer):
         """Python's own form would show a temporary file's path, and repeat itself."""
         if self in observers and (log := log_behind(message)):
             self._storms[log.history] = log
-        elif self in observers and isinstance(message, FrozenValueWarning):
-            self._frozen[str(message)] = None
+        elif self in observers and getattr(message, "_is_note", False):
+            self._remarks[str(message)] = None
         else:
             self._show_warning(message, category, *rest, **more)
 
@@ -61,8 +61,8 @@ class Notes(Observer):
         self._events[log].append(event)
 
     def flush(self, with_notes: bool) -> None:
-        events, traced, storms, frozen = self._events, self._traced, self._storms, self._frozen
-        self._events, self._storms, self._frozen = {}, {}, {}
+        events, traced, storms, remarks = self._events, self._traced, self._storms, self._remarks
+        self._events, self._storms, self._remarks = {}, {}, {}
         self._traced = collections.defaultdict(list)
         # The methods of many objects, or one def wrapped many times, share a note.
         merged: dict[object, tuple[EventLog, list[Event]]] = {}
@@ -84,7 +84,7 @@ class Notes(Observer):
         for history, log in storms.items():
             counted = note(log, merged[history][1]).heading if history in merged else None
             as_output([storm(log)], WARNING_ACCENT)._replace(counted=counted).show()
-        for text in frozen:
+        for text in remarks:
             show_explanations([Explanation(f"⚠ {text}")], WARNING_ACCENT)
 
 

@@ -12,37 +12,37 @@ from typing import Any
 import tracefn
 from tracefn._notebook import (
     Attributes,
+    Author,
     ClassAttributes,
+    DeepSnapshot,
     Items,
     LibraryData,
     Place,
-    Snapshot,
+    author_of_value,
     calling_line,
     is_flax_node,
     is_flax_variable,
     is_machinery,
     is_tree_node,
     is_users,
-    package_of,
     referents,
 )
 
 from .reach import OPAQUE, global_names, is_globals
 
+_OBJECTS_WATCHED = 500_000
 
-class NotebookSnapshot(Snapshot):
+
+class NotebookSnapshot(DeepSnapshot):
     """The objects that a cell's plain code could change. Each label starts with a notebook name.
 
     A Function's or a jitted function's own side effects are its own affair.
     """
 
-    limit = 500_000
-
     def __init__(
         self,
         roots: Mapping[str, object],
         namespace: dict[str, object],
-        code: types.CodeType,
         arguments: Collection[str],
     ) -> None:
         self._arguments = arguments
@@ -51,7 +51,7 @@ class NotebookSnapshot(Snapshot):
         """The notebook's name that leads to each object."""
         self._bindings: dict[str, object] = {}
         """The globals that helpers use, and could rebind."""
-        super().__init__(roots.items(), [code])
+        super().__init__(roots.items(), _OBJECTS_WATCHED)
 
     def visit(self, label: str, value: object) -> None:
         name = self.names[id(value)] = _notebook_name(label)
@@ -70,14 +70,13 @@ class NotebookSnapshot(Snapshot):
         kind: Any = type(value)
         if isinstance(value, type):
             if is_users(value):
-                self.hold(ClassAttributes(value, label))
+                self.enter(ClassAttributes(value, label))
         elif is_users(kind):
-            self.hold(Attributes(value, label), lambda key: not str(key).startswith("__"))
+            self.enter(Attributes(value, label), lambda key: not str(key).startswith("__"))
             self.reach(label, [kind])
         elif not (is_flax_variable(kind) or _is_constant(value)):
-            self.hold(LibraryData(value, label), lambda key: not str(key).startswith("__"))
+            self.enter(LibraryData(value, label), lambda key: not str(key).startswith("__"))
         if isinstance(value, types.FunctionType) and value.__globals__ is self.notebook.owner:
-            self.note_code(value.__code__)
             self.reach(label, referents(value))
             for name in sorted(global_names(value.__code__)):
                 self._bindings[name] = self.notebook.get(name)
@@ -117,7 +116,7 @@ def _refusal(name: str) -> ValueError:
 
 def _is_constant(value: object) -> bool:
     """As JAX's own objects are, and the functions of other libraries."""
-    return package_of(type(value)) in ("jax", "jaxlib") or isinstance(value, types.FunctionType)
+    return author_of_value(type(value)) is Author.JAX or isinstance(value, types.FunctionType)
 
 
 def _notebook_name(label: str) -> str:

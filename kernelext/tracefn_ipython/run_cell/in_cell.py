@@ -33,7 +33,7 @@ class Run:
         if modes.frame:
             reorder(arguments, {name: namespace.get(name) for name in arguments})
         self._snapshot = NotebookSnapshot(
-            roots | dict(arguments) if modes.frame else {}, namespace, self._code, list(arguments)
+            roots | dict(arguments) if modes.frame else {}, namespace, list(arguments)
         )
         # The arguments' containers are copies that hold traced values.
         names = self._snapshot.names

@@ -25,8 +25,9 @@ from .._dispatch.definition import Definition, source_of
 from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
 from .._execution.initial_values import initialize_variables
+from .._objects.classify import adopt_caller, module_of
 from .._objects.keys import is_frozen, reference
-from .._objects.ownership import module_of, stack
+from .._objects.source_lines import stack
 from .._objects.tracebacks import ends_at_users_line
 from .._signatures.binding import layers
 from .._signatures.input_signature import checked_signature
@@ -64,6 +65,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         name = next((n for layer in layers(fn) if (n := getattr(layer, "__name__", None))), "")
         name = type(fn).__name__ if name in ("", "__call__") else name
         _refuse_generators(fn, name)
+        adopt_caller()
         options["input_signature"] = checked_signature(options.get("input_signature"))
         fresh = TraceCache(Definition(fn, name, Options(**options)))
         self._attach(cache_for(self, fresh) if options.get("jit") else fresh)

@@ -3,7 +3,7 @@
 Start at `callables`. `rewriting` changes the source, and `operators` is what the result calls.
 """
 
-from .._objects.ownership import operator_packages
+from .._objects.classify import operator_packages
 from .callables import convert, converted_source
 from .context import note_unconverted
 from .rewriting.source import register_source

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from .._objects.ownership import SourceLine, is_user_file
+from .._objects.classify import is_user_file
+from .._objects.source_lines import SourceLine
 from .rewriting.source import CodeTable
 
 # What JAX raises when Python's own control flow meets a traced value.

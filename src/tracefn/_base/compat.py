@@ -97,19 +97,6 @@ def varying_over(array: Any, axes: tuple[object, ...]) -> Any:
     return _first_found("lax.pvary")(array, axes)
 
 
-def current_mesh() -> jax.sharding.Mesh | None:
-    """The one that `jax.set_mesh` set. Older JAX tells only its shape."""
-    if hasattr(jax.sharding, "get_mesh"):
-        mesh = jax.sharding.get_mesh()
-        return None if mesh.empty else mesh
-    if not jax.sharding.get_abstract_mesh().empty:
-        raise NotImplementedError(
-            "A call that can be cancelled needs JAX 0.10.2 or later to run under `jax.set_mesh`. "
-            "Upgrade JAX, or shard the arguments and set no mesh."
-        )
-    return None
-
-
 # From JAX 0.12.2, `jax.checkpoint` can be differentiated only around a ref that has no gradient.
 REF_WITHOUT_GRADIENT: dict[str, Any] = (
     {"grad": False, "reread": True} if "grad" in inspect.signature(jax.new_ref).parameters else {}
@@ -136,7 +123,7 @@ def scan_layout(equation: Equation) -> tuple[int, int]:
 def named_axes() -> tuple[tuple[str, int], ...]:
     """The axes that an enclosing `vmap` or `shard_map` named, with their sizes.
 
-    A body can read such a size as a Python number, so it keys a trace. JAX has no other way to ask.
+    JAX has no other way to ask.
     """
     names = _axis_names()
     return tuple((name, jax.lax.axis_size(name)) for name in names if type(name) is not object)

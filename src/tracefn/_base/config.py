@@ -23,7 +23,7 @@ class Config:
     max_shared_executables: int = 128
     """Executables kept for reuse by other traces. 0 turns reuse off."""
     full_guard_bytes: int = 1 << 20
-    """A captured NumPy array up to this size is compared whole on every call."""
+    """The largest NumPy array outside the arguments that can become an input."""
     full_tracebacks: bool = False
     """Keeps tracefn's and JAX's own frames in tracebacks."""
 

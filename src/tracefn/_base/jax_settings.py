@@ -1,35 +1,110 @@
-"""The JAX settings that change what a body traces to."""
+"""The JAX context that a body is traced in: flags, meshes, metadata and user contexts.
+
+One of JAX's own caches says whether a context is new, so whatever JAX retraces for counts here too.
+"""
 
 import contextlib
-import operator
+import functools
+import gc
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax.extend import linear_util
 
-from .compat import current_mesh, enable_x64, named_axes
+from .compat import enable_x64, named_axes
+from .modes import jax_cache_context
 
 flags: Any = jax.config
 """Its attributes are made at run time, so type checkers do not know them."""
 
-# Each version of JAX has only some of these.
-_KNOWN_FLAGS = """
-    enable_x64 default_matmul_precision numpy_dtype_promotion numpy_rank_promotion default_prng_impl
-    threefry_partitionable random_seed_offset disable_jit explicit_x64_dtypes softmax_custom_jvp
-    allow_f16_reductions high_dynamic_range_gumbel random_normal_mode legacy_random_uniform
-    accurate_erf_inv accurate_logistic accurate_default_erfc tanh_sech_jvp use_hlo_logistic_lowering
-    check_static_indices
-"""
-_FLAGS = tuple(f"jax_{flag}" for flag in _KNOWN_FLAGS.split() if hasattr(flags, f"jax_{flag}"))
-NAMES = (*_FLAGS, "mesh", "named axes")
-_read_flags = operator.attrgetter(*_FLAGS)
+on_clear_caches: list[Callable[[], None]] = []
+"""Called by `jax.clear_caches()`."""
 
-Settings = tuple[Any, ...]
+# JAX's cache does not notice this one flag, though a raw key means something else under each.
+_PRNG = "jax_default_prng_impl"
+_CONTEXTS_KEPT = 4096
+_Manager = Callable[[object], contextlib.AbstractContextManager[object]]
+_numbers = itertools.count(1)
+
+
+class Settings:
+    """One context. There is one object for each that JAX tells apart, so identity compares them."""
+
+    def __init__(self) -> None:
+        self.number = next(_numbers)
+        self.flags: dict[str, object] = jax.config.values
+        """All of JAX's flags when it was first met, also those that are no part of it."""
+        self.mesh = jax.sharding.get_abstract_mesh()
+        self.named_axes = named_axes()
+
+    @functools.cached_property
+    def parts(self) -> list[tuple[str, int]]:
+        """The more of these two contexts share, the nearer they are."""
+        named = {**self.flags, "mesh": self.mesh, "named axes": self.named_axes}
+        return [(name, hash(str(value))) for name, value in named.items()]
+
+    def flags_unlike(self, other: "Settings") -> list[str]:
+        """The flags that make `other` another context."""
+        ours, theirs = self.flags, other.flags
+        differing = [name for name in ours if name in theirs and ours[name] != theirs[name]]
+        known = [name for name in differing if _tells_apart(name, ours[name], theirs[name])]
+        return known or [name for name in differing if manager_of(name) is None]
+
+    def differences(self, later: "Settings") -> list[tuple[str, str, str]]:
+        """The name of each thing that differs, with its two values as text."""
+        if later is self:
+            return []
+        pairs = [(name, self.flags[name], later.flags[name]) for name in self.flags_unlike(later)]
+        pairs += [
+            ("mesh", self.mesh, later.mesh),
+            ("named axes", self.named_axes, later.named_axes),
+        ]
+        found = [(name, setting_text(a), setting_text(b)) for name, a, b in pairs if a != b]
+        return found or [("JAX's context", "one", "another mesh, metadata or user context")]
+
+    @functools.cached_property
+    def _thread_locals(self) -> list[Any]:
+        """The objects in which JAX keeps each part of a context. It has no list of them."""
+        kind = type(vars(jax_cache_context)["_obj"])
+        return [found for found in gc.get_objects() if issubclass(type(found), kind)]
+
+
+@linear_util.cache
+def _settings_in_jaxs_cache(_: linear_util.WrappedFun, prng: object) -> Settings:
+    settings = Settings()
+    if settings.number % _CONTEXTS_KEPT == 0:
+        _forget_contexts()
+    return settings
+
+
+def _announce_clearing() -> None:
+    for listener in on_clear_caches:
+        listener()
+
+
+# The contexts outlast `jax.clear_caches()`, since a ConcreteFunction does.
+_forget_contexts = vars(_settings_in_jaxs_cache)["cache_clear"]
+vars(_settings_in_jaxs_cache)["cache_clear"] = _announce_clearing
+_CACHE_KEY = linear_util.wrap_init(
+    _announce_clearing, debug_info=jax.api_util.debug_info("tracefn", _announce_clearing, (), {})
+)
 
 
 def current_settings() -> Settings:
-    """The values of `NAMES` in this thread."""
-    return (*_read_flags(jax.config), jax.sharding.get_abstract_mesh(), named_axes())
+    """This thread's context, apart from tracefn's own part of it."""
+    with jax_cache_context(None):
+        return _settings_in_jaxs_cache(_CACHE_KEY, getattr(flags, _PRNG))
+
+
+def _tells_apart(name: str, first: object, second: object) -> bool:
+    if (manager := manager_of(name)) is None:
+        return False
+    with manager(first):
+        under_first = current_settings()
+    with manager(second):
+        return current_settings() is not under_first
 
 
 def is_debugging_numbers() -> bool:
@@ -43,27 +118,21 @@ def setting_text(value: object) -> str:
     return str(getattr(value, "value", value))
 
 
-def manager_of(name: str) -> Callable[[Any], contextlib.AbstractContextManager[object]] | None:
-    """What sets a setting for the length of a block, if JAX has that for it."""
-    return enable_x64 if name == "jax_enable_x64" else getattr(jax, name.removeprefix("jax_"), None)
+def manager_of(name: str) -> _Manager | None:
+    """What sets a flag for the length of a block, if JAX has that for it."""
+    manager = enable_x64 if name == "jax_enable_x64" else vars(jax).get(name.removeprefix("jax_"))
+    return manager if callable(manager) else None
 
 
 def carry_settings() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """Lets another thread take on this one's settings, which JAX keeps per thread."""
-    managers = [
-        (manager, getattr(jax.config, name))
-        for name in (*_FLAGS, "jax_default_device")
-        if (manager := manager_of(name)) is not None
-    ]
-    mesh = current_mesh()
+    """Lets a new thread take on all that JAX keeps for this one."""
+    parts = [(part, part.get_local()) for part in current_settings()._thread_locals]
 
     @contextlib.contextmanager
     def carried() -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for manager, value in managers:
-                stack.enter_context(manager(value))
-            if mesh is not None:
-                stack.enter_context(jax.set_mesh(mesh))
+        with contextlib.ExitStack() as undoing:
+            for part, value in parts:
+                undoing.callback(part.set_local, part.swap_local(value))
             yield
 
     return carried

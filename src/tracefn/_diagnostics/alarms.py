@@ -1,7 +1,8 @@
 """The cards for a function under plain `jax.jit` that keeps compiling, or has gone stale."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from .._base.describe import count
 from .._base.events import Cause, Event
@@ -10,10 +11,12 @@ from .explanation import Explanation
 from .fixes import joint_advice
 from .rows import rows_of
 from .storms import THRESHOLD
+from .uses import functions_reached
 from .watched import Watched
 from .wording import python_type
 
 _STALE_SHOWN = 3
+_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 _EXPECTED = ("first_seen", "new_program", "transformation", "unseen", "jax_cache")
 
 
@@ -85,10 +88,17 @@ def stale_card(watched: Watched) -> Explanation | None:
     )
 
 
-def new_alarms(functions: Iterable[Watched]) -> list[Explanation]:
-    """What a cell has brought to light."""
-    cards = []
+def new_alarms(
+    functions: Sequence[Watched], cell: str, namespace: Mapping[str, object]
+) -> list[Explanation]:
+    """What a cell has brought to light. Only the functions that it may have used can be stale."""
+    cards: list[Explanation | None] = []
+    can_be_stale = any(watched.staleness for watched in functions)
+    used = functions_reached(_NAME.findall(cell), namespace) if can_be_stale else set()
     for watched in functions:
-        cards += [watched.recent and storm_card(watched, " in this cell"), stale_card(watched)]
+        if watched.recent:
+            cards.append(storm_card(watched, " in this cell"))
+        if watched.staleness and watched.staleness.definition in used:
+            cards.append(stale_card(watched))
         watched.recent = []
-    return [card for card in cards if isinstance(card, Explanation)]
+    return [card for card in cards if card is not None]

@@ -9,7 +9,9 @@ from typing import NamedTuple, Protocol
 from .._base.bounded import Bounded
 from .._base.config import config
 from .._base.events import Event
+from .._base.modes import modes
 from .._base.options import Options
+from .._objects.source_lines import SourceLine, calling_line, warn_at
 from .._signatures.signature import Signature
 from .storms import CallHistory
 
@@ -74,9 +76,9 @@ class EventLog:
         """The name under which it took over from earlier definitions."""
         self.requests: Bounded[Signature, Request] = Bounded()
         """By exact signature."""
-        self.partly_guarded: dict[str, None] = {}
-        self.frozen: dict[str, None] = {}
-        """The text of each `FrozenValueWarning`."""
+        self.warned: dict[Hashable, str] = {}
+        """The text of each warning that is given once, by its topic."""
+        self.runs_each_call = False
         self.costly_guards: dict[str, int] = {}
         """How many values each call checks, under the paths where that is many."""
         self.fixed_at = -1
@@ -92,7 +94,13 @@ class EventLog:
     @property
     def may_try_unasked(self) -> bool:
         """Whether nobody could tell that the body ran once more, to check a fix."""
-        return not (self.has_side_effects or self.frozen)
+        return not (self.has_side_effects or self.warned)
+
+    def warn_once(self, topic: Hashable, warning: Warning, line: SourceLine | None) -> None:
+        """A notebook shows such a warning as a note."""
+        if topic not in self.warned and modes.trial is None and not modes.rerun:
+            self.warned[topic], vars(warning)["_is_note"] = str(warning), True
+            warn_at(warning, line or calling_line())
 
     def inherit(self, defined_as: Hashable, events: tuple[Event, ...]) -> None:
         self.defined_as, self.inherited = defined_as, events

@@ -63,14 +63,6 @@ def costs(events: Sequence[Event]) -> str:
     return ", ".join(parts + [count(kinds[k], k) for k in ("reuse", "interruption") if kinds[k]])
 
 
-def _notes(log: EventLog) -> list[str]:
-    return [
-        f"`{path}` is a large NumPy array, so only partly guarded: sampled on each call, and "
-        "compared whole once per notebook cell."
-        for path in log.partly_guarded
-    ]
-
-
 def _slow_notes(log: EventLog, events: Sequence[Event]) -> list[str]:
     if all(event.seconds < SLOW_SECONDS or event.kind == "interruption" for event in events):
         return []
@@ -100,7 +92,7 @@ def explain(log: EventLog, may_try: bool | None = None) -> Explanation:
     """Every trace and compile with its causes, then the fixes. `may_try` is as for `find_fixes`."""
     events = list(log.events)
     options = [f"Options: `{log.options.summary()}`"] if log.options.summary() else []
-    notes = [*options, *option_notes(log), *_notes(log), *log.frozen, *_slow_notes(log, events)]
+    notes = [*options, *option_notes(log), *log.warned.values(), *_slow_notes(log, events)]
     notes += [
         f"Every call checks {number:,} values under `{path}`, which takes longer than starting the "
         f'program. Pass in what the body needs of it, or add `assume_constant=["{path}"]`.'
@@ -116,7 +108,7 @@ def explain(log: EventLog, may_try: bool | None = None) -> Explanation:
 
 def note(log: EventLog, events: Sequence[Event]) -> Explanation:
     """What a few events, such as those of one cell, came to: one line, if they are healthy."""
-    heading, notes = f"{cut(log.name, 40)}: {costs(events)}", _notes(log) + _slow_notes(log, events)
+    heading, notes = f"{cut(log.name, 40)}: {costs(events)}", _slow_notes(log, events)
     if remark := _healthy_remark(events):
         line = f"{heading}; {remark}"
         if len(line) > LINE_WIDTH and line.endswith(events[0].signature):

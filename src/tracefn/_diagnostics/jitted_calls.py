@@ -8,16 +8,8 @@ from typing import Any, NamedTuple
 from .._base.compat import JitFrame, jitted_call
 from .._base.jit_options import Chosen, JitOptions
 from .._base.options import EVERYTHING
-from .._objects.ownership import (
-    Author,
-    SourceLine,
-    author_of,
-    calling_line,
-    frames_behind_listener,
-    is_library_package,
-    is_user_file,
-    module_of,
-)
+from .._objects.classify import Author, author_of, author_of_file, module_of
+from .._objects.source_lines import SourceLine, calling_line, frames_behind_listener
 from .._signatures.binding import Argument, Binder, layers
 from .._signatures.calls import Call, describe_call
 from .._signatures.jit_calls import as_jit_passes
@@ -123,9 +115,8 @@ def read_jitted_call(fun_name: str) -> JittedCall | None:
     inner = layers(found.fn)[-1]
     code = getattr(inner, "__code__", None)
     is_loop = found.wrapper.startswith("lax.")
-    if code is None or (
-        not is_user_file(code.co_filename) and (is_loop or is_library_package(inner.__module__))
-    ):
+    author = code and author_of_file(code.co_filename)
+    if author is not Author.USER and (is_loop or author is not Author.LIBRARY):
         return JittedCall(EAGER, None, line, None)
     if is_loop and name not in ("scan", "while", "cond"):
         return JittedCall(EAGER, None, line, None)  # It is preparing the loop's operands.

@@ -16,7 +16,7 @@ from .._execution.runner import Runner
 from .._guards.guards import Guards
 from .._guards.held_arrays import HeldArray
 from .._objects.keys import Identity
-from .._objects.ownership import SourceLine
+from .._objects.source_lines import SourceLine
 from .._state.discharge import discharge
 from .html import ACCENT, card, code, prose, table
 from .program_lines import size_of, steps_of, unrolled_loops

@@ -11,7 +11,7 @@ from .._base.compat import is_jaxs_own, jaxprs_in_params
 from .._base.jax_types import AnyJaxpr, Equation
 from .._execution.rolling import FEWEST_TURNS, Kinds, find_loops
 from .._jaxprs.interpreter import equations
-from .._objects.ownership import SourceLine, line_at, stack_of, users_frames
+from .._objects.source_lines import SourceLine, line_at, stack_of, users_frames
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 

@@ -41,6 +41,7 @@ class Section:
     wrapper: str = ""
     stale: Sequence[Cause] = ()
     advice: Sequence[str] = ()
+    unfollowed: Sequence[str] = ()
 
     def explanation(self, times: bool) -> Explanation:
         counts = [count(self.traces, "trace")] * (self.kind != "eager")
@@ -52,6 +53,10 @@ class Section:
         notes = [f"called at {self.line}"] if self.line else []
         if self.kind != "function":
             notes += [*stale_lines(self.stale), *self.advice[:3]]
+            notes += [
+                f"`{path}` is too large to follow, so an edit to it gets no card"
+                for path in self.unfollowed[:3]
+            ]
         return Explanation(f"{label}: {', '.join(counts)}", rows_of(self.events), self.fixes, notes)
 
 
@@ -81,6 +86,7 @@ def section_of(watched: Watched) -> Section:
         wrapper=watched.wrapper,
         stale=watched.staleness.changes() if watched.staleness else (),
         advice=fix_lines(list(watched.events), watched),
+        unfollowed=watched.staleness.unfollowed if watched.staleness else (),
     )
 
 

@@ -7,7 +7,7 @@ from .._base.errors import RetracingWarning
 from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_HIT, LOWER, TRACE, Listener
 from .._execution.compiles import is_for_a_function
-from .._objects.ownership import warn_at
+from .._objects.source_lines import warn_at
 from .._signatures.binding import layers
 from .alarms import storm_card
 from .jitted_calls import EAGER, JittedCall, read_jitted_call

@@ -8,7 +8,7 @@ from .._base.config import config
 from .._base.events import Cause, Event
 from .._execution.placement import Placements, placement_causes, placements
 from .._objects.keys import Identity, any_tracer
-from .._objects.ownership import SourceLine
+from .._objects.source_lines import SourceLine
 from .._signatures.differences import Neighbours, differences
 from .._signatures.signature import Signature
 from .jitted_calls import JittedCall
@@ -53,7 +53,7 @@ class Watched:
         self.seconds += seconds
         self.line = seen.line or self.line
         self._awaits_compile = kind == "trace"
-        self._called = Identity(seen.called)
+        self._called = Identity(seen.called, may_keep=False)
         text = seen.call.exact.brief if seen.call else ""
         self.events.append(Event(kind, text, tuple(causes), seconds, from_disk=from_disk))
         self.recent = [*self.recent[-config.max_events :], self.events[-1]]
@@ -101,7 +101,9 @@ class Watched:
             return [Cause("function_redefined", self.name, "its definition", how), *changes]
         if changes or self.wrapper.startswith("lax."):
             return changes or [Cause("unseen")]
-        is_wrapped_anew = self._called != Identity(seen.called) or self.wrapper != "jax.jit"
+        is_wrapped_anew = (
+            self._called != Identity(seen.called, may_keep=False) or self.wrapper != "jax.jit"
+        )
         wrapped = Cause("function_redefined", self.name, "its definition", "wrapped again")
         return [wrapped if is_wrapped_anew else Cause("jax_cache")]
 

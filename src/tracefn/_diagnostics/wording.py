@@ -28,6 +28,7 @@ _WHY = {
     "jax_setting": "a JAX setting changed",
     "key_style": "the PRNG key style changed",
     "guard": "the body reads it, and it changed",
+    "each_call": "no guard can follow that, so the body runs on each call",
     "aliasing": "which arguments are the same Variable changed",
     "spelling": "the arguments are passed in another way",
     "variables_created": "creating them takes a second trace; harmless",

@@ -4,8 +4,9 @@ Arrays that it stored are written back by each call. A counter or a log that it 
 side effect of tracing. If it changed something that it really reads, it is run once more, unseen:
 
 - nothing more changes, and the program is the same: it was setting up, and the trace is kept;
-- the program is another: the trace serves one call, and the next call traces again;
-- the value goes on changing, and has not reached the program yet: that is a warning.
+- otherwise the trace serves one call, and the next call runs the body again.
+
+So does a trace that used something volatile, such as the clock or an iterator.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
-from .._base.errors import BudgetError, FrozenValueWarning
+from .._base.errors import BudgetError
 from .._base.events import Cause
 from .._base.modes import modes, using
 from .._base.options import Options
@@ -25,15 +26,16 @@ from .._diagnostics.event_log import EventLog
 from .._execution.runner import Runner
 from .._execution.sameness import are_alike
 from .._guards.anatomy import users_parts
-from .._guards.body_writes import BodyWrites, note_left
+from .._guards.body_writes import BodyWrites, Span, note_left
 from .._guards.epoch import epoch_for, private_epoch
-from .._guards.frozen_values import Frozen
 from .._guards.guards import Guards
 from .._guards.held_arrays import HeldInput
-from .._guards.origins import Aspect, PlaceId, is_within
+from .._guards.origins import Aspect, Origin, PlaceId, is_within
 from .._guards.reads import Premises
+from .._guards.volatile import RANDOM, Volatile, advancing
+from .._guards.witness import Witness
 from .._jaxprs.interpreter import equations
-from .._objects.ownership import is_user_function, warn_at
+from .._objects.classify import is_user_function
 from .._objects.tracebacks import failing_line
 from .._shapes.symbolic import Range, SymbolicSizes
 from .._signatures.binding import code_of
@@ -99,6 +101,7 @@ class BodyRun:
         self._ranges = ranges
         self._writes = BodyWrites(guards.reads)
         self._held = HeldState(definition.name, guards.reads)
+        self._witness = Witness(guards.reads.suspects, guards.reads.narrowly_guarded)
         frame = self._frame = Frame(definition.name, not definition.has_traced, defers)
         frame.autograph, frame.dynamic = definition.options.autograph, definition.options.dynamic
         frame.is_jit = definition.options.jit is not None
@@ -110,13 +113,13 @@ class BodyRun:
         definition, reads = self._definition, self._guards.reads
         epoch = private_epoch() if afresh or self._frame.moving else epoch_for(reads.helper_inputs)
         body, held = definition.converted_body(), self._held
-        return trace_body(body, self._signature, self._frame, epoch, self._ranges, held, sizes)
+        with self._witness.watching():
+            return trace_body(body, self._signature, self._frame, epoch, self._ranges, held, sizes)
 
     def trace(self) -> None:
         inputs, lessons = self._guards.reads.inputs, self._definition.lessons
         try:
-            with self._guards.reads.frozen.watch():
-                self._trace = self._run(afresh=False)
+            self._trace = self._run(afresh=False)
         except BaseException as error:
             blamed = _blamed_inputs(error, inputs, self._signature)
             # Python's changes stand, unless the body is to run again or they go with lost stores.
@@ -125,6 +128,8 @@ class BodyRun:
                 repeats or self._held.has_undone
             ) and not self._frame.created:  # New Variables may be held there.
                 self._writes.undo(only_read=not blamed)
+            if repeats:
+                self._witness.restore_generators()
             if not blamed:
                 raise
             lessons.fixed.update(blamed)
@@ -134,6 +139,8 @@ class BodyRun:
     def learn_from_stores(self) -> Cause | None:
         """The cause of another trace, if this one has as a constant an array that it replaces."""
         targets, lessons = [store.target for store in self._trace.stores], self._definition.lessons
+        if targets and self._volatile(self._survey()):
+            return None  # It serves one call, and another run would take another value.
         lessons.moving.update(target.place for target in targets)
         settled = {*self._guards.reads.inputs, *lessons.fixed}
         targets = [target for target in targets if target.place not in settled]
@@ -156,7 +163,25 @@ class BodyRun:
         stored = frozenset([*places, *((owner, Aspect.CONTENTS) for owner, _ in places)])
         carried = stored & self._frame.carried
         carried |= {(owner, Aspect.CONTENTS) for owner, _ in carried}
-        return Premises(at_call_time=_call_time_code(trace), stored=stored, carried=carried)
+        witness, passed_over = self._witness, self._guards.reads.passed_over
+        premises = Premises(
+            at_call_time=frozenset(c for c in _call_time_code(trace) if not witness.has_run(c)),
+            stored=stored,
+            carried=carried,
+            ran=witness.definitions_run(passed_over),
+            handed=witness.handed_objects(),
+            files=frozenset(opened for opened, _ in witness.files.values()),
+        )
+        # The inner Functions that had their traces did not run.
+        for inner in (
+            traces.guards.reads.premises for traces in trace.frame.inner if traces.guards
+        ):
+            unrun = frozenset(code for code in inner.at_call_time if not witness.has_run(code))
+            shown = Premises(
+                frozenset(), unrun, ran=inner.ran, handed=inner.handed, files=inner.files
+            )
+            premises = premises.union(shown)
+        return premises
 
     def _survey(self) -> Guards:
         """Guards on things as they now are, with no other inputs than those of the trace."""
@@ -164,55 +189,80 @@ class BodyRun:
         premises = reads.premises.union(self.premises())._replace(moving=frozenset(reads.inputs))
         return self._guards.again(self._definition.body(), self._signature, premises)
 
+    def _needs_another_survey(self) -> bool:
+        reads, shown = self._guards.reads, self.premises()
+        if any(shown._replace(ran=frozenset())) or not shown.ran.isdisjoint(reads.passed_over):
+            return True
+        reads.premises = reads.premises.union(shown)
+        return bool(reads.premises.moving) or not (reads.is_complete and self._guards.hold())
+
+    def _volatile(self, after: Guards) -> list[Volatile]:
+        """What the run used that another might find different, whatever the guards say."""
+        found = self._witness.volatile(after.reads.suspects)
+        if not self._frame.read_by_other_threads.isdisjoint(after.reads.variables):
+            found.append(_OTHER_THREAD)
+        if python := unknown_bytecode():
+            found.append(Volatile(f"runs on {python}, whose bytecode is new", "Upgrade tracefn"))
+        return found
+
     def finish(self) -> Runner:
         """The trace with the guards under which it can be used again."""
-        definition, trace, frame = self._definition, self._trace, self._frame
-        guards = after = self._guards
-        log = definition.log
-        log.has_side_effects |= bool(self._writes.changes()) or not guards.reads.is_complete
-        if (
-            any(self.premises())
-            or guards.reads.premises.moving
-            or not guards.reads.is_complete
-            or not guards.hold()
-        ):
-            guards = after = self._survey()
-        # What only a callback reads is read on every call.
-        has_callbacks = after.reads.premises.at_call_time
-        frozen = self._guards.reads.frozen.used(after.reads.frozen if has_callbacks else None)
-        causes = self._own_changes(after)
-        may_probe = not (frozen or frame.created or frame.pending or modes.trial is not None)
-        is_spent = bool(causes) and may_probe and not self._settles(after, frozen)
-        definition.lessons.advances = is_spent
+        definition, frame = self._definition, self._frame
+        log, lessons = definition.log, definition.lessons
+        log.has_side_effects |= bool(self._writes.changes()) or not self._guards.reads.is_complete
+        after = self._survey() if self._needs_another_survey() else self._guards
+        runner = Runner(definition.name, self._trace, definition.options, after)
+        causes, volatile = self._own_changes(after), self._volatile(after)
+        # Reseeding a generator first, or discarding what was drawn, gives the same every time.
+        may_be_seeded = after.reads.suspects.seeds_a_generator and all(map(_is_random, volatile))
+        doubts = [*(volatile if may_be_seeded else ()), *filter(None, [self._witness.doubt])]
+        may_probe = not (frame.created or frame.pending or modes.trial is not None)
+        is_spent = False
+        if may_probe and (may_be_seeded or not volatile) and (causes or doubts):
+            is_spent, volatile = self._probe(after, causes, doubts)
+        lessons.advances = is_spent or bool(volatile)
         for place, what in self._guards.moved(after).items() if causes else ():
             note_left(place, what)
-        runner = Runner(definition.name, trace, definition.options, guards)
-        if is_spent:
+        if is_spent and causes:
             self._defer_changes(runner, causes)
-        elif modes.trial is not None and not frame.created:
+        elif volatile:
+            after.spend([_cause_of(volatile[0])])
+        if modes.trial is not None and not frame.created:
             self._writes.undo(only_read=True)
-        runner.changes_what_it_reads = bool(causes)
-        self._report(frozen, runner.guards)
+            self._witness.restore_generators()
+        runner.volatile, runner.serves_one_call = volatile, lessons.advances
+        runner.changes_what_it_reads = bool(causes or volatile)
+        runner.planner.hoists_integers = lessons.advances
+        log.costly_guards = after.costly_paths()
         return runner
 
     def _own_changes(self, after: Guards) -> list[Cause]:
         """What the body's Python has done to the things that it really reads."""
-        before = self._guards
+        before, writes = self._guards, self._writes
         if after is before or before.hold():
             return []
-        is_changed = before.moved(after) or any(map(self._writes.is_read, self._writes.changes()))
-        return before.changes(after) if is_changed else []
+        is_changed = before.moved(after) or writes.has_edited_an_array()
+        return (
+            before.changes(after)
+            if is_changed or any(map(writes.is_read, writes.changes()))
+            else []
+        )
 
-    def _settles(self, after: Guards, frozen: list[Frozen]) -> bool:
-        """Whether another run gives the same program. If a value still changes, it is `frozen`."""
-        if self._definition.lessons.advances or not self._writes.can_undo(
-            self._guards.moved(after)
-        ):
-            return False
-        is_alike, advanced = rerun_unseen(self._definition, self._trace, after)
-        if is_alike:
-            frozen += [_advancing(cause, after) for cause in advanced]
-        return is_alike
+    def _probe(
+        self, after: Guards, causes: list[Cause], doubts: list[Volatile]
+    ) -> tuple[bool, list[Volatile]]:
+        """Whether another run would differ, and what is known to differ for good."""
+        if self._definition.lessons.advances and causes:
+            return True, [_advancing(causes[0], after)]
+        # Another run might wait for ever on a queue that this one has emptied.
+        has_taken = any(
+            change.target.key is Span.ALL and len(change.new) < len(change.old)  # type: ignore[arg-type]
+            for change in filter(self._writes.is_read, self._writes.changes())
+        )
+        if has_taken or not self._writes.can_undo(self._guards.moved(after)):
+            return True, doubts
+        is_alike, lasting = rerun_unseen(self._definition, self._trace, after)
+        return bool(lasting) or not is_alike, lasting or ([] if is_alike else doubts)
 
     def _defer_changes(self, runner: Runner, causes: list[Cause]) -> None:
         """Takes the changes back until the one call that the trace serves has succeeded."""
@@ -228,50 +278,43 @@ class BodyRun:
 
         runner.after_first_run = finish
 
-    def _report(self, frozen: list[Frozen], guards: Guards) -> None:
-        log, name = self._definition.log, self._definition.name
-        log.partly_guarded.update(dict.fromkeys(guards.reads.partly_guarded))
-        log.costly_guards = guards.costly_paths()
-        if python := unknown_bytecode():
-            unread = Frozen(
-                f"runs on {python}",
-                "whose bytecode tracefn does not know, so an edit to what it reads may go unseen",
-                "Upgrade tracefn, or call `clear_cache()` after an edit",
-                None,
-            )
-            frozen = [*frozen, unread]
-        for item in frozen if modes.trial is None else ():
-            message, place = item.message(name), (item.line, item.action)
-            # An inner Function may have said it already.
-            if message not in log.frozen and place not in self._frame.frozen_lines:
-                warn_at(FrozenValueWarning(message), item.line)
-            log.frozen[message] = None
-            self._frame.frozen_lines.add(place)
 
-
-def rerun_unseen(definition: Traceable, trace: Trace, guards: Guards) -> tuple[bool, list[Cause]]:
-    """Runs the body and undoes it. Says whether that gave `trace` again, and what it changed."""
+def rerun_unseen(
+    definition: Traceable, trace: Trace, guards: Guards
+) -> tuple[bool, list[Volatile]]:
+    """Runs the body and undoes it. Says whether that gave `trace` again, and what goes on changing."""
     run = BodyRun(definition, trace.signature, guards, ranges=trace.ranges)
     run._frame.may_create = False
     try:
         with quietly(), using(rerun=True):
             again = run._run(afresh=True, sizes=trace.sizes)
         later = guards if guards.hold() else guards.again(definition.body(), trace.signature)
-        return are_alike(trace, again), guards.changes(later, only_values=True)
+        advanced = [_advancing(c, guards) for c in guards.changes(later, only_values=True)]
+        return are_alike(trace, again), [*run._volatile(later), *advanced]
     except Exception:
         return False, []
     finally:
         run._writes.undo()
+        run._witness.restore_generators()
 
 
-def _advancing(cause: Cause, guards: Guards) -> Frozen:
-    seen = (o.origin for o in guards.reads.observations.values() if o.origin.path == cause.path)
-    return Frozen(
-        f"changes `{cause.path}` and reads it",
-        "but Python's changes happen only while tracing, so later calls use the same value",
-        "Keep it in a JAX array or a `tracefn.Variable`, or pass it in",
-        next((origin.line for origin in seen), None),
-    )
+_OTHER_THREAD = Volatile("reads a Variable on another thread", "Read it on the body's own thread")
+
+
+def _is_random(volatile: Volatile) -> bool:
+    return volatile.at(None) == RANDOM
+
+
+def _cause_of(volatile: Volatile) -> Cause:
+    return Cause("each_call", after=volatile.action, source=volatile.line and str(volatile.line))
+
+
+def _advancing(cause: Cause, guards: Guards) -> Volatile:
+    origins = [
+        seen.origin for seen in guards.reads.observed if is_within(cause.path, seen.origin.path)
+    ]
+    origin = max(origins, key=lambda origin: len(origin.path), default=Origin(cause.path))
+    return advancing(origin._replace(path=cause.path).spelt, origin.line)
 
 
 def _blamed_inputs(
@@ -297,9 +340,9 @@ def _call_time_code(trace: Trace) -> frozenset[types.CodeType]:
     for equation in equations(trace.jaxpr):
         if "callback" in equation.params:
             at_call_time += users_parts([equation.params["callback"]], is_user_function)
-    found = {code for code in map(code_of, at_call_time) if isinstance(code, types.CodeType)}
-    inner = (traces.guards for traces in trace.frame.inner if traces.guards is not None)
-    return frozenset(found.union(*(guards.reads.premises.at_call_time for guards in inner)))
+    return frozenset(
+        code for code in map(code_of, at_call_time) if isinstance(code, types.CodeType)
+    )
 
 
 @contextlib.contextmanager

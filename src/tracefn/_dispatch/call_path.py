@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from .._base.config import config
-from .._base.errors import BudgetError, FrozenValueWarning
+from .._base.errors import BudgetError, FrozenValueWarning, RetracingWarning
 from .._base.events import Cause
 from .._base.jax_settings import flags
 from .._base.modes import modes
 from .._diagnostics.event_log import EventLog, Request
 from .._diagnostics.explanation import storm_warning
 from .._diagnostics.storms import WINDOW, CallHistory
-from .._objects.ownership import calling_line, warn_at
+from .._guards.volatile import advancing
+from .._objects.source_lines import calling_line, warn_at
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType
 from .._state.captures import Resized
@@ -75,7 +76,11 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
         result = prepared.run()
 
     # 5. The next call like this one can skip the stages above.
-    if traces.guards is not None and traces in cache and not modes.recorders:
+    if (
+        traces.guards is not None
+        and traces in cache
+        and not (modes.recorders or traces.guards.spent_by)
+    ):
         cache.warm_calls.learn(args, kwargs, prepared, traces.guards.hold, log.history)
 
     # 6. A call that traced or compiled is remembered for fixes, and may set off the warning.
@@ -137,23 +142,30 @@ def _warn_of_repeats(prepared: PreparedCall) -> None:
     """A Function would trace again where its ConcreteFunction cannot."""
     guards, log = prepared.traces.guards, prepared.traces.definition.log
     for cause in guards.spent_by[:1] if guards else ():
-        message = (
-            f"`{log.name}` changes `{cause.path}` and reads it, but this ConcreteFunction keeps "
-            "the value that it was traced with. Call the Function, or keep it in a JAX array."
-        )
-        if message not in log.frozen:
-            log.frozen[message] = None
-            warn_at(FrozenValueWarning(message), calling_line())
+        volatile = [*prepared.runner.volatile, advancing(cause.path, None)][0]
+        warning = FrozenValueWarning(volatile.frozen(log.name, "this ConcreteFunction"))
+        log.warn_once("ConcreteFunction", warning, volatile.line)
+
+
+def _say_that_it_runs_each_call(log: EventLog, prepared: PreparedCall) -> None:
+    volatile, log.runs_each_call = prepared.runner.volatile[0], True
+    warning: Warning = RetracingWarning(volatile.each_call(log.name))
+    if prepared.is_staged:
+        warning = FrozenValueWarning(volatile.frozen(log.name, "the `jit` or the loop around it"))
+    log.warn_once((type(warning), volatile.line), warning, volatile.line)
 
 
 def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> None:
     log.note_request(prepared.call.exact, Request(prepared.call.signature, log.calls))
+    if prepared.runner.volatile:
+        return _say_that_it_runs_each_call(log, prepared)
     only_transformed = not has_traced and not prepared.uses_executable
     # With `jax.jit` it is usual to wrap a function anew for each of a few calls.
     if log.options.jit is not None and log.calls == 1 and log.history.calls <= WINDOW:
-        return
+        return None
     if not only_transformed and log.history.should_warn_of_miss():
         warn_at(storm_warning(log), calling_line())
+    return None
 
 
 def _prepare_in_a_trace(cache: TraceCache, call: Call) -> PreparedCall:

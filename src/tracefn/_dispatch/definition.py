@@ -27,7 +27,6 @@ from .._guards.guards import Guards
 from .._guards.reads import Premises
 from .._objects.containers import StateLeaf, split
 from .._objects.keys import is_array
-from .._objects.ownership import calling_line, warn_at
 from .._shapes.symbolic import Range
 from .._signatures.binding import Argument, Binder, code_of, layers, without_defaults
 from .._signatures.calls import Call, Expected, describe_call
@@ -186,9 +185,7 @@ class Definition:
         """`jax.jit` loses a change to an argument in silence, so `tracefn.jit` warns once."""
 
         def warn(error: ValueError) -> None:
-            if modes.trial is None and not modes.rerun and str(error) not in self.log.frozen:
-                self.log.frozen[str(error)] = None
-                warn_at(FrozenValueWarning(str(error)), calling_line())
+            self.log.warn_once(str(error), FrozenValueWarning(str(error)), None)
 
         return warn if self.options.jit is not None else None
 

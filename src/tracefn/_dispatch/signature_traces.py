@@ -86,6 +86,8 @@ class SignatureTraces:
             return [Cause("cache_cleared", after="its captures were replaced")]
         if guards is None or guards.cover(signature):
             return []
+        if self.is_volatile:
+            return guards.spent_by
         now = guards.again(definition.body(), signature)
         causes = guards.changes(now) or guards.spent_by
         if any(runner.after_first_run for runner in self.runners):
@@ -102,11 +104,17 @@ class SignatureTraces:
             definition.lessons.moving -= {p for p in trees if p not in guards.reads.premises.stored}
         return causes
 
+    @property
+    def is_volatile(self) -> bool:
+        """Whether the body used what no guard can follow, as against changing what it reads."""
+        return self.guards is not None and any(c.kind == "each_call" for c in self.guards.spent_by)
+
     def _would_trace_alike(self, now: Guards) -> bool:
         assert self.guards is not None
         if not self.guards.changed_only_by_traces(now):
             return False
-        return all(rerun_unseen(self.definition, runner.trace, now)[0] for runner in self.runners)
+        reruns = (rerun_unseen(self.definition, runner.trace, now) for runner in self.runners)
+        return all(is_alike for is_alike, _ in reruns)
 
     def plan_for(self, call: Call, traced: bool, may_pad: bool) -> tuple[Runner, Plan]:
         """The trace and program for a call that the signature accepts. It traces if it must."""
@@ -181,7 +189,7 @@ class SignatureTraces:
 
     def _trace_for(self, call: Call, causes: Sequence[Cause]) -> None:
         # A ConcreteFunction that the user holds keeps what it was traced with.
-        for change in self.outdated_by(call.signature):
+        for change in () if self.is_volatile else self.outdated_by(call.signature):
             what = f"`{change.path}` has changed" if change.path else change.after
             raise TypeError(
                 f"This ConcreteFunction of `{self.definition.name}` needs another trace for "
@@ -199,6 +207,8 @@ class SignatureTraces:
         ranges: dict[str, Range] = {}
         if 0 in sizes:
             reason = "a size is 0"
+        elif pattern.is_general and values and guards and guards.reads.suspects.certain:
+            reason = "a failed attempt would take an item, or change hidden state, for nothing"
         elif pattern.is_general and all(isinstance(size, int) for size in sizes):
             named = pattern.sizes_in(exact) or {}
             thresholds = self._thresholds.setdefault(pattern, SizeThresholds())

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
 
 import jax
@@ -9,6 +10,7 @@ import jax
 from .._base.bounded import Bounded
 from .._base.config import config
 from .._base.events import Cause
+from .._base.jax_settings import on_clear_caches
 from .._base.modes import modes
 from .._base.options import Options
 from .._diagnostics.event_log import Objection
@@ -121,6 +123,7 @@ class TraceCache:
 
     def _keep(self, traces: SignatureTraces) -> None:
         signature = traces.signature
+        _caches_with_traces.add(self)
         with self._changing:
             for known in list(self._kept) if any(signature.objects()) else ():
                 if any(leaf.is_dead for _, leaf in known.objects()):
@@ -168,3 +171,14 @@ class TraceCache:
     def reconfigure(self, options: Options, reason: str) -> None:
         self.clear(reason)
         self.definition.change_options(options, reason)
+
+
+_caches_with_traces: weakref.WeakSet[TraceCache] = weakref.WeakSet()
+
+
+def _clear_all() -> None:
+    while _caches_with_traces:
+        _caches_with_traces.pop().clear("`jax.clear_caches()` was called")
+
+
+on_clear_caches.append(_clear_all)

@@ -39,7 +39,7 @@ class OptionTrials:
         """What `requests` cost under `options`, or why that fails, or None if it cannot be told."""
         cache = self._cache()
         is_gone = any(leaf.get() is None for exact in requests for _, leaf in exact.objects())
-        if cache is None or is_gone or not requests:
+        if cache is None or is_gone or not requests or cache.definition.log.runs_each_call:
             return None
         key = options.dynamic, options.pad, str(options.input_signature)
         with jax.core.eval_context(), without_effects():

@@ -28,6 +28,8 @@ from .prepared_calls import PreparedCall
 
 # Writing a matcher takes about as long as it saves in this many calls, at any size.
 _CALLS_BEFORE_MATCHER = 100
+# The primitives that are told which PRNG to use.
+_MAKERS_OF_KEYS = frozenset({"random_seed", "random_wrap"})
 
 Route = Callable[[Sequence[Any], Any], Any]
 """Takes a call's leaves and its tree. Gives the result, or `MISS`."""
@@ -314,7 +316,7 @@ def _route(
     log, switch, version = traces.definition.log, traces.definition.switch, traces.version
     jitted, constants = plan.program.executable.jitted, plan.program.constants
     results, head = runner.trace.results, (*plan.prefix, *runner.captures)
-    if any(primitive.name == "random_seed" for primitive in plan.program.fingerprint.primitives):
+    if not _MAKERS_OF_KEYS.isdisjoint(p.name for p in plan.program.fingerprint.primitives):
         hold = _and_same_prng(hold)
     if plan.padding is not None:
         hold = _and_may_pad(hold)

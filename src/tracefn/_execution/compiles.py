@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from .._base.errors import NotWarm
 from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_HIT, Listener
-from .._objects.ownership import Author, author_of, frames_behind_listener
+from .._objects.classify import Author, author_of
+from .._objects.source_lines import frames_behind_listener
 
 _Caller = TypeVar("_Caller", bound=Callable[..., Any])
 _entry_codes: set[CodeType] = set()

@@ -11,7 +11,7 @@ from .._base.compat import disk_cache_key
 from .._base.describe import cut
 from .._base.jax_messages import CACHE_FAILURE
 from .._base.monitoring import COMPILE, DISK_LOOK_UP, DISK_WRITE, Listener
-from .._objects.ownership import calling_line, warn_at
+from .._objects.source_lines import calling_line, warn_at
 from .disk_entries import DiskEntries
 
 

@@ -14,7 +14,7 @@ from .._base.compat import ClosedJaxpr, Jaxpr
 from .._base.jax_types import AnyJaxpr, Atom, Equation
 from .._jaxprs.nested import CALLS, CONTROL_FLOW, CUSTOM_DERIVATIVES
 from .._objects.keys import strict_key
-from .._objects.ownership import equation_line
+from .._objects.source_lines import equation_line
 
 _LARGEST_EMBEDDED_BYTES = 1 << 16
 # These may run the user's Python when they are lowered or executed.
@@ -36,7 +36,9 @@ class Constant(NamedTuple):
 class Fingerprint:
     """What a program computes. Equal `shape`, `fixed` and `floats` mean the same thing."""
 
-    def __init__(self, jaxpr: AnyJaxpr) -> None:
+    def __init__(self, jaxpr: AnyJaxpr, with_integers: bool = False) -> None:
+        """`with_integers`, its `floats` are all of its scalars that could be inputs."""
+        self._hoisted = (jnp.floating, jnp.integer, jnp.bool_) if with_integers else (jnp.floating,)
         self.obstacle: str | None = None
         """Why an equal fingerprint would not prove an equal program."""
         if not {type(effect).__name__ for effect in jaxpr.effects} <= _REF_EFFECTS:
@@ -92,7 +94,7 @@ class Fingerprint:
         aval = constant.literal.aval
         if aval.shape:
             return aval, self._embedded(constant.literal.val)
-        if hoistable and jnp.issubdtype(aval.dtype, jnp.floating):
+        if hoistable and any(jnp.issubdtype(aval.dtype, kind) for kind in self._hoisted):
             self.constants.append(constant)
         else:
             self._fixed.append(_contents(constant.literal))

@@ -67,6 +67,8 @@ class Planner:
     ) -> None:
         self._name, self._pure, self._settings, self._handover = name, pure, settings, handover
         self._pad, self._rolls, self._ranges = options.pad, options.roll_loops, ranges
+        self.hoists_integers = False
+        """Whether integer constants may become inputs too, as each call brings other ones."""
         self._plans: Bounded[object, Plan] = Bounded()
         self._programs: Bounded[object, Program] = Bounded()
         self._paddable: tuple[Collection[str], str | None] | None = None
@@ -95,7 +97,7 @@ class Planner:
         jaxpr = self._pure.jaxpr if closed is None else with_consts_as_inputs(closed)
         consts = () if closed is None else closed.consts
         handover = self._handover.shifted(len(consts) + true_sizes + len(self._pure.consts))
-        program = Program(self._name, jaxpr, consts, self._settings, handover)
+        program = Program(self._name, jaxpr, consts, self._settings, handover, self.hoists_integers)
         if self._programs.put(key, program, config.max_cached_traces):
             self._plans.clear()  # They would keep the evicted program's executable alive.
         return program

@@ -17,6 +17,7 @@ from .._base.config import config, on_change
 from .._base.errors import NotWarm
 from .._base.jax_settings import Settings, current_settings
 from .._base.jax_types import AnyJaxpr, Aval, Equation
+from .._base.modes import modes
 from .._jaxprs.interpreter import bind, evaluate
 from .._jaxprs.nested import reenter
 from .fingerprint import Constant, Fingerprint, can_reenter
@@ -38,7 +39,8 @@ class Executable:
 
         def run(*inputs: object) -> tuple[Any, ...]:
             # JAX notices a change of settings for free, and comes here. Warm calls rely on that.
-            if current_settings() != settings:
+            # On the full path, only the body itself can have changed them, as by an import.
+            if modes.compiles is None and current_settings() is not settings:
                 raise NotWarm
             return tuple(_evaluate_with(jaxpr, inputs, constants))
 
@@ -99,7 +101,13 @@ class SharedExecutables:
         if obstacle := _obstacle_to_sharing(program):
             program.not_reused = obstacle
             return Executable(program, frozenset())
-        key = fingerprint.shape, fingerprint.fixed, program.settings, program.handover
+        key = (
+            fingerprint.shape,
+            fingerprint.fixed,
+            len(fingerprint.floats),
+            program.settings,
+            program.handover,
+        )
         with self._lock:
             family = self._families.setdefault(key, [])
             if family and not fingerprint.is_only_jax:
@@ -163,7 +171,9 @@ class Program:
         consts: Sequence[object],
         settings: Settings,
         handover: Handover,
+        hoists_integers: bool = False,
     ) -> None:
+        self._hoists_integers = hoists_integers
         self.name = name
         self.jaxpr = jaxpr
         self.consts = tuple(consts)
@@ -181,7 +191,7 @@ class Program:
 
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.jaxpr)
+        return Fingerprint(self.jaxpr, self._hoists_integers)
 
     @functools.cached_property
     def traceable(self) -> Any:
@@ -200,7 +210,7 @@ class Program:
         literals = [self.fingerprint.constants[i].literal for i in sorted(self.executable.varying)]
         values = [np.asarray(literal.val).astype(literal.aval.dtype) for literal in literals]
         return tuple(
-            jax.device_put(value.item() if _is_python_float(literal.aval) else value)
+            jax.device_put(value.item() if _is_python_number(literal.aval) else value)
             for literal, value in zip(literals, values, strict=True)
         )
 
@@ -216,5 +226,5 @@ class Program:
             shared_executables.discard(self.executable)
 
 
-def _is_python_float(aval: Aval) -> bool:
-    return bool(aval.weak_type and aval.dtype == jax.dtypes.canonicalize_dtype(float))
+def _is_python_number(aval: Aval) -> bool:
+    return bool(aval.weak_type and aval.dtype in map(jax.dtypes.canonicalize_dtype, (float, int)))

@@ -24,7 +24,7 @@ from .._jaxprs.nested import (
     split_while,
 )
 from .._objects.keys import any_tracer, is_token
-from .._objects.ownership import SourceLine, equation_line
+from .._objects.source_lines import SourceLine, equation_line
 from .recording import record, record_primitive
 
 _CALL_SCOPE = re.compile(r"tracefn_call_(\d+)")

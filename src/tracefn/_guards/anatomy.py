@@ -1,17 +1,18 @@
 """Where Python keeps the parts of classes, descriptors and library wrappers."""
 
 import functools
+import math
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 
+from .._objects.classify import is_machinery, is_published
 from .._objects.containers import StateLeaf
 from .._objects.keys import is_literal
-from .._objects.kinds import is_machinery, is_published
-from .._objects.places import Attributes, slots_of
-from .._objects.search import reachable, referents
+from .._objects.places import Attributes
+from .._objects.walk import reachable, referents
 from .lookups import Guarded
 
 _LIBRARY_OBJECTS_SEARCHED = 200_000
@@ -27,7 +28,9 @@ def _library_parts(value: Any) -> Iterable[object]:
     )
 
 
-def users_parts(wrapper: object, is_users: Callable[[object], bool]) -> Iterator[Any]:
+def users_parts(
+    wrapper: object, is_users: Callable[[object], bool], budget: float = math.inf
+) -> Iterator[Any]:
     """The user's code and objects inside a library's constant, such as a callback or a treedef."""
 
     def is_found(part: object) -> bool:
@@ -38,12 +41,8 @@ def users_parts(wrapper: object, is_users: Callable[[object], bool]) -> Iterator
         closed = isinstance(value, StateLeaf | jax.Array)
         return () if closed or is_found(value) else _library_parts(value)
 
-    found = reachable(_library_parts(wrapper), parts, _LIBRARY_OBJECTS_SEARCHED)
+    found = reachable(_library_parts(wrapper), parts, min(budget, _LIBRARY_OBJECTS_SEARCHED))
     return (part for part in found if part is not wrapper and is_found(part))
-
-
-def slot_names(kind: type) -> list[str]:
-    return [name for name in slots_of(kind) if not name.startswith("__")]
 
 
 def callables_behind(stored: object) -> list[object]:

@@ -6,12 +6,10 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._base.bounded import Bounded
-from .._objects.places import ABSENT, Attributes, Contents, Holder, ListItems
-from .._objects.snapshots import COPY_LIMIT_BYTES
-from .origins import Aspect, PlaceId, Reached
+from .._objects.places import ABSENT, Attributes, Contents, Holder, ListItems, Referents
+from .._objects.snapshots import Snapshot
+from .origins import Aspect, PlaceId
 from .reads import Reads
 
 _PLACES_REMEMBERED = 10_000
@@ -34,11 +32,11 @@ class Span(enum.Enum):
 class Target(NamedTuple):
     """Where a change is made."""
 
-    reached: Reached
+    holder: Holder
     key: Hashable
 
     def write(self, value: Any) -> None:
-        holder = self.reached.holder()
+        holder = self.holder
         if self.key is Span.END:
             base = list if isinstance(holder.owner, list) else collections.deque
             base.extend(holder.owner, value)
@@ -50,10 +48,10 @@ class Target(NamedTuple):
     @property
     def place(self) -> PlaceId:
         key = Aspect.CONTENTS if isinstance(self.key, Span) else self.key
-        return id(self.reached.holder().owner), key
+        return self.holder.identity, key
 
     def __str__(self) -> str:
-        holder = self.reached.holder()
+        holder = self.holder
         return holder.label if isinstance(self.key, Span) else holder.name(self.key)
 
 
@@ -77,24 +75,18 @@ class BodyWrites:
 
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
-        self._before = [
-            (reached, holder := reached.holder(), holder.read())
-            for reached in reads.holders.values()
-        ]
-        self._arrays = [
-            (array, np.array(array))
-            for _, array in reads.numpy_arrays
-            # Only if the body may be the writer, since another thread's writes must not be undone.
-            if array.flags.writeable and array.nbytes <= COPY_LIMIT_BYTES and reads.writes_in_place
-        ]
+        self._snapshots = Snapshot(reads.holders.values()), reads.wholes.as_of_now()
 
     def changes(self) -> list[Change]:
-        return [
-            change
-            for reached, holder, before in self._before
-            if holder.differs(before)
-            for change in _changes(reached, holder, before)
-        ]
+        changed = (held for snapshot in self._snapshots for held in snapshot.changed_holders())
+        changes = (change for held in changed for change in _changes(*held))
+        # Some of an object's places may be guarded, and all of it too.
+        return list(
+            {(type(c.target.holder).has_places, c.target.place): c for c in changes}.values()
+        )
+
+    def has_edited_an_array(self) -> bool:
+        return any(self._reads.wholes.changed_states())
 
     def is_read(self, change: Change) -> bool:
         """Whether the body really reads what was changed, and does not just count or log there."""
@@ -102,39 +94,45 @@ class BodyWrites:
         read = self._reads.fingerprints
         if (owner, key) in read or (owner, Aspect.CONTENTS) in read:
             return True
-        if change.old is ABSENT and change.target.reached.view is Attributes:
+        if change.old is ABSENT and isinstance(change.target.holder, Attributes):
             return key in self._reads.read_names or (owner, Aspect.NAMES) in read
         resizes = key is Aspect.CONTENTS or change.old is ABSENT or change.new is ABSENT
         return resizes and (owner, Aspect.LENGTH) in read
 
     def can_undo(self, places: Iterable[PlaceId]) -> bool:
-        owners = {id(holder.owner) for _, holder, _ in self._before}
-        containers = {id(h.owner) for _, h, _ in self._before if not isinstance(h, Attributes)}
-        containers.update(id(array) for array, _ in self._arrays)
-        return all(o in (owners if isinstance(key, str) else containers) for o, key in places)
+        holders = [holder for snapshot in self._snapshots for holder, _ in snapshot.held]
+        owners = {holder.identity for holder in holders if not isinstance(holder, Referents)}
+        wholes = {holder.identity for holder, _ in self._reads.wholes.held if holder.has_places}
+        wholes |= {h.identity for h in holders if not isinstance(h, Attributes | Referents)}
+        wholes -= self._reads.buffers
+        if self._reads.may_write_in_place:
+            wholes.update(id(array) for _, array in self._reads.numpy_arrays)
+        return all(owner in (owners if isinstance(key, str) else wholes) for owner, key in places)
 
     def undo(self, only_read: bool = False) -> None:
         for change in self.changes():
             if not only_read or self.is_read(change):
                 change.undo()
-        for array, saved in self._arrays:
-            if np.asarray(array).tobytes() != saved.tobytes():
-                np.copyto(array, saved)
+        # Only if the body may be the writer, since another thread's writes must not be undone.
+        for _, array in (
+            self._reads.wholes.changed_states() if self._reads.may_write_in_place else ()
+        ):
+            array.restore()
 
 
-def _changes(reached: Reached, holder: Holder, before: Contents) -> Iterator[Change]:
+def _changes(holder: Holder, before: Contents) -> Iterator[Change]:
     now = holder.read()
     if not holder.has_places or (isinstance(holder, ListItems) and len(now) != len(before)):
         old, new = list(before.values()), list(now.values())
         added = _added(old, new, getattr(holder.owner, "maxlen", None))
-        if added and not isinstance(holder.owner, set):
-            yield Change(Target(reached, Span.END), old, added)
+        if added and isinstance(holder.owner, list | collections.deque):
+            yield Change(Target(holder, Span.END), old, added)
         else:
-            yield Change(Target(reached, Span.ALL), old, new)
+            yield Change(Target(holder, Span.ALL), old, new)
         return
     for key in before | now:
         if before.get(key, ABSENT) is not now.get(key, ABSENT):
-            yield Change(Target(reached, key), before.get(key, ABSENT), now.get(key, ABSENT))
+            yield Change(Target(holder, key), before.get(key, ABSENT), now.get(key, ABSENT))
 
 
 def _added(old: Sequence[object], new: list[object], capacity: int | None) -> list[object]:

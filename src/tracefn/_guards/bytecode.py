@@ -1,123 +1,328 @@
-"""Finds what a piece of code can read from outside itself, without running it."""
+"""Reads a function's bytecode into values and their takers, without running it.
 
-import dataclasses
+Whatever is on the stack at a jump, or at an instruction that is not known here, escapes. So an
+unknown construct can only cost a guard.
+"""
+
+import collections
 import dis
 import importlib.util
-import itertools
 import re
 import sys
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType
-from typing import Any, NamedTuple
 
-from .origins import Use
-from .statements import calls_of_paths, glancing_loads
+from .expressions import (
+    Access,
+    Argument,
+    Call,
+    Callee,
+    Constant,
+    Ending,
+    Operand,
+    Path,
+    Scope,
+    Slice,
+    Step,
+    Stored,
+    Value,
+    Variable,
+)
 
 _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
 _CELL_LOADS = frozenset({"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"})
-_NAME_LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF")
-_ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
-_CONSTANT_LOADS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT"})
-_FILLERS = frozenset({"EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOP", "NOT_TAKEN"})
-_ANY_ATTRIBUTE = frozenset({"vars", "dir", "__dict__", "attrgetter", "asdict", "astuple"})
-_ANY_ATTRIBUTE |= {"methodcaller", "getmembers", "__getattribute__", "__getstate__"}
-_FORMATTERS = frozenset({"str", "repr", "format"})
-_FORMATTING = ("FORMAT_", "CONVERT_VALUE", "BUILD_INTERPOLATION")
-_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
-_CONSTRUCTORS = frozenset({"type", "__class__", "replace"})
-SET_UP_METHODS = frozenset({"__init__", "__new__", "__post_init__", "tree_unflatten"})
-ONLY_WRITE = dict.fromkeys(["append", "extend", "add", "update"], Use.ADD)
-"""Methods of containers that tell the caller nothing about the contents."""
-ONLY_WRITE |= dict.fromkeys(["appendleft", "insert", "clear"], Use.REARRANGE)
+_FILLERS = frozenset({"EXTENDED_ARG", "PRECALL", "NOP", "NOT_TAKEN", "RESUME", "TO_BOOL"})
+_OPERATORS = {
+    **dict.fromkeys(["BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP"], 2),
+    **dict.fromkeys(["UNARY_NEGATIVE", "UNARY_NOT", "UNARY_INVERT"], 1),
+}
+_FORMATTERS = {"FORMAT_SIMPLE": 1, "CONVERT_VALUE": 1, "FORMAT_WITH_SPEC": 2, "FORMAT_VALUE": 1}
+_DISPLAYS = frozenset({"BUILD_TUPLE", "BUILD_LIST", "BUILD_STRING"})
 _FORMAT_FIELD = re.compile(r"\{\w*((?:\.\w+)+)")
-_WRITING_MODE = re.compile(r"[wax][bt]?")
+_NULL = Value()
+"""What the interpreter keeps on the stack beside a callee."""
+_NULL_COMES_FIRST = sys.version_info < (3, 13)
 
 
-class KeyName(NamedTuple):
-    """The variable that is the key in `table[name]`."""
+class Block:
+    """One code object's own instructions. `cells` are the variables that come from outside."""
 
-    source: str  # "global", "cell" or "parameter"
-    name: str
+    def __init__(self, code: CodeType, cells: frozenset[str]) -> None:
+        self.paths: list[Value] = []
+        self.calls: list[Call] = []
+        self.stores: list[tuple[Path, int]] = []
+        """Each with its line."""
+        self.operations: list[tuple[str, Value, bool]] = []
+        """Each instruction that compares or formats, its result, and whether with a constant."""
+        self.texts: list[tuple[str, int]] = []
+        self.text_methods: dict[Value, str] = {}
+        """The methods of string constants, each with its string."""
+        self.loads: dict[str, list[Value]] = collections.defaultdict(list)
+        """The paths that start from each local variable."""
+        self.parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        """Those that are never assigned."""
+        self.first_parameter = code.co_varnames[0] if code.co_argcount else None
+        self.aliases = set(self.parameters)
+        """The local variables that may hold an object from elsewhere."""
+        self.own_values: set[Value] = set()
+        """The loads of outer variables that this code has certainly assigned by then."""
+        self.reads_any_attribute = self.may_write_in_place = False
+        self._cells, self._stack, self._line = cells, list[Value](), code.co_firstlineno
+        self._keywords: tuple[str, ...] = ()
+        self._assigned: set[Variable] = set()
+        self._is_straight = not code.co_exceptiontable
+        self._imports: dict[str, Path] = {}
+        instructions = list(dis.get_instructions(code))
+        stores = (i for i in instructions if i.opname.startswith(("STORE_FAST", "DELETE_FAST")))
+        self._store_counts = collections.Counter(name for i in stores for name in _names(i))
+        self.parameters -= self._store_counts.keys()
+        for instruction in instructions:
+            self._line = (instruction.positions and instruction.positions.lineno) or self._line
+            if instruction.is_jump_target or instruction.opcode in dis.hasjrel:
+                self._is_straight = False
+                self._flush()
+            if instruction.opname not in _FILLERS:
+                self._run(instruction, code)
+        self._flush()
+
+    def _flush(self) -> None:
+        while self._stack:
+            self._take(Ending.ESCAPES)
+
+    def _pop(self) -> Value:
+        return self._stack.pop() if self._stack else Value(self._line)
+
+    def _pop_many(self, number: int) -> list[Value]:
+        return [self._pop() for _ in range(number)][::-1]
+
+    def _take(self, taker: Ending | Stored) -> None:
+        if (value := self._pop()) is not _NULL:
+            value.takers.append(taker)
+
+    def _push_path(self, path: Path, line: int | None = None) -> Value:
+        value = Value(line or self._line, path)
+        self.paths.append(value)
+        if path.root and path.root.scope is Scope.LOCAL:
+            self.loads[path.root.name].append(value)
+        self._stack.append(value)
+        return value
+
+    def _extend(self, base: Value, step: Step) -> None:
+        value = self._push_path((base.path or Path(None)).then(step), base.path and base.line)
+        if base.path is None or base.path.root is None:
+            base.takers.append(Operand(value, step))
+        if base.constant and isinstance(base.constant.value, str):
+            self.text_methods[value] = base.constant.value
+        if base in self.own_values:
+            self.own_values.add(value)
+
+    def _variable(self, operation: str, name: str) -> Variable:
+        if "DEREF" in operation:
+            return Variable(Scope.CELL if name in self._cells else Scope.SHARED, name)
+        return Variable(Scope.LOCAL if "FAST" in operation else Scope.GLOBAL, name)
+
+    def _load(self, operation: str, name: str) -> None:
+        variable = self._variable(operation, name)
+        imported = self._imports.get(name) if variable.scope is Scope.LOCAL else None
+        value = self._push_path(imported or Path(variable))
+        if variable in self._assigned:
+            self.own_values.add(value)
+
+    def _store(self, operation: str, name: str) -> None:
+        variable, value = self._variable(operation, name), self._pop()
+        root = value.path and value.path.root
+        is_fixed = variable.scope is Scope.LOCAL and self._store_counts[name] == 1
+        if is_fixed and value.path and root and root.scope is Scope.IMPORT:
+            self._imports[name] = value.path
+            return
+        is_made_here = value.constant or any(value is made for _, made, _ in self.operations[-1:])
+        if not is_made_here:
+            self.aliases.add(name)
+        value.takers.append(Stored(Path(variable)))
+        if variable.is_outer:
+            self.stores.append((Path(variable), self._line))
+            is_read = any(other.path and other.path.root == variable for other in self.paths)
+            if self._is_straight and not is_read:
+                self._assigned.add(variable)
+
+    def _store_into(self, base: Value, step: Step) -> None:
+        target = (base.path or Path(None)).then(step)
+        base.takers.append(Ending.IS_STORED_INTO)
+        self.stores.append((target, self._line))
+        self._take(Stored(target))
+
+    def _key(self, key: Value, access: Access = Access.ITEM) -> Step:
+        key.takers.append(Ending.ESCAPES)
+        is_variable = key.path and key.path.root
+        return Step(access, key.constant or (key.path if is_variable else key))
+
+    def _slice(self, ends: list[Value]) -> Value:
+        for end in ends:
+            end.takers.append(Ending.ESCAPES)
+        match [end.constant for end in ends]:
+            case [Constant(int() | None as start), Constant(int() | None as stop)]:
+                return Value(self._line, constant=Constant(Slice(start, stop)))
+        return Value(self._line)
+
+    def _operate(self, operation: str, number: int, updates: bool = False) -> None:
+        operands, result = self._pop_many(number), Value(self._line)
+        taker = Operand(result, None, operation == "format", operands[0] if updates else None)
+        for operand in operands:
+            operand.takers.append(taker)
+        self.operations.append((operation, result, any(x.constant for x in operands)))
+        self.may_write_in_place |= updates
+        self._stack.append(result)
+
+    def _call(self, number: int) -> None:
+        keywords, self._keywords = self._keywords, ()
+        arguments, pair = self._pop_many(number), self._pop_many(2)
+        if pair.count(_NULL) != 1:
+            self._stack += [*pair, *arguments]
+            self._flush()
+            return
+        callee = pair[pair[0] is _NULL]
+        path = callee.path
+        if path and path.steps[-1:] == (_GET,) and 0 < number <= 2 and not keywords:
+            holder = path._replace(steps=path.steps[:-1])
+            self._stack += arguments[1:]
+            for _ in arguments[1:]:
+                self._take(Ending.ESCAPES)
+            got = self._push_path(holder.then(self._key(arguments[0], Access.GET)), callee.line)
+            callee.takers += [Ending.ESCAPES] * (path.root is None)
+            self.own_values.update([got] * (callee in self.own_values))
+            return
+        call = Call(callee, tuple(arguments), keywords, Value(self._line))
+        callee.takers.append(Callee(call))
+        for argument in arguments:
+            argument.takers.append(Argument(call))
+        self.calls.append(call)
+        self.may_write_in_place |= bool(keywords)
+        self._stack.append(call.result)
+
+    def _run(self, instruction: dis.Instruction, code: CodeType) -> None:
+        operation, value, number = instruction.opname, instruction.argval, instruction.arg or 0
+        stack = self._stack
+        if operation in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            self._push_constant(value)
+        elif operation in _GLOBAL_LOADS | _CELL_LOADS:
+            if "FROM_DICT" in operation:
+                self._take(Ending.ESCAPES)
+            self._load(operation, value)
+            if operation == "LOAD_GLOBAL" and number & 1:
+                stack.insert(len(stack) - _NULL_COMES_FIRST, _NULL)
+        elif operation.startswith(("LOAD_FAST", "STORE_FAST")) and "CLEAR" not in operation:
+            # From Python 3.13, one instruction can do two of these.
+            verbs = re.findall("LOAD|STORE", operation)
+            for verb, name in zip(verbs, _names(instruction), strict=True):
+                (self._load if verb == "LOAD" else self._store)("FAST", name)
+        elif operation in ("STORE_GLOBAL", "STORE_DEREF"):
+            self._store(operation, value)
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
+            self._extend(self._pop(), Step(Access.ATTRIBUTE, value))
+            stack += [_NULL] * dis.stack_effect(instruction.opcode, number)
+        elif operation == "STORE_ATTR":
+            self._store_into(self._pop(), Step(Access.ATTRIBUTE, value))
+        elif operation in ("BINARY_SUBSCR", "BINARY_SLICE") or instruction.argrepr == "[]":
+            key = self._slice(self._pop_many(2)) if operation == "BINARY_SLICE" else self._pop()
+            self._extend(self._pop(), self._key(key))
+        elif operation in ("STORE_SUBSCR", "STORE_SLICE"):
+            key = self._slice(self._pop_many(2)) if operation == "STORE_SLICE" else self._pop()
+            self._store_into(self._pop(), self._key(key))
+            self.may_write_in_place = True
+        elif operation == "BUILD_SLICE":
+            stack.append(self._slice(self._pop_many(number)))
+        elif operation in _FORMATTERS:
+            self._operate("format", _FORMATTERS[operation] + bool(number & 4))
+        elif operation in _OPERATORS:
+            symbol = instruction.argrepr if operation == "BINARY_OP" else ""
+            kind = "format" if symbol == "%" else operation
+            self._operate(kind, _OPERATORS[operation], symbol.endswith("="))
+        elif operation in _DISPLAYS:
+            self._operate(operation, number)
+            self.operations.pop()  # It holds the very objects, so it is not made afresh.
+        elif operation == "KW_NAMES":
+            self._keywords = code.co_consts[number]
+        elif operation in ("CALL", "CALL_KW"):
+            if operation == "CALL_KW" and (names := self._pop().constant):
+                self._keywords = names.value  # type: ignore[assignment]
+            self._call(number)
+        else:
+            self._run_rarer(operation, value, number)
+
+    def _push_constant(self, value: object) -> None:
+        if isinstance(value, slice):  # From Python 3.14.
+            ends = [Value(constant=Constant(end)) for end in (value.start, value.stop)]
+            self._stack.append(self._slice(ends) if value.step is None else Value(self._line))
+            return
+        if isinstance(value, str):
+            self.texts.append((value, self._line))
+        self._stack.append(Value(self._line, constant=Constant(value)))
+
+    def _run_rarer(self, operation: str, value: str, number: int) -> None:
+        stack = self._stack
+        if operation == "PUSH_NULL":
+            stack.append(_NULL)
+        elif operation == "POP_TOP":
+            top = stack[-1].path if stack else None
+            if top and top.root and top.root.scope is Scope.IMPORT:
+                stack.pop()
+            else:
+                self.may_write_in_place = True
+                self._take(Ending.IS_DROPPED)
+        elif operation in ("COPY", "SWAP") and len(stack) >= number:
+            if operation == "COPY":
+                stack.append(stack[-number])
+            else:
+                stack[-1], stack[-number] = stack[-number], stack[-1]
+        elif operation == "IMPORT_NAME":
+            level, names = (x.constant and x.constant.value for x in self._pop_many(2))
+            name = "." * (level if isinstance(level, int) else 0) + value
+            self._push_path(Path(Variable(Scope.IMPORT, name if names else name.partition(".")[0])))
+        elif operation == "IMPORT_FROM" and stack:
+            self._extend(stack[-1], Step(Access.ATTRIBUTE, value))
+        else:
+            self.reads_any_attribute |= operation == "MATCH_CLASS"
+            if operation == "BUILD_INTERPOLATION":
+                self.operations.append(("format", Value(takers=[Ending.ESCAPES]), False))
+            self._flush()
+            if operation == "LOAD_SUPER_ATTR":
+                self._extend(Value(), Step(Access.ATTRIBUTE, value))
+                stack += [_NULL] * (number & 1)
+
+    def format_fields(self) -> Iterator[tuple[str, int]]:
+        """The attributes that its strings name, as `"{cfg.lr}"` does, each with its line."""
+        for text, line in self.texts:
+            for field in _FORMAT_FIELD.findall(text):
+                yield from ((name, line) for name in field[1:].split("."))
 
 
-class Step(NamedTuple):
-    """One attribute or key in a path. A key is a constant or a `KeyName`."""
-
-    is_attribute: bool
-    key: Any
+_GET = Step(Access.ATTRIBUTE, "get")
 
 
-class Mention(NamedTuple):
-    """A name, and the attributes and keys that follow it: `cfg.opts["lr"]`."""
-
-    source: str  # "global", "cell" or "import"
-    name: str
-    steps: tuple[Step, ...]
-    line: int
-    context: str = "any"
-    """What happens to the value: a `"store"` into it, a `"bare call"`, a `"constant call"` or one
-    that is `"writing"`, `"len"`, `"getattr"` with a name that is not constant, or `"any"`. With
-    `"get"`, the last two steps were `.get(key)`."""
-    use: Use = Use.READ
+def _names(instruction: dis.Instruction) -> tuple[str, ...]:
+    return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
 
 
-@dataclasses.dataclass
-class Usage:
-    """What code does with objects, whichever they are."""
-
-    attributes: dict[tuple[str, Use], Any] = dataclasses.field(default_factory=dict)
-    """Each attribute name with each use that is made of it, and the first line of that."""
-    indexed: dict[tuple[str, object], Any] = dataclasses.field(default_factory=dict)
-    """Attributes that are read for one key, as in `self.vocab[word]`, with that key."""
-    assigned: set[object] = dataclasses.field(default_factory=set)
-    """The attributes, constant keys and outer variables that are assigned."""
-    handed: dict[Mention, set[str]] = dataclasses.field(default_factory=dict)
-    """Each global or closure path that is called, with the last names of its arguments."""
-    called: set[str] = dataclasses.field(default_factory=set)
-    """The names of whatever is called."""
-    habits: set[str] = dataclasses.field(default_factory=set)
-    """Of `"any attribute"`, `"any global"`, `"compares"`, `"formats"`, `"searches"`,
-    `"constructs"` and `"id"`."""
+_Blocks = list[tuple[tuple[CodeType, ...], Block]]
+_cache: "weakref.WeakKeyDictionary[CodeType, _Blocks]" = weakref.WeakKeyDictionary()
 
 
-class CodeMentions(NamedTuple):
-    """All that one code object says about the world outside it."""
-
-    reads: tuple[Mention, ...]
-    usage: Usage
-
-
-_cache: "weakref.WeakKeyDictionary[CodeType, CodeMentions]" = weakref.WeakKeyDictionary()
-
-
-def mentions_in(code: CodeType, at_call_time: Collection[CodeType] = ()) -> CodeMentions:
-    """What `code` and the functions defined in it can read, but for those run `at_call_time`."""
+def blocks_of(code: CodeType) -> _Blocks:
+    """That of `code`, then those of the code defined in it, each with the inner code around it."""
     if code not in _cache:
-        _cache[code] = _collect(code, ())
-    found = _cache[code]
-    skipped = [c for c in at_call_time if c.co_name not in found.usage.called]
-    return _collect(code, skipped) if skipped else found
+        # That one is a class's own namespace, which only lazy annotations read.
+        _cache[code] = list(_blocks(code, frozenset(code.co_freevars) - {"__classdict__"}, ()))
+    return _cache[code]
 
 
-def _collect(code: CodeType, skipped: Collection[CodeType]) -> CodeMentions:
-    reads: dict[tuple[Any, ...], Mention] = {}
-    usage = Usage()
-    # That one is a class's own namespace, which only lazy annotations read.
-    outer = frozenset(code.co_freevars) - {"__classdict__"}
-    for part, cells in _parts(code, outer, skipped):
-        for read in _Scan(part, cells, usage, is_outermost=part is code).reads():
-            reads.setdefault((*read[:3], *read[4:]), read)
-    return CodeMentions(tuple(reads.values()), usage)
-
-
-def _parts(
-    code: CodeType, cells: frozenset[str], skipped: Collection[CodeType]
-) -> Iterator[tuple[CodeType, frozenset[str]]]:
-    yield code, cells
+def _blocks(
+    code: CodeType, cells: frozenset[str], around: tuple[CodeType, ...]
+) -> Iterator[tuple[tuple[CodeType, ...], Block]]:
+    yield around, Block(code, cells)
     for inner in code.co_consts:
-        if isinstance(inner, CodeType) and not any(is_same_definition(inner, c) for c in skipped):
-            yield from _parts(inner, cells.intersection(inner.co_freevars), skipped)
+        if isinstance(inner, CodeType):
+            yield from _blocks(inner, cells.intersection(inner.co_freevars), (*around, inner))
 
 
 def is_same_definition(code: CodeType, ran: CodeType) -> bool:
@@ -129,248 +334,10 @@ def is_same_definition(code: CodeType, ran: CodeType) -> bool:
     return code == ran or {tuple(i.positions or ()) for i in loads} <= set(ran.co_positions())
 
 
-class _Scan:
-    """One pass over a code object's instructions."""
-
-    def __init__(
-        self, code: CodeType, cells: frozenset[str], usage: Usage, is_outermost: bool
-    ) -> None:
-        self._code, self._cells, self._usage = code, cells, usage
-        self._instructions: list[dis.Instruction] = []
-        self._joins: set[int] = set()
-        """Where branches meet, so that the value on the stack may be another one."""
-        instructions = list(dis.get_instructions(code))
-        self._glances = glancing_loads(instructions, self._is_outer)
-        self._parameters = _unassigned_parameters(code, instructions) if is_outermost else set()
-        # A callee has a NULL on the stack beside it: before it until Python 3.13, then after.
-        beside = -1 if sys.version_info >= (3, 13) else 1
-        for index, instruction in enumerate(instructions):
-            if instruction.opname == "PUSH_NULL":
-                usage.called.add(str(instructions[index + beside].argval))
-            elif instruction.opname == "LOAD_METHOD" or "NULL" in instruction.argrepr:
-                usage.called.add(str(instruction.argval))
-            if instruction.is_jump_target:
-                self._joins.add(len(self._instructions))
-            if instruction.opname not in _FILLERS:
-                self._instructions.append(instruction)
-
-    def _at(self, index: int) -> tuple[str, object]:
-        """The operation and argument that can only come straight after the one before."""
-        if index in self._joins or not 0 <= index < len(self._instructions):
-            return "", None
-        instruction = self._instructions[index]
-        subscript = instruction.opname == "BINARY_OP" and instruction.argrepr == "[]"
-        return "BINARY_SUBSCR" if subscript else instruction.opname, instruction.argval
-
-    def _is_outer(self, load: dis.Instruction) -> bool:
-        operation = load.opname
-        return operation in _GLOBAL_LOADS or (
-            operation in _CELL_LOADS and load.argval in self._cells
-        )
-
-    def reads(self) -> Iterator[Mention]:
-        assigned: set[str] = set()
-        glanced: set[str] = set()
-        has_branched, by_name = False, -1
-        for index, instruction in enumerate(self._instructions):
-            operation, name = instruction.opname, instruction.argval
-            position = instruction.positions
-            line = (position and position.lineno) or self._code.co_firstlineno
-            source = "cell" if operation.endswith("DEREF") else "global"
-            self._note_usage(index, line)
-            has_branched |= instruction.opcode in dis.hasjrel or index in self._joins
-            if operation == "STORE_GLOBAL" or (operation == "STORE_DEREF" and name in self._cells):
-                self._usage.assigned.add(name)
-                yield Mention(source, name, (), line, use=Use.ASSIGN)
-                if not has_branched and name not in glanced:
-                    assigned.add(name)  # What is read from now on is the code's own value.
-            elif operation == "LOAD_CONST" and isinstance(name, str):  # `df.query("a > @limit")`
-                yield from (
-                    Mention("global", word, (), line) for word in re.findall(r"@(\w+)", name)
-                )
-            elif operation == "IMPORT_NAME":
-                level = self._instructions[index - 2].argval
-                yield Mention("import", "." * (level or 0) + name, (), line)
-            elif self._is_outer(instruction):
-                steps, context, end = self._follow(index + 1)
-                if self._is_only_measured(index):
-                    context = "len"
-                glances = any(i.offset in self._glances for i in self._instructions[index:end])
-                use = Use.GLANCE if glances else Use.READ
-                glanced |= {name} if glances else set()
-                if name not in assigned:
-                    context = "getattr" if index == by_name else context
-                    yield Mention(source, name, steps, line, context, use)
-                if name in ("getattr", "hasattr"):
-                    by_name = self._note_getattr(index + 1, line)
-        for callee, names in calls_of_paths(self._instructions):
-            if names and self._is_outer(callee[0]):
-                source = "global" if callee[0].opname in _GLOBAL_LOADS else "cell"
-                steps = tuple(Step(True, load.argval) for load in callee[1:])
-                called = Mention(source, callee[0].argval, steps, 0)
-                self._usage.handed.setdefault(called, set()).update(names)
-
-    def _note_attribute(self, index: int, line: int) -> None:
-        instruction, (following, method) = self._instructions[index], self._at(index + 1)
-        use = Use.GLANCE if instruction.offset in self._glances else Use.READ
-        if following in _ATTRIBUTE_LOADS and method in ONLY_WRITE:
-            use = ONLY_WRITE[str(method)]
-        elif self._stores(index + 1):
-            use = Use.SET_ITEM
-        elif use is Use.READ and (key := self._key_at(index + 1) or self._got_key(index + 1)):
-            self._usage.indexed.setdefault((instruction.argval, key.key), line)
-            return
-        self._usage.attributes.setdefault((instruction.argval, use), line)
-
-    def _note_usage(self, index: int, line: int) -> None:
-        usage, instruction = self._usage, self._instructions[index]
-        operation, name = instruction.opname, instruction.argval
-        if (operation, name) == ("CALL", 0):
-            usage.called.add(str(self._instructions[index - 1].argval))
-        elif operation in _ATTRIBUTE_LOADS or operation in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
-            self._note_attribute(index, line)
-        elif operation == "STORE_ATTR" and self._code.co_name not in SET_UP_METHODS:
-            usage.assigned.add(name)
-            usage.attributes.setdefault((name, Use.ASSIGN), line)
-        elif operation == "STORE_SUBSCR" and self._at(index - 1)[0] in _CONSTANT_LOADS:
-            usage.assigned.add(self._at(index - 1)[1])
-        elif operation == "LOAD_CONST" and isinstance(name, str):
-            for field in ".".join(_FORMAT_FIELD.findall(name)).split("."):
-                usage.attributes.setdefault((field, Use.READ), line)
-        elif operation == "MATCH_CLASS":
-            usage.habits.add("any attribute")
-        elif operation.startswith(_FORMATTING) or instruction.argrepr == "%":
-            usage.habits.add("formats")
-        elif operation in ("COMPARE_OP", "CONTAINS_OP"):
-            usage.habits.update(["searches"] if operation == "CONTAINS_OP" else [])
-            operands = self._instructions[max(0, index - 2) : index]
-            if not any(operand.opname in _CONSTANT_LOADS for operand in operands):
-                usage.habits.add("compares")
-        if operation in _GLOBAL_LOADS or operation in _ATTRIBUTE_LOADS:
-            habits = {
-                "any attribute": name in _ANY_ATTRIBUTE,
-                "any global": name in _ANY_GLOBAL and operation in _GLOBAL_LOADS,
-                "formats": name in _FORMATTERS,
-                "compares": name == "hash",
-                "constructs": name in _CONSTRUCTORS,
-                "id": name == "id" and operation in _GLOBAL_LOADS,
-            }
-            usage.habits.update(habit for habit, has in habits.items() if has)
-
-    def _is_only_measured(self, index: int) -> bool:
-        """Whether the name at `index`, with its attributes, is the argument of `len`."""
-        before = self._instructions[index - 1]
-        is_len = (before.opname, before.argval) == (
-            "LOAD_GLOBAL",
-            "len",
-        ) and "NULL" in before.argrepr
-        return is_len and self._at(self._end_of_path(index) or -1) == ("CALL", 1)
-
-    def _end_of_path(self, index: int) -> int | None:
-        """Where a name and its attributes end, if one starts here."""
-        if not self._at(index)[0].startswith(_NAME_LOADS) or isinstance(self._at(index)[1], tuple):
-            return None
-        while self._at(index + 1)[0] == "LOAD_ATTR":
-            index += 1
-        return index + 1
-
-    def _note_getattr(self, index: int, line: int) -> int:
-        """Gives the index of a global or cell whose attribute is chosen at run time, or -1."""
-        end = self._end_of_path(index)
-        if end is not None:
-            operation, name = self._at(end)
-            following = self._at(end + 1)[0]
-            ends = following == "CALL" or self._at(end + 2) == ("CALL", 3)
-            if operation in _CONSTANT_LOADS and isinstance(name, str) and ends:
-                self._usage.attributes.setdefault((name, Use.READ), line)
-                return -1
-            root, name = self._at(index)
-            is_outer = root in _GLOBAL_LOADS or (root in _CELL_LOADS and name in self._cells)
-            if is_outer and operation.startswith(_NAME_LOADS) and following != "BINARY_SUBSCR":
-                return index
-        self._usage.habits.add("any attribute")
-        return -1
-
-    def _stores(self, index: int) -> bool:
-        """Whether the value on the stack is about to have an item or attribute assigned."""
-        if self._at(index)[0] in _CONSTANT_LOADS:
-            return self._at(index + 1)[0] == "STORE_SUBSCR"
-        end = self._end_of_path(index)
-        return self._at(index)[0] == "STORE_ATTR" or self._at(end or -1)[0] == "STORE_SUBSCR"
-
-    def _key(self, index: int) -> Step | None:
-        """The constant or the variable that is loaded here, if a survey can know its value."""
-        operation, value = self._at(index)
-        if operation in _CONSTANT_LOADS:
-            return None if isinstance(value, slice) else Step(False, value)
-        if operation.startswith("LOAD_FAST") and value in self._parameters:
-            return Step(False, KeyName("parameter", str(value)))
-        if operation and self._is_outer(self._instructions[index]):
-            return Step(
-                False, KeyName("global" if operation in _GLOBAL_LOADS else "cell", str(value))
-            )
-        return None
-
-    def _key_at(self, index: int) -> Step | None:
-        """The key of a subscript that starts here."""
-        return self._key(index) if self._at(index + 1)[0] == "BINARY_SUBSCR" else None
-
-    def _got_key(self, index: int) -> Step | None:
-        """The key of a `.get(key)` or `.get(key, default)` that starts here."""
-        operation, name = self._at(index)
-        if operation not in _ATTRIBUTE_LOADS or name != "get":
-            return None
-        following = self._at(index + 2)
-        has_default = following[0].startswith("LOAD_") and self._at(index + 3) == ("CALL", 2)
-        return self._key(index + 1) if following == ("CALL", 1) or has_default else None
-
-    def _follow(self, index: int) -> tuple[tuple[Step, ...], str, int]:
-        """The steps from here on, their `Mention.context`, and where they end."""
-        steps: list[Step] = []
-        while True:
-            (operation, value), following = self._at(index), self._at(index + 1)
-            if key := self._got_key(index):
-                return (*steps, Step(True, "get"), key), "get", index
-            if operation in _ATTRIBUTE_LOADS:
-                steps.append(Step(True, value))
-                index += 1
-            elif key := self._key_at(index):
-                steps.append(key)
-                index += 2
-            else:
-                break
-        context = "store" if self._stores(index) else "any"
-        if operation in _CONSTANT_LOADS and following == ("CALL", 1):
-            context = "bare call" if value is None else "constant call"
-        elif (operation, value) == ("CALL", 0):
-            context = "constant call" if self._key_at(index + 1) else "bare call"
-        elif self._has_writing_mode(index):
-            context = "writing"
-        return tuple(steps), context, index
-
-    def _has_writing_mode(self, index: int) -> bool:
-        """Whether the rest of the line has a string such as `"w"`."""
-        line = getattr(self._instructions[index - 1].positions, "lineno", None)
-        rest = itertools.takewhile(
-            lambda other: getattr(other.positions, "lineno", None) == line,
-            self._instructions[index : index + 20],
-        )
-        texts = (str(other.argval) for other in rest if other.opname == "LOAD_CONST")
-        return any(map(_WRITING_MODE.fullmatch, texts))
-
-
-def _unassigned_parameters(code: CodeType, instructions: list[dis.Instruction]) -> set[str]:
-    parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    for instruction in instructions:
-        if instruction.opname.startswith(("STORE_FAST", "DELETE_FAST", "LOAD_FAST_AND_CLEAR")):
-            names = instruction.argval
-            parameters -= set(names if isinstance(names, tuple) else [names])
-    return parameters
-
-
-def imported_name(name: str, namespace: dict[str, Any]) -> str:
+def imported_name(name: str, namespace: Mapping[str, object]) -> str:
     """The absolute name of a module that code in `namespace` imports."""
+    package = namespace.get("__package__")
     try:
-        return importlib.util.resolve_name(name, namespace.get("__package__"))
+        return importlib.util.resolve_name(name, package if isinstance(package, str) else None)
     except ImportError:
         return name

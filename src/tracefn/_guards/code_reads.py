@@ -1,188 +1,250 @@
 """Follows what one of the user's functions names: globals, closure variables and imports."""
 
 import builtins
+import functools
 import re
 import sys
 import types
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
-import numpy as np
-
-from .._objects.containers import label
-from .._objects.keys import is_literal
-from .._objects.kinds import is_machinery, writes_in_place
-from .._objects.ownership import SourceLine, package_of
-from .._objects.places import ABSENT, ClosureVariable, Namespace, instance_attributes
-from .bytecode import ONLY_WRITE, KeyName, Mention, Usage, imported_name, mentions_in
-from .lookups import CONTAINERS, Opaque
+from .._objects.classify import Author, author_of_value, is_compiled_function, is_machinery
+from .._objects.places import ABSENT, Namespace
+from .._objects.source_lines import SourceLine
+from .bytecode import Block, blocks_of, imported_name
+from .expressions import (
+    Access,
+    Argument,
+    Call,
+    Callee,
+    Constant,
+    Ending,
+    Operand,
+    Path,
+    Scope,
+    Step,
+    Value,
+    Variable,
+)
+from .fates import Fates
+from .meanings import Meaning
 from .origins import Origin, Use
 from .reads import Skipped
-from .survey import Survey
+from .survey import Habit, Survey
+from .trails import End, Trail, follow
 
-_SIZED = (*CONTAINERS, tuple, np.ndarray)
-# These use an object only through its special methods, its fields, or names that the caller gives.
-_UNDERSTOOD_PACKAGES = frozenset(
-    """builtins jax jaxlib numpy math functools _functools itertools collections copy dataclasses
-    typing tracefn tracefn_ipython logging warnings contextlib""".split()
-)
+# As in `df.query("a > @limit")`, where a library reads the caller's variable.
+_NAME_IN_TEXT = re.compile(r"@(\w+)")
 
 
 class CodeReads:
-    """Visits functions. `literals` are the values of the body's parameters that have just one."""
+    """Visits functions. `arguments` are those of the body that are plain values or objects."""
 
-    def __init__(self, survey: Survey, literals: Mapping[str, object]) -> None:
-        self._survey, self._literals = survey, literals
-        self._keyed: list[tuple[str, Origin, object]] = []
-        """Containers of which one item is guarded, by the name of the variable that is its key."""
-        self._key_names: dict[tuple[str, str], SourceLine] = {}
+    def __init__(self, survey: Survey, arguments: Mapping[str, object]) -> None:
+        self._survey, self._arguments = survey, arguments
+        self._if_assigned: list[tuple[str, Callable[[], None]]] = []
 
     def visit(self, origin: Origin, function: types.FunctionType) -> None:
-        survey, code = self._survey, function.__code__
-        mentions, usage = mentions_in(code, survey.reads.premises.at_call_time)
-        self._note_usage(function, usage)
-        survey.reads.writes_in_place |= bool(writes_in_place(code))
-        if "any global" in usage.habits:
-            texts = (text for text in _strings(code) if text in function.__globals__)
-            mentions += tuple(Mention("global", text, (), code.co_firstlineno) for text in texts)
-        for mention in mentions:
-            line = SourceLine(code.co_filename, mention.line)
-            start = Origin(mention.name, code.co_qualname, line)
-            if mention.source == "import":
-                self._follow_import(start, function)
-            else:
-                weak = (origin.weak and mention.source == "cell") or not survey.reads.keeps_values
-                self._follow(start._replace(weak=weak), function, mention)
+        reads = self._survey.reads
+        for around, block in blocks_of(function.__code__):
+            if not any(map(reads.premises.runs_only_at_call_time, around)):
+                arguments = self._arguments if function is reads.body and not around else {}
+                fates = Fates(function, block, arguments)
+                _BlockReads(self._survey, origin, function, fates, self._if_assigned).visit(block)
+
+    def release(self) -> None:
+        """What waits here refers back to its list, and would keep the user's objects until collected."""
+        self._if_assigned.clear()
 
     def widen_keyed_lookups(self) -> None:
         """A key that the code assigns can be any key."""
+        assigned, waiting = self._survey.reads.assigned_names, list(self._if_assigned)
+        self._if_assigned[:] = [entry for entry in waiting if entry[0] not in assigned]
+        for name, widen in waiting:
+            if name in assigned:
+                widen()
+
+
+class _BlockReads:
+    """Visits one block of a function that was reached by `origin`."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        origin: Origin,
+        function: types.FunctionType,
+        fates: Fates,
+        if_assigned: list[tuple[str, Callable[[], None]]],
+    ) -> None:
+        self._survey, self._origin, self._function = survey, origin, function
+        self._fates, self._if_assigned = fates, if_assigned
+        self._done: set[object] = set()
+
+    def _line(self, number: int) -> SourceLine:
+        return SourceLine(self._function.__code__.co_filename, number)
+
+    def visit(self, block: Block) -> None:
         survey = self._survey
-        assigned = survey.reads.assigned_names
-        for name, origin, container in self._keyed:
-            if name in assigned:
-                survey.add(origin, container)
-        self._keyed = [entry for entry in self._keyed if entry[0] not in assigned]
-        for (attribute, name), line in self._key_names.items():
-            if name in assigned:
-                survey.note_use(attribute, Use.READ, line)
+        survey.reads.may_write_in_place |= block.may_write_in_place
+        self._note_habits(block)
+        for value in block.paths:
+            if value.path and value.takers:
+                root = None if value in block.own_values else value.path.root
+                self._visit_path(root, value.path.steps, value)
+        for target, line in block.stores:
+            self._note_store(target, line)
+        for name, line in block.format_fields():
+            survey.note_trail(Trail.to_attribute(name), self._line(line))
+        for text, line in block.texts:
+            self._follow_globals(_NAME_IN_TEXT.findall(text), line)
+        for call in block.calls:
+            if self._is_compiled_library(call) and not all(x.constant for x in call.arguments):
+                survey.note(survey.habits, {Habit.READS_ANY_ATTRIBUTE})
 
-    def _note_usage(self, function: types.FunctionType, usage: Usage) -> None:
-        survey, filename = self._survey, function.__code__.co_filename
-        survey.reads.assigned_names |= usage.assigned
-        survey.note(survey.called, usage.called)
-        survey.note(survey.habits, usage.habits)
-        for (name, use), number in usage.attributes.items():
-            survey.note_use(name, use, SourceLine(filename, number))
-        for (name, key), number in usage.indexed.items():
-            line, value = SourceLine(filename, number), self._value_of_key(function, key)
-            if value is Opaque:
-                survey.note_use(name, Use.READ, line)
-                continue
-            survey.note_key(name, value, line)
-            if isinstance(key, KeyName) and key.source != "parameter":
-                self._key_names[name, key.name] = line
-        for callee, names in usage.handed.items():
-            if self._is_foreign(function, callee):
-                survey.note(survey.handed, names)
+    def _note_habits(self, block: Block) -> None:
+        habits = {Habit.READS_ANY_ATTRIBUTE} if block.reads_any_attribute else set()
+        for operation, result, has_constant in block.operations:
+            if operation == "format" and self._fates.of(result).use is Use.READ:
+                habits.add(Habit.FORMATS)
+            if operation == "CONTAINS_OP":
+                habits.add(Habit.SEARCHES)
+            if operation in ("COMPARE_OP", "CONTAINS_OP") and not has_constant:
+                habits.add(Habit.COMPARES)
+        self._survey.note(self._survey.habits, habits)
 
-    def _value_of_key(self, function: types.FunctionType, key: object) -> Any:
-        if not isinstance(key, KeyName):
-            return key
-        if key.source != "parameter":
-            value = _variable(function, key.source, key.name)
-        elif function is self._survey.reads.body:
-            value = self._literals.get(key.name, ABSENT)
-        else:
-            return Opaque
-        return value if is_literal(value) and not isinstance(value, slice) else Opaque
+    def _note_store(self, target: Path, line: int) -> None:
+        survey = self._survey
+        match target:
+            case Path(Variable(_, name) as variable, ()):
+                self._follow(variable, Trail((), Use.ASSIGN), line)
+            case Path(_, (*_, Step(Access.ATTRIBUTE, str(name)))):
+                survey.note_trail(Trail.to_attribute(name, Use.ASSIGN), self._line(line))
+            case Path(_, (*_, Step(_, Constant(key)))):
+                survey.reads.assigned_names.add(key)
+                return
+            case _:
+                return
+        survey.reads.assigned_names.add(name)
 
-    def _is_foreign(self, function: types.FunctionType, callee: Mention) -> bool:
-        """Whether it is a library's callable, of which it is not known what it reads."""
-        value = _variable(function, callee.source, callee.name)
-        for step in callee.steps:
-            if isinstance(value, types.ModuleType) or step.key in instance_attributes(value):
-                value = instance_attributes(value).get(step.key, ABSENT)
-            else:
-                break
-        is_definition = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
-        definition = value if is_definition else type(value)
-        if value is ABSENT or is_machinery(value) or self._survey.lookups.is_users(definition):
-            return False
-        # A wrapper's `__module__` is copied from what it wraps.
-        variables = value.__globals__ if isinstance(value, types.FunctionType) else {}
-        home = variables.get("__name__") or package_of(definition)
-        return bool(home) and home.partition(".")[0] not in _UNDERSTOOD_PACKAGES
+    def _visit_path(self, root: Variable | None, steps: tuple[Step, ...], value: Value) -> None:
+        is_only_stored_into = all(taker is Ending.IS_STORED_INTO for taker in value.takers)
+        fate = self._fates.of(value)
+        use = Use.SET_ITEM if is_only_stored_into else fate.use
+        trail = self._ending(value, Trail((), use))
+        names = [root.name] if root and root.is_outer else []
+        names += [key.value if isinstance(key, Constant) else key for _, key in steps]
+        if not is_only_stored_into:
+            self._survey.reads.suspects.note_load(names, fate)
+        known = [(step.access, self._key(step)) for step in steps]
+        self._follow(root, trail._replace(steps=tuple(Step(*step) for step in known)), value.line)
+        for index, step in enumerate(steps):
+            variable = step.key.root if isinstance(step.key, Path) else None
+            if variable and variable.is_outer and known[index][1] is not None:
+                wider = (Step(a, None if i == index else key) for i, (a, key) in enumerate(known))
+                again = root, trail._replace(steps=tuple(wider)), value.line
+                self._if_assigned.append((variable.name, functools.partial(self._follow, *again)))
 
-    def _follow_import(self, origin: Origin, function: types.FunctionType) -> None:
-        name = imported_name(origin.path, function.__globals__)
-        self._survey.reads.is_complete &= name in sys.modules
-        for part in {name: None, name.partition(".")[0]: None}:
-            self._survey.add(origin._replace(path=part), sys.modules.get(part, Skipped))
+    def _key(self, step: Step) -> str | Constant | None:
+        return str(step.key) if step.access is Access.ATTRIBUTE else self._fates.key_of(step)
 
-    def _root(self, origin: Origin, function: Any, mention: Mention) -> object:
-        survey, name = self._survey, mention.name
-        if mention.source == "cell":
+    def _ending(self, value: Value, trail: Trail) -> Trail:
+        """`trail` with what is done at its end."""
+        match value.takers:
+            case [Callee(call)]:
+                end = End.CALLS_AS_UNDERSTOOD if self._understand(call) else End.CALLS
+                return trail._replace(end=end, result=self._fates.of(call.result))
+            case [Argument(call)] if self._fates.meaning(call) is Meaning.MEASURES:
+                return trail._replace(end=End.MEASURES)
+        calls = (taker.call for taker in value.takers if isinstance(taker, Argument))
+        opens = any(self._may_read_any_attribute(call, value) for call in calls)
+        return trail._replace(end=End.OPENS) if opens else trail
+
+    def _may_read_any_attribute(self, call: Call, argument: Value) -> bool:
+        meaning = self._fates.meaning(call)
+        if meaning is Meaning.GETS_ATTRIBUTE:
+            return argument is call.arguments[0] and not _texts(call.arguments[1:2])
+        if meaning is not None:
+            return meaning is Meaning.READS_ANY_ATTRIBUTE
+        callee = self._fates.object_of(call.callee)
+        is_known = callee is not ABSENT and not is_machinery(callee)
+        return is_known and author_of_value(callee) is Author.LIBRARY
+
+    def _is_compiled_library(self, call: Call) -> bool:
+        """Whether nothing will show which objects the callee is given."""
+        callee = self._fates.object_of(call.callee)
+        is_compiled = not isinstance(callee, type | types.FunctionType | types.MethodType)
+        return (
+            is_compiled
+            and is_compiled_function(callee)
+            and author_of_value(callee) is Author.LIBRARY
+        )
+
+    def _understand(self, call: Call) -> bool:
+        """Notes what a call of a known callable reads, if its arguments tell all of that."""
+        survey, meaning = self._survey, self._fates.meaning(call)
+        arguments, line = call.arguments, call.result.line
+        if meaning is Meaning.GETS_ATTRIBUTE and (names := _texts(arguments[1:2])):
+            survey.note_trail(Trail.to_attribute(names[0]), self._line(line))
+            return True
+        if meaning is Meaning.GETS_ATTRIBUTE:  # Its first argument is opened.
+            path = arguments[0].path if arguments else None
+            is_plain = path and all(step.access is Access.ATTRIBUTE for step in path.steps)
+            return bool(is_plain and path and path.root and path.root.is_outer)
+        if meaning is Meaning.FORMATS:
+            return self._fates.of(call.result).use is not Use.READ
+        if meaning is Meaning.EVALUATES and len(arguments) == 1 and (code := _texts(arguments)):
+            words = re.findall(r"[^\W\d]\w*\s*[.(]?", code[0])
+            if all(map(str.isidentifier, words := list(map(str.strip, words)))):
+                self._follow_globals(words, line)
+                return True
+        if meaning is Meaning.GIVES_GLOBALS:
+            match call.result.takers:
+                case [Operand(_, Step(Access.ITEM, Constant(str(name))))]:
+                    self._follow_globals([name], line)
+                    return True
+        if meaning is Meaning.DRAWS_THEN_SEEDS:
+            if arguments and self._fates.object_of(arguments[0]) is not None:
+                survey.reads.suspects.seeded_lines.add(self._line(line))
+            return True
+        return False
+
+    def _follow_globals(self, names: list[str], line: int) -> None:
+        for name in names:
+            self._follow(Variable(Scope.GLOBAL, name), Trail(()), line)
+
+    def _follow(self, root: Variable | None, trail: Trail, number: int) -> None:
+        survey, line = self._survey, self._line(number)
+        if root is None or not root.is_outer:
+            return survey.note_trail(trail, line)
+        # Only a call of a clock and its like needs each of its lines.
+        mark = root, trail, number if trail.end is End.CALLS else 0
+        if mark in self._done:
+            return None
+        self._done.add(mark)
+        trail = trail.from_(self._fates.value_of(root))
+        weak = self._origin.weak and root.scope is Scope.CELL
+        owner = self._function.__code__.co_qualname
+        origin = Origin(root.name, owner, line, weak, trail.use_before(0))
+        return follow(survey, origin, self._guard_variable(origin, root), trail)
+
+    def _guard_variable(self, origin: Origin, variable: Variable) -> object:
+        survey, function, name = self._survey, self._function, variable.name
+        if variable.scope is Scope.IMPORT:
+            module = sys.modules.get(imported_name(name, function.__globals__), Skipped)
+            survey.reads.is_complete &= module is not Skipped
+            return module
+        if variable.scope is Scope.CELL and function.__closure__:
             cell = function.__closure__[function.__code__.co_freevars.index(name)]
             return survey.lookups.cell(origin, cell, function)
         value = survey.reads.guard_item(origin, function.__globals__, name, "", Namespace, function)
-        if value is not ABSENT or origin.use is Use.ASSIGN:
-            return value
         built_in = vars(builtins).get(name, ABSENT)
-        survey.reads.frozen.consider(built_in, origin, mention.context)
-        if built_in is ABSENT or isinstance(built_in, type | types.BuiltinFunctionType):
+        if value is not ABSENT or built_in is ABSENT or origin.use is Use.ASSIGN:
             return value
         survey.add(origin, value)  # A global may yet come to hide it.
+        if author_of_value(built_in) is Author.PYTHON:
+            return built_in
         return survey.reads.guard_item(origin, vars(builtins), name, "", Namespace)
 
-    def _follow(self, origin: Origin, function: types.FunctionType, mention: Mention) -> None:
-        survey, lookups, steps = self._survey, self._survey.lookups, mention.steps
-        last_use = Use.SET_ITEM if mention.context == "store" else mention.use
-        if steps and steps[-1].is_attribute and steps[-1].key in ONLY_WRITE:
-            last_use, steps = ONLY_WRITE[steps[-1].key], steps[:-1]
-        # Whatever becomes of the last value, the way to it is read.
-        origin = origin._replace(use=Use.READ if steps else last_use)
-        value = self._root(origin, function, mention)
-        for step in steps:
-            if value is Skipped or value is ABSENT:
-                break
-            if mention.context == "get" and step is steps[-2] and type(value) is dict:
-                continue
-            origin = origin._replace(use=last_use if step is steps[-1] else Use.READ)
-            key = self._value_of_key(function, step.key)
-            further = origin
-            found: object = Opaque
-            if step.is_attribute:
-                further = origin.then(f".{key}")
-                found = lookups.attribute(further, value, key)
-            elif key is not Opaque:
-                further = origin.then(label(key))
-                found = lookups.item(further, value, key, origin.path)
-                if isinstance(step.key, KeyName) and step.key.source != "parameter":
-                    self._keyed.append((step.key.name, origin._replace(use=Use.READ), value))
-            if found is Opaque:
-                if mention.context == "getattr":
-                    survey.note(survey.habits, {"any attribute"})
-                return survey.add(origin._replace(use=mention.use), value)
-            origin, value = further, found
-        survey.reads.frozen.consider(value, origin, mention.context)
-        if mention.context == "getattr":
-            survey.note(survey.read_by_any_name, {id(value)})
-        measured = mention.context == "len" and "len" not in function.__globals__
-        if measured and isinstance(value, _SIZED) and not lookups.is_users(type(value)):
-            return survey.add(origin.then(".__len__()"), lookups.length(origin, value))
-        return survey.add(origin, value)
 
-
-def _variable(function: types.FunctionType, source: str, name: str) -> object:
-    if source == "global":
-        return function.__globals__.get(name, ABSENT)
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    return ClosureVariable(cells[name], name).get(None)
-
-
-def _strings(code: types.CodeType) -> Iterable[str]:
-    for constant in code.co_consts:
-        if isinstance(constant, str):
-            yield from filter(None, re.split(r"\W+", constant))
-        elif isinstance(constant, types.CodeType):
-            yield from _strings(constant)
+def _texts(values: tuple[Value, ...]) -> list[str]:
+    constants = (value.constant.value for value in values if value.constant)
+    return [constant for constant in constants if isinstance(constant, str)]

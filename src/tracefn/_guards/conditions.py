@@ -1,19 +1,13 @@
 """The pieces of a guard: tests that are cheap enough to run on every call."""
 
 import functools
-import hashlib
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .._base.config import config
 from .._objects.keys import Identity, is_literal, strict_key
-
-_SAMPLED_ELEMENTS = 256
 
 
 class Condition(NamedTuple):
@@ -77,45 +71,3 @@ def fingerprint(value: object) -> Hashable:
 
 def identity_of(value: object) -> Hashable:
     return Identity(value) if type(value).__weakrefoffset__ else id(value)
-
-
-class ArraySnapshot:
-    """The contents of a NumPy array, which can change in place."""
-
-    generation = 0
-    """Advanced whenever large arrays are due to be compared whole: before each notebook cell."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
-        self.is_partial = array.nbytes > config.full_guard_bytes
-        self._generation = self.generation
-        self._layout = array.shape, array.dtype
-        self._sample = self._take_sample()
-        self.digest = self._layout, self._take_digest()
-
-    def _take_sample(self) -> bytes:
-        if not self.is_partial:
-            return self.array.tobytes()
-        return self.array.flat[:: max(1, self.array.size // _SAMPLED_ELEMENTS)].tobytes()
-
-    def _take_digest(self) -> bytes:
-        contents = np.ascontiguousarray(self.array)
-        raw: Any = (
-            contents.tobytes() if contents.dtype.hasobject else contents.reshape(-1).view("u1")
-        )
-        return hashlib.sha256(raw).digest()
-
-    def holds(self) -> bool:
-        array = self.array
-        if (array.shape, array.dtype) != self._layout or self._take_sample() != self._sample:
-            return False
-        if self.is_partial and self._generation != self.generation:
-            if self._take_digest() != self.digest[1]:
-                return False
-            self._generation = self.generation
-        return True
-
-
-def recheck_large_arrays() -> None:
-    """Has the next call of each Function compare its large NumPy captures whole."""
-    ArraySnapshot.generation += 1

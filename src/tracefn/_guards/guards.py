@@ -1,7 +1,6 @@
 """Guards: what a trace read from outside its arguments, and whether that has changed."""
 
-import collections
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._base.events import Cause
@@ -9,13 +8,31 @@ from .._objects.keys import Identity
 from .._signatures.leaf_types import LiteralType, ObjectType
 from .._signatures.signature import Signature
 from .body_writes import left_by_traces
-from .origins import Aspect, Origin, PlaceId, is_within, root_of
+from .observations import Observation, changes_between, differing
+from .origins import Aspect, Origin, PlaceId
 from .read_finder import ReadFinder
-from .reads import Observation, Premises, Reads
+from .reads import Premises, Reads
+from .survey import Survey
 
-_MAX_CAUSES = 20
+MAX_VALUES = 1_000_000
+"""How many a Function's guards follow. Eight plain items of a container count as one."""
 # Checking this many values takes longer than all the rest of a small call.
 _COSTLY_WEIGHT = 2000
+
+
+def find_reads(body: object, origin: Origin, signature: Signature, survey: Survey) -> Reads:
+    """Surveys all that `body` can reach when it is called with `signature`."""
+    structure = signature.structure
+    finder = ReadFinder(survey, body, structure.names, _arguments(signature))
+    survey.add_unobserved(origin, body)
+    for index, leaf in enumerate(signature.types):
+        if isinstance(leaf, ObjectType):
+            survey.add_unobserved(Origin(structure.leaf_path(index), weak=True), leaf.get())
+        elif isinstance(leaf, LiteralType) and type(leaf.value).__module__ != "builtins":
+            survey.add(Origin(structure.leaf_path(index)), leaf.value)
+    finder.add_containers(structure)
+    finder.finish()
+    return survey.reads
 
 
 class Guards:
@@ -28,19 +45,13 @@ class Guards:
         signature: Signature,
         weak_self: bool,
         premises: Premises = Premises(),  # noqa: B008
-        keeps_values: bool = True,
     ) -> None:
-        """Unless it `keeps_values`, it holds weakly whatever Python lets it."""
         self._name, self._weak_self = name, weak_self
-        self.reads = Reads(premises)
-        self.reads.keeps_values = keeps_values
         self._objects = _objects(signature)
         self.spent_by: list[Cause] = []
-        """If the trace serves one call only, what that call changes."""
-        finder = ReadFinder(self.reads, body, signature.structure.names, _literals(signature))
-        finder.survey.add(Origin(name, weak=weak_self), body, observed=False)
-        _add_arguments(finder, signature)
-        finder.finish()
+        """If the trace serves one call only, why."""
+        survey = Survey(Reads(premises), MAX_VALUES)
+        self.reads = find_reads(body, Origin(name, weak=weak_self), signature, survey)
         self.hold = self.reads.conjunction()
         """Whether nothing has moved. If something has, `again` and `changes` tell if it matters."""
 
@@ -55,7 +66,7 @@ class Guards:
         return self.hold() and self._objects == _objects(signature)
 
     def spend(self, causes: list[Cause]) -> None:
-        """Ends the use of a trace whose Python has changed what it reads."""
+        """Ends the use of a trace that another run of the body might not give again."""
         self.spent_by, self.hold = causes, lambda: False
 
     def changes(self, now: "Guards", only_values: bool = False) -> list[Cause]:
@@ -85,7 +96,7 @@ class Guards:
 
     def rebound_arrays(self, now: "Guards") -> set[PlaceId]:
         """If nothing has changed but arrays, to others of their types: the places of those."""
-        pairs = _differing(self.reads.observations, now.reads.observations)
+        pairs = differing(self.reads.observations, now.reads.observations)
         if not all(old.is_array and new.is_array and old.text == new.text for old, new in pairs):
             return set()
         moved = set(self.moved(now))
@@ -101,59 +112,7 @@ class Guards:
 
     def costly_paths(self) -> dict[str, int]:
         """The paths under which so many values are checked that it slows a small call."""
-        totals: collections.Counter[str] = collections.Counter()
-        for path, weight in self.reads.weights.items():
-            totals[root_of(path)] += weight
-        return {path: total for path, total in totals.items() if total >= _COSTLY_WEIGHT}
-
-
-_Observations = Mapping[Hashable, Observation]
-
-
-def _differing(
-    before: _Observations, after: _Observations
-) -> list[tuple[Observation, Observation]]:
-    changed = [
-        (before[name], after[name])
-        for name in before
-        if name in after and before[name].key != after[name].key
-    ]
-    # Values that came or went only matter when no change explains them.
-    return changed or [
-        (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
-        for name, seen in {**before, **after}.items()
-        if (name in before) != (name in after) and seen.key is not None
-    ]
-
-
-def changes_between(
-    before: _Observations, after: _Observations, ignores: Callable[[Observation, Observation], bool]
-) -> list[Cause]:
-    causes: dict[str, Cause] = {}
-    for old, new in _differing(before, after):
-        path = new.origin.path.removesuffix(".__code__")
-        if path.endswith(".__len__()"):
-            path = f"len({path.removesuffix('.__len__()')})"
-        if not ignores(old, new) and not any(is_within(path, outer) for outer in causes):
-            source = new.origin.line and str(new.origin.line)
-            causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
-        if len(causes) == _MAX_CAUSES:
-            break
-    return list(causes.values())
-
-
-def _unset(seen: Observation) -> Observation:
-    return Observation(None, "not set", seen.origin)
-
-
-def _texts(old: Observation, new: Observation) -> tuple[str, str]:
-    if old.text != new.text:
-        return old.text, new.text
-    if new.origin.path.endswith(".__code__"):
-        return "its code", "edited code"
-    if not isinstance(new.key, Identity):
-        return old.text, f"{new.text} with other contents"
-    return old.text, "redefined" if callable(new.key.get()) else f"another {new.text}"
+        return {path: n for path, n in self.reads.weights().items() if n >= _COSTLY_WEIGHT}
 
 
 def _objects(signature: Signature) -> Sequence[Hashable]:
@@ -165,21 +124,11 @@ def _by_identity(key: Any) -> bool:
     return isinstance(key, Identity) or isinstance(key[0], Identity)
 
 
-def _literals(signature: Signature) -> dict[str, object]:
-    """The parameters that hold one Python value, with that value."""
+def _arguments(signature: Signature) -> dict[str, object]:
+    """The parameters that hold one Python value or object, with that."""
     structure = signature.structure
     return {
-        structure.paths[position]: leaf.value
+        structure.paths[position]: leaf.value if isinstance(leaf, LiteralType) else leaf.get()
         for position, leaf in zip(structure.leaf_positions, signature.types, strict=True)
-        if isinstance(leaf, LiteralType) and structure.ancestry[position][0] < 0
+        if isinstance(leaf, LiteralType | ObjectType) and structure.ancestry[position][0] < 0
     }
-
-
-def _add_arguments(finder: ReadFinder, signature: Signature) -> None:
-    survey, structure = finder.survey, signature.structure
-    for index, leaf in enumerate(signature.types):
-        if isinstance(leaf, ObjectType):
-            survey.add(Origin(structure.leaf_path(index), weak=True), leaf.get(), observed=False)
-        elif isinstance(leaf, LiteralType) and type(leaf.value).__module__ != "builtins":
-            survey.add(Origin(structure.leaf_path(index)), leaf.value)
-    finder.add_containers(structure)

@@ -11,10 +11,16 @@ from .._base.config import config
 from .._base.describe import describe
 from .._objects.containers import Node, StateLeaf, split
 from .._objects.keys import ArrayInKey, is_literal, is_numeric_array, strict_key
-from .._objects.places import ABSENT, Attributes, Place, instance_attributes, stored_on_class
+from .._objects.places import (
+    ABSENT,
+    Attributes,
+    Holder,
+    Place,
+    instance_attributes,
+    stored_on_class,
+)
 from .._objects.trees import Flattener
-from .conditions import Weak
-from .origins import Origin, PlaceId, Reached
+from .origins import Origin, PlaceId
 
 
 def value_at(place: Place) -> object:
@@ -25,14 +31,11 @@ def value_at(place: Place) -> object:
     return value
 
 
-def _reader(reached: Reached, key: Hashable) -> Callable[[], Any]:
-    """What reads a place quickly. Its holder may be kept weakly."""
-    if not isinstance(reached.owner, Weak):
-        return functools.partial(value_at, reached.place(key))
-    owner, holder = reached.owner.get, reached.holder()
+def _reader(holder: Holder, key: Hashable) -> Callable[[], Any]:
+    """What reads a place quickly."""
     if isinstance(holder, Attributes) and key in instance_attributes(holder.owner):
-        return lambda: instance_attributes(owner()).get(key, ABSENT)
-    return lambda: value_at(reached.place(key))
+        return lambda: instance_attributes(holder.owner).get(key, ABSENT)
+    return functools.partial(value_at, Place(holder, key))
 
 
 def array_key(leaf: object) -> Hashable:
@@ -48,10 +51,10 @@ def array_key(leaf: object) -> Hashable:
 class HeldInput:
     """A place that holds an array or a tree of them. Only the tree's form and types are guarded."""
 
-    def __init__(self, origin: Origin, reached: Reached, key: Hashable, flat: Flattener) -> None:
-        self.origin, self.reached, self.key = origin, reached, key
+    def __init__(self, origin: Origin, holder: Holder, key: Hashable, flat: Flattener) -> None:
+        self.origin, self.holder, self.key = origin, holder, key
         self.structure = flat.structure()
-        self._read = _reader(reached, key)
+        self._read = _reader(holder, key)
         is_one_array = flat.nodes == [None] and not isinstance(
             flat.leaves[0], np.ndarray | jax.core.Tracer
         )
@@ -65,21 +68,19 @@ class HeldInput:
         self.form = self.structure.key, *self._statics, *(n and tuple(n.keys) for n in flat.nodes)
 
     @classmethod
-    def of(
-        cls, origin: Origin, reached: Reached, key: Hashable, value: object
-    ) -> "HeldInput | None":
+    def of(cls, origin: Origin, holder: Holder, key: Hashable, value: object) -> "HeldInput | None":
         """None unless `value` is a tree that a copy with traced arrays can stand in for."""
         flat = Flattener(as_found=True)
         try:
             flat.add(origin.path, value)
-            found = cls(origin, reached, key, flat)
+            found = cls(origin, holder, key, flat)
         except (TypeError, ValueError, ArrayInKey):
             return None
         return found if found.positions and not (flat.flax_variables or flat.flax_nodes) else None
 
     @property
     def place(self) -> PlaceId:
-        return id(self.reached.holder().owner), self.key
+        return self.holder.identity, self.key
 
     def _leaves(self) -> list[Any] | None:
         """The leaves of what the place now holds, or None if that has another form."""

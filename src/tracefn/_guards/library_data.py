@@ -1,15 +1,18 @@
 """Guards all that a library's object holds, knowing nothing of the library.
 
 Its methods can read any of it, so every attribute, closure variable and item is guarded, down to
-machinery, caches and the user's own objects.
+machinery, caches, the library's own globals and the user's objects.
 """
 
+import collections
 import contextlib
 import contextvars
 import functools
 import gc
 import io
+import operator
 import os
+import random
 import threading
 import types
 import weakref
@@ -19,28 +22,41 @@ from typing import Any
 import jax
 
 from .._base.compat import is_tree_node
-from .._objects.keys import is_literal
-from .._objects.kinds import (
+from .._objects.classify import (
+    Author,
+    author_of_value,
     has_hidden_state,
-    is_cache_name,
     is_compiled_function,
     is_constant_type,
     is_machinery,
+    is_users,
 )
-from .._objects.ownership import package_of
-from .._objects.places import ABSENT, Attributes, instance_attributes
+from .._objects.keys import is_literal
+from .._objects.library_objects import LibraryData
+from .._objects.places import (
+    ABSENT,
+    Attributes,
+    ClosureVariable,
+    Referents,
+    instance_attributes,
+)
 from .anatomy import users_parts
 from .conditions import fingerprint
-from .contents import guard_attributes, guard_container
+from .contents import guard_container, guard_whole
 from .origins import Aspect, Origin
 from .reads import Skipped
 from .survey import Survey
 
 _LRU_CACHE: Any = type(functools.cache(id))
 # Written in C, with nothing in them but what the garbage collector lists.
-_TRANSPARENT = (types.MappingProxyType, MappingView, property, staticmethod, classmethod)
-_TRANSPARENT_MODULES = ("operator", "_operator", "collections", "_collections")
-_PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
+_TRANSPARENT = (
+    *(types.MappingProxyType, MappingView, property, staticmethod, classmethod, types.CellType),
+    operator.itemgetter,
+    type(vars(collections.namedtuple("Pair", "first"))["first"]),
+)
+# Written in C, with nothing in them but their attributes.
+_ONLY_ATTRIBUTES = (types.SimpleNamespace, threading.local, BaseException, functools.partial)
+PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
 
 def visit_library_object(survey: Survey, origin: Origin, value: Any) -> None:
@@ -50,19 +66,16 @@ def visit_library_object(survey: Survey, origin: Origin, value: Any) -> None:
     elif issubclass(kind, functools.partial):
         survey.add(origin, value.func)
         # The user's own function says which of its arguments' attributes it reads.
-        if survey.lookups.is_users(value.func):
-            origin = origin._replace(in_library=False)
+        origin = origin.out_of_library() if is_users(value.func) else origin
         survey.add(origin.then(".args"), value.args)
         survey.add(origin.then(".keywords"), value.keywords)
     elif kind is not _LRU_CACHE and is_compiled_function(value):
         owner = getattr(value, "__self__", None)
         if not isinstance(owner, types.ModuleType | None):
             survey.add(receiver(origin, value), owner)
-        survey.add(origin._replace(in_library=True), getattr(value, "__wrapped__", Skipped))
+        survey.add(origin.into_library(), getattr(value, "__wrapped__", Skipped))
     elif value is os.environ:
-        secrets = guard_container(survey.reads, origin, getattr(value, "_data", {}), secret=True)
-        for part in secrets:
-            survey.add(*part)
+        guard_container(survey, origin, getattr(value, "_data", {}), secret=True)
     elif kind is _LRU_CACHE:
         _visit_cache(survey, origin, value)
     elif issubclass(kind, weakref.ref):
@@ -70,10 +83,9 @@ def visit_library_object(survey: Survey, origin: Origin, value: Any) -> None:
             _guard_reading(survey, origin._replace(weak=True).then("()"), value, value)
     elif kind is contextvars.ContextVar:
         _guard_reading(survey, origin.then(".get()"), value, functools.partial(value.get, ABSENT))
-    elif package_of(kind) in ("jax", "jaxlib") and not is_tree_node(kind):
+    elif author_of_value(kind) is Author.JAX and not is_tree_node(kind):
         _visit_jax_object(survey, origin, value)
-    else:
-        visit_hidden_state(survey, origin, value)
+    elif visit_hidden_state(survey, origin, value):
         visit_attributes(survey, origin, value)
 
 
@@ -87,62 +99,55 @@ def receiver(origin: Origin, method: Any) -> Origin:
 
 
 def visit_attributes(survey: Survey, origin: Origin, value: object) -> None:
-    """Guards every attribute of an object, but for caches."""
-    holder = Attributes(value, origin.path)
-    names = [
-        name
-        for name in holder.read()
-        if not (is_cache_name(name) or holder.is_cache(name) or name in _COPIED_BY_WRAPS)
-    ]
-    for part in guard_attributes(survey.reads, origin._replace(in_library=True), value, names):
-        survey.add(*part)
+    holder = LibraryData(value, origin.path, origin.weak)
+    guard_whole(survey, origin, holder, inner=origin.into_library())
 
 
-_COPIED_BY_WRAPS = frozenset({*functools.WRAPPER_ASSIGNMENTS, "__signature__"})
+def visit_hidden_state(survey: Survey, origin: Origin, value: Any) -> bool:
+    """Guards what an object keeps outside its attributes, or notes that it cannot be followed.
 
-
-def visit_hidden_state(survey: Survey, origin: Origin, value: Any) -> None:
-    """Guards what an object keeps outside its attributes, or notes that it cannot be followed."""
-    kind, frozen = type(value), survey.reads.frozen
-    if kind in _PROXIES:
+    Says whether its attributes are of any interest.
+    """
+    kind, suspects = type(value), survey.reads.suspects
+    if kind in PROXIES:
         with contextlib.suppress(ReferenceError):
             survey.add(origin._replace(weak=True), value.__reduce_ex__.__self__)
-    elif frozen.is_generator(value):
-        frozen.consider(value, origin)
-    elif issubclass(kind, io.IOBase):
-        frozen.note_file(origin, value)
-    elif not has_hidden_state(kind) and not issubclass(kind, _TRANSPARENT):
-        return
-    elif hasattr(kind, "__next__"):
-        frozen.note_iterator(origin, value)
+        return False
+    if issubclass(kind, _TRANSPARENT):
+        _visit_referents(survey, origin, value)
+    elif not has_hidden_state(kind) or issubclass(kind, _ONLY_ATTRIBUTES):
+        pass
+    elif suspects.note_generator(origin, value) or isinstance(value, random.SystemRandom):
+        return is_users(kind)
+    elif hasattr(kind, "__next__") or issubclass(kind, io.IOBase):
+        suspects.note_iterator(origin, value)
+        if origin.in_library:
+            _visit_referents(survey, origin, value)
+        if origin.in_library and isinstance(value, io.StringIO | io.BytesIO) and not value.closed:
+            _guard_copy(survey, origin, value, value.getvalue)
     elif _is_buffer(value):
         guard_bytes(survey, origin, value)
-    elif not is_constant_type(kind) and not issubclass(kind, _KNOWN_BASES):
-        is_transparent = issubclass(kind, _TRANSPARENT) or kind.__module__ in _TRANSPARENT_MODULES
-        if not is_transparent:
-            frozen.note_unknown(origin, value)
-        _visit_referents(
-            survey, origin._replace(in_library=origin.in_library or not is_transparent), value
-        )
+    elif not is_constant_type(kind):
+        # Deeper in a library's data, those that hold no objects are its indexes and tables.
+        is_wrapped = origin.depth_in_library == 1 and not _parts_of(value)
+        if is_wrapped or not origin.in_library:
+            suspects.note_hidden(origin, value)
+        _visit_referents(survey, origin.into_library(), value)
+    return True
 
 
-_KNOWN_BASES = (types.SimpleNamespace, threading.local, BaseException, functools.partial)
+def _parts_of(value: object) -> list[object]:
+    return [part for part in gc.get_referents(value) if part is not type(value)]
 
 
 def _visit_referents(survey: Survey, origin: Origin, value: object) -> None:
-    """For an object written in C, whose parts have no names."""
-    attributes = instance_attributes(value)
-    names = filter(is_cache_name, dir(type(value)))
-    caches = [getattr(value, name, None) for name in names if _is_field(type(value), name)]
-    skipped = set(map(id, [attributes, type(value), *attributes.values(), *caches]))
-    survey.reads.require_in_bulk(value)
-    for part in gc.get_referents(value):
+    """For an object written in C: the parts that have no names."""
+    named = [instance_attributes(value), *LibraryData(value, "").read().values()]
+    skipped = set(map(id, named))
+    survey.reads.hold_whole(origin, Referents(value, origin.path))
+    for part in _parts_of(value):
         if id(part) not in skipped and not (is_literal(part) and origin.in_library):
             survey.add(origin, part)
-
-
-def _is_field(kind: type, name: str) -> bool:
-    return isinstance(getattr(kind, name), types.GetSetDescriptorType | types.MemberDescriptorType)
 
 
 def _is_buffer(value: Any) -> bool:
@@ -154,13 +159,20 @@ def _is_buffer(value: Any) -> bool:
 
 
 def guard_bytes(survey: Survey, origin: Origin, buffer: Any) -> None:
-    reads = survey.reads
-    if reads.is_read(origin, buffer):
-        contents = memoryview(buffer).tobytes()
-        test = "memoryview({0}).tobytes() == {1}", buffer, contents
-        reads.require((id(buffer), Aspect.CONTENTS), *test)
-        reads.note_read(buffer, Aspect.CONTENTS, contents)
-        reads.observe(origin, contents, f"{len(contents)} bytes")
+    if survey.reads.is_read(origin, buffer) and survey.affords_bytes(
+        origin, memoryview(buffer).nbytes
+    ):
+        _guard_copy(survey, origin, buffer, lambda: memoryview(buffer).tobytes())
+
+
+def _guard_copy(
+    survey: Survey, origin: Origin, holder: object, read: Callable[[], bytes | str]
+) -> None:
+    reads, contents = survey.reads, read()
+    reads.buffers.add(id(holder))
+    reads.require((id(holder), Aspect.CONTENTS), "{0}() == {1}", read, contents)
+    reads.note_read(holder, Aspect.CONTENTS, hash(contents))
+    reads.observe(origin, hash(contents), f"{len(contents)} bytes")
 
 
 def _guard_reading(
@@ -174,44 +186,42 @@ def _guard_reading(
 
 def _visit_closure(survey: Survey, origin: Origin, function: types.FunctionType) -> None:
     """A function that a library made, such as `jax.vmap(f)` or an optimiser's `update`."""
-    origin = origin._replace(in_library=True)
+    origin = origin.into_library()
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     for name, cell in cells:
-        with contextlib.suppress(ValueError):  # It is empty.
-            if not is_cache_name(name) and not is_machinery(part := cell.cell_contents):
-                survey.reads.require_in_bulk(cell)
-                survey.reads.note_read(cell, None, fingerprint(part))
-                survey.add(origin if callable(part) else origin.then(f".{name}"), part)
+        holder = ClosureVariable(cell, f"{origin.path}.{name}")
+        if (part := holder.get(None)) is not ABSENT and not is_machinery(part):
+            survey.reads.hold_whole(origin, holder)
+            survey.reads.note_read(cell, None, fingerprint(part))
+            survey.add(origin if callable(part) else origin.then(f".{name}"), part)
     for part in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
         if not is_literal(part):
             survey.add(origin, part)
-    for name, part in vars(function).items():
-        if callable(part) and name not in _COPIED_BY_WRAPS and not is_cache_name(name):
-            survey.add(origin, part)
+    for part in filter(callable, vars(function).values()):
+        survey.add(origin, part)
 
 
 def _visit_jax_object(survey: Survey, origin: Origin, value: Any) -> None:
     """JAX's meshes, shardings and treedefs cannot change. Its callables hold the user's."""
     if callable(value) and not has_hidden_state(type(value)):
-        holder = Attributes(value, origin.path)
-        names = [n for n, part in holder.read().items() if callable(part) and not is_cache_name(n)]
-        for _, part in guard_attributes(survey.reads, origin, value, names):
-            survey.add(origin._replace(in_library=True), part)
+        stored = survey.reads.hold_whole(origin, Attributes(value, origin.path, origin.weak))
+        for part in filter(callable, stored.values()):
+            survey.add(origin.into_library(), part)
     elif callable(value) and "__wrapped__" in instance_attributes(value):
-        survey.add(origin._replace(in_library=True), value.__wrapped__)
+        survey.add(origin.into_library(), value.__wrapped__)
     elif isinstance(value, jax.tree_util.PyTreeDef):
         add_users_parts(survey, origin, value)
 
 
 def add_users_parts(survey: Survey, origin: Origin, constant: object) -> None:
-    for part in users_parts(constant, survey.lookups.is_users):
+    for part in users_parts(constant, is_users, survey.walk.budget):
         survey.add(origin._replace(path=part.__name__) if isinstance(part, type) else origin, part)
 
 
 def _visit_cache(survey: Survey, origin: Origin, cached: Any) -> None:
     """The function behind an `lru_cache`, and those of its results that can be changed."""
     survey.add(origin, cached.__wrapped__)
-    if not survey.lookups.is_users(cached.__wrapped__):
+    if not is_users(cached.__wrapped__):
         return
     survey.reads.caches.append(cached)
     survey.reads.is_complete = False  # Tracing may add results.

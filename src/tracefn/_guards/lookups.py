@@ -8,20 +8,21 @@ from typing import Any
 
 import jax
 
+from .._objects.classify import Author, author_of_value, is_machinery, is_users
 from .._objects.keys import is_array, is_literal, strict_key
-from .._objects.kinds import is_machinery
-from .._objects.ownership import is_users
 from .._objects.places import (
     ABSENT,
     Attributes,
     ClassAttributes,
     ClosureVariable,
+    ListItems,
     Namespace,
     contents_of,
     instance_attributes,
     stored_on_class,
 )
 from .conditions import Condition, fingerprint
+from .expressions import Slice
 from .origins import Aspect, Origin, Use
 from .reads import Reads, Skipped
 
@@ -45,14 +46,10 @@ class Guarded:
 
 
 class Lookups:
-    """Follows attributes and keys for one body, whose own `package` counts as the user's."""
+    """Follows attributes and keys for one body."""
 
-    def __init__(self, reads: Reads, package: str | None) -> None:
+    def __init__(self, reads: Reads) -> None:
         self.reads = reads
-        self._package = package
-
-    def is_users(self, definition: object) -> bool:
-        return is_users(definition, self._package)
 
     def class_attribute(self, origin: Origin, kind: type, name: str) -> object:
         """An attribute as a class or one of its bases stores it."""
@@ -60,32 +57,36 @@ class Lookups:
         for base in kind.__mro__:
             value = vars(base).get(name, ABSENT)
             is_here = value is not ABSENT
-            if self.is_users(base):
-                reached = self.reads.touch(origin, ClassAttributes, base, base.__name__)
+            if is_users(base):
+                holder = self.reads.touch(origin, ClassAttributes(base, base.__name__))
                 reading = Condition("{0}.get({1}, {2})", (_vars_of(base), name, ABSENT))
-                value = self.reads.guard(origin, reached, (base, name), value, reading)
+                value = self.reads.guard(origin, holder, name, value, reading)
             if is_here:
                 return value
         return ABSENT
 
     def cell(self, origin: Origin, cell: types.CellType, reader: object = None) -> object:
-        reached = self.reads.touch(origin, ClosureVariable, cell, origin.path)
-        value = reached.place(None).get()
-        reading = Condition("{0}.cell_contents", (cell,))
+        holder = self.reads.touch(origin, ClosureVariable(cell, origin.path))
+        value, reading = holder.get(None), Condition("{0}.cell_contents", (cell,))
         if value is ABSENT:
-            reading = Condition("{0}()", (reached.place(None).get,))
-        return self.reads.guard(origin, reached, (cell, None), value, reading, reader)
+            reading = Condition("{0}(None)", (holder.get,))
+        return self.reads.guard(origin, holder, None, value, reading, reader)
 
     def _module_attribute(self, origin: Origin, module: types.ModuleType, name: str) -> object:
         variables = vars(module)
         value, prefix = variables.get(name, ABSENT), origin.path.removesuffix(name)
-        if self.is_users(module):
+        if is_users(module):
             value = self.reads.guard_item(origin, variables, name, prefix, Namespace)
             return Opaque if value is ABSENT and "__getattr__" in variables else value
-        if value is ABSENT or (is_machinery(value) and not isinstance(value, Guarded)):
+        if value is ABSENT:
             return Skipped
-        # A library keeps its functions, but its settings are there to be changed.
-        if callable(value) or isinstance(value, types.ModuleType):
+        # Replacing one of these functions is no way to change a program, and every body has many.
+        is_fixed = author_of_value(module) in (Author.JAX, Author.NUMPY, Author.TRACEFN)
+        if (
+            is_machinery(value)
+            or isinstance(value, types.ModuleType)
+            or (is_fixed and callable(value))
+        ):
             return value
         return self.reads.guard_item(origin, variables, name, prefix, Namespace)
 
@@ -94,11 +95,12 @@ class Lookups:
         reads = self.reads
         if isinstance(holder, types.ModuleType):
             return self._module_attribute(origin, holder, name)
-        if is_machinery(holder):
+        if author_of_value(type(holder)).is_ours:
             return Opaque
         if isinstance(holder, type):
-            if not self.is_users(holder):
-                return _try(getattr, holder, name)
+            if not is_users(holder):
+                found = _try(getattr, holder, name)
+                return self._computed(origin, getattr, holder, name) if is_literal(found) else found
             if hasattr(type(stored_on_class(type(holder), name)), "__set__"):
                 return Opaque  # The metaclass's property comes first.
             stored = self.class_attribute(origin, holder, name)
@@ -124,7 +126,7 @@ class Lookups:
         elif not hasattr(type(stored), "__set__"):
             return Opaque  # A method.
         code = stored.fget if isinstance(stored, property) else stored
-        if self.is_users(code if isinstance(code, types.FunctionType) else type(code)):
+        if is_users(code if isinstance(code, types.FunctionType) else type(code)):
             return Opaque
         return self._computed(origin, getattr, holder, name)
 
@@ -139,13 +141,17 @@ class Lookups:
             stored_on_class(kind, "__getattribute__"), types.FunctionType
         ):
             return self.reads.guard_attribute(origin, holder, name)
-        reached = self.reads.touch(origin, Attributes, holder, origin.path.removesuffix(f".{name}"))
-        reading = Condition("{0}({1}).get()", (reached.place, name))
-        return self.reads.guard(origin, reached, (holder, name), reached.place(name).get(), reading)
+        view = Attributes(holder, origin.path.removesuffix(f".{name}"), origin.weak)
+        reading = Condition("{0}({1})", (view.get, name))
+        return self.reads.guard(
+            origin, self.reads.touch(origin, view), name, view.get(name), reading
+        )
 
     def item(self, origin: Origin, holder: Any, key: Hashable, label: str) -> object:
         """`holder[key]`, where `origin` already ends in that key, and `label` does not."""
         kind = type(holder)
+        if isinstance(key, Slice) or is_machinery(holder):
+            return Opaque
         if isinstance(holder, tuple) and kind.__getitem__ is tuple.__getitem__:
             return _try(tuple.__getitem__, holder, key)
         if isinstance(holder, dict) and kind.__getitem__ is dict.__getitem__:
@@ -153,13 +159,13 @@ class Lookups:
                 return Opaque
             return self.reads.guard_item(origin, holder, key, label)
         if kind is list and type(key) is int and -len(holder) <= key < len(holder):
-            reached = self.reads.touch(origin, contents_of, holder, label)
+            items = self.reads.touch(origin, ListItems(holder, label))
             if key < 0:
                 self.reads.observe(origin, self.length(origin, holder), f"item {len(holder) + key}")
             position = key % len(holder)
             reading = Condition("{0}[{1}]", (holder, position))
-            return self.reads.guard(origin, reached, (holder, position), holder[key], reading)
-        if hasattr(kind, "keys") and isinstance(key, str) and not self.is_users(kind):
+            return self.reads.guard(origin, items, position, holder[key], reading)
+        if hasattr(kind, "keys") and isinstance(key, str) and not is_users(kind):
             return self._computed(origin, kind.__getitem__, holder, key)
         return Opaque
 
@@ -168,8 +174,8 @@ class Lookups:
         if not self.reads.is_read(origin, container) or self.reads.is_constant(origin):
             return Skipped
         size = _try(lambda holder, _: len(holder), container, None)
-        if isinstance(container, CONTAINERS):
-            self.reads.touch(origin._replace(weak=False), contents_of, container, origin.path)
+        if items := contents_of(container, origin.path):
+            self.reads.touch(origin, items)
         name = id(container), Aspect.LENGTH
         self.reads.require(name, "len({0}) == {1}", origin.hold(container), size)
         self.reads.note_read(container, Aspect.LENGTH, size)

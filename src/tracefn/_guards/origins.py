@@ -2,21 +2,18 @@
 
 import enum
 import re
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from .._base.describe import cut
-from .._objects.ownership import SourceLine
-from .._objects.places import Elements, Holder, Place
-from .conditions import Weak, weakly
+from .._objects.source_lines import SourceLine
+from .conditions import weakly
 
 # Without a limit, the paths along a linked list would take quadratic space.
 _PATH_WIDTH = 300
 
 PlaceId = tuple[int, Hashable]
 """The id of a holder's object, and a key or an `Aspect`."""
-View = Callable[[Any, str], Holder | None]
-"""Makes a holder from an object and its label."""
 
 
 class Aspect(enum.Enum):
@@ -48,32 +45,34 @@ class Origin(NamedTuple):
     weak: bool = False
     """Whether it hangs off an argument, which guards must not keep alive."""
     use: Use = Use.READ
-    in_library: bool = False
-    """Whether only a library's code leads to it, so that it may well not be read at all."""
+    depth_in_library: int = 0
+    """How many of a library's objects lie on the way, so that it may well not be read at all."""
+    in_crowd: bool = False
+    """Whether it is in a long container, whose objects are guarded whole to save time."""
+
+    @property
+    def in_library(self) -> bool:
+        return self.depth_in_library > 0
 
     def then(self, step: str, line: SourceLine | None = None) -> "Origin":
-        path = cut(self.path + step, _PATH_WIDTH)
-        return Origin(path, self.owner, line or self.line, self.weak, self.use, self.in_library)
+        path = self[0] + step
+        if len(path) > _PATH_WIDTH:
+            path = cut(path, _PATH_WIDTH)
+        return tuple.__new__(Origin, (path, self[1], line or self[2], *self[3:]))
 
-    def hold(self, value: object) -> Any:
+    def into_library(self) -> "Origin":
+        return self._replace(depth_in_library=self.depth_in_library + 1)
+
+    def out_of_library(self) -> "Origin":
+        return self._replace(depth_in_library=0) if self.depth_in_library else self
+
+    def hold(self, value: object) -> object:
         return weakly(value) if self.weak else value
 
-
-class Reached(NamedTuple):
-    """A holder that a body can reach. It is kept weakly if its origin is."""
-
-    view: View
-    owner: object
-    label: str
-
-    def holder(self) -> Holder:
-        owner = self.owner.get() if isinstance(self.owner, Weak) else self.owner
-        if owner is None:
-            raise ReferenceError(f"`{self.label}` no longer exists.")
-        return self.view(owner, self.label) or Elements(owner, self.label)
-
-    def place(self, key: Hashable) -> Place:
-        return Place(self.holder(), key)
+    @property
+    def spelt(self) -> str:
+        """The path up to where a library's private attributes begin."""
+        return self.path.partition("._")[0] if self.in_library else self.path
 
 
 def is_within(path: str, outer: str) -> bool:

@@ -1,21 +1,40 @@
 """A record of the values that a body can reach, and of the tests that they are still there."""
 
 import collections
+import functools
 import keyword
 import operator
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
-from .._base.describe import describe
+import jax
+import numpy as np
+
+from .._base.describe import array_text, describe
+from .._objects.hidden import ArrayState
 from .._objects.keys import Identity, is_array, is_literal
-from .._objects.places import ABSENT, Attributes, ClosureVariable, contents_of
-from .._objects.search import holds_jax_array
-from .bulk import bulk_check
-from .conditions import Condition, conjunction, fingerprint, identity_of, same_items
-from .frozen_values import FrozenValues
+from .._objects.places import (
+    ABSENT,
+    Attributes,
+    ClosureVariable,
+    Contents,
+    Holder,
+    Items,
+    instance_attributes,
+    slots_of,
+)
+from .._objects.snapshots import Snapshot
+from .._objects.walk import holds_jax_array
+from .bytecode import is_same_definition
+from .conditions import Condition, conjunction, fingerprint, identity_of
+from .files import OpenedFile, stamp_of, stamp_text
 from .held_arrays import HeldInput
-from .origins import Aspect, Origin, PlaceId, Reached, Use, View, is_within
+from .observations import PLAIN_TYPES, Observation, Observations, by_name
+from .origins import Aspect, Origin, PlaceId, Use, is_within, root_of
+from .volatile import Suspects
+
+_BYTES_PER_VALUE = 200  # Comparing these takes about as long as checking one item.
 
 
 class Premises(NamedTuple):
@@ -31,18 +50,17 @@ class Premises(NamedTuple):
     """The places in which the body stores arrays, and the contents of their holders."""
     carried: frozenset[PlaceId] = frozenset()
     """The places that a run-time branch or loop may leave as they were, and so reads."""
+    ran: frozenset[tuple[str, int]] = frozenset()
+    """The name and first line of the user's code that ran while tracing."""
+    handed: frozenset[int] = frozenset()
+    """The ids of the user's objects that a library was given."""
+    files: frozenset[OpenedFile] = frozenset()
 
     def union(self, other: "Premises") -> "Premises":
         return Premises(*map(operator.or_, self, other))
 
-
-class Observation(NamedTuple):
-    """A value as the body would find it. Equal keys mean that nothing changed."""
-
-    key: Hashable
-    text: str
-    origin: Origin
-    is_array: bool = False
+    def runs_only_at_call_time(self, code: types.CodeType) -> bool:
+        return any(is_same_definition(code, other) for other in self.at_call_time)
 
 
 class Reads:
@@ -54,46 +72,109 @@ class Reads:
     def __init__(self, premises: Premises) -> None:
         self.premises = premises
         self.constant = set(premises.constant)
+        self.owners_of_inputs = {owner for owner, _ in premises.moving}
         self.body: Any = None
         """The innermost Python function of what is being traced, during the walk."""
-        self.observations: dict[Hashable, Observation] = {}
-        self.holders: dict[tuple[int, View], Reached] = {}
-        """All that the body might change."""
-        self.objects: dict[tuple[str, str], tuple[set[Hashable], str]] = {}
-        """The identity and the type's name of what can be changed, by function and path."""
-        self.fingerprints: dict[PlaceId, Hashable] = {}
-        """Of what each place that is really read holds."""
+        self.observed: list[Observation] = []
+        self.holders: dict[tuple[int, type], Holder] = {}
+        """Those of which some places are guarded, or none. The body might change any."""
+        self.wholes = Snapshot()
+        """The holders that are guarded whole, and the NumPy arrays."""
         self.assigned_names: set[object] = set()
         """The variables, attributes and keys that the code assigns."""
-        self.keeps_values = True
-        self.writes_in_place = False
+        self.may_write_in_place = False
         self.read_names: set[object] = set()
         """The attributes that it really reads, also from an object that has yet to get them."""
         self.caches: list[Any] = []
         """The user's functions under `functools.lru_cache`."""
         self.inputs: dict[PlaceId, HeldInput] = {}
         self.on_input: Callable[[HeldInput], None] | None = None
-        self.numpy_arrays: list[tuple[str, Any]] = []
-        self.helper_inputs: dict[Hashable, Hashable] = {}
-        """What JAX's caches of helpers may depend on."""
+        self.numpy_arrays: list[tuple[str, np.ndarray]] = []
+        self.buffers: set[int] = set()
+        """The ids of the other objects whose bytes are compared."""
         self.variables: set[int] = set()
         """The ids of the Variables that were reached, and `flax_variables` those of Flax's."""
         self.flax_variables: set[int] = set()
         self.tells_variables_apart = False
         """Whether the code may read a Variable's name or identity."""
-        self.frozen = FrozenValues()
-        self.weights: collections.Counter[str] = collections.Counter()
-        """How many values each call checks, under each path that the code spells."""
-        self.partly_guarded: list[str] = []
+        self.suspects = Suspects()
+        self.narrowly_guarded: set[int] = set()
+        """The ids of the user's objects of which a library could read more than is guarded."""
+        self.passed_over: set[tuple[str, int]] = set()
+        """The name and first line of each method that no code is seen to call."""
         self.is_complete = True
         """False if running the body may bring more into reach, as an import does."""
-        self._overwritable: list[tuple[Origin, tuple[int, Hashable, View], object, Condition]] = []
+        self._fingerprints: dict[PlaceId, Hashable] = {}
+        self._helper_inputs: dict[Hashable, Hashable] = {}
+        self._objects: list[tuple[str, str, Hashable, str]] = []
+        self._whole_origins: list[Origin] = []
+        self._whole_keys: dict[int, Hashable] = {}
+        self._weights: collections.Counter[str] = collections.Counter()
+        self._overwritable: list[tuple[Origin, Hashable, PlaceId, object, Condition]] = []
         """The places with arrays that the code may assign."""
         self._read_values: set[int] = set()
         self._accumulated: set[int] = set()
         self._conditions: dict[Hashable, Condition] = {}
-        self._in_bulk: dict[int, object] = {}
-        self._repeats: collections.Counter[Hashable] = collections.Counter()
+
+    # What the survey found. These are worked out on request, since few calls need them.
+
+    @functools.cached_property
+    def observations(self) -> Observations:
+        return by_name(self.observed)
+
+    def _held_whole(self) -> Iterator[tuple[Origin, Holder, Contents]]:
+        return ((o, *held) for o, held in zip(self._whole_origins, self.wholes.held, strict=True))
+
+    @functools.cached_property
+    def fingerprints(self) -> dict[PlaceId, Hashable]:
+        """Of what each place that is really read holds."""
+        found: dict[PlaceId, Hashable] = {}
+        for _, holder, contents in self._held_whole():
+            if (owner := holder.identity) in self._whole_keys or not contents:
+                found[owner, Aspect.CONTENTS] = self._whole_keys.get(owner)
+            for key, item in contents.items() if holder.has_places else ():
+                if type(item) not in PLAIN_TYPES and not holder.is_cache(key, item):
+                    found[owner, key] = fingerprint(item)
+        return found | self._fingerprints
+
+    @property
+    def helper_inputs(self) -> dict[Hashable, Hashable]:
+        """What JAX's caches of helpers may depend on."""
+        found = self._helper_inputs.copy()
+        for holder, contents in self.wholes.held:
+            others = [identity_of(x) for x in contents.values() if type(x) not in PLAIN_TYPES]
+            found[holder.identity, type(holder)] = self._whole_keys.get(holder.identity), *others
+        return found
+
+    @functools.cached_property
+    def objects(self) -> dict[tuple[str, str], tuple[set[Hashable], str]]:
+        """The identity and the type's name of what can be changed, by function and path."""
+        found: dict[tuple[str, str], tuple[set[Hashable], str]] = {}
+        whole = ((o.owner, h.label, h.identity, "object") for o, h, _ in self._held_whole())
+        # Several objects can go by one path, as the `self` of two methods does.
+        for function, path, identity, kind in (*self._objects, *whole):
+            found.setdefault((function, path), (set(), kind))[0].add(identity)
+        return found
+
+    @functools.cached_property
+    def owners(self) -> set[int]:
+        """The ids of all the objects that have holders."""
+        whole = (holder.identity for holder, _ in self.wholes.held)
+        return {*whole, *(owner for owner, _ in self.holders)}
+
+    def weights(self) -> dict[str, int]:
+        """How many values each call checks, under each variable that the code names."""
+        totals = collections.Counter[str]()
+        sizes = ((holder.label, len(contents)) for holder, contents in self.wholes.held)
+        root = "\0"
+        for path, weight in (*sizes, *self._weights.items()):
+            if not (path.startswith(root) and path[len(root) : len(root) + 1] in ".["):
+                root = root_of(path)
+            totals[root] += weight
+            root = "\0" if root == "self" else root
+        return totals
+
+    # The survey's steps.
 
     def is_constant(self, origin: Origin) -> bool:
         return any(is_within(origin.path, path) for path in self.constant)
@@ -109,34 +190,44 @@ class Reads:
         # Only these writes come to the same whatever the container held before.
         return origin.use > (Use.SET_ITEM if isinstance(container, dict) else Use.ADD)
 
-    def observe(self, origin: Origin, key: object, text: str, is_array: bool = False) -> None:
-        name = origin.owner, origin.path
-        self._repeats[name] += 1
-        self.observations[*name, self._repeats[name]] = Observation(key, text, origin, is_array)
+    def observe(self, origin: Origin, key: Hashable, text: str, is_array: bool = False) -> None:
+        self.observed.append(Observation(key, text, origin, is_array))
 
     def observe_identity(self, origin: Origin, value: object) -> None:
-        text = "not set" if value is ABSENT else describe(value)
-        self.observe(origin, Identity(value), text, is_array(value))
+        if isinstance(value, jax.Array):
+            self.observe(origin, Identity(value), _array_text(value.shape, value.dtype), True)
+        else:
+            self.observe(origin, Identity(value), _text(value), is_array(value))
 
     def note_object(self, function: str, path: str, value: object) -> None:
-        # Several objects can go by one path, as the `self` of two methods does.
-        identities, _ = self.objects.setdefault((function, path), (set(), type(value).__name__))
-        identities.add(identity_of(value))
+        self._objects.append((function, path, identity_of(value), type(value).__name__))
 
-    def touch(self, origin: Origin, view: View, owner: object, label: str) -> Reached:
-        """Notes a holder that the body can get at."""
-        if view is not ClosureVariable:
-            self.note_object(origin.owner, label, owner)
-        if (id(owner), view) not in self.holders:
-            self.holders[id(owner), view] = Reached(view, origin.hold(owner), label)
-        return self.holders[id(owner), view]
+    def touch(self, origin: Origin, holder: Holder) -> Holder:
+        """Notes a holder that the body can get at, and gives the one that stands for it."""
+        if not isinstance(holder, ClosureVariable):
+            self.note_object(origin.owner, holder.label, holder.owner)
+        return self.holders.setdefault((holder.identity, type(holder)), holder)
+
+    def hold_whole(self, origin: Origin, holder: Holder) -> Contents:
+        """Has each call test all that a holder has, which it gives."""
+        self._whole_origins.append(origin)
+        if isinstance(holder, Attributes) and holder.is_weak:
+            name, owner = (holder.identity, Aspect.CONTENTS), holder.owner
+            if slots_of(type(owner)) or not type(owner).__dictoffset__:
+                self.require(name, "not {0}({1})", holder.differs, holder.read())
+            else:
+                stored = instance_attributes(owner)
+                self.require(name, "{0}.__dict__ is {1}", origin.hold(owner), stored)
+        return self.wholes.hold(holder)
+
+    def observe_whole(self, holder: Holder, seen: Observation) -> None:
+        self.observed.append(seen)
+        self._whole_keys[holder.identity] = hash((self._whole_keys.get(holder.identity), seen.key))
 
     def require(self, name: Hashable, template: str, *operands: object) -> None:
         """Adds a test for each call. If it fails, the observations tell whether that matters."""
-        self._conditions.setdefault(name, Condition(template, operands))
-
-    def require_in_bulk(self, holder: object) -> None:
-        self._in_bulk[id(holder)] = holder
+        if name not in self._conditions:
+            self._conditions[name] = Condition(template, operands)
 
     def note_read(
         self, owner: object, key: Hashable, what: Hashable, reader: object = None
@@ -145,29 +236,28 @@ class Reads:
 
         `reader` is the function whose global or closure variable it is.
         """
-        self.fingerprints[id(owner), key] = what
+        self._fingerprints[id(owner), key] = what
         # JAX has no cache of the body itself, nor of a helper that has only just been defined.
         if reader is None or reader is not self.body:
-            self.helper_inputs[fingerprint(reader), identity_of(owner), key] = what
+            self._helper_inputs[fingerprint(reader), identity_of(owner), key] = what
 
     def guard(
         self,
         origin: Origin,
-        reached: Reached,
-        place: tuple[object, Hashable],
+        holder: Holder,
+        key: Hashable,
         value: object,
         reading: Condition,
         reader: object = None,
     ) -> object:
-        """Guards the `place` of a holder's object and a key. `reading` is how a call reads it.
+        """Guards one of a holder's places. `reading` is how a call reads it.
 
         Gives `value` if that has to be looked into, and else `Skipped`.
         """
         if self.constant and self.is_constant(origin):
             return Skipped
-        (owner, key), premises = place, self.premises
-        where, name = (id(owner), key), (id(owner), key, reached.view)
-        expression, operands = reading
+        where, premises = (holder.identity, key), self.premises
+        name, (expression, operands) = (*where, type(holder)), reading
         last = f"{{{len(operands)}}}"
         is_stored = where in premises.stored
         is_carried = where in premises.carried
@@ -175,21 +265,21 @@ class Reads:
         if origin.use is Use.ASSIGN and not is_carried and is_stored:
             return Skipped
         if origin.use is Use.ASSIGN and not is_carried and holds_jax_array(value):
-            self._overwritable.append((origin, name, value, test))
+            self._overwritable.append((origin, name, where, value, test))
             return Skipped
         if origin.use is not Use.READ and (is_stored or is_carried):
             self._accumulated.add(id(value))
         elif origin.use is Use.ASSIGN or (origin.use is not Use.READ and _is_plain(value)):
             # It matters again once the place holds an array, which the body would then replace.
             self.require((*name, type), f"type({expression}) is {last}", *operands, type(value))
-            self.observe(origin, None, "not set" if value is ABSENT else describe(value))
+            self.observe(origin, None, _text(value) if _is_plain(value) else "an object")
             return Skipped
         if origin.use is Use.READ or id(value) in self._accumulated or is_array(value):
-            self.note_read(owner, key, fingerprint(value), reader)
+            self.note_read(holder.owner, key, fingerprint(value), reader)
             self._read_values.add(id(value))
         if where in self.inputs:
             return Skipped
-        if where in premises.moving and (held := HeldInput.of(origin, reached, key, value)):
+        if where in premises.moving and (held := HeldInput.of(origin, holder, key, value)):
             self.inputs[where] = held
             self.require(name, "{0}()", held.holds)
             assert self.on_input is not None
@@ -201,43 +291,59 @@ class Reads:
     def guard_item(
         self,
         origin: Origin,
-        holder: Any,
+        mapping: Any,
         key: Hashable,
         label: str,
-        view: View = contents_of,
+        kind: type[Items] = Items,
         reader: object = None,
     ) -> object:
         """Guards a key of the dict that is spelt `label`."""
-        value = dict.get(holder, key, ABSENT)
-        reading = Condition("{0}[{1}]", (holder, key))
-        if value is ABSENT or type(holder) is not dict:
-            reading = Condition("dict.get({0}, {1}, {2})", (holder, key, ABSENT))
-        reached = self.touch(origin._replace(weak=False), view, holder, label)
-        return self.guard(origin, reached, (holder, key), value, reading, reader)
+        value = dict.get(mapping, key, ABSENT)
+        reading = Condition("{0}[{1}]", (mapping, key))
+        if value is ABSENT or type(mapping) is not dict:
+            reading = Condition("dict.get({0}, {1}, {2})", (mapping, key, ABSENT))
+        return self.guard(
+            origin, self.touch(origin, kind(mapping, label)), key, value, reading, reader
+        )
 
-    def guard_attribute(self, origin: Origin, holder: object, name: str) -> object:
+    def guard_attribute(self, origin: Origin, owner: object, name: str) -> object:
         """Guards a stored attribute."""
-        value = getattr(holder, name, ABSENT)
-        reading = Condition(f"{{0}}.{name}", (origin.hold(holder),))
-        if (
-            value is ABSENT
-            or not (name.isidentifier() and name.isascii())
-            or keyword.iskeyword(name)
-        ):
-            reading = Condition("getattr({0}, {1}, {2})", (origin.hold(holder), name, ABSENT))
-        reached = self.touch(origin, Attributes, holder, origin.path.removesuffix(f".{name}"))
-        return self.guard(origin, reached, (holder, name), value, reading)
+        value = getattr(owner, name, ABSENT)
+        reading = Condition(f"{{0}}.{name}", (origin.hold(owner),))
+        is_spellable = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+        if value is ABSENT or not is_spellable:
+            reading = Condition("getattr({0}, {1}, {2})", (origin.hold(owner), name, ABSENT))
+        holder = Attributes(owner, origin.path.removesuffix(f".{name}"), origin.weak)
+        return self.guard(origin, self.touch(origin, holder), name, value, reading)
+
+    def guard_array(
+        self, origin: Origin, array: np.ndarray, place: tuple[object, Hashable] | None = None
+    ) -> None:
+        """Guards a NumPy array's elements. `place` says which part of which array a view is."""
+        state, (owner, key) = ArrayState(array), place or (array, Aspect.CONTENTS)
+        self.wholes.watch(origin.path, state)
+        self.require((id(owner), key), "{0}()", state.holds)
+        self.note_read(owner, key, state.digest)
+        self.observe(origin, state.digest, _array_text(array.shape, array.dtype), is_array=True)
+        self.numpy_arrays.append((origin.path, array))
+        self._weights[origin.path] += array.nbytes // _BYTES_PER_VALUE
+
+    def guard_file(self, file: OpenedFile) -> None:
+        stamp, origin = stamp_of(file.path), Origin(f"open({file.path!r})", line=file.line)
+        self.require(file.path, "{0}({1}) == {2}", stamp_of, file.path, stamp)
+        self.note_read(stamp_of, file.path, stamp)
+        self.observe(origin, (stamp,), stamp_text(stamp))
 
     def _guard_overwritable(self) -> None:
         """Assigning the very array that a place holds leaves no mark, so a trace may not repeat it.
 
         That takes an array which the code also reads from somewhere else.
         """
-        for origin, name, value, test in self._overwritable:
-            if id(value) in self._read_values and name[:2] not in self.fingerprints:
+        for origin, name, where, value, test in self._overwritable:
+            if id(value) in self._read_values and where not in self._fingerprints:
                 self.require(name, test.template, *test.operands)
                 self.observe_identity(origin, value)
-            elif name[:2] not in self.fingerprints:
+            elif where not in self._fingerprints:
                 self.observe(origin, Use.ASSIGN, describe(value))
         self._overwritable.clear()
 
@@ -245,15 +351,17 @@ class Reads:
         """The one test that nothing has moved. It ends the survey."""
         self._guard_overwritable()
         conditions = list(self._conditions.values())
-        if self._in_bulk:
-            holds, unlisted = bulk_check(list(self._in_bulk.values()))
-            conditions.append(Condition("{0}()", (holds,)))
-            conditions += [
-                Condition("{0}({1}.values(), {2})", (same_items, d, tuple(d.values())))
-                for d in unlisted
-            ]
-        self._conditions, self._in_bulk, self.body, self.on_input = {}, {}, None, None
+        if self.wholes.held:
+            conditions.append(Condition("{0}()", (self.wholes.seal(),)))
+        self._conditions, self.body, self.on_input = {}, None, None
         return conjunction(conditions)
+
+
+_array_text = functools.lru_cache(maxsize=1024)(array_text)
+
+
+def _text(value: object) -> str:
+    return "not set" if value is ABSENT else describe(value)
 
 
 def _is_plain(value: object) -> bool:

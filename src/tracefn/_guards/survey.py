@@ -1,63 +1,149 @@
 """What the parts of one walk over a body's surroundings share."""
 
-import collections
+import enum
 from collections.abc import Hashable
-from typing import Any
+from typing import TypeVar
 
-from .._objects.ownership import SourceLine
+from .._objects.classify import library_globals
+from .._objects.hidden import MAX_COPIED_BYTES
+from .._objects.source_lines import SourceLine
+from .._objects.walk import Walk
+from .expressions import Access
 from .lookups import Lookups, Opaque
+from .meanings import Meaning, meaning_of
 from .origins import Origin, Use
 from .reads import Reads, Skipped
+from .trails import End, Trail
+
+_Known = TypeVar("_Known", bound=Hashable)
+
+
+class Habit(enum.Enum):
+    """Something that the code does to objects without saying which, or which attribute."""
+
+    READS_ANY_ATTRIBUTE = enum.auto()
+    COMPARES = enum.auto()
+    FORMATS = enum.auto()
+    SEARCHES = enum.auto()
+    CONSTRUCTS = enum.auto()
+    IDENTIFIES = enum.auto()
+
+
+_HABITS = {
+    Meaning.FORMATS: Habit.FORMATS,
+    Meaning.GIVES_TYPE: Habit.CONSTRUCTS,
+    Meaning.HASHES: Habit.COMPARES,
+    Meaning.IDENTIFIES: Habit.IDENTIFIES,
+    Meaning.GETS_ATTRIBUTE: Habit.READS_ANY_ATTRIBUTE,
+    Meaning.READS_ANY_ATTRIBUTE: Habit.READS_ANY_ATTRIBUTE,
+}
+# Python's own ways to an object's attributes and class.
+_SPECIAL_ATTRIBUTES = {
+    **dict.fromkeys(
+        ["__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__"],
+        Habit.READS_ANY_ATTRIBUTE,
+    ),
+    "__class__": Habit.CONSTRUCTS,
+}
 
 
 class Survey:
     """The values that are yet to be visited, and what the code found so far does with objects."""
 
-    def __init__(self, reads: Reads, package: str | None) -> None:
+    def __init__(self, reads: Reads, budget: int, bytes_per_value: int = 1 << 20) -> None:
+        """`budget` counts values, and an array takes one of it for every `bytes_per_value`."""
+        self.limit, self._bytes_per_value = f"{budget:,} values", bytes_per_value
         self.reads = reads
-        self.lookups = Lookups(reads, package)
-        self.queue: collections.deque[tuple[Origin, object, bool]] = collections.deque()
-        self.uses: dict[str, dict[Use, SourceLine]] = {}
-        """For each attribute name, the first line of each use that is made of it."""
-        self.keys: dict[str, dict[Hashable, SourceLine]] = {}
-        """For each attribute name, the only keys that are read from it at some places."""
-        self.called: set[str] = set()
-        self.habits: set[str] = set()
-        self.handed: set[str] = set()
-        """The names of what is passed to a library that may read any attribute of it."""
-        self.read_by_any_name: set[int] = set()
+        self.lookups = Lookups(reads)
+        self.walk = Walk[Origin](budget=budget)
+        self.classes: dict[type, Origin] = {}
+        self.trails: dict[str, dict[Trail, list[SourceLine | None]]] = {}
+        """Those that may start from any object, by their first attribute, each with its lines."""
+        self.habits: set[Habit] = set()
+        self.opened: set[int] = set(reads.premises.handed)
+        """The ids of the objects of which any attribute may be read."""
         self.constructed: set[type] = set()
         self.version = 0
         """Advances whenever any of those grows."""
+        self._library_globals: dict[type, set[int]] = {}
 
-    def add(self, origin: Origin, value: object, observed: bool = True) -> None:
-        """Queues a value that may be used in any way. The signature observes some already."""
+    def add(self, origin: Origin, value: object) -> None:
+        """Queues a value that may be used in any way."""
         if value is not Skipped and value is not Opaque:
-            self.queue.append((origin, value, observed))
-            if isinstance(value, type) and not origin.in_library:
-                self.note(self.constructed, {value})
+            self.walk.pending.append((origin, value))
+
+    def add_unobserved(self, origin: Origin, value: object) -> None:
+        """Queues a value for what it holds. Whether it is still the same one is another's affair."""
+        self.add(origin, Unobserved(value))
 
     def add_class(self, origin: Origin, kind: type) -> None:
         """Queues the class of a value, for its methods."""
-        if kind.__module__ != "builtins":
-            self.queue.append((origin._replace(weak=False, use=Use.READ), kind, False))
+        if kind.__module__ != "builtins" and kind not in self.classes:
+            origin = origin._replace(weak=False, use=Use.READ, in_crowd=False)
+            self.add(origin, Unobserved(kind, is_only_for_methods=True))
 
-    def note(self, known: set[Any], more: set[Any]) -> None:
+    def affords_bytes(self, origin: Origin, size: int) -> bool:
+        """Whether an array or a buffer can be compared. If not, that is noted."""
+        if size <= MAX_COPIED_BYTES and self.walk.affords(size / self._bytes_per_value):
+            return True
+        most = min(MAX_COPIED_BYTES, self.walk.budget * self._bytes_per_value)
+        self.reads.suspects.note_too_large(origin, f"{most / 2**20:,.0f} MiB")
+        return False
+
+    def note(self, known: set[_Known], more: set[_Known]) -> None:
         if not more <= known:
             known |= more
             self.version += 1
 
-    def note_use(self, name: str, use: Use, line: SourceLine) -> None:
-        if use not in self.uses.setdefault(name, {}):
-            self.uses[name][use] = line
-            self.version += 1
-
-    def note_key(self, name: str, key: Hashable, line: SourceLine) -> None:
-        if key not in self.keys.setdefault(name, {}):
-            self.keys[name][key] = line
-            self.version += 1
+    def note_trail(self, trail: Trail, line: SourceLine | None) -> None:
+        """Notes steps that are taken from an object that is not known."""
+        for name, tail in trail.tails():
+            lines = self.trails.setdefault(name, {}).setdefault(tail, [])
+            if line not in lines:
+                lines.append(line)
+                self.version += 1
+            if name in _SPECIAL_ATTRIBUTES:
+                self.note(self.habits, {_SPECIAL_ATTRIBUTES[name]})
 
     def reading_line(self, name: str) -> SourceLine | None:
-        """The first line that really reads an attribute of this name, if there is one."""
-        keyed = next(iter(self.keys.get(name, {}).values()), None)
-        return self.uses.get(name, {}).get(Use.READ, keyed)
+        """The first line that may really read an attribute of this name, if there is one."""
+        for trail, lines in self.trails.get(name, {}).items():
+            if trail.use_before(1) is Use.READ:
+                return lines[0]
+        return None
+
+    def is_only_written(self, name: str) -> bool:
+        """Whether the code only counts or logs in the attributes of this name."""
+        trails = self.trails.get(name, ())
+        uses = {
+            Use.ADD if trail.end is End.CALLS and len(trail.steps) == 2 else trail.use
+            for trail in trails
+            if all(step.access is not Access.ATTRIBUTE for step in trail.steps[2:])
+        }
+        return bool(uses) and max(uses) not in (Use.READ, Use.ASSIGN)
+
+    def meet(self, origin: Origin, value: object, trail: Trail = Trail(())) -> bool:  # noqa: B008
+        """Acts on a value's meaning, if it has one. Says whether nothing more is to be done."""
+        if (meaning := meaning_of(value)) is None or origin.in_library:
+            return False
+        if trail.end is not End.CALLS_AS_UNDERSTOOD:
+            if meaning in _HABITS:
+                self.note(self.habits, {_HABITS[meaning]})
+            is_called = trail.end is End.CALLS
+            self.reads.suspects.note_call(meaning, origin.line, trail.result, is_called)
+        return True
+
+    def is_library_global(self, value: object) -> bool:
+        kind = type(value)
+        if kind not in self._library_globals:
+            self._library_globals[kind] = library_globals(kind)
+        return id(value) in self._library_globals[kind]
+
+
+class Unobserved:
+    """Marks a queued value that is not to be observed."""
+
+    __slots__ = ("is_only_for_methods", "value")
+
+    def __init__(self, value: object, is_only_for_methods: bool = False) -> None:
+        self.value, self.is_only_for_methods = value, is_only_for_methods

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import Token
 
-from .ownership import is_user_file
+from .classify import is_user_file
 
 NUMBER_TYPES = frozenset({bool, int, float, complex})
 _PLAIN_TYPES: frozenset[type] = frozenset({bool, int, str, bytes, type(None), type(Ellipsis)})
@@ -90,11 +90,14 @@ class Identity:
 
     __slots__ = ("_id", "get")
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: object, may_keep: bool = True) -> None:
+        """Of one that Python cannot refer to weakly, it knows only the id unless it `may_keep` it."""
         self._id = id(value)
-        self.get: Callable[[], Any] = (
-            (lambda: value) if type(value) is types.MethodType else reference(value)
-        )
+        self.get: Callable[[], Any]
+        if not may_keep:
+            self.get = weakref.ref(value) if type(value).__weakrefoffset__ else tuple
+        else:
+            self.get = (lambda: value) if type(value) is types.MethodType else reference(value)
 
     def __hash__(self) -> int:
         return self._id

@@ -2,15 +2,17 @@
 
 import collections
 import contextlib
+import functools
 import gc
 import operator
 import threading
 import types
+import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 from .._base.bounded import per_class
-from .ownership import package_of
+from .classify import package_of
 
 
 class Absent:
@@ -34,8 +36,15 @@ class Holder:
     """False if its keys are only positions, so that it can change only as a whole."""
 
     def __init__(self, owner: Any, label: str) -> None:
-        self.owner = owner
+        self._owner = owner
         self.label = label
+        self.identity = id(owner)
+
+    owner = property(operator.attrgetter("_owner"))
+
+    def storage(self) -> tuple[object, ...]:
+        """The objects that point at what it holds."""
+        return (self._owner,)
 
     def read(self) -> Contents:
         raise NotImplementedError
@@ -51,8 +60,8 @@ class Holder:
         """How the user would spell the place."""
         return f"{self.label}.{key}"
 
-    def is_cache(self, key: Hashable) -> bool:
-        """Whether the place may be emptied without anyone noticing."""
+    def is_cache(self, key: Hashable, value: object) -> bool:
+        """Whether the place, which holds `value`, may be emptied without anyone noticing."""
         return False
 
     def order_matters(self) -> bool:
@@ -94,7 +103,8 @@ class Items(Holder):
     """The items of a dict."""
 
     def read(self) -> Contents:
-        return dict(self._base().items(self.owner))
+        owner = self._owner
+        return owner.copy() if type(owner) is dict else dict(self._base().items(owner))
 
     def get(self, key: Hashable) -> object:
         return dict.get(self.owner, key, ABSENT)
@@ -174,12 +184,39 @@ class Elements(Holder):
         (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(before.values())
 
 
+class Referents(Holder):
+    """What an object written in C points at. It cannot be put back."""
+
+    has_places = False
+
+    def read(self) -> Contents:
+        return dict(enumerate(gc.get_referents(self.owner)))
+
+    def restore(self, before: Contents) -> None:
+        pass
+
+
 class Attributes(Holder):
     """What an object stores in its `__dict__` and its slots."""
 
-    def __init__(self, owner: object, label: str) -> None:
-        super().__init__(owner, label)
+    def __init__(self, owner: object, label: str, weakly: bool = False) -> None:
         self._slots = slots_of(type(owner))
+        self.is_weak = weakly and bool(type(owner).__weakrefoffset__)
+        super().__init__(weakref.ref(owner) if self.is_weak else owner, label)
+        self.identity = id(owner)
+
+    @property
+    def owner(self) -> Any:
+        if not self.is_weak:
+            return self._owner
+        if (owner := self._owner()) is None:
+            raise ReferenceError(f"`{self.label}` no longer exists.")
+        return owner
+
+    def storage(self) -> tuple[object, ...]:
+        owner = self.owner
+        stored = (instance_attributes(owner),) if type(owner).__dictoffset__ else ()
+        return stored if self.is_weak else (*stored, owner)
 
     def get(self, key: Hashable) -> object:
         if key in self._slots:
@@ -204,9 +241,8 @@ class Attributes(Holder):
         if value is ABSENT:
             self._slots[key].__delete__(self.owner)
 
-    def is_cache(self, key: Hashable) -> bool:
-        """Libraries have their own kinds of `functools.cached_property`."""
-        return "cached" in type(stored_on_class(type(self.owner), str(key))).__name__.lower()
+    def is_cache(self, key: Hashable, value: object) -> bool:
+        return is_cached_attribute(type(self.owner), str(key))
 
     def order_matters(self) -> bool:
         # Flax's transformations set a module's attributes again, in sorted order.
@@ -291,6 +327,25 @@ def slots_of(kind: type) -> dict[str, types.MemberDescriptorType]:
     }
 
 
+def is_cached_attribute(kind: type, name: str) -> bool:
+    """Whether a class works it out unless the object stores it, as `cached_property` does."""
+    return name in _cached_attributes(kind)
+
+
+@per_class
+def _cached_attributes(kind: type) -> frozenset[str]:
+    stored = {name: x for base in reversed(kind.__mro__) for name, x in vars(base).items()}
+    return frozenset(
+        name
+        for name, x in stored.items()
+        if hasattr(type(x), "__get__") and not hasattr(type(x), "__set__")
+        if not (callable(x) or isinstance(x, classmethod | functools.partialmethod))
+    )
+
+
 def stored_on_class(kind: type, name: str) -> object:
     """An attribute as the class or the nearest of its bases stores it, or `ABSENT`."""
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
+    for base in kind.__mro__:
+        if name in (own := base.__dict__):
+            return own[name]
+    return ABSENT

@@ -7,7 +7,8 @@ from typing import ParamSpec, TypeVar
 
 from .._base.config import config
 from .._base.jax_messages import is_filtering_note
-from .ownership import Author, SourceLine, author_of, is_user_file, module_of
+from .classify import Author, author_of, is_user_file, module_of
+from .source_lines import SourceLine
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

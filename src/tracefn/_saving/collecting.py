@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import jax
 
 from .._api.function import Function
-from .._base.jax_settings import NAMES, Settings, current_settings, manager_of
+from .._base.jax_settings import current_settings, manager_of
 from .._dispatch.definition import Definition, without_effects
 from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
@@ -26,8 +26,8 @@ _MOST_EXTRA_TRACES = 8
 @contextlib.contextmanager
 def settings_of(signature: Signature) -> Iterator[None]:
     """JAX's settings as they were when `signature` was traced."""
-    *flags, mesh, _ = signature.settings
-    if not mesh.empty or any(leaf.on_mesh is not None for _, leaf in signature.arrays()):
+    settings = signature.settings
+    if not settings.mesh.empty or any(leaf.on_mesh is not None for _, leaf in signature.arrays()):
         raise Unsavable(
             "it was traced on a mesh, and a file holds programs for one device. Trace it outside "
             "`jax.set_mesh`, on specs, and save that ConcreteFunction."
@@ -35,12 +35,11 @@ def settings_of(signature: Signature) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if not jax.sharding.get_abstract_mesh().empty:
             stack.enter_context(jax.set_mesh(None))
-        for name, then, now in zip(NAMES, flags, current_settings(), strict=False):
-            if then != now:
-                manager = manager_of(name)
-                if manager is None:
-                    raise Unsavable(f"it was traced with {name}={then}. Set that again to save it.")
-                stack.enter_context(manager(then))
+        for name in settings.flags_unlike(current_settings()):
+            then, manager = settings.flags[name], manager_of(name)
+            if manager is None:
+                raise Unsavable(f"it was traced with {name}={then}. Set that again to save it.")
+            stack.enter_context(manager(then))
         yield
 
 
@@ -91,17 +90,15 @@ def can_be_called(signature: Signature) -> bool:
     """False for a signature that exists only inside one enclosing trace or named `vmap`."""
     sizes = [size for _, leaf in signature.arrays() for size in leaf.shape or ()]
     sizes += [leaf.key for leaf in signature.types if isinstance(leaf, LiteralType)]
-    return not _named_axes(signature.settings) and not any(isinstance(s, OuterSize) for s in sizes)
-
-
-def _named_axes(settings: Settings) -> object:
-    return settings[NAMES.index("named axes")]
+    return not signature.settings.named_axes and not any(isinstance(s, OuterSize) for s in sizes)
 
 
 def _is_current(traces: SignatureTraces) -> bool:
     """Whether the body would trace today as it did then."""
     try:
-        return bool(traces.version) or not traces.outdated_by(traces.signature)
+        return (
+            bool(traces.version) or traces.is_volatile or not traces.outdated_by(traces.signature)
+        )
     except ReferenceError:
         return False
 

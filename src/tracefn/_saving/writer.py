@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from .._api.concrete import ConcreteFunction
 from .._api.function import Function
 from .._base.describe import describe
+from .._base.errors import FrozenValueWarning
 from .._base.files import write_atomically
 from .._base.jax_types import AnyJaxpr
 from .._base.modes import modes
 from .._dispatch.signature_traces import SignatureTraces
 from .._execution.runner import Runner
 from .._jaxprs.interpreter import equations, evaluate_closed
-from .._objects.ownership import equation_line
+from .._objects.source_lines import equation_line, warn_at
 from .._shapes.specializing import CannotSpecialize, specialize
 from .._signatures.leaf_types import VariableType
 from .._signatures.signature import Signature
@@ -120,6 +121,10 @@ class _Writer:
         runner = runner.as_of_now()
         trace, pure, signature = runner.trace, runner.pure, runner.trace.signature
         _refuse_python(runner)
+        for volatile in runner.volatile[:1]:
+            warn_at(
+                FrozenValueWarning(volatile.frozen(runner.name, "the saved file")), volatile.line
+            )
         numbers = {index: number for number, index in enumerate(input_leaves(signature))}
         with settings_of(signature):
             accepts = list(form.acceptance(signature))

@@ -20,8 +20,8 @@ from .._base.compat import ClosedJaxpr, Jaxpr, composite_name
 from .._base.jax_types import AnyJaxpr, Equation, Size, is_symbolic
 from .._jaxprs.interpreter import bind, evaluate_closed
 from .._objects.keys import is_inexact
-from .._objects.ownership import SourceLine, equation_line
-from .._objects.search import GAVE_UP, reachable
+from .._objects.source_lines import SourceLine, equation_line
+from .._objects.walk import GAVE_UP, reachable
 from .symbolic import SymbolicSizes, evaluate_size, sizes_of
 
 # Python does arithmetic on sizes in double precision, so a general trace must too.

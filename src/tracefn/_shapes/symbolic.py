@@ -26,14 +26,8 @@ from jax import export
 
 from .._base.compat import InconclusiveDimensionOperation
 from .._base.jax_types import AnyJaxpr, Size, SymbolicSize, is_symbolic
-from .._objects.ownership import (
-    Author,
-    SourceLine,
-    author_of,
-    calling_line,
-    module_of,
-    stack,
-)
+from .._objects.classify import Author, author_of, module_of
+from .._objects.source_lines import SourceLine, calling_line, stack
 
 _DIMENSION = type(export.symbolic_shape("n")[0])
 _ORIGINALS = dict(vars(_DIMENSION))

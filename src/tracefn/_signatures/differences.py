@@ -9,7 +9,6 @@ import jax
 
 from .._base.describe import cut, describe
 from .._base.events import Cause
-from .._base.jax_settings import NAMES, setting_text
 from .._base.options import parameter_of
 from .._objects.containers import Node, is_flax_bookkeeping, label
 from .._objects.keys import strict_key
@@ -43,7 +42,7 @@ def parts_of(signature: Signature) -> frozenset[int]:
         keys[position] = key
     places: list[Any] = [
         *zip(signature.structure.paths, keys, strict=True),
-        *enumerate(signature.settings),
+        *signature.settings.parts,
     ]
     # An array that differs in its shape or its dtype is nearer than one that differs in both.
     places += [(path, "shape", key.shape) for path, key in places if isinstance(key, ArrayType)]
@@ -89,11 +88,8 @@ def differences(before: Signature, after: Signature) -> list[Cause]:
         else cause
         for cause in causes
     ]
-    settings = zip(NAMES, before.settings, after.settings, strict=True)
     causes += [
-        Cause("jax_setting", name, setting_text(a), setting_text(b))
-        for name, a, b in settings
-        if a != b
+        Cause("jax_setting", *texts) for texts in before.settings.differences(after.settings)
     ]
     if not causes and before.structure.passing != after.structure.passing:
         causes.append(Cause("spelling"))

@@ -12,7 +12,7 @@ import numpy as np
 from .._base.errors import CheckError
 from .._base.jax_types import Equation
 from .._base.modes import modes
-from .._objects.ownership import calling_line
+from .._objects.source_lines import calling_line
 
 _SCOPE = re.compile(r"tracefn_check_([0-9a-f]*)_([0-9a-f]*)")
 

@@ -12,7 +12,7 @@ from .._base.compat import jaxprs_in_params, target_of, with_consts_as_inputs
 from .._base.jax_types import AnyJaxpr, Equation
 from .._jaxprs.interpreter import bind, equations, evaluate
 from .._jaxprs.nested import CALLS, CONTROL_FLOW, Carried, reenter
-from .._objects.ownership import equation_line
+from .._objects.source_lines import equation_line
 from .captures import is_state
 from .checks import Failure, failure_of
 

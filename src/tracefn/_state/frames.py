@@ -1,6 +1,7 @@
 """The trace that is under way, and the ways to step in and out of it."""
 
 import contextlib
+import threading
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -46,7 +47,9 @@ class Frame:
         """JAX's state in the body itself, as against in a loop or transformation within it."""
         self.error: Exception | None = None
         """What the body raised, if it has left Variables pending."""
-        self.frozen_lines: set[object] = self.parent.frozen_lines if self.parent else set()
+        self.thread = threading.get_ident()
+        self.read_by_other_threads: set[int] = set()
+        """The ids of the Variables whose real values were read meanwhile, perhaps for the body."""
         self.moving: frozenset[Any] = self.parent.moving if self.parent else frozenset()
         """The places that hold traced arrays in the stead of their own, while the body runs."""
         self.assigned: Collection[object] = ()
@@ -61,6 +64,16 @@ class Frame:
         self.inner: dict[Any, None] = {}
         """The `SignatureTraces` of the Functions that the body called."""
         self.exit_callbacks: list[Callable[[], object]] = []
+
+
+open_frames: set[Frame] = set()
+"""Those of all threads."""
+
+
+def note_real_read(variable: object) -> None:
+    for frame in list(open_frames):
+        if frame.thread != threading.get_ident():
+            frame.read_by_other_threads.add(id(variable))
 
 
 def on_trace_exit(callback: Callable[[], object]) -> None:

@@ -15,12 +15,12 @@ from .._base.jax_settings import flags
 from .._base.jax_types import DType
 from .._base.modes import modes
 from .._objects.keys import any_tracer
-from .._objects.ownership import calling_line
+from .._objects.source_lines import calling_line
 from .._signatures.conversion import to_array
 from .._signatures.leaf_types import ArrayType
 from .._signatures.specs import as_dtype
 from .array_like import ArrayLike
-from .frames import Frame, Pending, init_scope, is_staged, new_handle
+from .frames import Frame, Pending, init_scope, is_staged, new_handle, note_real_read, open_frames
 from .scopes import create, scoped_name
 
 
@@ -160,6 +160,8 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         if modes.frame is not None:
             return self._traced_handle()[...]
         self._refuse_staging()
+        if open_frames:
+            note_real_read(self)
         with self._lock:
             self._private = None
             return self._current()

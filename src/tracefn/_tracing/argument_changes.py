@@ -19,8 +19,8 @@ from .._objects.containers import (
 )
 from .._objects.keys import ArrayInKey, is_array, strict_key
 from .._objects.places import ABSENT, Attributes
-from .._objects.search import holds_jax_array
 from .._objects.trees import Alias, Flattener, Structure
+from .._objects.walk import holds_jax_array
 from .results import Leaf, Results, field_of
 
 

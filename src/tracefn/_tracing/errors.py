@@ -11,7 +11,7 @@ from .._base.jax_messages import (
     is_state_in_a_checkpoint,
     leak_origin,
 )
-from .._objects.ownership import SourceLine
+from .._objects.source_lines import SourceLine
 from .._objects.tracebacks import failing_line
 
 # The parameter under which JAX knows a trace's arrays, and so says where a value came from.

@@ -15,13 +15,12 @@ from .._guards.body_writes import BodyWrites, Change, Target
 from .._guards.held_arrays import HeldArray, HeldInput, value_at
 from .._guards.origins import PlaceId
 from .._guards.reads import Reads
+from .._objects.classify import is_users
 from .._objects.containers import StateLeaf
 from .._objects.keys import is_array, is_tracer
-from .._objects.kinds import is_cache_name
-from .._objects.ownership import is_users
-from .._objects.places import Attributes
-from .._objects.search import holds_jax_array, holds_traced_value
+from .._objects.places import Place
 from .._objects.trees import Flattener
+from .._objects.walk import holds_jax_array, holds_traced_value
 from .results import Leaf, Results
 
 # These only move numbers about, so it makes no difference whether NumPy or XLA does them.
@@ -62,7 +61,7 @@ class HeldState:
         self.has_undone = False
         self._copies: list[tuple[PlaceId, Flattener, object]] = []
         self._numpy: list[tuple[PlaceId, np.ndarray, bytes]] = []
-        self._reached = {owner for owner, _ in reads.holders}
+        self._reached = reads.owners
 
     def avals(self) -> list[Aval]:
         return [jax.typeof(array) for held in self._inputs.values() for array in held.arrays()]
@@ -73,7 +72,7 @@ class HeldState:
         remaining = iter(tracers)
         with contextlib.ExitStack() as undoing:
             for where, held in self._inputs.items():
-                place = held.reached.place(held.key)
+                place = Place(held.holder, held.key)
                 copy = held.with_arrays([next(remaining) for _ in held.positions])
                 for tree in (copy, value_at(place)):
                     self._copies.append((where, _taken_apart(tree), tree))
@@ -122,10 +121,9 @@ class HeldState:
         if edited := [where for where, array, saved in self._numpy if array.tobytes() != saved]:
             raise CannotBeInput(edited)
         for change in self._array_changes():
-            holder, key = change.target.reached.holder(), change.target.key
-            is_cache = isinstance(holder, Attributes) and holder.is_cache(key)
-            in_library = isinstance(holder, Attributes) and not is_users(type(holder.owner))
-            if in_library and (is_cache or is_cache_name(key)):
+            holder, key = change.target
+            is_cache = holder.is_cache(key, change.new)
+            if is_cache and not is_users(type(holder.owner)):
                 continue
             with contextlib.suppress(*[ValueError] * is_cache):
                 self.stores.append(Store(change.target, self._split(change, outputs), is_cache))

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.jax_types import is_symbolic
+from .._objects.classify import is_users, package_of
 from .._objects.containers import Node, is_variable
 from .._objects.keys import NUMBER_TYPES, is_numeric_array, is_token, strict_key
-from .._objects.ownership import is_users, package_of
-from .._objects.search import contains
 from .._objects.trees import Structure, flatten
+from .._objects.walk import contains
 from .._shapes.symbolic import evaluate_size
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature

@@ -19,7 +19,7 @@ from .._signatures.binding import spell
 from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, OuterSize, VariableType
 from .._signatures.signature import Signature
 from .._state.captures import CallTime, CallTimeValue, Passed
-from .._state.frames import Frame, owner_of
+from .._state.frames import Frame, open_frames, owner_of
 from .._state.variable import Variable
 from .argument_changes import ArgumentWatch, ModuleWrite, split_attribute
 from .errors import explain_error
@@ -164,9 +164,11 @@ def stage(
 def _entered(frame: Frame, epoch: int) -> Iterator[None]:
     frame.epoch = epoch
     try:
+        open_frames.add(frame)
         with using(frame=frame), jax_cache_context(epoch):
             yield
     finally:
+        open_frames.discard(frame)
         frame.parent = frame.state = frame.on_lost_change = None
         callbacks, frame.exit_callbacks = frame.exit_callbacks, []
         if modes.trial is None and not modes.rerun:

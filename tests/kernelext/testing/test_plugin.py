@@ -178,7 +178,7 @@ def test_update_refuses_a_run_that_could_not_work(tmp_path, arguments, message):
 
 def test_a_cell_that_was_saved_without_an_alarm_passes_with_one(tmp_path):
     set_up = "%load_ext tracefn\nimport jax\nk = 1\nf = jax.jit(lambda x: x * k)\n_ = f(1)"
-    write(tmp_path / "old.ipynb", [set_up, "k = 2"])
+    write(tmp_path / "old.ipynb", [set_up, "k = 2; _ = f(1)"])
     notebook = nbformat.read(tmp_path / "old.ipynb", 4)
     for number, cell in enumerate(notebook.cells, 1):
         cell.execution_count = number

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..._objects.keys import is_tracer
-from ..._objects.snapshots import COPY_LIMIT_BYTES
 from ..context import Site, context, fail
 from .merging import one_level
 from .reach import RegionSnapshot
@@ -29,7 +28,7 @@ class _Group:
 
 def _contents(container: object) -> tuple[object, list[object]]:
     if isinstance(container, np.ndarray):
-        return container.tobytes() if container.nbytes <= COPY_LIMIT_BYTES else b"", []
+        return container.tobytes(), []
     level = one_level(container)
     return (list(level[0].keys), list(level[1])) if level else ((), [])
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..._base.modes import modes
 from ..._objects.keys import is_tracer
-from ..._objects.ownership import calling_line, warn_at
+from ..._objects.source_lines import calling_line, warn_at
 from ..._state.checks import check
 from ..._state.python_ints import (
     MOST_TURNS,

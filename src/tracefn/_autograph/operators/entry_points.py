@@ -17,8 +17,9 @@ import jax.numpy as jnp
 
 from ..._base.compat import InconclusiveDimensionOperation
 from ..._base.modes import modes
-from ..._objects.ownership import Author, author_of, calling_line, stack, warn_at
+from ..._objects.classify import Author, author_of
 from ..._objects.places import ABSENT, ClosureVariable, Place
+from ..._objects.source_lines import calling_line, stack, warn_at
 from ..._shapes.symbolic import is_watching
 from ..._state.checks import check
 from .. import callables

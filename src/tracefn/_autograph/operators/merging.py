@@ -12,7 +12,7 @@ from ..._base.jax_types import DType, is_symbolic
 from ..._objects.containers import Node, label, split
 from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_tracer
 from ..._objects.places import ABSENT, FILLER
-from ..._objects.search import holds_traced_value
+from ..._objects.walk import holds_traced_value
 from ..._signatures.conversion import widens
 from ..._state.python_ints import PythonInt, either, int_behind, track
 from ..context import Unset, context

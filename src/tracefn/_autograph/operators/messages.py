@@ -2,8 +2,8 @@
 
 from ..._base.describe import array_text
 from ..._objects.containers import is_variable
-from ..._objects.ownership import SourceLine
 from ..._objects.places import ListItems, Place
+from ..._objects.source_lines import SourceLine
 from ..context import Site, Unset
 from .merging import CannotMerge, Choice, Dissection, is_unset, overflowing, type_of
 

@@ -4,42 +4,40 @@ It is traced once whatever its condition, so each change must be carried or be r
 """
 
 import array
+import enum
 import functools
 import gc
-import random
+import io
+import pathlib
 import sys
 import types
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
-import jax
-import numpy as np
-
-from ..._objects.kinds import (
-    LibraryData,
+from ..._objects.classify import (
+    Author,
+    author_of_value,
     has_hidden_state,
     is_compiled_function,
     is_constant_type,
-    is_machinery,
-    progress_of,
+    is_user_file,
+    is_users,
+    may_keep_global_state,
+    package_of,
 )
-from ..._objects.ownership import is_user_file, is_users, package_of
+from ..._objects.hidden import Reading, generator_state, global_generators, memory_state
+from ..._objects.library_objects import LibraryData
 from ..._objects.places import Attributes, ClassAttributes, Globals, Place, contents_of
-from ..._objects.snapshots import Snapshot
+from ..._objects.snapshots import DeepSnapshot
 from ..context import converted_codes
 from ..rewriting.source import nested_codes
 
-# Code from these keeps no state between calls but in the objects that it is given. Any other
-# library may, as NumPyro's handlers and Haiku's keys do.
-_STATELESS_PACKAGES = frozenset(
-    """jax jaxlib numpy scipy flax equinox optax chex einops tracefn tracefn_ipython builtins math
-    cmath operator functools itertools collections dataclasses typing enum copy contextlib
-    logging warnings""".split()
-)
-_CONSTANT_PACKAGES = frozenset({"jax", "jaxlib", "numpy", "tracefn", "enum", "pathlib", "weakref"})
+# What these hold cannot change, or is not theirs.
+_INERT_TYPES = (enum.Enum, pathlib.PurePath, weakref.ref, *weakref.ProxyTypes)
 
 
-class RegionSnapshot(Snapshot):
+class RegionSnapshot(DeepSnapshot):
     """The state around a branch or loop, with random generators and iterators.
 
     `outer` names the closure variables that were made outside the converted function.
@@ -55,9 +53,9 @@ class RegionSnapshot(Snapshot):
         # Flax Linen registers a new layer with the running module, which the block need not name.
         linen = getattr(sys.modules.get("flax.linen.module"), "_context", None)
         super().__init__([*roots, ("self", getattr(linen, "module_stack", [0])[-1])])
-        self._watch_random("the state of `random`", random)
-        if generators := sys.modules.get("numpy.random"):
-            self._watch_bits("the state of `numpy.random`", generators.get_bit_generator())
+        for module, generator in global_generators().items():
+            if state := generator_state(generator):
+                self.watch(f"the state of `{module}`", state)
 
     def outlives_trace(self, place: Place) -> bool:
         """Whether `place` can be reached from a global, or a closure made outside the trace."""
@@ -73,7 +71,7 @@ class RegionSnapshot(Snapshot):
             self._visit_function(label, value)
         elif issubclass(kind, type):
             if is_users(value):
-                self.hold(ClassAttributes(value, value.__name__))
+                self.enter(ClassAttributes(value, value.__name__))
                 self.reach(value.__name__, value.__bases__)
         elif issubclass(kind, types.ModuleType):
             if is_users(value):
@@ -84,15 +82,19 @@ class RegionSnapshot(Snapshot):
         elif (package, kind.__name__) == ("flax", "TraceState"):
             self.flax_levels.append(value)
         else:
-            self._watch_hidden_state(label, value)
-            if callable(value) and (package in ("jax", "jaxlib") or is_compiled_function(value)):
+            author = author_of_value(kind)
+            is_inert = author in (Author.JAX, Author.NUMPY, Author.TRACEFN) or issubclass(kind, _INERT_TYPES)
+            self._watch_hidden_state(label, value, is_inert)
+            if callable(value) and (author is Author.JAX or is_compiled_function(value)):
                 self.reach(label, [getattr(value, "__wrapped__", None)])
-            elif package not in _CONSTANT_PACKAGES and not is_machinery(value):
-                self.hold(Attributes(value, label) if is_users(kind) else LibraryData(value, label))
+            elif is_users(kind) or not (is_inert or issubclass(kind, io.IOBase)):
+                self.enter(
+                    Attributes(value, label) if is_users(kind) else LibraryData(value, label)
+                )
                 self.reach(label, [kind])
 
     def _note_library(self, label: str, module: str) -> None:
-        if module.partition(".")[0] not in _STATELESS_PACKAGES:
+        if may_keep_global_state(module):
             self.unknown = label
 
     def _visit_function(self, label: str, function: types.FunctionType) -> None:
@@ -104,46 +106,35 @@ class RegionSnapshot(Snapshot):
             self.reach(label, [item for item in held if type(item) is types.FunctionType])
             self.reach(label, [vars(function).get("__wrapped__")])
             return
-        self.note_code(code)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self.reach(name, [cell])
             if name in self._outer_names or not converted_codes.get(code):
                 self._outer_roots.append((name, cell))
         names = dict.fromkeys(name for nested in nested_codes(code) for name in nested.co_names)
         self._hold_globals(Globals(function.__globals__, "", names))
-        self.hold(Attributes(function, label))
+        self.enter(Attributes(function, label))
         self.reach(label, [*(function.__defaults__ or ()), function.__kwdefaults__])
 
     def _hold_globals(self, holder: Globals) -> None:
-        self.hold(holder)
+        self.enter(holder)
         self._outer_roots += [(holder.name(key), value) for key, value in holder.read().items()]
 
-    def _watch_hidden_state(self, label: str, value: Any) -> None:
+    def _watch_hidden_state(self, label: str, value: Any, is_inert: bool) -> None:
         kind, quoted = type(value), f"`{label}`"
-        if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
-            self._watch_random(quoted, value)
-        elif package_of(kind) == "numpy" and kind.__name__ in ("Generator", "RandomState"):
-            self._watch_bits(quoted, getattr(value, "bit_generator", None) or value._bit_generator)
-        elif hasattr(kind, "__next__") and not hasattr(value, "__dict__"):
+        if state := generator_state(value):
+            self.watch(quoted, state)
+        elif isinstance(value, io.IOBase) and (value.closed or not value.readable()):
+            pass  # What is written there is a side effect of tracing, like what is printed.
+        elif hasattr(kind, "__next__") and has_hidden_state(kind):
             self.iterators[id(value)] = label
-            self.watch(f"the iterator {quoted}", lambda: progress_of(value))
+            noun = "file" if isinstance(value, io.IOBase) else "iterator"
+            self.watch(f"the {noun} {quoted}", memory_state(value))
             self.reach(label, gc.get_referents(value))
         elif kind is array.array:
-            self.watch(
-                quoted, value.tobytes, functools.partial(value.__setitem__, slice(None), value[:])
-            )
-        elif _may_hide_state(value):
+            restore = functools.partial(value.__setitem__, slice(None), value[:])
+            self.watch(quoted, Reading(value.tobytes, restore))
+        elif not is_inert and _may_hide_state(value):
             self.unknown = label
-
-    def _watch_random(self, label: str, source: random.Random | types.ModuleType) -> None:
-        self.watch(label, source.getstate, functools.partial(source.setstate, source.getstate()))
-
-    def _watch_bits(self, label: str, generator: "np.random.BitGenerator") -> None:
-        self.watch(
-            label,
-            lambda: [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(generator.state)],
-            functools.partial(setattr, generator, "state", generator.state),
-        )
 
 
 def _may_hide_state(value: object) -> bool:
@@ -151,4 +142,4 @@ def _may_hide_state(value: object) -> bool:
     if not has_hidden_state(kind) or is_constant_type(kind) or is_compiled_function(value):
         return False
     is_seen = contents_of(value, "") or isinstance(value, tuple | types.SimpleNamespace | int | str)
-    return not (is_seen or is_machinery(value) or package_of(kind) in _CONSTANT_PACKAGES)
+    return not is_seen

@@ -14,11 +14,12 @@ from jax.extend import source_info_util
 
 from ..._base.compat import get_opaque_trace_state
 from ..._base.modes import modes
+from ..._objects.classify import is_user_file
 from ..._objects.containers import is_variable
 from ..._objects.keys import is_array, is_tracer
-from ..._objects.ownership import SourceLine, calling_line, is_user_file
 from ..._objects.places import ClosureVariable, Globals, Place
-from ..._objects.search import holds_jax_array
+from ..._objects.source_lines import SourceLine, calling_line
+from ..._objects.walk import holds_jax_array
 from ..context import Site, Unset, context, fail, raise_swallowed_failure
 from . import messages
 from .aliases import check_aliases, retire_aliases

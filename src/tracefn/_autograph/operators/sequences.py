@@ -13,7 +13,7 @@ import numpy as np
 from ..._base.jax_types import DType, is_symbolic
 from ..._objects.containers import is_variable
 from ..._objects.keys import is_tracer
-from ..._objects.ownership import calling_line
+from ..._objects.source_lines import calling_line
 from ..._state.checks import check
 from ..._state.python_ints import MOST_TURNS, PythonInt, int_behind, limits_of, track, tracked
 from ..callables import callee

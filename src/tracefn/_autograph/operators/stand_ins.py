@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._base.modes import modes
 from ..._objects.keys import is_tracer
-from ..._objects.ownership import calling_line
+from ..._objects.source_lines import calling_line
 from ..context import Unroll, context, fail
 from .merging import dissect, leaves, type_of
 

@@ -6,7 +6,7 @@ import re
 from types import CellType, CodeType, FunctionType
 from typing import NamedTuple
 
-from ..._objects.ownership import is_user_file
+from ..._objects.classify import is_user_file
 from ..context import Site, context, converted_codes, skipped_codes
 from .expressions import (
     OPERATORS,

@@ -12,7 +12,7 @@ from ..._base.jax_types import AnyJaxpr, Equation
 from ..._jaxprs.interpreter import bind, equations
 from ..._jaxprs.nested import CUSTOM_DERIVATIVES
 from ..._objects.keys import ArrayInKey, is_inexact, strict_key
-from ..._objects.ownership import users_frames
+from ..._objects.source_lines import users_frames
 from ..._shapes.specializing import has_users_rule
 from ..fingerprint import Fingerprint
 

@@ -1,9 +1,11 @@
-"""Finds what an object holds at any depth, without running any of its code."""
+"""The one walk over objects, and searches with it that run none of the objects' code."""
 
 import collections
 import gc
+import math
 import types
 from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
 
 import jax
 import numpy as np
@@ -12,8 +14,51 @@ from .._base.jax_types import is_symbolic
 from .containers import StateLeaf
 from .keys import is_literal
 
+_PLAIN = frozenset({type(None), bool, int, float, str})
+
 GAVE_UP = object()
 """The last thing that a search gives, if it has met its limit."""
+
+
+_Label = TypeVar("_Label")
+
+
+class Walk(Generic[_Label]):
+    """Visits objects nearest first, until its budget is spent. A label says how one was reached.
+
+    The visitor adds what it finds to `pending`.
+    """
+
+    def __init__(
+        self, roots: Iterable[tuple[_Label, object]] = (), budget: float = math.inf
+    ) -> None:
+        self.pending = collections.deque(roots)
+        self.seen: dict[int, object] = {}
+        """By id. It keeps them alive, so that no other object can take one's id."""
+        self.budget = budget
+        """What is left. A visit costs 1."""
+
+    def affords(self, cost: float) -> bool:
+        """Spends `cost`, unless that is more than is left."""
+        if cost > self.budget:
+            return False
+        self.budget -= cost
+        return True
+
+    def visits(self) -> Iterator[tuple[_Label, object]]:
+        """Every way to every object. What is still `pending` at the end was beyond the budget."""
+        pending = self.pending
+        while pending and self.budget >= 1:
+            self.budget -= 1
+            yield pending.popleft()
+
+    def first_visits(self) -> Iterator[tuple[_Label, object]]:
+        for label, value in self.visits():
+            if id(value) in self.seen:
+                self.budget += 1
+            else:
+                self.seen[id(value)] = value
+                yield label, value
 
 
 def referents(value: object) -> Iterable[object]:
@@ -32,21 +77,20 @@ def referents(value: object) -> Iterable[object]:
 def reachable(
     roots: Iterable[object],
     parts: Callable[[object], Iterable[object]] = referents,
-    limit: int = 20_000,
+    limit: float = 20_000,
 ) -> Iterator[object]:
     """The roots, their `parts` and so on, nearest first, each once. Plain values are skipped."""
-    pending = collections.deque(roots)
-    seen: dict[int, object] = {}
-    while pending:
-        value = pending.popleft()
-        if id(value) in seen or value is None or type(value) in (bool, int, float, str):
-            continue
-        if len(seen) >= limit:
-            yield GAVE_UP
-            return
-        seen[id(value)] = value
+    walk = Walk[None](budget=limit)
+
+    def add(values: Iterable[object]) -> None:
+        walk.pending += [(None, value) for value in values if type(value) not in _PLAIN]
+
+    add(roots)
+    for _, value in walk.first_visits():
         yield value
-        pending += parts(value)
+        add(parts(value))
+    if walk.pending:
+        yield GAVE_UP
 
 
 def contains(root: object, wanted: Callable[[object], bool]) -> bool:

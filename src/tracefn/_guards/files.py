@@ -1,0 +1,44 @@
+"""Follows the files that a body opened, by their size and time."""
+
+import os
+import stat
+from typing import NamedTuple
+
+from .._base.describe import count
+from .._objects.source_lines import SourceLine
+
+Stamp = tuple[int, ...] | None
+"""None for a file that is not there."""
+
+
+class OpenedFile(NamedTuple):
+    """A file that was read, or a folder that was listed."""
+
+    path: str
+    line: SourceLine | None
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def can_be_stamped(path: str) -> bool:
+    """False for a device, a pipe or one of the kernel's files, whose stamp says nothing."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return True
+    if stat.S_ISDIR(status.st_mode) or path == os.devnull:
+        return True
+    # The kernel's files take no room, whatever they hold.
+    return stat.S_ISREG(status.st_mode) and not (
+        getattr(status, "st_blocks", 1) == 0 and os.statvfs(path).f_blocks == 0
+    )
+
+
+def stamp_text(stamp: Stamp) -> str:
+    return "no file" if stamp is None else count(stamp[0], "byte")

@@ -1,0 +1,139 @@
+"""What a survey saw, and how two surveys differ. None of it keeps the user's objects alive."""
+
+import collections
+import marshal
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from .._base.describe import count, describe
+from .._base.events import Cause
+from .._objects.containers import label
+from .._objects.keys import Identity, strict_key
+from .origins import Origin, is_within
+
+_MAX_CAUSES = 20
+
+PLAIN_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+
+class Shallow(NamedTuple):
+    """The keys and the plain values that a holder has, with `...` for each other value."""
+
+    kind: str
+    """The name of the holder's class, after a dot if these are its attributes."""
+    data: bytes
+    """Marshalled, which is quick, and tells 1 from 1.0 and 0.0 from -0.0."""
+
+    @classmethod
+    def of(cls, kind: str, keys: list[object] | None, values: list[object]) -> "Shallow":
+        # Later versions of the format depend on which objects are shared.
+        return tuple.__new__(cls, (kind, marshal.dumps((keys, values), 2)))
+
+    def unpacked(self) -> tuple[list[object] | None, list[object]]:
+        return marshal.loads(self.data)
+
+    def text(self) -> str:
+        keys, values = self.unpacked()
+        if self.kind[0] == ".":
+            return f"<{self.kind[1:]}>"
+        if ... in values or ... in (keys or ()):
+            return count(len(values), "item")
+        return describe(values if keys is None else dict(zip(keys, values, strict=True)))
+
+
+class Observation(NamedTuple):
+    """A value as the body would find it. Equal keys mean that nothing changed."""
+
+    key: Hashable
+    described: str
+    origin: Origin
+    is_array: bool = False
+    is_optional: bool = False
+    """Whether it is in a cache, so that its coming or going changes nothing."""
+
+    @property
+    def text(self) -> str:
+        return self.described or (self.key.text() if isinstance(self.key, Shallow) else "")
+
+
+Observations = Mapping[Hashable, Observation]
+_Pair = tuple[Observation, Observation]
+
+
+def by_name(observations: Iterable[Observation]) -> Observations:
+    repeats: dict[Hashable, int] = collections.defaultdict(int)
+    named: dict[Hashable, Observation] = {}
+    for seen in observations:
+        name = seen.origin[:2]
+        repeats[name] += 1
+        named[name, repeats[name]] = seen
+    return named
+
+
+def differing(before: Observations, after: Observations) -> list[_Pair]:
+    changed = [
+        (old, new) for name, old in before.items() if (new := after.get(name, old))[0] != old[0]
+    ]
+    # Values that came or went only matter when no change explains them.
+    return changed or [
+        (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
+        for name, seen in {**before, **after}.items()
+        if (name in before) != (name in after) and seen.key is not None and not seen.is_optional
+    ]
+
+
+def _unset(seen: Observation) -> Observation:
+    return Observation(None, "not set", seen.origin)
+
+
+def _in_detail(old: Observation, new: Observation) -> Iterator[_Pair]:
+    """The items that differ, where that says more than the two holders would."""
+    if not (isinstance(old.key, Shallow) and isinstance(new.key, Shallow)) or new.described:
+        yield old, new
+        return
+    sides = [old.key.unpacked(), new.key.unpacked()]
+    before, after = (dict(zip(keys or (), values, strict=False)) for keys, values in sides)
+    is_object = new.key.kind[0] == "."
+    found = False
+    if old.key.kind == new.key.kind and (is_object or list(before) == list(after)):
+        for key in before | after:
+            origin = new.origin.then(f".{key}" if is_object else label(key))
+            first, second = (_item(side, key, origin) for side in (before, after))
+            if first.key != second.key and key is not ...:
+                found = True
+                yield first, second
+    if not found:
+        yield old, new
+
+
+def _item(contents: Mapping[object, object], key: object, origin: Origin) -> Observation:
+    if key not in contents:
+        return Observation(None, "not set", origin)
+    value = contents[key]
+    return Observation(strict_key(value), "an object" if value is ... else describe(value), origin)
+
+
+def changes_between(
+    before: Observations, after: Observations, ignores: Callable[[Observation, Observation], bool]
+) -> list[Cause]:
+    causes: dict[str, Cause] = {}
+    for old, new in (pair for whole in differing(before, after) for pair in _in_detail(*whole)):
+        path = new.origin.path.removesuffix(".__code__")
+        if path.endswith(".__len__()"):
+            path = f"len({path.removesuffix('.__len__()')})"
+        if not ignores(old, new) and not any(is_within(path, outer) for outer in causes):
+            source = new.origin.line and str(new.origin.line)
+            causes.setdefault(path, Cause("guard", path, *_texts(old, new), source))
+        if len(causes) == _MAX_CAUSES:
+            break
+    return list(causes.values())
+
+
+def _texts(old: Observation, new: Observation) -> tuple[str, str]:
+    if old.text != new.text:
+        return old.text, new.text
+    if new.origin.path.endswith(".__code__"):
+        return "its code", "edited code"
+    if not isinstance(new.key, Identity):
+        return old.text, f"{new.text} with other contents"
+    return old.text, "redefined" if callable(new.key.get()) else f"another {new.text}"

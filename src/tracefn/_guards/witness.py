@@ -1,0 +1,243 @@
+"""Watches a body run, for what its bytecode and its objects cannot show.
+
+That is which of the user's code ran, which objects a library was handed, whether a generator moved,
+and what the operating system was asked for.
+"""
+
+import contextlib
+import functools
+import linecache
+import os
+import pathlib
+import random
+import secrets
+import sys
+import threading
+import types
+from collections.abc import Collection, Iterable, Iterator
+from types import CodeType, FrameType
+
+import jax
+
+from .._base.code_events import CodeListener, listening
+from .._objects.classify import Author, author_of, author_of_file, is_machinery
+from .._objects.hidden import HiddenState, generator_state, global_generators, memory_state
+from .._objects.source_lines import SourceLine, stack
+from .._objects.walk import reachable, referents
+from .bytecode import is_same_definition
+from .files import OpenedFile, Stamp, can_be_stamped, stamp_of
+from .volatile import RANDOM, SYSTEM, Suspects, Volatile
+
+_OBJECTS_SEARCHED_IN_A_CALL = 2000
+_DRAWING = (*map(vars(random.SystemRandom).get, ("random", "getrandbits", "randbytes")),)
+_DRAWS_ENTROPY = {function.__code__ for function in (*_DRAWING, secrets.token_bytes)}
+_SEEDING = random.Random.seed.__code__
+_ASKS_SYSTEM = {
+    getattr(pathlib.Path, name).__code__ for name in ("stat", "exists", "is_file", "is_dir")
+}
+# Python's audit events.
+_OPENS = frozenset({"open", "os.listdir", "os.scandir"})
+_LEAVES_THE_PROCESS = frozenset(
+    """builtins.input socket.connect socket.sendto subprocess.Popen os.system os.posix_spawn
+    sqlite3.connect http.client.send""".split()
+)
+
+
+class _Witnesses(threading.local):
+    """Those of the traces that one thread is in, outermost first."""
+
+    active: tuple["Witness", ...] = ()
+
+
+_witnesses = _Witnesses()
+
+
+class Witness(CodeListener):
+    """What one run of a body was seen to do. `objects` has the ids of those that may be handed on."""
+
+    def __init__(self, suspects: Suspects, objects: Collection[int]):
+        self._suspects, self._objects = suspects, objects
+        self._by_line = list(suspects.by_line())
+        self.files_with_lines = {v.line.filename for v in self._by_line if v.line}
+        self.ran: set[CodeType] = set()
+        self.handed: set[int] = set()
+        self.files: dict[str, tuple[OpenedFile, Stamp]] = {}
+        self.doubt: Volatile | None = None
+        """What a library took from the system, perhaps only to discard it."""
+        self._found: dict[object, Volatile] = {}
+        self._lines_run: set[tuple[str, int]] = set()
+        self._is_blind = False
+        self._generators: dict[int, tuple[Volatile, HiddenState]] = {}
+        self._in_reach: list[tuple[Volatile, HiddenState]] = []
+        self._latest_entry: SourceLine | None = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        _hear_audit_events()
+        for volatile, source in self._suspects.if_moved.values():
+            self._in_reach.append((volatile, generator_state(source) or memory_state(source)))
+        for generator in global_generators().values():
+            if id(generator) not in self._suspects.if_moved and (
+                state := generator_state(generator)
+            ):
+                self._generators[id(generator)] = RANDOM, state
+        outer = _witnesses.active
+        _witnesses.active = (*outer, self)
+        try:
+            with listening(self) as is_heard:
+                self._is_blind = not is_heard
+                yield
+        finally:
+            _witnesses.active = outer
+            self._blame_for_generators()
+
+    def cares_for(self, code: CodeType) -> bool:
+        return author_of_file(code.co_filename) not in (Author.JAX, Author.TRACEFN, Author.NUMPY)
+
+    def line_ran(self, code: CodeType, number: int) -> None:
+        self._lines_run.add((code.co_filename, number))
+
+    def started(self, frame: FrameType) -> None:
+        code, caller = frame.f_code, frame.f_back
+        author = author_of_file(code.co_filename)
+        if author is Author.USER and (author := author_of(frame)) is Author.USER:
+            self.ran.add(code)
+        if author is Author.PYTHON and (code in _DRAWS_ENTROPY or _is_unseeded(frame)):
+            self._note_entropy(frame)
+        elif author is not Author.USER and caller is not None:
+            calling = author_of_file(caller.f_code.co_filename)
+            if calling is Author.USER or (calling is Author.JAX and author is Author.LIBRARY):
+                self._note_entry(frame, caller if calling is Author.USER else None, author)
+
+    def _note_entry(self, frame: FrameType, user: FrameType | None, author: Author) -> None:
+        """The user's code, or JAX for it, calls a library or Python's own."""
+        line = user and SourceLine(user.f_code.co_filename, user.f_lineno)
+        if frame.f_code in _ASKS_SYSTEM:
+            self._found[line] = SYSTEM.at(line)
+        if author is Author.LIBRARY and (line or not self._latest_entry):
+            self._blame_for_generators()
+            self._latest_entry = line or _users_line(frame)
+        if self._objects:
+            given = reachable(frame.f_locals.values(), _parts, _OBJECTS_SEARCHED_IN_A_CALL)
+            self.handed.update(id(value) for value in given if id(value) in self._objects)
+
+    def _blame_for_generators(self) -> None:
+        """A global generator that the user's code does not name can be moved only by a library."""
+        is_unseen = self._is_blind or self._suspects.calls_compiled_library
+        if self._latest_entry is None and not is_unseen:
+            return  # It may have been moved by another thread.
+        for key, (_, state) in self._generators.items():
+            if key not in self._found and not state.holds():
+                self._found[key] = RANDOM.at(self._latest_entry)
+
+    def _note_entropy(self, frame: FrameType) -> None:
+        asker = _asker(frame)
+        if asker is None:
+            return
+        line = _users_line(asker)
+        if author_of(asker) is Author.USER and line not in self._suspects.seeded_lines:
+            self._found[line] = RANDOM.at(line)
+        else:
+            self.doubt = RANDOM.at(line)
+
+    def audited(self, event: str, arguments: tuple[object, ...], frame: FrameType) -> None:
+        if (asker := _asker(frame)) is None:
+            return
+        line, path = _users_line(asker), arguments[0] if event in _OPENS else None
+        if event not in _OPENS:
+            self._found[line] = SYSTEM.at(line)
+        elif isinstance(path, str | bytes | os.PathLike) and (
+            event != "open" or _reads(arguments[2])
+        ):
+            name = os.fsdecode(path)
+            if can_be_stamped(name):
+                self.files.setdefault(name, (OpenedFile(name, line), stamp_of(name)))
+            elif author_of(asker) is Author.USER:
+                self._found[line] = SYSTEM.at(line)
+            else:  # A library may only be counting the processors.
+                self.doubt = SYSTEM.at(line)
+
+    def restore_generators(self) -> None:
+        drawn = [found for key, found in self._generators.items() if key in self._found]
+        for _, state in (*drawn, *self._in_reach):
+            if not state.holds():
+                state.restore()
+
+    def handed_objects(self) -> frozenset[int]:
+        return frozenset(self._objects if self._is_blind else self.handed)
+
+    def has_run(self, code: CodeType) -> bool:
+        return self._is_blind or any(is_same_definition(code, other) for other in self.ran)
+
+    def definitions_run(self, unseen: Iterable[tuple[str, int]]) -> frozenset[tuple[str, int]]:
+        """The name and first line of each. If nothing could be heard, those are all of `unseen`."""
+        ran = ((code.co_name, code.co_firstlineno) for code in self.ran)
+        return frozenset(unseen if self._is_blind else ran)
+
+    def volatile(self, later: Suspects) -> list[Volatile]:
+        """What the run used that no guard can follow. A `later` survey may know more of its code."""
+        found = [*later.certain.values()]
+        found += [v for v, state in self._in_reach if not state.holds()]
+        is_watched = set(self._by_line) if not self._is_blind else set()
+        found += [v for v in later.by_line() if v.line in self._lines_run or v not in is_watched]
+        for path, (opened, stamp) in self.files.items():
+            if stamp_of(path) not in (stamp, None):
+                remedy = "Read and write it outside, and pass in what it holds"
+                found.append(
+                    Volatile(f"changes the file `{path}` and reads it", remedy, opened.line)
+                )
+        return [*found, *self._found.values()]
+
+
+def _parts(value: object) -> Iterable[object]:
+    """A library calls a function, and does not look into it."""
+    closed = jax.Array | jax.core.Tracer | types.FunctionType | types.MethodType
+    return () if issubclass(type(value), closed) or is_machinery(value) else referents(value)
+
+
+def _is_unseeded(frame: FrameType) -> bool:
+    return frame.f_code is _SEEDING and frame.f_locals.get("a") is None
+
+
+def _reads(flags: object) -> bool:
+    return not (isinstance(flags, int) and flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL))
+
+
+def _asker(frame: FrameType) -> FrameType | None:
+    """The user's or a library's frame for which something is done. None if it is part of an import,
+    of reading source for a message, or of JAX's or tracefn's own work."""
+    asker = None
+    for outer in stack(frame):
+        author, variables = author_of(outer), outer.f_globals
+        if variables is vars(linecache) or variables is _IMPORTING:
+            return None
+        if asker is None and author in (Author.JAX, Author.TRACEFN):
+            return None
+        if asker is None and author in (Author.USER, Author.LIBRARY, Author.NUMPY):
+            asker = outer
+        if author is Author.TRACEFN:
+            break
+    is_through_numpy = asker is not None and author_of(asker) is Author.NUMPY
+    outside = (f for f in stack(asker) if author_of(f) is not Author.NUMPY)
+    return next(outside, asker) if is_through_numpy else asker
+
+
+_IMPORTING = vars(sys.modules["_frozen_importlib"])
+
+
+def _users_line(frame: FrameType) -> SourceLine | None:
+    user = next((outer for outer in stack(frame) if author_of(outer) is Author.USER), None)
+    return user and SourceLine(user.f_code.co_filename, user.f_lineno)
+
+
+@functools.cache
+def _hear_audit_events() -> None:
+    """Python cannot remove such a hook, so it is added only once a body is traced."""
+    events = _OPENS | _LEAVES_THE_PROCESS
+
+    def hear(event: str, arguments: tuple[object, ...]) -> None:
+        if event in events:
+            for witness in _witnesses.active:
+                witness.audited(event, arguments, sys._getframe(1))
+
+    sys.addaudithook(hear)

@@ -1,0 +1,138 @@
+"""State that has no places: that of a NumPy array, a random generator or an object written in C.
+
+It can be compared, and perhaps put back, only as a whole.
+"""
+
+import ctypes
+import functools
+import gc
+import random
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+import jax
+import numpy as np
+
+from .keys import strict_key
+
+MAX_COPIED_BYTES = 1 << 30
+"""Noticing an edit to an array takes a copy of it, which beyond this could exhaust memory."""
+
+
+class HiddenState(Protocol):
+    """What something held at one moment."""
+
+    def holds(self) -> bool:
+        """Whether it still holds that."""
+
+    def restore(self) -> None:
+        """Puts it back, if that can be done."""
+
+
+class _Copy:
+    """The bytes of an array. All who watch the array while it is unchanged share one."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.layout, self.data = (array.shape, array.dtype), array.tobytes()
+
+    def equals(self, array: np.ndarray) -> bool:
+        if (array.shape, array.dtype) != self.layout:
+            return False
+        if array.nbytes > 4096 and array.flags.c_contiguous and not array.dtype.hasobject:
+            return self.data.startswith(array.reshape(-1).view("u1").data)  # It copies nothing.
+        return array.tobytes() == self.data
+
+
+_copies: weakref.WeakValueDictionary[int, _Copy] = weakref.WeakValueDictionary()
+
+
+class ArrayState:
+    """The elements of a NumPy array."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = np.asarray(array)
+        known = _copies.get(id(array))
+        self._copy = _copies[id(array)] = (
+            known if known and known.equals(self.array) else _Copy(self.array)
+        )
+        self._objects = self.array.copy() if array.dtype.hasobject else None
+        self.holds = functools.partial(self._copy.equals, self.array)
+
+    @property
+    def digest(self) -> tuple[object, int]:
+        return self._copy.layout, hash(self._copy.data)
+
+    def restore(self) -> None:
+        layout, data = self._copy.layout, self._copy.data
+        if self.array.flags.writeable and (self.array.shape, self.array.dtype) == layout:
+            saved = np.ndarray(*layout, data) if self._objects is None else self._objects
+            np.copyto(self.array, saved)
+
+
+def can_change(array: np.ndarray) -> bool:
+    """False if the array's memory belongs to something immutable, such as a JAX array."""
+    base: object = array
+    while isinstance(base, np.ndarray) and base.base is not None:
+        base = base.base
+    if isinstance(base, memoryview):
+        base = base.obj
+    return not isinstance(base, bytes | jax.Array)
+
+
+class Reading:
+    """State that a function reads."""
+
+    def __init__(
+        self, read: Callable[[], object], restore: Callable[[], object] = lambda: None
+    ) -> None:
+        self._read, self._saved, self._restore = read, read(), restore
+
+    def holds(self) -> bool:
+        return self._read() == self._saved
+
+    def restore(self) -> None:
+        self._restore()
+
+
+def generator_state(value: object) -> Reading | None:
+    """The state of a random generator of Python's or NumPy's, or None for anything else."""
+    if issubclass(type(value), random.Random) and not isinstance(value, random.SystemRandom):
+        state = functools.partial(random.Random.getstate, value)  # type: ignore[arg-type]
+        return Reading(state, functools.partial(random.Random.setstate, value, state()))  # type: ignore[arg-type]
+    if "numpy.random" not in sys.modules:
+        return None
+    if isinstance(value, np.random.RandomState):
+        legacy = functools.partial(value.get_state, legacy=False)
+        restore = functools.partial(value.set_state, legacy())
+        return Reading(lambda: strict_key(legacy(), arrays=True), restore)
+    bits = value.bit_generator if isinstance(value, np.random.Generator) else value
+    if not isinstance(bits, np.random.BitGenerator):
+        return None
+
+    def read() -> object:
+        return strict_key(bits.state, arrays=True), getattr(bits.seed_seq, "n_children_spawned", 0)
+
+    return Reading(read, functools.partial(setattr, bits, "state", bits.state))
+
+
+def global_generators() -> dict[str, object]:
+    """Those behind the functions of `random` and `numpy.random`, by module."""
+    modules = {name: sys.modules.get(name) for name in ("random", "numpy.random")}
+    return {name: module.random.__self__ for name, module in modules.items() if module}
+
+
+def memory_state(value: object) -> Reading:
+    """An object's own memory, which shows how far an iterator or a file has been read."""
+    kind, start = type(value), object.__basicsize__
+    size = kind.__basicsize__ - start
+    weak_references = max(0, kind.__weakrefoffset__ - start) if kind.__weakrefoffset__ > 0 else size
+    held = gc.get_referents(value)  # While these live, nothing new can take their addresses.
+
+    def read() -> object:
+        memory = ctypes.string_at(id(value) + start, size)
+        own = memory[:weak_references] + memory[weak_references + ctypes.sizeof(ctypes.c_void_p) :]
+        return own, len(held), list(map(id, gc.get_referents(value)))
+
+    return Reading(read)

@@ -1,0 +1,87 @@
+"""Names places in the user's code: those on the stack, and those that made an equation."""
+
+import functools
+import itertools
+import linecache
+import sys
+import types
+import warnings
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from .._base.describe import cut
+from .classify import author_of, is_user_file
+
+
+def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """The frames from `frame`, or else from the caller's, outwards."""
+    frame = frame or sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def frames_behind_listener() -> Iterator[FrameType]:
+    """For a listener of JAX's events: the stack from JAX's announcement outwards."""
+    return itertools.dropwhile(lambda frame: author_of(frame).is_ours, stack())
+
+
+class SourceLine(NamedTuple):
+    """A line of the user's code.
+
+    It prints as its text, never its file, because a cell's file name differs on every run.
+    """
+
+    filename: str
+    number: int
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.filename, self.number).strip()
+
+    def __str__(self) -> str:
+        text = cut(self.text, 80, at_end=True)
+        return f"line {self.number} (`{text}`)" if text else f"line {self.number}"
+
+
+def calling_line() -> SourceLine | None:
+    """The innermost line of the user's code on the current stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame and SourceLine(frame.f_code.co_filename, frame.f_lineno)
+
+
+def equation_line(equation: Any) -> SourceLine | None:
+    """The user's line that made a jaxpr equation, if JAX recorded one."""
+    traceback = equation.source_info.traceback
+    frames: Iterable[Any] = traceback.frames if traceback is not None else ()
+    for frame in frames:
+        if is_user_file(frame.file_name):
+            return SourceLine(frame.file_name, frame.line_num)
+    return None
+
+
+def warn_at(warning: Warning, line: SourceLine | None) -> None:
+    """Warns at a line of the user's. Unlike `warnings.warn`, repeats are not dropped."""
+    filename, number = line or ("<tracefn>", 0)
+    warnings.warn_explicit(warning, type(warning), filename, number, registry=None)
+
+
+def users_frames(equation: Any) -> list[tuple[types.CodeType, int]]:
+    """The user's code on the stack that made an equation, innermost first, with each offset."""
+    return [(code, offset) for code, offset in stack_of(equation) if is_user_file(code.co_filename)]
+
+
+@functools.lru_cache(maxsize=4096)
+def line_at(filename: str, code: types.CodeType, offset: int) -> SourceLine:
+    """The file is named apart, since code from two files can be equal."""
+    numbers = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return SourceLine(filename, next(numbers, None) or code.co_firstlineno)
+
+
+def stack_of(equation: Any) -> list[tuple[types.CodeType, int]]:
+    """The whole stack that made an equation, JAX's own frames too, with each offset."""
+    traceback = equation.source_info.traceback
+    return list(zip(*traceback.raw_frames(), strict=True)) if traceback is not None else []
