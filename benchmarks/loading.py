@@ -1,4 +1,4 @@
-"""What `%load_ext tracefn` costs a notebook that changes nothing else, and what finding guards costs.
+"""What `%load_ext tracefn` costs a notebook that changes nothing else, and the cost of guards.
 
 One shell loads and unloads the extension in turn. JAX's caches are cleared before each cell that
 compiles, so that the traces which the extension listens to are part of the time.
@@ -10,6 +10,7 @@ import io
 import os
 import statistics
 import time
+import warnings
 import weakref
 
 import jax
@@ -35,7 +36,7 @@ WORKLOADS = {
 import numpyro, numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
 def model(): numpyro.sample("w", dist.Normal(0, 1))""",
-        "MCMC(NUTS(model), num_warmup=50, num_samples=50, progress_bar=False).run(jax.random.key(0))",
+        "MCMC(NUTS(model), num_warmup=9, num_samples=9, progress_bar=False).run(jax.random.key(0))",
     ),
     "Keras predict": (KERAS, "_ = net.predict(X, verbose=0)"),
     "Keras fit": (KERAS, "_ = net.fit(X, Y, epochs=3, verbose=0)"),
@@ -101,7 +102,9 @@ def quiet_cells():
 
 
 def survivors():
-    cpu_seconds("rows = [np.ones(9) for _ in range(9)]; g = jax.jit(lambda x: x * sum(rows)); _ = g(1.0)")
+    cpu_seconds(
+        "rows = [np.ones(9) for _ in range(9)]; g = jax.jit(lambda x: x * sum(rows)); _ = g(1.0)"
+    )
     references = list(map(weakref.ref, shell.user_ns["rows"]))
     cpu_seconds("del rows")
     return sum(reference() is not None for reference in references)
@@ -133,17 +136,23 @@ def finding_guards():
 
 def main():
     print_machine()
+    warnings.simplefilter("ignore", tracefn.RetracingWarning)
     finding_guards()
     cpu_seconds("import jax, jax.numpy as jnp, numpy as np")
     for title, (set_up, cell) in WORKLOADS.items():
         cpu_seconds(set_up)
         bare, loaded = without_and_with(lambda cell=cell: from_cold(cell), rounds=9)
-        print(f"{title} (not loaded = 1, {duration(bare)} of CPU): loaded {loaded / bare:.3g}", flush=True)
+        print(
+            f"{title} (not loaded = 1, {duration(bare)} of CPU): loaded {loaded / bare:.3g}",
+            flush=True,
+        )
     cpu_seconds(LARGE_GLOBALS)
     few = "f = jax.jit(lambda x: x * sum(r['x'] for r in data[:3])); _ = f(1.0)"
     print_extra("Reading 3 of 200,000 records", *without_and_with(lambda: from_cold(few), 5))
     print_extra("A cell that uses no jitted function", *without_and_with(quiet_cells, 3))
-    print("Arrays alive after `del`: {:g} without, {:g} with".format(*without_and_with(survivors, 1)))
+    print(
+        "Arrays alive after `del`: {:g} without, {:g} with".format(*without_and_with(survivors, 1))
+    )
 
 
 if __name__ == "__main__":

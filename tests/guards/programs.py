@@ -253,7 +253,11 @@ def _program(concrete):
 
 
 def _state(names, place, last):
-    return float(eval(place, names)), len(names["log"]), np.asarray(getattr(names["out"], last)).tolist()
+    return (
+        float(eval(place, names)),
+        len(names["log"]),
+        np.asarray(getattr(names["out"], last)).tolist(),
+    )
 
 
 if __name__ == "__main__":

@@ -398,3 +398,30 @@ def test_state_and_warnings_in_a_real_kernel(kernel):
         "%%tracefn\nsteps = iter([1, 2])\ndef f(x): return x * next(steps)\n_ = f(x)"
     )
     assert "⚠ `f` advances the iterator `steps`" in shown.text
+
+
+def test_a_container_that_is_changed_as_a_global_and_read_as_an_argument_is_refused():
+    names = world("G = {'w': jnp.ones(())}\ndef body(p):\n G['w'] = p['w'] + 1\n return p['w'] * 2")
+    f = function(names["body"])
+    assert [f({"w": f32(n)}) for n in (1, 2, 3)] == [2, 4, 6]
+    with pytest.raises(ValueError, match=r"changes `G\['w'\]`.*passed that container in `p`"):
+        f(names["G"])
+    assert names["G"]["w"] == 4
+
+
+def test_a_container_that_is_read_as_an_argument_before_it_is_changed_is_right():
+    twins = Twins(
+        "G = {'w': jnp.ones(())}\ndef body(p):\n y = p['w'] * 2\n G['w'] = p['w'] + y\n return y"
+    )
+    for _ in range(3):
+        assert twins.function(twins.traced["G"]) == twins.plain["body"](twins.plain["G"])
+
+
+def test_a_change_by_the_body_to_one_of_many_records_is_repeated():
+    twins = Twins(
+        "rows = [{'w': jnp.ones(2), 'n': [1]} for _ in range(99)]\n"
+        "def body(x):\n for r in rows[5::50]: r['w'] = r['w'] + x; r['n'][0] += 1\n return x * r['n'][0]"
+    )
+    for _ in range(3):
+        twins.call(ones(2))
+        twins.agree_on("[*rows[55]['w'], *rows[55]['n']]")

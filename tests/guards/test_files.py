@@ -60,7 +60,9 @@ def test_a_file_that_the_body_counts_in_gives_pythons_answer(tmp_path):
 
 
 def test_a_file_that_is_only_written_is_not_followed(tmp_path):
-    f = tracefn.function(world(f"{set_up(tmp_path / 'log')}def body(x): return x * path.write_text('a')")["body"])
+    f = tracefn.function(
+        world(f"{set_up(tmp_path / 'log')}def body(x): return x * path.write_text('a')")["body"]
+    )
     f(f32(1))
     (tmp_path / "log").write_text("other")
     f(f32(1))

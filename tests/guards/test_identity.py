@@ -79,7 +79,9 @@ def test_an_edit_is_seen_under_any_name(name, install):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_an_array_is_stored_under_any_name(name):
-    twins = Twins(f"s = types.SimpleNamespace({name}=jnp.zeros(2))\ndef body(x):\n s.{name} += x\n return x")
+    twins = Twins(
+        f"s = types.SimpleNamespace({name}=jnp.zeros(2))\ndef body(x):\n s.{name} += x\n return x"
+    )
     for _ in range(3):
         twins.call(f32([1, 2]))
         twins.agree_on(f"s.{name}")
@@ -130,7 +132,9 @@ def test_a_librarys_own_cache_costs_no_trace_and_hides_no_edit(install):
 
 
 def test_a_frames_cached_attributes_cost_no_trace():
-    twins = Twins("import pandas as pd; df = pd.DataFrame({'a': [1.0, 2]})\ndef body(x): return x * df.a.sum()")
+    twins = Twins(
+        "import pandas as pd; df = pd.DataFrame({'a': [1.0, 2]})\ndef body(x): return x * df.a.sum()"
+    )
     twins.call(f32(1))
     twins.edit("df.index.is_unique, df.columns.inferred_type, df.index.values")
     twins.call(f32(1))
@@ -161,7 +165,9 @@ def test_an_installed_package_that_calls_tracefn_is_the_users(install):
 
 
 def test_a_librarys_function_may_be_replaced(install):
-    f = tracefn.function((names := world("import somelib\ndef body(x): return somelib.scale(x)"))["body"])
+    f = tracefn.function(
+        (names := world("import somelib\ndef body(x): return somelib.scale(x)"))["body"]
+    )
     f(f32(1))
     names["somelib"].scale = lambda x: x * 5
     assert f(f32(1)) == 5

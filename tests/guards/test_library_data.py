@@ -45,7 +45,11 @@ LIBRARIES = [
     (SLIDER, "gain.value", "gain.value = 5.0"),
     (SLIDER, "(lambda sliders: sliders[0].value)([gain])", "gain.value = 5.0"),
     (FRAME + "\ns = df['a'].copy()", "s.add(1).values", "s.iloc[0] = 9.0"),
-    ("import codecs, io; text = io.BytesIO(b'2'); w = codecs.getwriter('ascii')(text)", "len((lambda w: w.getvalue())(w))", "w.write('2')"),
+    (
+        "import codecs, io; text = io.BytesIO(b'2'); w = codecs.getwriter('ascii')(text)",
+        "len((lambda w: w.getvalue())(w))",
+        "w.write('2')",
+    ),
     (ATTRS, "attrs.asdict(c)['a']", "c.a = 5.0"),
     (ATTRS, "(lambda c: attrs.astuple(c)[0])(c)", "c.a = 5.0"),
     ("m = np.ma.array([1.0, 2.0], mask=[0, 0])", "m.sum()", "m[0] = np.ma.masked"),

@@ -131,7 +131,9 @@ def test_asking_takes_no_item():
 
 
 def test_a_run_time_branch_may_not_read_hidden_state():
-    f = function(world(f"{LINES}\ndef body(x): return x * float(text.readline()) if x > 0 else x")["body"])
+    f = function(
+        world(f"{LINES}\ndef body(x): return x * float(text.readline()) if x > 0 else x")["body"]
+    )
     with pytest.raises((TypeError, ValueError), match="`text`"):
         f(f32(1))
 
@@ -212,7 +214,9 @@ def test_assume_constant_in_a_cell(nb):
     assert "⚠" in nb.run("%%tracefn\ndef f(x): return x * big.pack(2.0)[3]\ny = f(x)").text
     assert (
         "⚠"
-        not in nb.run("%%tracefn --assume-constant big\ndef g(x): return x * big.pack(2.0)[3]\ny = g(x)").text
+        not in nb.run(
+            "%%tracefn --assume-constant big\ndef g(x): return x * big.pack(2.0)[3]\ny = g(x)"
+        ).text
     )
 
 

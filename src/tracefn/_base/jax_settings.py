@@ -88,7 +88,7 @@ def _announce_clearing() -> None:
 _forget_contexts = vars(_settings_in_jaxs_cache)["cache_clear"]
 vars(_settings_in_jaxs_cache)["cache_clear"] = _announce_clearing
 _CACHE_KEY = linear_util.wrap_init(
-    _announce_clearing, debug_info=jax.api_util.debug_info("tracefn", _announce_clearing, (), {})
+    id, debug_info=jax.api_util.debug_info("tracefn", id, (), {}, result_paths_thunk=tuple)
 )
 
 

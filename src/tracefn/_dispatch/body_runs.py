@@ -44,6 +44,7 @@ from .._state.captures import CallTime
 from .._state.frames import Frame
 from .._tracing.held_state import CannotBeInput, HeldState
 from .._tracing.trace import Trace, trace_body
+from .shared_arguments import changes_an_argument_might_miss
 
 
 @dataclasses.dataclass
@@ -209,7 +210,8 @@ class BodyRun:
         """The trace with the guards under which it can be used again."""
         definition, frame = self._definition, self._frame
         log, lessons = definition.log, definition.lessons
-        log.has_side_effects |= bool(self._writes.changes()) or not self._guards.reads.is_complete
+        by_python = [change.target for change in self._writes.changes()]
+        log.has_side_effects |= bool(by_python) or not self._guards.reads.is_complete
         after = self._survey() if self._needs_another_survey() else self._guards
         runner = Runner(definition.name, self._trace, definition.options, after)
         causes, volatile = self._own_changes(after), self._volatile(after)
@@ -230,9 +232,10 @@ class BodyRun:
         if modes.trial is not None and not frame.created:
             self._writes.undo(only_read=True)
             self._witness.restore_generators()
-        runner.volatile, runner.serves_one_call = volatile, lessons.advances
+        runner.volatile = volatile
         runner.changes_what_it_reads = bool(causes or volatile)
         runner.planner.hoists_integers = lessons.advances
+        runner.changes_outside = changes_an_argument_might_miss(self._trace, by_python)
         log.costly_guards = after.costly_paths()
         return runner
 
@@ -282,7 +285,7 @@ class BodyRun:
 def rerun_unseen(
     definition: Traceable, trace: Trace, guards: Guards
 ) -> tuple[bool, list[Volatile]]:
-    """Runs the body and undoes it. Says whether that gave `trace` again, and what goes on changing."""
+    """Runs the body and undoes it. Says whether that gave `trace` again, and what still changed."""
     run = BodyRun(definition, trace.signature, guards, ranges=trace.ranges)
     run._frame.may_create = False
     try:

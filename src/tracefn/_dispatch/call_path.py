@@ -152,7 +152,7 @@ def _say_that_it_runs_each_call(log: EventLog, prepared: PreparedCall) -> None:
     warning: Warning = RetracingWarning(volatile.each_call(log.name))
     if prepared.is_staged:
         warning = FrozenValueWarning(volatile.frozen(log.name, "the `jit` or the loop around it"))
-    log.warn_once((type(warning), volatile.line), warning, volatile.line)
+    log.warn_once((prepared.is_staged, volatile.line), warning, volatile.line)
 
 
 def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> None:

@@ -29,6 +29,7 @@ from .._signatures.signature import Signature
 from .._state.variable import Variable
 from .body_runs import rerun_unseen
 from .definition import Definition, without_effects
+from .shared_arguments import require_unshared
 
 _NOT_ABOUT_SIZES = (BudgetError, RecursionError, Warning)
 _SAMPLE_SIZE = 8
@@ -125,6 +126,7 @@ class SignatureTraces:
                 if isinstance(found, list):
                     self._trace_for(call, found)
                     found = self._find(call, traced, may_pad)
+        require_unshared(self.definition.name, call, found[0].changes_outside)
         reached = self.guards.reads.flax_variables if self.guards else ()
         for position in found[0].trace.write_backs if reached else ():
             if id(call.flax_variables[position]) in reached:

@@ -164,7 +164,7 @@ class WarmCalls:
         call = prepared.call
         if not (prepared.uses_executable and call.exact.structure.is_native):
             return
-        if prepared.runner.trace.module_writes:
+        if prepared.runner.trace.module_writes or prepared.runner.changes_outside:
             return
         if call.converters is None or not all(
             a.sources or _is_fixed(a.value) for a in call.arguments

@@ -14,6 +14,7 @@ from .._base.jax_messages import callback_failure
 from .._base.jax_types import Aval
 from .._base.modes import modes
 from .._base.options import Options
+from .._guards.body_writes import Target
 from .._guards.held_arrays import HeldArray
 from .._guards.volatile import Volatile
 from .._objects.containers import may_update_flax, set_flax_contents
@@ -51,7 +52,9 @@ class Runner:
         self.has_callbacks = has_callbacks(pure.jaxpr)
         self.after_first_run: Callable[[], None] | None = None
         """Makes Python's changes to what the body reads, which wait for a call to succeed."""
-        self.changes_what_it_reads = self.serves_one_call = self.has_reused = False
+        self.changes_what_it_reads = self.has_reused = False
+        self.changes_outside: Sequence[Target] = ()
+        """Those that an argument would miss, if it were the container that is changed."""
         self.volatile: Sequence[Volatile] = ()
         """Why the body has to run on each call."""
         self.seconds = dict.fromkeys(("tracing", "lowering", "xla"), 0.0)

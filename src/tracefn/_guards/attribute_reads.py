@@ -64,7 +64,7 @@ class AttributeReads:
     def add(self, origin: Origin, value: object) -> None:
         if id(value) not in self._objects:
             is_shared = isinstance(value, type | types.ModuleType)
-            own = origin._replace(use=Use.READ, weak=origin.weak and not is_shared, in_crowd=False)
+            own = origin._replace(use=Use.READ, weak=origin.weak and not is_shared)
             self._objects[id(value)] = found = _Object(own.out_of_library(), value)
             self._unvisited.append(found)
             self._guard_names(own, value)
@@ -112,7 +112,7 @@ class AttributeReads:
     def _trails(
         self, found: _Object, name: str, is_read: bool
     ) -> Iterator[tuple[Trail, SourceLine | None]]:
-        """Those from an attribute that are yet to be taken. It `is_read` even if no code names it."""
+        """Those from an attribute that are yet to be taken. It `is_read` even if unnamed."""
         trails = list(self._survey.trails.get(name, {}).items())
         if is_read:
             trails.insert(0, (Trail.to_attribute(name), [self._survey.reading_line(name)]))

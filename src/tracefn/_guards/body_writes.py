@@ -92,7 +92,11 @@ class BodyWrites:
         """Whether the body really reads what was changed, and does not just count or log there."""
         owner, key = change.target.place
         read = self._reads.fingerprints
-        if (owner, key) in read or (owner, Aspect.CONTENTS) in read:
+        if (
+            (owner, key) in read
+            or (owner, Aspect.CONTENTS) in read
+            or owner in self._reads.in_crowds
+        ):
             return True
         if change.old is ABSENT and isinstance(change.target.holder, Attributes):
             return key in self._reads.read_names or (owner, Aspect.NAMES) in read
@@ -107,7 +111,8 @@ class BodyWrites:
         wholes -= self._reads.buffers
         if self._reads.may_write_in_place:
             wholes.update(id(array) for _, array in self._reads.numpy_arrays)
-        return all(owner in (owners if isinstance(key, str) else wholes) for owner, key in places)
+        undoable = ((owner, key) for owner, key in places if owner not in self._reads.in_crowds)
+        return all(owner in (owners if isinstance(key, str) else wholes) for owner, key in undoable)
 
     def undo(self, only_read: bool = False) -> None:
         for change in self.changes():

@@ -52,7 +52,7 @@ class CodeReads:
                 _BlockReads(self._survey, origin, function, fates, self._if_assigned).visit(block)
 
     def release(self) -> None:
-        """What waits here refers back to its list, and would keep the user's objects until collected."""
+        """What waits here is in a cycle, and would keep the user's objects until collected."""
         self._if_assigned.clear()
 
     def widen_keyed_lookups(self) -> None:
@@ -130,7 +130,7 @@ class _BlockReads:
         fate = self._fates.of(value)
         use = Use.SET_ITEM if is_only_stored_into else fate.use
         trail = self._ending(value, Trail((), use))
-        names = [root.name] if root and root.is_outer else []
+        names: list[object] = [root.name] if root and root.is_outer else []
         names += [key.value if isinstance(key, Constant) else key for _, key in steps]
         if not is_only_stored_into:
             self._survey.reads.suspects.note_load(names, fate)
@@ -223,7 +223,7 @@ class _BlockReads:
         trail = trail.from_(self._fates.value_of(root))
         weak = self._origin.weak and root.scope is Scope.CELL
         owner = self._function.__code__.co_qualname
-        origin = Origin(root.name, owner, line, weak, trail.use_before(0))
+        origin = Origin(line.spelling_of(root.name), owner, line, weak, trail.use_before(0))
         return follow(survey, origin, self._guard_variable(origin, root), trail)
 
     def _guard_variable(self, origin: Origin, variable: Variable) -> object:

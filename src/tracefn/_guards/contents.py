@@ -9,12 +9,10 @@ from .._objects.containers import label
 from .._objects.keys import is_literal, strict_key
 from .._objects.places import Attributes, Contents, Holder, Items, Place, contents_of
 from .conditions import Condition, fingerprint, same_items
+from .crowds import CROWD, Crowd
 from .observations import PLAIN_TYPES, Observation, Shallow
-from .origins import Aspect, Origin, Use, is_within
+from .origins import Aspect, Origin, Use
 from .survey import Survey
-
-CROWD = 64
-"""The objects in a longer container are guarded whole, which is quicker than by what is read."""
 
 
 def guard_container(survey: Survey, origin: Origin, value: Any, secret: bool = False) -> None:
@@ -28,8 +26,6 @@ def guard_container(survey: Survey, origin: Origin, value: Any, secret: bool = F
         origin = origin._replace(use=Use.READ)
     if not survey.walk.affords(len(value) / 8):
         return reads.suspects.note_too_large(origin, survey.limit)
-    if len(value) > CROWD and not origin.in_crowd:
-        origin = origin._replace(in_crowd=True)
     return guard_whole(survey, origin, holder, count(len(value), "item") if secret else "")
 
 
@@ -57,7 +53,7 @@ def guard_whole(
         _require_same_keys(survey, holder, contents)
     if is_object:
         contents = _without_caches(survey, origin, holder, contents)
-    if reads.constant and any(is_within(path, origin.path) for path in reads.constant):
+    if reads.constant_under(origin):
         varies = (key for key in contents if not reads.is_constant(origin.then(_step(holder, key))))
         contents = {key: contents[key] for key in varies}
     keys = list(contents) if is_object or isinstance(holder, Items) else None
@@ -75,6 +71,8 @@ def guard_whole(
         values = [item if type(item) in PLAIN_TYPES else ... for item in values]
     kind = "." * is_object + type(owner).__name__
     reads.observe_whole(holder, Observation(Shallow.of(kind, keys, values), text, origin))
+    if others and len(contents) >= CROWD and not (has_inputs or is_object):
+        return Crowd(survey, origin, owner, contents).guard()
     for key in others:
         further, item = (inner or origin).then(_step(holder, key)), contents[key]
         if has_inputs:
@@ -102,7 +100,7 @@ def _observe_set(survey: Survey, origin: Origin, members: set[object]) -> None:
 
 
 def _without_caches(survey: Survey, origin: Origin, holder: Holder, contents: Contents) -> Contents:
-    """A cache that is empty looks like any None or empty dict, so those count as not being there."""
+    """An empty cache looks like any None or empty dict, so those count as not being there."""
     kept, kind = {}, type(holder.owner)
     for name, item in contents.items():
         if holder.is_cache(name, item):
@@ -125,6 +123,6 @@ def _require_same_keys(survey: Survey, holder: Holder, contents: Contents) -> No
         now = holder.read()
         return tuple(now) == keys and same_items([now[key] for key in plain], values)
 
-    survey.reads.require((id(holder.owner), type(holder)), "{0}()", others_hold)
+    survey.reads.require((holder.identity, id(type(holder))), "{0}()", others_hold)
     what: Iterable[object] = itertools.chain(keys, values)
     survey.reads.note_read(holder.owner, Aspect.CONTENTS, tuple(map(fingerprint, what)))

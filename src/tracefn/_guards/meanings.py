@@ -63,7 +63,7 @@ _CLOCKS = "time perf_counter monotonic process_time thread_time clock_gettime"
 
 @functools.cache
 def _meanings() -> dict[int, Meaning]:
-    table = {
+    table: dict[Meaning, list[object]] = {
         Meaning.REPORTS: [
             *(print, warnings.warn, pprint.pprint, pprint.pp),
             *_members(logging, _LOGGING),

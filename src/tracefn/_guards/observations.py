@@ -1,6 +1,7 @@
 """What a survey saw, and how two surveys differ. None of it keeps the user's objects alive."""
 
 import collections
+import itertools
 import marshal
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from .._base.describe import count, describe
 from .._base.events import Cause
 from .._objects.containers import label
 from .._objects.keys import Identity, strict_key
+from .levels import Nested
 from .origins import Origin, is_within
 
 _MAX_CAUSES = 20
@@ -88,6 +90,13 @@ def _unset(seen: Observation) -> Observation:
 
 def _in_detail(old: Observation, new: Observation) -> Iterator[_Pair]:
     """The items that differ, where that says more than the two holders would."""
+    if isinstance(old.key, Nested) and isinstance(new.key, Nested):
+        edits = list(itertools.islice(old.key.edits(new.key), _MAX_CAUSES))
+        for path, *values in edits:
+            first, second = (_item({0: value}, 0, new.origin.then(path)) for value in values)
+            yield first, second
+        yield from [] if edits else [(old, new)]
+        return
     if not (isinstance(old.key, Shallow) and isinstance(new.key, Shallow)) or new.described:
         yield old, new
         return

@@ -20,6 +20,7 @@ class Aspect(enum.Enum):
     """In place of a key, for an object as a whole."""
 
     CONTENTS = enum.auto()
+    NESTED = enum.auto()  # the plain data under a long container
     LENGTH = enum.auto()
     NAMES = enum.auto()
 
@@ -47,8 +48,6 @@ class Origin(NamedTuple):
     use: Use = Use.READ
     depth_in_library: int = 0
     """How many of a library's objects lie on the way, so that it may well not be read at all."""
-    in_crowd: bool = False
-    """Whether it is in a long container, whose objects are guarded whole to save time."""
 
     @property
     def in_library(self) -> bool:

@@ -20,7 +20,6 @@ from .._base.describe import describe
 from .._objects.classify import (
     Author,
     author_of_value,
-    extends_a_library,
     has_hidden_state,
     is_compiled_function,
     is_constant_type,
@@ -32,12 +31,13 @@ from .._objects.classify import (
 from .._objects.containers import StateLeaf, is_flax_variable, is_namespace
 from .._objects.hidden import can_change
 from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_key
-from .._objects.places import ABSENT, Attributes, Items, instance_attributes
+from .._objects.places import ABSENT, Elements, Items, instance_attributes
 from .._objects.trees import Structure
 from .._signatures.binding import layers
 from .attribute_reads import AttributeReads, has_attributes
 from .code_reads import CodeReads
-from .contents import CROWD, guard_container, guard_whole
+from .contents import guard_container, guard_whole
+from .crowds import CROWD
 from .held_arrays import HeldInput
 from .library_data import (
     PROXIES,
@@ -80,9 +80,7 @@ class ReadFinder:
             arguments = {**arguments, **dict.fromkeys(body.__code__.co_varnames[:1], body.__self__)}
         self._code = CodeReads(survey, arguments)
         self._attributes = AttributeReads(survey)
-        self._origins: dict[int, Origin] = {}
-        """For each object, the way to it that tells the most."""
-        self._classes_in_crowds: dict[type, bool] = {}
+        self._origins = survey.origins
         reads.on_input = self._add_input
 
     def finish(self) -> None:
@@ -99,7 +97,7 @@ class ReadFinder:
             self._attributes.visit_all()
         for file in sorted(reads.premises.files, key=str):
             reads.guard_file(file)
-        reads.read_names = set(filter(survey.reading_line, survey.trails))
+        reads.read_names = {name for name in survey.trails if survey.reading_line(name)}
         reads.tells_variables_apart = "name" in survey.trails or Habit.IDENTIFIES in survey.habits
         reads.suspects.reads_any_attribute = Habit.READS_ANY_ATTRIBUTE in survey.habits
         reads.on_input = None
@@ -141,8 +139,8 @@ class ReadFinder:
         reads, survey, kind = self.reads, self.survey, type(value)
         if id(value) in self._origins:
             self._visit_again(origin, value, observed)
-        elif kind is dict or kind is list or self._classes_in_crowds.get(kind):
-            self._visit_first(origin, value, observed)  # Most of a large walk is these.
+        elif kind is dict or kind is list:
+            self._visit_first(origin, value, observed)
         elif kind is Unobserved:
             if not value.is_only_for_methods:
                 self._visit(origin, value.value, observed=False)
@@ -164,10 +162,8 @@ class ReadFinder:
             reads.observe_identity(origin, value)
             if isinstance(value, StateLeaf):
                 reads.variables.add(id(value))
-        elif kind is tuple and PLAIN_TYPES.issuperset(map(type, value)):
-            if survey.walk.affords(len(value) / 8):
-                text = describe(value) if not origin.in_crowd else ""
-                reads.observe(origin, Shallow.of("tuple", None, list(value)), text)
+        elif kind is tuple and len(value) < CROWD and PLAIN_TYPES.issuperset(map(type, value)):
+            reads.observe(origin, Shallow.of("tuple", None, list(value)), describe(value))
         else:
             self._visit_first(origin, value, observed)
 
@@ -202,20 +198,18 @@ class ReadFinder:
         return (is_code_or_hidden and not is_whole) or self._is_librarys_own(value)
 
     def _is_librarys_own(self, value: object) -> bool:
-        """Whether it is a global of a library's or a registry, which a buried one is not entered."""
+        """Whether it is a library's global or registry, which is entered only if it is named."""
         is_librarys = author_of_value(type(value)) is Author.LIBRARY
         return is_weak_registry(value) or (is_librarys and self.survey.is_library_global(value))
 
     def _visit_first(self, origin: Origin, value: Any, observed: bool) -> None:
         reads, survey, kind = self.reads, self.survey, type(value)
         survey.walk.seen[id(value)], self._origins[id(value)] = value, origin
-        if origin.in_crowd and origin.use is Use.READ and self._is_plain_object(origin, kind):
-            guard_whole(survey, origin, Attributes(value, origin.path, origin.weak))
-        elif kind not in (dict, list) and isinstance(value, Guarded):
+        if kind not in (dict, list) and isinstance(value, Guarded):
             reads.constant.update(value._constant_paths())
             if observed:
                 reads.observe_identity(origin, value)
-            origin = origin.out_of_library()._replace(use=Use.READ, in_crowd=False)
+            origin = origin.out_of_library()._replace(use=Use.READ)
             for holder, name in value._guarded_attributes():
                 survey.add(origin, reads.guard_attribute(origin._replace(weak=True), holder, name))
         elif (kind is not list and is_machinery(value)) or (
@@ -232,17 +226,6 @@ class ReadFinder:
             if observed:
                 self._observe_object(origin, value)
             self._visit_object(origin, value)
-
-    def _is_plain_object(self, origin: Origin, kind: type) -> bool:
-        """Whether the objects of a class are the user's, with nothing in them but attributes."""
-        if kind not in self._classes_in_crowds:
-            is_users_own = is_users(kind) and not extends_a_library(kind)
-            is_plain = is_namespace(kind) or (is_users_own and not has_hidden_state(kind))
-            self._classes_in_crowds[kind] = is_plain = is_plain and not issubclass(kind, enum.Enum)
-            if is_plain:
-                self.reads.observe(origin.then(".__class__"), Identity(kind), kind.__name__)
-                self.survey.add_class(origin, kind)
-        return self._classes_in_crowds[kind]
 
     def _observe_object(self, origin: Origin, value: Any) -> None:
         kind: Any = type(value)
@@ -325,7 +308,6 @@ class ReadFinder:
         elif survey.affords_bytes(origin, array.nbytes):
             reads.guard_array(origin, array)
             if array.dtype.hasobject and not PLAIN_TYPES.issuperset(map(type, array.flat)):
-                origin = origin._replace(in_crowd=origin.in_crowd or array.size > CROWD)
                 for index, item in enumerate(array.flat):
                     if not is_literal(item):
                         survey.add(origin.then(f".flat[{index}]"), item)
@@ -335,14 +317,15 @@ class ReadFinder:
             return self.reads.suspects.note_too_large(origin, self.survey.limit)
         fields = getattr(value, "_fields", None)
         self.reads.observe(origin, (Identity(type(value)), len(value)), _text(origin, value))
-        origin = origin._replace(in_crowd=True) if len(value) > CROWD else origin
+        if len(value) >= CROWD and fields is None:
+            return guard_whole(self.survey, origin, Elements(value, origin.path))
         for index, item in enumerate(value):
             self.survey.add(origin.then(f".{fields[index]}" if fields else f"[{index}]"), item)
         return None
 
     def _visit_function(self, origin: Origin, function: types.FunctionType) -> None:
         reads, survey = self.reads, self.survey
-        origin = origin.out_of_library()._replace(use=Use.READ, in_crowd=False)
+        origin = origin.out_of_library()._replace(use=Use.READ)
         code = reads.guard_attribute(origin, function, "__code__")
         if code is not Skipped:
             reads.observe(origin.then(".__code__"), function.__code__, "its code")
@@ -374,7 +357,7 @@ def _defaults(function: types.FunctionType) -> dict[str, object]:
 
 
 def _text(origin: Origin, value: object) -> str:
-    """Like `describe`, but no object is asked for a `repr`, which may be slow or be the user's code."""
+    """Like `describe`, but asks for no `repr`, which may be slow or be the user's code."""
     if callable(value) and not is_dataclass_instance(value):
         is_named = isinstance(value, type | types.ModuleType) or hasattr(value, "__name__")
         return describe(value) if is_named else f"<{type(value).__name__}>"

@@ -5,7 +5,7 @@ import functools
 import keyword
 import operator
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -80,6 +80,8 @@ class Reads:
         """Those of which some places are guarded, or none. The body might change any."""
         self.wholes = Snapshot()
         """The holders that are guarded whole, and the NumPy arrays."""
+        self.in_crowds: set[int] = set()
+        """The ids of those of the holders that are a crowd's."""
         self.assigned_names: set[object] = set()
         """The variables, attributes and keys that the code assigns."""
         self.may_write_in_place = False
@@ -142,8 +144,16 @@ class Reads:
         """What JAX's caches of helpers may depend on."""
         found = self._helper_inputs.copy()
         for holder, contents in self.wholes.held:
-            others = [identity_of(x) for x in contents.values() if type(x) not in PLAIN_TYPES]
-            found[holder.identity, type(holder)] = self._whole_keys.get(holder.identity), *others
+            is_crowd = (holder.identity, Aspect.NESTED) in self._fingerprints
+            others = [
+                identity_of(x)
+                for x in contents.values()
+                if not is_crowd and type(x) not in PLAIN_TYPES
+            ]
+            found[holder.identity, id(type(holder))] = (
+                self._whole_keys.get(holder.identity),
+                *others,
+            )
         return found
 
     @functools.cached_property
@@ -160,7 +170,7 @@ class Reads:
     def owners(self) -> set[int]:
         """The ids of all the objects that have holders."""
         whole = (holder.identity for holder, _ in self.wholes.held)
-        return {*whole, *(owner for owner, _ in self.holders)}
+        return self.in_crowds.union(whole, (owner for owner, _ in self.holders))
 
     def weights(self) -> dict[str, int]:
         """How many values each call checks, under each variable that the code names."""
@@ -178,6 +188,9 @@ class Reads:
 
     def is_constant(self, origin: Origin) -> bool:
         return any(is_within(origin.path, path) for path in self.constant)
+
+    def constant_under(self, origin: Origin) -> bool:
+        return any(is_within(path, origin.path) for path in self.constant)
 
     def is_read(self, origin: Origin, container: object) -> bool:
         """Whether what `container` holds can reach the result, or an array that is stored."""
@@ -220,6 +233,19 @@ class Reads:
                 self.require(name, "{0}.__dict__ is {1}", origin.hold(owner), stored)
         return self.wholes.hold(holder)
 
+    def hold_crowd(
+        self,
+        origin: Origin,
+        storage: list[object],
+        members: list[int],
+        held: Callable[[], Iterable[tuple[Holder, Contents]]],
+    ) -> None:
+        """As `hold_whole`, for the holders with the ids `members`."""
+        self.wholes.hold_many(storage, held)
+        self.in_crowds.update(members)
+        self._objects.append((origin.owner, origin.path, hash(tuple(members)), "object"))
+        self._weights[origin.path] += len(storage)
+
     def observe_whole(self, holder: Holder, seen: Observation) -> None:
         self.observed.append(seen)
         self._whole_keys[holder.identity] = hash((self._whole_keys.get(holder.identity), seen.key))
@@ -257,7 +283,7 @@ class Reads:
         if self.constant and self.is_constant(origin):
             return Skipped
         where, premises = (holder.identity, key), self.premises
-        name, (expression, operands) = (*where, type(holder)), reading
+        name, (expression, operands) = (*where, id(type(holder))), reading
         last = f"{{{len(operands)}}}"
         is_stored = where in premises.stored
         is_carried = where in premises.carried
@@ -271,7 +297,9 @@ class Reads:
             self._accumulated.add(id(value))
         elif origin.use is Use.ASSIGN or (origin.use is not Use.READ and _is_plain(value)):
             # It matters again once the place holds an array, which the body would then replace.
-            self.require((*name, type), f"type({expression}) is {last}", *operands, type(value))
+            self.require(
+                (*name, Use.GLANCE), f"type({expression}) is {last}", *operands, type(value)
+            )
             self.observe(origin, None, _text(value) if _is_plain(value) else "an object")
             return Skipped
         if origin.use is Use.READ or id(value) in self._accumulated or is_array(value):

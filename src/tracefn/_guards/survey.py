@@ -56,6 +56,8 @@ class Survey:
         self.reads = reads
         self.lookups = Lookups(reads)
         self.walk = Walk[Origin](budget=budget)
+        self.origins: dict[int, Origin] = {}
+        """For each object that has been visited, the way to it that tells the most."""
         self.classes: dict[type, Origin] = {}
         self.trails: dict[str, dict[Trail, list[SourceLine | None]]] = {}
         """Those that may start from any object, by their first attribute, each with its lines."""
@@ -73,13 +75,13 @@ class Survey:
             self.walk.pending.append((origin, value))
 
     def add_unobserved(self, origin: Origin, value: object) -> None:
-        """Queues a value for what it holds. Whether it is still the same one is another's affair."""
+        """Queues a value for what it holds, but not to see whether it is still the same one."""
         self.add(origin, Unobserved(value))
 
     def add_class(self, origin: Origin, kind: type) -> None:
         """Queues the class of a value, for its methods."""
         if kind.__module__ != "builtins" and kind not in self.classes:
-            origin = origin._replace(weak=False, use=Use.READ, in_crowd=False)
+            origin = origin._replace(weak=False, use=Use.READ)
             self.add(origin, Unobserved(kind, is_only_for_methods=True))
 
     def affords_bytes(self, origin: Origin, size: int) -> bool:

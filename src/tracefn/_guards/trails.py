@@ -48,7 +48,7 @@ class Trail(NamedTuple):
         return Trail((Step(Access.ATTRIBUTE, name),), use)
 
     def tails(self) -> Iterator[tuple[str, "Trail"]]:
-        """Its rest from each attribute on, with that name. Any object may be at the start of one."""
+        """Its rest from each attribute on, with that name. One may start from any object."""
         for index, (access, key) in enumerate(self.steps):
             if access is Access.ATTRIBUTE:
                 yield str(key), self._replace(steps=self.steps[index:])
@@ -63,7 +63,7 @@ class Trail(NamedTuple):
         return Trail(self.steps[:-1], use) if use else self
 
     def use_before(self, index: int) -> Use:
-        """That of the value from which a step starts. Whatever becomes of the last, the way is read."""
+        """That of the value from which a step starts. The way to the last value is read."""
         return self.use if index == len(self.steps) else Use.READ
 
 
@@ -73,7 +73,8 @@ def follow(survey: "Survey", origin: Origin, value: object, trail: Trail, start:
     for index in range(start, len(steps)):
         if value is Skipped or value is ABSENT:
             break
-        (access, key), found = steps[index], Opaque
+        access, key = steps[index]
+        found: object = Opaque
         further = origin._replace(use=trail.use_before(index + 1))
         if access is Access.ATTRIBUTE:
             further = further.then(f".{key}")

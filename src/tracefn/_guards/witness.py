@@ -29,8 +29,10 @@ from .files import OpenedFile, Stamp, can_be_stamped, stamp_of
 from .volatile import RANDOM, SYSTEM, Suspects, Volatile
 
 _OBJECTS_SEARCHED_IN_A_CALL = 2000
-_DRAWING = (*map(vars(random.SystemRandom).get, ("random", "getrandbits", "randbytes")),)
-_DRAWS_ENTROPY = {function.__code__ for function in (*_DRAWING, secrets.token_bytes)}
+_DRAWS_ENTROPY = {
+    secrets.token_bytes.__code__,
+    *(vars(random.SystemRandom)[name].__code__ for name in ("random", "getrandbits", "randbytes")),
+}
 _SEEDING = random.Random.seed.__code__
 _ASKS_SYSTEM = {
     getattr(pathlib.Path, name).__code__ for name in ("stat", "exists", "is_file", "is_dir")
@@ -53,7 +55,7 @@ _witnesses = _Witnesses()
 
 
 class Witness(CodeListener):
-    """What one run of a body was seen to do. `objects` has the ids of those that may be handed on."""
+    """What one run of a body was seen to do. `objects` are the ids that a library may be handed."""
 
     def __init__(self, suspects: Suspects, objects: Collection[int]):
         self._suspects, self._objects = suspects, objects
@@ -175,7 +177,7 @@ class Witness(CodeListener):
         return frozenset(unseen if self._is_blind else ran)
 
     def volatile(self, later: Suspects) -> list[Volatile]:
-        """What the run used that no guard can follow. A `later` survey may know more of its code."""
+        """What the run used that no guard can follow. A `later` survey may know more."""
         found = [*later.certain.values()]
         found += [v for v, state in self._in_reach if not state.holds()]
         is_watched = set(self._by_line) if not self._is_blind else set()
@@ -191,7 +193,7 @@ class Witness(CodeListener):
 
 def _parts(value: object) -> Iterable[object]:
     """A library calls a function, and does not look into it."""
-    closed = jax.Array | jax.core.Tracer | types.FunctionType | types.MethodType
+    closed = (jax.Array, jax.core.Tracer, types.FunctionType, types.MethodType)
     return () if issubclass(type(value), closed) or is_machinery(value) else referents(value)
 
 
@@ -204,8 +206,10 @@ def _reads(flags: object) -> bool:
 
 
 def _asker(frame: FrameType) -> FrameType | None:
-    """The user's or a library's frame for which something is done. None if it is part of an import,
-    of reading source for a message, or of JAX's or tracefn's own work."""
+    """The user's or a library's frame for which something is done.
+
+    None if it is part of an import, of reading source for a message, or of JAX's or our own work.
+    """
     asker = None
     for outer in stack(frame):
         author, variables = author_of(outer), outer.f_globals

@@ -5,10 +5,12 @@ import ctypes
 import gc
 import itertools
 import operator
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
+from typing import Any
 
 # From here on, comparing addresses as bytes repays the cost of getting at them.
 _MANY = 60
+_MOST_COPIED = 1000
 _SEQUENCES = (list, set, collections.deque)
 
 
@@ -16,6 +18,10 @@ def _addresses(items: Sequence[object]) -> bytes:
     """The array of pointers inside a tuple. Asking for each `id` takes five times as long."""
     packed = tuple(items)
     return ctypes.string_at(id(packed) + tuple.__basicsize__, len(packed) * tuple.__itemsize__)
+
+
+def ids_of(items: Sequence[object]) -> list[int]:
+    return memoryview(_addresses(items)).cast("P").tolist() if items else []
 
 
 def bulk_check(holders: Sequence[object]) -> Callable[[], bool]:
@@ -26,14 +32,21 @@ def bulk_check(holders: Sequence[object]) -> Callable[[], bool]:
     """
     holders = tuple(holders)
     dicts = [holder for holder in holders if isinstance(holder, dict)]
-    unlisted = [dict.values(d) for d in dicts if len(gc.get_referents(d)) < dict.__len__(d)]
+    listed = map(len, map(gc.get_referents, dicts))
+    is_unlisted = map(operator.lt, listed, map(dict.__len__, dicts))
+    unlisted = list(map(dict.values, itertools.compress(dicts, is_unlisted)))
     held = [*gc.get_referents(*holders), *itertools.chain(*unlisted)]
     # Where its values are distinct and unmoved, `==` settles a dict's keys and their order too.
-    quick = [d for d in dicts if type(d) is dict and len(set(map(id, d.values()))) == len(d)]
+    quick = [
+        d
+        for d in dicts[:_MOST_COPIED]
+        if type(d) is dict and len(set(ids_of([*d.values()]))) == len(d)
+    ]
     copies, is_quick = list(map(dict.copy, quick)), set(map(id, quick))
-    views = [dict.keys(d) for d in dicts if id(d) not in is_quick]
+    others = [*(d for d in dicts[:_MOST_COPIED] if id(d) not in is_quick), *dicts[_MOST_COPIED:]]
+    views = list(map(dict.keys, others))
     keys = list(itertools.chain(*views))
-    sized: list[Sized] = [*views, *(h for h in holders if type(h) in _SEQUENCES)]  # type: ignore[misc]
+    sized: list[Any] = [*views, *(h for h in holders if type(h) in _SEQUENCES)]
     lengths = list(map(len, sized))
     addresses = _addresses(held) if len(held) >= _MANY else None
 

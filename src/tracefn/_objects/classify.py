@@ -193,7 +193,7 @@ def author_of_value(value: object) -> Author:
     if kind is types.BuiltinFunctionType and isinstance(value, types.BuiltinFunctionType):
         author = _author_of_module(value.__module__ or type(value.__self__).__module__)
         return Author.LIBRARY if author is Author.USER else author
-    return _author_of_class(value if issubclass(kind, type) else kind)  # type: ignore[arg-type]
+    return _author_of_class(value if issubclass(kind, type) else kind)
 
 
 def is_user_file(filename: str) -> bool:

@@ -91,7 +91,7 @@ class Identity:
     __slots__ = ("_id", "get")
 
     def __init__(self, value: object, may_keep: bool = True) -> None:
-        """Of one that Python cannot refer to weakly, it knows only the id unless it `may_keep` it."""
+        """If Python cannot refer to it weakly, only its id is known, unless it `may_keep` it."""
         self._id = id(value)
         self.get: Callable[[], Any]
         if not may_keep:

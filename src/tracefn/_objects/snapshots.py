@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import types
 from collections.abc import Callable, Iterable, Iterator, MappingView
 
@@ -25,6 +26,8 @@ class Snapshot:
     def __init__(self, holders: Iterable[Holder] = ()) -> None:
         self.held: list[tuple[Holder, Contents]] = [(holder, holder.read()) for holder in holders]
         self.states: list[tuple[str, HiddenState]] = []
+        self._crowds: list[Callable[[], Iterable[tuple[Holder, Contents]]]] = []
+        self._crowd_storage: list[object] = []
         self._places_hold: Callable[[], bool] = lambda: False
 
     def hold(self, holder: Holder) -> Contents:
@@ -32,23 +35,35 @@ class Snapshot:
         self.held.append((holder, contents))
         return contents
 
+    def hold_many(
+        self, storage: Iterable[object], held: Callable[[], Iterable[tuple[Holder, Contents]]]
+    ) -> None:
+        """Holds what `held` would give, which it asks for only once `storage` has changed."""
+        self._crowd_storage += storage
+        self._crowds.append(functools.cache(lambda: list(held())))
+
+    def _all_held(self) -> Iterator[tuple[Holder, Contents]]:
+        return itertools.chain(self.held, *(held() for held in self._crowds))
+
     def watch(self, label: str, state: HiddenState) -> None:
         self.states.append((label, state))
 
     def seal(self) -> Callable[[], bool]:
         """Gives a quick test that no place has changed. Nothing may be added afterwards."""
-        self._places_hold = bulk_check([x for holder, _ in self.held for x in holder.storage()])
+        self._places_hold = bulk_check(
+            [*(x for holder, _ in self.held for x in holder.storage()), *self._crowd_storage]
+        )
         return self._places_hold
 
     def as_of_now(self) -> "Snapshot":
         """One of the same holders."""
-        return self if self._places_hold() else Snapshot(holder for holder, _ in self.held)
+        return self if self._places_hold() else Snapshot(holder for holder, _ in self._all_held())
 
     def changed_holders(self) -> list[tuple[Holder, Contents]]:
         """Each with what it held."""
         if self._places_hold():
             return []
-        return [(holder, before) for holder, before in self.held if holder.differs(before)]
+        return [(holder, before) for holder, before in self._all_held() if holder.differs(before)]
 
     def changed_states(self) -> Iterator[tuple[str, HiddenState]]:
         return ((label, state) for label, state in self.states if not state.holds())

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import linecache
+import re
 import sys
 import types
 import warnings
@@ -39,6 +40,13 @@ class SourceLine(NamedTuple):
     @property
     def text(self) -> str:
         return linecache.getline(self.filename, self.number).strip()
+
+    def spelling_of(self, name: str) -> str:
+        """A variable as the user wrote it, without a prefix that makes it private to a cell."""
+        if not name.startswith("_"):
+            return name
+        written = (word for word in re.findall(r"\b_\w+", self.text) if name.endswith(word))
+        return max(written, key=len, default=name)
 
     def __str__(self) -> str:
         text = cut(self.text, 80, at_end=True)

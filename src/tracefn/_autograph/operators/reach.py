@@ -83,7 +83,9 @@ class RegionSnapshot(DeepSnapshot):
             self.flax_levels.append(value)
         else:
             author = author_of_value(kind)
-            is_inert = author in (Author.JAX, Author.NUMPY, Author.TRACEFN) or issubclass(kind, _INERT_TYPES)
+            is_inert = author in (Author.JAX, Author.NUMPY, Author.TRACEFN) or issubclass(
+                kind, _INERT_TYPES
+            )
             self._watch_hidden_state(label, value, is_inert)
             if callable(value) and (author is Author.JAX or is_compiled_function(value)):
                 self.reach(label, [getattr(value, "__wrapped__", None)])

@@ -14,6 +14,7 @@ from types import CodeType
 from typing import Any, Generic, TypeVar
 
 from ..._base.pythons import CO_METHOD
+from .prefixed_names import with_names_as_in
 from .stray_texts import texts_that_may_define
 
 # These tell where code was defined, and not what it does.
@@ -129,9 +130,14 @@ def _matching(
 ) -> FunctionNode | None:
     for node in definitions:
         first = [*getattr(node, "decorator_list", ()), node][0]
-        is_there = (_name(node), first.lineno) == (code.co_name, code.co_firstlineno)
-        if is_there and _compiles_to(code, node, imports, _in_place):
+        if first.lineno != code.co_firstlineno or not code.co_name.endswith(_name(node)):
+            continue
+        if _name(node) == code.co_name and _compiles_to(code, node, imports, _in_place):
             return node
+        if _compiles_to(
+            code, renamed := with_names_as_in(nested_codes(code), node), imports, _in_place
+        ):
+            return renamed
     return None
 
 

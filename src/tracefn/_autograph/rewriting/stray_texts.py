@@ -4,6 +4,7 @@ import ast
 import contextlib
 import linecache
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from types import CodeType
 
@@ -12,11 +13,13 @@ _MAGIC_LINE = re.compile(r"(?m)^(\s*)[%!].*$")
 
 
 def texts_that_may_define(code: CodeType, module_globals: Mapping[str, object]) -> Iterator[str]:
-    """The module's file, for `%autoreload`, and what magics such as `%%time` were given to run."""
+    """The module's file, for `%autoreload`, and what `python -c` or a magic was given to run."""
     for path in dict.fromkeys([code.co_filename, module_globals.get("__file__")]):
         if isinstance(path, str):
             linecache.checkcache(path)
             yield "".join(linecache.getlines(path))
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        yield sys.orig_argv[-len(sys.argv)]
     if not code.co_filename.startswith("<") or "get_ipython" not in module_globals:
         return
     # IPython caches each cell as Python, in which a magic is a call.
