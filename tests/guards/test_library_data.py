@@ -48,7 +48,7 @@ LIBRARIES = [
     (
         "import codecs, io; text = io.BytesIO(b'2'); w = codecs.getwriter('ascii')(text)",
         "len((lambda w: w.getvalue())(w))",
-        "w.write('2')",
+        "w.write('22')",
     ),
     (ATTRS, "attrs.asdict(c)['a']", "c.a = 5.0"),
     (ATTRS, "(lambda c: attrs.astuple(c)[0])(c)", "c.a = 5.0"),

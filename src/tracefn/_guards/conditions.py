@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from .._base.audit import function_edits
 from .._objects.keys import Identity, is_literal, strict_key
 
 
@@ -50,6 +51,20 @@ def conjunction(conditions: Sequence[Condition]) -> Callable[[], bool]:
         tests.append(template.format(*names))
     exec(_compiled(" and ".join(tests) or "True"), namespace)
     return namespace.pop("hold")
+
+
+def after_function_edits(hold: Callable[[], bool]) -> Condition:
+    """Runs `hold` only once some function has been edited. Reading one's code is audited, and slow."""
+    tested_at = [function_edits[0]]
+
+    def holds_now() -> bool:
+        now = function_edits[0]
+        if not hold():
+            return False
+        tested_at[0] = now
+        return True
+
+    return Condition("({0}[0] == {1}[0] or {2}())", (function_edits, tested_at, holds_now))
 
 
 def _dead() -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from .._base.audit import hear_audit_events
 from .._base.events import Cause
 from .._objects.keys import Identity
 from .._signatures.leaf_types import LiteralType, ObjectType
@@ -46,6 +47,7 @@ class Guards:
         weak_self: bool,
         premises: Premises = Premises(),  # noqa: B008
     ) -> None:
+        hear_audit_events()
         self._name, self._weak_self = name, weak_self
         self._objects = _objects(signature)
         self.spent_by: list[Cause] = []

@@ -191,7 +191,10 @@ def _visit_closure(survey: Survey, origin: Origin, function: types.FunctionType)
     for name, cell in cells:
         holder = ClosureVariable(cell, f"{origin.path}.{name}")
         if (part := holder.get(None)) is not ABSENT and not is_machinery(part):
-            survey.reads.hold_whole(origin, holder)
+            survey.reads.touch(origin, holder)
+            survey.reads.require(
+                (id(cell), Aspect.CONTENTS), "{0}.cell_contents is {1}", cell, part
+            )
             survey.reads.note_read(cell, None, fingerprint(part))
             survey.add(origin if callable(part) else origin.then(f".{name}"), part)
     for part in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):

@@ -326,13 +326,13 @@ class ReadFinder:
     def _visit_function(self, origin: Origin, function: types.FunctionType) -> None:
         reads, survey = self.reads, self.survey
         origin = origin.out_of_library()._replace(use=Use.READ)
-        code = reads.guard_attribute(origin, function, "__code__")
+        code = reads.guard_definition(origin, function, "__code__")
         if code is not Skipped:
             reads.observe(origin.then(".__code__"), function.__code__, "its code")
         is_body = function is self._body and origin.path == function.__name__
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name) is not None:
-                defaults = reads.guard_attribute(origin, function, name)
+                defaults = reads.guard_definition(origin, function, name)
                 if not is_body:
                     survey.add(origin.then(f".{name}"), defaults)
                 elif isinstance(defaults, dict):

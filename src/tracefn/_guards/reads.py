@@ -27,7 +27,7 @@ from .._objects.places import (
 from .._objects.snapshots import Snapshot
 from .._objects.walk import holds_jax_array
 from .bytecode import is_same_definition
-from .conditions import Condition, conjunction, fingerprint, identity_of
+from .conditions import Condition, after_function_edits, conjunction, fingerprint, identity_of
 from .files import OpenedFile, stamp_of, stamp_text
 from .held_arrays import HeldInput
 from .observations import PLAIN_TYPES, Observation, Observations, by_name
@@ -117,6 +117,8 @@ class Reads:
         self._read_values: set[int] = set()
         self._accumulated: set[int] = set()
         self._conditions: dict[Hashable, Condition] = {}
+        self._of_functions: set[Hashable] = set()
+        """The names of the conditions on a function's code and defaults."""
 
     # What the survey found. These are worked out on request, since few calls need them.
 
@@ -344,6 +346,11 @@ class Reads:
         holder = Attributes(owner, origin.path.removesuffix(f".{name}"), origin.weak)
         return self.guard(origin, self.touch(origin, holder), name, value, reading)
 
+    def guard_definition(self, origin: Origin, function: types.FunctionType, name: str) -> object:
+        """Guards a function's code or defaults."""
+        self._of_functions.add((id(function), name, id(Attributes)))
+        return self.guard_attribute(origin, function, name)
+
     def guard_array(
         self, origin: Origin, array: np.ndarray, place: tuple[object, Hashable] | None = None
     ) -> None:
@@ -378,7 +385,12 @@ class Reads:
     def conjunction(self) -> Callable[[], bool]:
         """The one test that nothing has moved. It ends the survey."""
         self._guard_overwritable()
+        of_functions = [
+            self._conditions.pop(name) for name in self._of_functions & self._conditions.keys()
+        ]
         conditions = list(self._conditions.values())
+        if of_functions:
+            conditions.append(after_function_edits(conjunction(of_functions)))
         if self.wholes.held:
             conditions.append(Condition("{0}()", (self.wholes.seal(),)))
         self._conditions, self.body, self.on_input = {}, None, None

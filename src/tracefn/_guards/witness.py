@@ -19,6 +19,7 @@ from types import CodeType, FrameType
 
 import jax
 
+from .._base import audit
 from .._base.code_events import CodeListener, listening
 from .._objects.classify import Author, author_of, author_of_file, is_machinery
 from .._objects.hidden import HiddenState, generator_state, global_generators, memory_state
@@ -75,7 +76,6 @@ class Witness(CodeListener):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        _hear_audit_events()
         for volatile, source in self._suspects.if_moved.values():
             self._in_reach.append((volatile, generator_state(source) or memory_state(source)))
         for generator in global_generators().values():
@@ -234,14 +234,9 @@ def _users_line(frame: FrameType) -> SourceLine | None:
     return user and SourceLine(user.f_code.co_filename, user.f_lineno)
 
 
-@functools.cache
-def _hear_audit_events() -> None:
-    """Python cannot remove such a hook, so it is added only once a body is traced."""
-    events = _OPENS | _LEAVES_THE_PROCESS
+def _pass_on(event: str, arguments: tuple[object, ...], frame: FrameType) -> None:
+    for witness in _witnesses.active:
+        witness.audited(event, arguments, frame)
 
-    def hear(event: str, arguments: tuple[object, ...]) -> None:
-        if event in events:
-            for witness in _witnesses.active:
-                witness.audited(event, arguments, sys._getframe(1))
 
-    sys.addaudithook(hear)
+audit.listeners.update(dict.fromkeys(_OPENS | _LEAVES_THE_PROCESS, _pass_on))
