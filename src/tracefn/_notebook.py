@@ -59,7 +59,7 @@ from ._objects.snapshots import DeepSnapshot
 from ._objects.source_lines import calling_line
 from ._objects.tracebacks import ends_at_users_line, hide_library_frames
 from ._objects.trees import Flattener, Structure, flatten
-from ._objects.walk import GAVE_UP, holds_traced_value, reachable, referents
+from ._objects.walk import GAVE_UP, global_names, holds_traced_value, reachable, referents
 from ._signatures.binding import Argument, layers
 from ._signatures.calls import describe_call
 from ._signatures.differences import Neighbours, differences

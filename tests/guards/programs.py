@@ -272,6 +272,7 @@ if __name__ == "__main__":
                 f"--- {seed}: {type(failure).__name__}: {str(failure).replace(DEFINITIONS, '')}",
                 flush=True,
             )
-        if seed % 500 == 0:
+        if seed % 250 == 0:
             jax.clear_caches()
+            print(seed, dict(outcomes), flush=True)
     print(dict(outcomes))

@@ -20,6 +20,7 @@ from tracefn._notebook import (
     Place,
     author_of_value,
     calling_line,
+    global_names,
     is_flax_node,
     is_flax_variable,
     is_machinery,
@@ -28,7 +29,7 @@ from tracefn._notebook import (
     referents,
 )
 
-from .reach import OPAQUE, global_names, is_globals
+from .reach import OPAQUE, is_globals
 
 _OBJECTS_WATCHED = 500_000
 

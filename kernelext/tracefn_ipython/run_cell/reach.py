@@ -1,23 +1,14 @@
 """What a run cell can get at, starting from the notebook's names that it reads."""
 
-import dis
-import functools
 import types
 from collections.abc import Iterable, Iterator, Mapping
 
 import jax
 
 import tracefn
-from tracefn._notebook import GAVE_UP, is_users, reachable, referents
+from tracefn._notebook import GAVE_UP, global_names, is_users, reachable, referents
 
 OPAQUE = (types.ModuleType, jax.Array, tracefn.Variable, tracefn.ConcreteFunction)
-
-
-@functools.lru_cache(maxsize=1024)
-def global_names(code: types.CodeType) -> frozenset[str]:
-    names = {i.argval for i in dis.get_instructions(code) if i.opname.endswith("_GLOBAL")}
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return frozenset(names.union(*map(global_names, inner)))
 
 
 def functions_in(
@@ -56,5 +47,5 @@ def read_by_helpers(names: Iterable[str], namespace: Mapping[str, object]) -> se
         if function is None:
             return None
         if function.__globals__ is namespace:
-            found |= global_names(function.__code__)
+            found.update(global_names(function.__code__))
     return found

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sized
 
 from .._objects.classify import Author, author_of_value, is_users
 from .._objects.places import instance_attributes
-from .._objects.walk import reachable
+from .._objects.walk import global_names, reachable
 
 # Every cell pays for this search, which these keep under a millisecond.
 _OBJECTS_SEARCHED = 200
@@ -20,15 +20,10 @@ def functions_reached(names: Iterable[str], namespace: Mapping[str, object]) -> 
     return {id(value) for value in found if type(value) is types.FunctionType}
 
 
-def _names_in(code: types.CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return [*code.co_names, *(name for part in inner for name in _names_in(part))]
-
-
 def _parts(value: object) -> Iterable[object]:
     kind = type(value)
     if isinstance(value, types.FunctionType):
-        names = _names_in(value.__code__) if is_users(value) else ()
+        names = global_names(value.__code__) if is_users(value) else ()
         cells = gc.get_referents(*value.__closure__ or ())
         return [*map(value.__globals__.get, names), *cells, vars(value).get("__wrapped__")]
     if kind in (list, tuple, dict) and isinstance(value, Sized):

@@ -1,7 +1,10 @@
 """The one walk over objects, and searches with it that run none of the objects' code."""
 
 import collections
+import dis
+import functools
 import gc
+import itertools
 import math
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -72,6 +75,14 @@ def referents(value: object) -> Iterable[object]:
         kind is not slice and is_literal(value)
     )
     return () if ends_here else gc.get_referents(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def global_names(code: types.CodeType) -> tuple[str, ...]:
+    """The globals that code, and the code defined in it, loads, assigns or deletes."""
+    uses = (i for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME")))
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return tuple(dict.fromkeys(itertools.chain((i.argval for i in uses), *map(global_names, inner))))
 
 
 def reachable(

@@ -30,8 +30,8 @@ from ..._objects.hidden import Reading, generator_state, global_generators, memo
 from ..._objects.library_objects import LibraryData
 from ..._objects.places import Attributes, ClassAttributes, Globals, Place, contents_of
 from ..._objects.snapshots import DeepSnapshot
+from ..._objects.walk import global_names
 from ..context import converted_codes
-from ..rewriting.source import nested_codes
 
 # What these hold cannot change, or is not theirs.
 _INERT_TYPES = (enum.Enum, pathlib.PurePath, weakref.ref, *weakref.ProxyTypes)
@@ -112,8 +112,7 @@ class RegionSnapshot(DeepSnapshot):
             self.reach(name, [cell])
             if name in self._outer_names or not converted_codes.get(code):
                 self._outer_roots.append((name, cell))
-        names = dict.fromkeys(name for nested in nested_codes(code) for name in nested.co_names)
-        self._hold_globals(Globals(function.__globals__, "", names))
+        self._hold_globals(Globals(function.__globals__, "", global_names(code)))
         self.enter(Attributes(function, label))
         self.reach(label, [*(function.__defaults__ or ()), function.__kwdefaults__])
 
