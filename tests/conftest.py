@@ -7,7 +7,8 @@ from traitlets.config import Config
 
 import tracefn
 from kernelext.shells import Notebook, start_kernel
-from tracefn._diagnostics import event_log, lineage, storms
+from tracefn._diagnostics import lineage, storms
+from tracefn._diagnostics.record import record
 from tracefn._execution.program import shared_executables
 
 # For the tests of placement and sharding.
@@ -45,7 +46,7 @@ def own_settings():
     # Otherwise a def that several tests wrap would count as one storm.
     storms._histories.clear()
     shared_executables._dropped.clear()
-    event_log.active.clear()
+    record.start_over()
     yield
     tracefn.config.run_eagerly = False
     vars(tracefn.config).clear()
@@ -64,7 +65,7 @@ def nb(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.chdir(tmp_path)
     lineage._by_name.clear()
-    event_log.active.clear()
+    record.start_over()
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     notebook = Notebook(shell)
     notebook.run("%load_ext tracefn\nimport jax, jax.numpy as jnp, numpy as np, tracefn")

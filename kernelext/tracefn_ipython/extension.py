@@ -2,27 +2,32 @@
 
 import ast
 import re
+import time
 from types import CodeType
 from typing import Any
 
 import traitlets
-from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 import tracefn
 from tracefn._notebook import (
     WARNING_ACCENT,
     Explanation,
+    account_of,
+    cell_numbers,
     ends_at_users_line,
     is_user_file,
     new_alarms,
     observers,
+    record,
+    static_array_card,
 )
 
 from . import autoreload
 from .compat import as_matcher
 from .display.compile_indicator import CompileIndicator
-from .display.output import show_explanations
+from .display.output import Output, show_explanations
 from .display.views import announce, warn_of_lost_fixes
 from .magics.cell_options import parse_cell_line
 from .magics.cell_source import CellSource
@@ -49,10 +54,18 @@ class TraceFn(Magics):
         True, help="Warn of a plain jax.jit function that keeps compiling, or has gone stale."
     ).tag(config=True)
 
+    slow_seconds = traitlets.Float(
+        2.0,
+        allow_none=True,
+        min=0,
+        help="End a cell that waited this long for JAX with an account.",
+    ).tag(config=True)
+
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
         self.session = Session(shell)
         self._cell_text = ""
+        self.cell_numbers = getattr(shell.compile, "_filename_map", {})
         self.indicator = CompileIndicator(shell)
         self.matcher = as_matcher(shell, Completer(self.session))
 
@@ -104,28 +117,36 @@ class TraceFn(Magics):
         self.session.clicks.cell_started()
         self._cell_text = info.raw_cell or ""
         self.session.cell = getattr(info, "cell_id", None) or info.raw_cell
+        self.session.start_cell()
         self.indicator.new_cell()
 
-    def after_cell(self, _: object = None) -> None:
+    def after_cell(self, result: ExecutionResult | None = None) -> None:
         try:
             autoreload.install()  # This cell may have loaded it.
-            self._show_cards()
+            self._show_cards(result.error_in_exec if result else None)
+            self._show_account(result.execution_count if result else None)
         finally:
             self.session.clicks.cell_ended(self.session.refresh_views)
 
-    def _show_cards(self) -> None:
+    def _show_cards(self, error: BaseException | None) -> None:
         warn_of_lost_fixes()
         self.session.notes.flush(self.notes)
-        watch = self.session.alarms
-        if self.alarms and watch.is_on:
-            cards = new_alarms(
-                list(watch.watched.values()), self._cell_text, self.session.shell.user_ns
-            )
+        if self.alarms and record.is_on:
+            namespace = self.session.shell.user_ns
+            cards = new_alarms(record.jitted(), self.session.in_cell, self._cell_text, namespace)
+            if error is not None and (card := static_array_card(error)):
+                cards.append(card)
             if len(cards) > _CARDS_SHOWN:
                 more = f"⚠ … and {len(cards) - _CARDS_SHOWN} more jitted functions"
-                cards[_CARDS_SHOWN:] = [Explanation(more)]
+                cards[_CARDS_SHOWN:] = [Explanation(more, is_partial=True)]
             for card in cards:
                 show_explanations([card], WARNING_ACCENT)
+
+    def _show_account(self, cell: int | None) -> None:
+        view = self.session.in_cell
+        if self.slow_seconds is not None and view.total.seconds > self.slow_seconds:
+            account = account_of(view, time.perf_counter() - view.began, cell)
+            Output(str(account), account.html(), timed=["text/plain", "text/html"]).show()
 
 
 def _hide_the_magics_call(shell: Any, error: Exception) -> None:
@@ -172,6 +193,8 @@ def load(shell: InteractiveShell) -> None:
     shell.input_transformers_cleanup.append(_tidy_cell)
     shell.Completer.custom_matchers.append(magics.matcher)
     observers.append(magics.indicator)
+    cell_numbers.append(magics.cell_numbers)
+    magics.session.start_recording()
     autoreload.install()
     magics.session.notes.install()
 
@@ -193,9 +216,8 @@ def unload(shell: InteractiveShell) -> None:
     autoreload.remove()
     session = magics.session
     session.notes.remove()
-    session.alarms.stop()
-    if session.watch is not None:
-        session.watch.stop()
+    session.stop_recording()
+    cell_numbers[:] = [known for known in cell_numbers if known is not magics.cell_numbers]
     for live in session.views.values():
         live.view.close()
     tracefn.config.run_eagerly = False

@@ -8,7 +8,19 @@ from typing import Any, NamedTuple, Protocol
 from IPython.core.interactiveshell import InteractiveShell
 
 import tracefn
-from tracefn._notebook import ABSENT, Bounded, Watch, Watched, cut, suggest
+from tracefn._notebook import (
+    ABSENT,
+    Bounded,
+    FunctionOverview,
+    Overview,
+    Remedy,
+    cut,
+    observers,
+    overview_of,
+    record,
+    suggest,
+)
+from tracefn._notebook import View as RecordView
 
 from .clicks import Clicks
 from .display.notes import Notes
@@ -18,6 +30,7 @@ from .usage import MagicError
 _OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+")
 # Inspectors, each of which is refreshed after every cell.
 _COSTLY_VIEWS = 4
+_OTHERS_LISTED = 50
 
 
 class View(Protocol):
@@ -49,14 +62,24 @@ class Session:
             weakref.WeakValueDictionary()
         )
         """A run cell's name is usually that of its result, so its Function is kept here."""
-        self.watch: Any = None
-        """The latest watch, running or not."""
-        self.alarms = Watch(only_alarms=True)
-        """Listens to plain `jax.jit` all along, for the cards."""
+        self.since_load = RecordView()
+        self.in_cell = RecordView()
         self.views: dict[Hashable, LiveView] = {}
         self.clicks = Clicks()
         self.cell: Hashable = None
         """The running cell's id if the front end sends one, or else its text."""
+
+    def start_recording(self) -> None:
+        observers.extend([self.since_load, self.in_cell])
+        record.turn_on(self)
+
+    def stop_recording(self) -> None:
+        record.turn_off(self)
+        for view in (self.since_load, self.in_cell):
+            observers.remove(view)
+
+    def start_cell(self) -> None:
+        observers[observers.index(self.in_cell)] = self.in_cell = RecordView()
 
     def add_view(
         self, key: Hashable, view: View, saved: SavedCopy, is_costly: bool = False
@@ -101,23 +124,62 @@ class Session:
         value = self._value(name)
         return value if isinstance(value, tracefn.Function) else self.run_functions.get(name)
 
-    def jitted(self, name: str) -> Watched | None:
-        """The record of the function under plain `jax.jit` that a name stands for."""
-        value = self._value(name)
-        if self.find(name) is not None or not callable(value):
-            return None
-        watched = self.alarms.find(value)
-        if watched is None and hasattr(value, "lower"):
-            when = "yet" if self.alarms.is_on else "since `%tracefn watch off`"
-            raise MagicError(f"`{cut(name)}` has not been seen to trace {when}.")
-        return watched
+    def apply(self, name: str, fix: tracefn.Fix, remedy: Remedy) -> None:
+        """Applies one of a remedy's fixes. A plain jitted function is replaced by a Function."""
+        holder, _, attribute = name.rpartition(".")
+        if remedy.replacement is not None and not callable(self._value(name)):
+            raise MagicError(
+                f"`{cut(name)}` is no name in the notebook, so write the fix yourself: {fix.code}"
+            )
+        fix.apply()
+        if remedy.replacement is not None and holder:
+            setattr(self._value(holder), attribute, remedy.replacement)
+        elif remedy.replacement is not None:
+            self.shell.user_ns[name] = remedy.replacement
 
     def jitted_names(self) -> list[str]:
-        """The notebook's names for functions that have traced under plain `jax.jit`."""
-        traced = {watched.name for watched in self.alarms.watched.values()}
+        """The notebook's names for functions that have traced under plain `jit`."""
+        traced = {owner.name for owner in record.jitted()}
         named = ((name, value) for name, value in self._named_values() if callable(value))
-        wrappers = ((n, x) for n, x in named if n in traced or type(x).__module__.startswith("jax"))
-        return [name for name, value in wrappers if self.alarms.find(value)]
+        wrappers = ((n, x) for n, x in named if n in traced or hasattr(type(x), "lower"))
+        return [n for n, x in wrappers if not isinstance(x, tracefn.Function) and record.find(x)]
+
+    def overviews(self) -> dict[str, Overview]:
+        """The Functions, and the costliest other owners, by the names that commands take."""
+        found: dict[str, Overview] = {n: FunctionOverview(f) for n, f in self.functions().items()}
+        names: dict[object, str] = {
+            record.find(self._value(name)): name for name in reversed(self.jitted_names())
+        }
+        others = [
+            owner
+            for owner, share in self.since_load.ranked()
+            if owner.kind != "function" and share.events
+        ]
+        for owner in others[:_OTHERS_LISTED]:
+            is_taken = owner.name in found or owner.kind == "eager"
+            place = f" at {owner.line.place()}" if owner.line and is_taken else ""
+            name = names.get(owner) or owner.name + place
+            found.setdefault(name, overview_of(owner, name))
+        return found
+
+    def find_overview(self, name: str) -> Overview | None:
+        if (function := self.find(name)) is not None:
+            return FunctionOverview(function)
+        if callable(value := self._value(name)) and (owner := record.find(value)):
+            return overview_of(owner, name)
+        if hasattr(type(value), "lower") and callable(value):
+            return None
+        listed = self.overviews()
+        return listed.get(name) or listed.get(f"{name}(...)")
+
+    def overview(self, name: str) -> Overview:
+        """That of a Function, a jitted function, or a library's call such as `svi.run`."""
+        if (found := self.find_overview(name)) is not None:
+            return found
+        if callable(value := self._value(name)) and hasattr(type(value), "lower"):
+            when = "yet" if record.is_on else "since `%tracefn watch off`"
+            raise MagicError(f"`{cut(name)}` has not been seen to trace {when}.")
+        return FunctionOverview(self.function(name))
 
     def function(self, name: str) -> tracefn.Function:
         if (function := self.find(name)) is not None:

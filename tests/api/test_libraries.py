@@ -145,3 +145,23 @@ def test_both_fronts_do_what_the_librarys_own_jit_does(library, monkeypatch, tmp
         assert_close(actual, expected, rtol=1e-4, atol=1e-5)
         assert compiles <= most
         assert not [w.message for w in said if w.category.__module__ == "tracefn"]
+
+
+def test_the_line_offered_for_an_lbfgs_step_saves_its_second_compile():
+    optax = model_library("optax")
+    solver = optax.lbfgs(memory_size=2)
+
+    def cost(p):
+        return ((p - 3) ** 2).sum()
+
+    def step(p, s):
+        value, grad = jax.value_and_grad(cost)(p)
+        updates, s = solver.update(grad, s, p, value=value, grad=grad, value_fn=cost)
+        return optax.apply_updates(p, updates), s
+
+    start = {"jax": jax, "jnp": jnp, "p": jnp.zeros(2), "s": solver.init(jnp.zeros(2))}
+    first, second = tracefn.jit(step), tracefn.jit(step)
+    first(*first(start["p"], start["s"]))
+    exec(first.fixes()[0].code, start)
+    second(*second(start["p"], start["s"]))
+    assert second.tracing_count == 1

@@ -14,7 +14,7 @@ jax.jit(plain)(1.0)
 watch.stop()
 jax.monitoring.clear_event_listeners()
 jax.jit(plain)(1)
-print(f.compile_count, watch.report().splitlines()[0])
+print(f.compile_count, watch.report().splitlines()[2])
 """
 
 

@@ -116,7 +116,8 @@ def test_checking_disturbs_no_count_variable_or_output(capsys):
     capsys.readouterr()
 
     def state():
-        return f.events, inner.events, f.concrete_functions, v.numpy(), len(exits), tracefn.report()
+        totals = tracefn.report().splitlines()[0]
+        return f.events, inner.events, f.concrete_functions, v.numpy(), len(exits), totals
 
     before = state()
     with tracefn.budget(traces=0, compiles=0):

@@ -72,9 +72,9 @@ def test_eager_code_is_reported_by_line():
     with tracefn.watch() as seen:
         for size in (101, 102, 103):
             jax.lax.cummax(np.ones(size, np.float32))
-    assert "eager code: 3 XLA compiles" in seen.report()
+    assert "test_eager_code_is_reported_by_line: 3 single operations" in seen.report()
     assert "`jax.lax.cummax(np.ones" in seen.report()
-    assert "trace that region" in seen.report()
+    assert "keep the array at its full size" in seen.report()
 
 
 def test_stopping_leaves_nothing_behind_and_functions_are_not_counted_twice():
@@ -108,11 +108,12 @@ def test_the_report_ranks_everything_as_text_html_and_json():
             entries(tracefn.report),
         )
     assert headings == [
+        "In all: 7 traces, 4 XLA compiles",
         "busy: 4 traces, 1 XLA compile",
         "plain (jax.jit): 2 traces, 2 XLA compiles",
         "calm: 1 trace, 1 XLA compile",
     ]
-    assert timed.count(" s\n") == 3
+    assert timed.count("s\n    first") == 3
     assert page.startswith("<!DOCTYPE html>")
     assert "&lt;script&gt;" in page
     assert "<script>" not in page

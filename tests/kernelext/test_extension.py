@@ -13,8 +13,7 @@ from pexpect.fdpexpect import fdspawn
 
 import tracefn
 from kernelext.shells import own_environment, without_colour
-from tracefn._diagnostics.event_log import observers
-from tracefn._diagnostics.watch import watches
+from tracefn._diagnostics.owners import observers
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 # Stands in for a slow XLA: the compile lasts until the indicator's timer has fired.
@@ -32,7 +31,7 @@ def test_unloading_removes_all_that_loading_added(nb):
     def registered():
         shell = nb.shell
         hooks = [*shell.events.callbacks.values(), shell.input_transformers_cleanup]
-        tables = [*shell.magics_manager.magics.values(), shell.configurables, observers, watches]
+        tables = [*shell.magics_manager.magics.values(), shell.configurables, observers]
         return list(map(len, hooks + tables)), warnings.showwarning
 
     manager = nb.shell.extension_manager

@@ -3,7 +3,7 @@
 from html import escape
 
 import tracefn
-from tracefn._notebook import Overview, card, code, cut, table
+from tracefn._notebook import Count, FunctionOverview, card, code, cut, table
 
 from ..usage import columns
 from .output import Output
@@ -15,21 +15,22 @@ def function_table(functions: dict[str, tracefn.Function]) -> Output:
     rows = [
         (
             cut(name, 40),
-            *(str(Overview(function).total(head)) for head in _HEADS[1:4]),
+            *(str(FunctionOverview(function).total(head)) for head in _HEADS[1:4]),
             mode_of(function),
-            cut(Overview(function).options.summary()),
+            cut(FunctionOverview(function).options.summary()),
         )
         for name, function in functions.items()
     ]
     width = len(_HEADS) - (not any(row[-1] for row in rows))
     cells = [(code(row[0]), *map(escape, row[1:-1]), code(row[-1]))[:width] for row in rows]
     text = columns([row[:width] for row in [_HEADS, *rows]])
-    return Output(text, card("", table(cells, _HEADS[:width])))
+    counts = [c for row in rows for c in Count.of("listed", row[0], int(row[2]), int(row[3]))]
+    return Output(text, card("", table(cells, _HEADS[:width])), None, counts)
 
 
 def mode_of(function: tracefn.Function) -> str:
     if tracefn.config.run_eagerly:
         return "eager"
-    if Overview(function).checks_numerics:
+    if FunctionOverview(function).checks_numerics:
         return "checking numerics"
     return "XLA on" if function.jit_compile else "XLA off"

@@ -10,6 +10,7 @@ from tracefn._notebook import (
     EventLog,
     Explanation,
     Observer,
+    Owner,
     Signature,
     log_behind,
     note,
@@ -53,8 +54,10 @@ class Notes(Observer):
         else:
             self._show_warning(message, category, *rest, **more)
 
-    def recorded(self, log: EventLog, event: Event, signature: Signature) -> None:
-        if event.kind == "trace" and len(self._traced[log.name]) < _SIGNATURES_NOTED:
+    def recorded(self, log: Owner, event: Event, signature: Signature | None) -> None:
+        if not isinstance(log, EventLog):
+            return
+        if event.kind == "trace" and signature and len(self._traced[log.name]) < _SIGNATURES_NOTED:
             self._traced[log.name].append(signature)
         if log not in self._events:
             self._events[log] = collections.deque(maxlen=config.max_events)
@@ -76,14 +79,15 @@ class Notes(Observer):
         notes = [note(log, seen) for log, seen in noted[:_NOTES_SHOWN]]
         if len(noted) > _NOTES_SHOWN:
             more = f"… and {len(noted) - _NOTES_SHOWN} more Functions: see %tracefn report"
-            notes.append(Explanation(more))
+            notes.append(Explanation(more, is_partial=True))
         if notes:
             names = [log.name for log, _ in noted[:_NOTES_SHOWN]]
             signatures = {name: [signature.text() for signature in traced[name]] for name in names}
             as_output(notes)._replace(signatures=signatures).show()
         for history, log in storms.items():
-            counted = note(log, merged[history][1]).heading if history in merged else None
-            as_output([storm(log)], WARNING_ACCENT)._replace(counted=counted).show()
+            card = as_output([storm(log)], WARNING_ACCENT)
+            counts = note(log, merged[history][1]).counts if history in merged else card.counts
+            card._replace(counts=counts).show()
         for text in remarks:
             show_explanations([Explanation(f"⚠ {text}")], WARNING_ACCENT)
 

@@ -11,7 +11,7 @@ import ipywidgets
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
-from tracefn._notebook import ACCENT, Explanation, explanation_html
+from tracefn._notebook import ACCENT, Count, Explanation, explanation_html
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _PRE = "margin:3px 0;background:none;font-size:13px"
@@ -29,15 +29,22 @@ class Output(NamedTuple):
     html: str | None = None
     signatures: Mapping[str, Sequence[str]] | None = None
     """Those that it stands for, written out in full, by name."""
-    counted: str | None = None
-    """The text to read its counts from, if not its own."""
+    counts: Sequence[Count] = ()
+    is_partial: bool = False
+    """Whether some Functions or signatures are not listed."""
+    timed: Sequence[str] = ()
+    """The forms that hold times, and so differ on each run."""
 
     def data(self) -> dict[str, object]:
         plain = f'<pre style="{_PRE}">{escape(self.text)}</pre>'
         return {"text/plain": self.text, "text/html": plain if self.html is None else self.html}
 
     def metadata(self) -> dict[str, object]:
-        facts: dict[str, object] = {} if self.counted is None else {"text": self.counted}
+        facts: dict[str, object] = {"counts": list(map(list, self.counts))}
+        if self.is_partial:
+            facts["is_partial"] = True
+        if self.timed:
+            facts["timed"] = list(self.timed)
         if self.signatures:
             facts["signatures"] = {
                 name: [hashlib.sha256(text.encode()).hexdigest()[:12] for text in texts]
@@ -57,7 +64,9 @@ def show(text: str, html: str | None = None) -> None:
 
 def as_output(explanations: Sequence[Explanation], accent: str = ACCENT) -> Output:
     html = "".join(explanation_html(explanation, accent) for explanation in explanations)
-    return Output("\n".join(map(str, explanations)), html)
+    counts = [count for explanation in explanations for count in explanation.counts]
+    is_partial = any(explanation.is_partial for explanation in explanations)
+    return Output("\n".join(map(str, explanations)), html, None, counts, is_partial)
 
 
 def show_explanations(explanations: Sequence[Explanation], accent: str = ACCENT) -> None:
@@ -92,7 +101,7 @@ class SavedCopy:
         if (output := self._rendered()).text != self._latest.text:
             self._latest = output
             # A test runs the cell anew, and so has to compare with what it showed at first.
-            metadata = self._first._replace(counted=self._first.text).metadata()
+            metadata = self._first.metadata()
             display(
                 output.data(), raw=True, metadata=metadata, display_id=self._display_id, update=True
             )

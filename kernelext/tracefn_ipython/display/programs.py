@@ -4,7 +4,7 @@ import re
 
 import jax
 
-import tracefn
+from tracefn._notebook import HeldSignature, ShownSignature
 
 # Optimised HLO opens with pages of these, and they describe the kernel's stack, not the program.
 _SOURCE_TABLES = re.compile(
@@ -12,14 +12,13 @@ _SOURCE_TABLES = re.compile(
 )
 
 
-def program_text(concrete: tracefn.ConcreteFunction, stage: str) -> tuple[str, str]:
-    """The text, and for `hlo` XLA's estimates. It raises `ValueError` if sizes are still open."""
+def program_text(entry: ShownSignature | HeldSignature, stage: str) -> tuple[str, str]:
+    """The text, and for `hlo` XLA's estimates. It raises `ValueError` if there is none."""
     if stage == "jaxpr":
-        return str(concrete.jaxpr.pretty_print(use_color=False)), ""
-    lowered = concrete.lower()
+        return str(entry.jaxpr().pretty_print(use_color=False)), ""
     if stage == "stablehlo":
-        return lowered.as_text(), ""
-    compiled = lowered.compile()
+        return entry.stablehlo(), ""
+    compiled = entry.compiled()
     return _SOURCE_TABLES.sub("", compiled.as_text() or ""), _estimates(compiled)
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from tracefn._notebook import (
     WHOLE,
+    Count,
+    HeldSignature,
     Neighbours,
     ShownSignature,
     Signature,
@@ -37,8 +39,7 @@ _PIECE = re.compile(r"(?:weak )?\w+\[[^\]]*\]|\w+|.", re.DOTALL)
 
 Marked = list[tuple[str, bool]]
 """Pieces of text, each with whether it differs between the signatures."""
-Entry = ShownSignature | Signature
-"""Of a function under plain `jax.jit`, only the signature is known."""
+Entry = ShownSignature | HeldSignature
 
 
 class SignatureRow(NamedTuple):
@@ -77,14 +78,10 @@ def _as_text(marked: Marked) -> str:
     return "".join(f"«{text}»" if differs else text for text, differs in marked)
 
 
-def _signature(entry: Entry) -> Signature:
-    return entry if isinstance(entry, Signature) else entry.signature
-
-
 def signature_rows(entries: Sequence[Entry], start: int, stop: int) -> list[SignatureRow]:
     """Oldest first. No two of them read the same."""
     first = max(0, start - 1)  # A page of one row has the row before it to differ from.
-    signatures = {n: _signature(entry) for n, entry in enumerate(entries[first:stop], first + 1)}
+    signatures = {n: entry.signature for n, entry in enumerate(entries[first:stop], first + 1)}
     marked = dict(zip(signatures, _marked(list(signatures.values())), strict=True))
     earlier: Neighbours[int] = Neighbours(stop - first)
     read_as: dict[tuple[str, ...], int] = {}
@@ -185,10 +182,17 @@ def signature_table(name: str, entries: Sequence[Entry], with_hits: bool = False
     more = f"… and {len(entries) - len(rows)} more" if len(entries) > len(rows) else ""
     lines = [heading, *(line for row in rows for line in row.lines(with_hits))]
     html = card(heading, table(row.cells(with_hits) for row in rows) + escape(more))
+    counts = [Count("cached", cut(name), "signatures", len(entries))]
     in_full = [
-        entry.text()
-        if isinstance(entry, Signature)
+        entry.signature.text()
+        if isinstance(entry, HeldSignature)
         else f"{entry.signature.text()} -> {entry.output_text(WHOLE)}"
         for entry in entries[:_ROWS_SHOWN]
     ]
-    return Output("\n".join(lines + [f"  {more}"] * bool(more)), html, {f"{name}:": in_full})
+    return Output(
+        "\n".join(lines + [f"  {more}"] * bool(more)),
+        html,
+        {f"{name}:": in_full},
+        counts,
+        bool(more),
+    )

@@ -7,11 +7,9 @@ import tracefn
 from tracefn._notebook import (
     WARNING_ACCENT,
     Explanation,
-    Overview,
     card,
     code,
     cut,
-    explain,
     lost_fixes,
     option_notes,
 )
@@ -60,16 +58,17 @@ def warn_of_lost_fixes() -> None:
 
 
 def inspect(session: Session, name: str | None) -> None:
-    functions = session.functions()
-    if name is None and functions:
-        name = max(functions, key=lambda name: Overview(functions[name]).total("traces"))
-    checked = None if name is None else Overview(session.function(name)).explain()
+    """With no `name`, it opens on the costliest owner."""
+    if name is not None:
+        session.overview(name)  # It raises for a name that stands for none.
+    elif overviews := session.overviews():
+        name = max(overviews, key=lambda name: overviews[name].total("seconds"))
     if not is_kernel(session.shell):
-        _tables(session, name, checked).show()
+        _tables(session, name).show()
         return
     from ..widgets.inspector import Inspector
 
-    inspector = Inspector(session, name, checked)
+    inspector = Inspector(session, name)
     saved = SavedCopy(
         session.shell, lambda: _tables(session, inspector.picker.value, inspector.explanation)
     )
@@ -77,16 +76,21 @@ def inspect(session: Session, name: str | None) -> None:
     saved.show(inspector.widget)
 
 
-def _tables(session: Session, name: str | None, explanation: Explanation | None) -> Output:
+def _tables(session: Session, name: str | None, explanation: Explanation | None = None) -> Output:
     """What the inspector shows, as far as that needs no kernel."""
-    function = None if name is None else session.find(name)
-    if name is None or function is None:
+    overview = None if name is None else session.find_overview(name)
+    if name is None or overview is None:
         return Output(NO_FUNCTIONS, card(NO_FUNCTIONS, ""))
-    overview = Overview(function)
+    functions = session.functions() | ({name: overview.function} if overview.function else {})
     parts = [
-        function_table(session.functions() | {name: function}),
-        as_output([explanation or explain(overview.busiest_log)]),
-        signature_table(name, overview.signatures(), with_hits=True),
+        *([function_table(functions)] if functions else []),
+        as_output([explanation or overview.explanations()[-1]]),
+        signature_table(
+            name if overview.function else overview.label,
+            overview.signatures(),
+            overview.function is not None,
+        ),
     ]
     text, html = "\n\n".join(part.text for part in parts), "".join(p.html or "" for p in parts)
-    return Output(text, html, parts[-1].signatures)
+    counts = [count for part in parts for count in part.counts]
+    return Output(text, html, parts[-1].signatures, counts, parts[-1].is_partial)

@@ -8,26 +8,20 @@ from typing import Any, NamedTuple
 
 import tracefn
 from tracefn._notebook import (
-    Overview,
-    Watch,
+    FunctionOverview,
+    Report,
     count,
     cut,
-    explain,
-    explanations,
-    function_sections,
     outcome,
-    render,
-    section_of,
+    record,
     suggest,
-    watched_sections,
-    watches,
     write_atomically,
 )
 from tracefn.autograph import converted_source
 
 from ..display import views
 from ..display.function_table import function_table
-from ..display.output import show, show_explanations
+from ..display.output import as_output, show, show_explanations
 from ..display.programs import program_text
 from ..display.signature_table import signature_table
 from ..session import Session
@@ -46,8 +40,8 @@ class Command(NamedTuple):
     usage: str
     help: str
     options: Sequence[Option] = ()
-    takes_jitted: bool = False
-    """Whether `f` may be under plain `jax.jit`."""
+    takes_any_owner: bool = True
+    """False if `f` has to be a Function."""
 
 
 def _words(text: str, name: str, least: int, most: int) -> tuple[dict[str, Any], list[str]]:
@@ -80,38 +74,37 @@ def list_functions(session: Session) -> None:
 
 def signatures(session: Session, text: str) -> None:
     (name,) = _words(text, "signatures", 1, 1)[1]
-    if watched := session.jitted(name):
-        signature_table(f"{name} ({watched.wrapper})", list(watched.signatures)).show()
-    else:
-        signature_table(name, Overview(session.function(name)).signatures()).show()
+    overview = session.overview(name)
+    signature_table(name if overview.function else overview.label, overview.signatures()).show()
 
 
 def why(session: Session, text: str) -> None:
-    (name,) = _words(text, "why", 1, 1)[1]
-    if watched := session.jitted(name):
-        show_explanations([section_of(watched).explanation(times=False)])
-        return
-    overview = Overview(session.function(name))
-    used = [log for log in overview.logs if log.events] or overview.logs[:1]
-    show_explanations([overview.explain(log) for log in used[-5:]])
+    show_explanations(session.overview(_words(text, "why", 1, 1)[1][0]).explanations())
 
 
 def fix(session: Session, text: str) -> None:
     (name,) = _words(text, "fix", 1, 1)[1]
-    fixes, objections = Overview(session.function(name)).fixes()
+    remedy = session.overview(name).remedy()
+    fixes, objections = remedy.fixes, remedy.objections
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
-        best.apply()
-        lines = [f"Applied to {name}; it {outcome(best)}.", "Keep this line in its definition:"]
-        show("\n".join([*lines, best.code]))
+        session.apply(name, best, remedy)
+        kept = [best.code]
+        if best.code.startswith("@") and session.shell.user_ns.get("tracefn") is not tracefn:
+            kept.insert(0, "import tracefn")
+        lines = "this line" if len(kept) == 1 else "these lines"
+        show(
+            "\n".join(
+                [
+                    f"Applied to {name}; it {outcome(best)}.",
+                    f"Keep {lines} in its definition:",
+                    *kept,
+                ]
+            )
+        )
     elif fixes:
-        lines = [
-            f"No option helps {name}.",
-            *objections,
-            "Change your code instead:",
-            fixes[0].code,
-        ]
-        show("\n".join([*lines, outcome(fixes[0])]))
+        heading = [f"No option helps {name}.", *objections, "Change your code instead:"]
+        show("\n".join([*heading, fixes[0].code, outcome(fixes[0])]))
     else:
         show("\n".join(objections) or f"{name} has nothing to fix.")
 
@@ -146,9 +139,9 @@ def compare(session: Session, text: str) -> None:
 
 
 def profile(session: Session, text: str) -> None:
-    function = session.function(_words(text, "profile", 1, 1)[1][0])
+    overview = session.overview(_words(text, "profile", 1, 1)[1][0])
     try:
-        found = function.profile()
+        found = overview.profile()
     except ValueError as error:
         raise MagicError(str(error)) from None
     show(str(found), found._repr_html_())
@@ -156,24 +149,26 @@ def profile(session: Session, text: str) -> None:
 
 def ir(session: Session, text: str) -> None:
     flags, (name,) = _words(text, "ir", 1, 1)
-    function, stage = session.function(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
+    overview, stage = session.overview(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
     if stage == "python":
-        converts = Overview(function).options.autograph
-        show(converted_source(function.python_function) if converts else "# Autograph is off.")
+        if isinstance(overview, FunctionOverview) and overview.options.autograph:
+            show(converted_source(overview.function.python_function))
+        else:
+            show("# Autograph is off.")
         return
-    concretes = [shown.concrete for shown in Overview(function).signatures()]
-    if not concretes:
-        raise MagicError(f"`{name}` has no trace yet. Call it first.")
-    number = whole_number("--signature", flags.get("--signature", str(len(concretes))))
-    if not 1 <= number <= len(concretes):
-        raise MagicError(
-            f"`{name}` has {count(len(concretes), 'signature')}, so no number {number}."
-        )
+    entries = overview.signatures()
+    if not entries:
+        has_program = overview.owner.kind in ("function", "jit")
+        problem = "has no trace yet. Call it first" if has_program else "has no program of yours"
+        raise MagicError(f"`{name}` {problem}.")
+    number = whole_number("--signature", flags.get("--signature", str(len(entries))))
+    if not 1 <= number <= len(entries):
+        raise MagicError(f"`{name}` has {count(len(entries), 'signature')}, so no number {number}.")
     try:
-        program, estimates = program_text(concretes[number - 1], stage)
+        program, estimates = program_text(entries[number - 1], stage)
     except ValueError as error:
         raise MagicError(str(error)) from None
-    heading = concretes[number - 1].pretty_printed_signature()
+    heading = entries[number - 1].heading
     show("\n".join(filter(None, [heading, estimates, program])))
 
 
@@ -183,17 +178,9 @@ def inspect(session: Session, text: str) -> None:
 
 def watch(session: Session, text: str) -> None:
     on = _is_on(_words(text, "watch", 1, 1)[1][0])
-    if on and session.watch not in watches:
-        session.watch = tracefn.watch()
-        session.watch.warns = False  # The alarms have cards.
-    elif not on and session.watch is not None:
-        session.watch.stop()
-    if not on:
-        session.alarms.stop()
-    elif not session.alarms.is_on:
-        session.alarms = Watch(only_alarms=True)
+    (record.turn_on if on else record.turn_off)(session)
     show(
-        "Watching jax.jit, Flax, Equinox and eager code: see %tracefn report."
+        "Watching jax.jit, libraries and eager code: see %tracefn report."
         if on
         else "Not watching."
     )
@@ -201,14 +188,12 @@ def watch(session: Session, text: str) -> None:
 
 def report(session: Session, text: str) -> None:
     flags, _ = _words(text, "report", 0, 0)
-    sources = [session.watch] if session.watch else watches[:1]
-    sections = function_sections() + watched_sections(sources)
-    times = "--times" in flags
+    whole = Report(record.whole, times="--times" in flags)
     written = []
     for kind in ("html", "json"):
         if path := flags.get(f"--{kind}"):
             try:
-                write_atomically(path, render(sections, times, kind).encode())
+                write_atomically(path, whole.render(kind).encode())
             except OSError as error:
                 raise MagicError(f"Cannot write `{cut(path)}`: {error.strerror}.") from None
             written.append(
@@ -217,34 +202,36 @@ def report(session: Session, text: str) -> None:
     if written:
         show("\n".join(written))
     else:
-        show_explanations(explanations(sections, times))
+        timed = ["text/html", *["text/plain"] * ("--times" in flags)]
+        as_output(whole.explanations())._replace(html=whole.html(), timed=timed).show()
 
 
 def expect(session: Session, text: str) -> None:
-    name, *terms = _words(re.sub(r"\s*=\s*", "=", text).replace(",", " "), "expect", 2, 3)[1]
-    watched, limits = session.jitted(name), {}
-    if watched is None:
-        overview = Overview(session.function(name))
-        totals = overview.total("traces"), overview.total("compiles")
-    else:
-        totals = (
-            watched.traces - watched.at_definition[0],
-            watched.compiles - watched.at_definition[1],
+    words = _words(re.sub(r"\s*=\s*", "=", text).replace(",", " "), "expect", 1, 3)[1]
+    name, terms = (None, words) if "=" in words[0] else (words[0], words[1:])
+    if not terms:
+        raise MagicError(
+            f"Something is missing. Write `%tracefn expect {cut(words[0])} compiles=N`."
         )
+    overview, limits = name and session.overview(name), {}
     for term in terms:
         key, _, value = term.partition("=")
         if _choice(key, ("traces", "compiles")) in limits:
             raise MagicError(f"`{key}` is given twice.")
         limits[key.lower()] = whole_number(f"{key}=", value)
     for key, limit in limits.items():
-        if (made := totals[key == "compiles"]) > limit:
-            expected = f"`{name}` made {count(made, key[:-1])}, but the limit is {limit}."
+        made = overview.total(key) if overview else getattr(session.since_load.total, key)
+        if made > limit:
+            who = f"`{name}`" if name else "The notebook"
             why = (
-                section_of(watched).explanation(False) if watched else explain(overview.busiest_log)
+                overview.explanations()[-1:]
+                if overview
+                else Report(session.since_load).explanations()[1:6]
             )
-            raise ExpectationError(f"{expected}\n{why}")
+            expected = f"{who} made {count(made, key[:-1])}, but the limit is {limit}."
+            raise ExpectationError("\n".join(map(str, [expected, *why])))
     within = " and ".join(count(limit, key[:-1]) for key, limit in limits.items())
-    show(f"{name}: within {within}.")
+    show(f"{name or 'The notebook'}: within {within}.")
 
 
 class ExpectationError(MagicError, tracefn.BudgetError):
@@ -292,14 +279,19 @@ def help_text() -> str:
 
 
 COMMANDS = {
-    "signatures": Command(
-        signatures, "f", "the signatures, with what differs «marked»", takes_jitted=True
-    ),
-    "why": Command(why, "f", "the causes of its traces and compiles, and fixes", takes_jitted=True),
+    "signatures": Command(signatures, "f", "the signatures, with what differs «marked»"),
+    "why": Command(why, "f", "the causes of its traces and compiles, and fixes"),
     "fix": Command(fix, "f", "apply the best fix, and print the line to keep"),
-    "xla": Command(xla, "on|off [f]", "switch XLA for one Function or all; never retraces"),
+    "xla": Command(
+        xla,
+        "on|off [f]",
+        "switch XLA for one Function or all; never retraces",
+        takes_any_owner=False,
+    ),
     "eager": Command(eager, "on|off", "run bodies as plain Python, for print and %debug"),
-    "compare": Command(compare, "f(x)", "run a call with XLA on and off, and compare"),
+    "compare": Command(
+        compare, "f(x)", "run a call with XLA on and off, and compare", takes_any_owner=False
+    ),
     "profile": Command(profile, "f", "where its latest first call spent its time, by line"),
     "ir": Command(
         ir,
@@ -308,7 +300,7 @@ COMMANDS = {
         [Option("--stage", "", "S"), Option("--signature", "", "N")],
     ),
     "inspect": Command(inspect, "[f]", "the inspector: all of the above, live"),
-    "watch": Command(watch, "on|off", "log all of plain jax.jit, or stop its alarms too"),
+    "watch": Command(watch, "on|off", "record all that JAX compiles, as it does from the start"),
     "report": Command(
         report,
         "[--times] [--html FILE] [--json FILE]",
@@ -316,7 +308,7 @@ COMMANDS = {
         [Option("--times", ""), Option("--html", "", "FILE"), Option("--json", "", "FILE")],
     ),
     "expect": Command(
-        expect, "f traces=N compiles=N", "fail the cell if a count is higher", takes_jitted=True
+        expect, "[f] traces=N compiles=N", "fail the cell if f, or else the notebook, made more"
     ),
     "cache": Command(cache, "on|off|clear|status", "executables on disk, across kernel restarts"),
 }

@@ -60,7 +60,7 @@ class Completer:
         if wanted and "|" in wanted[0]:
             return wanted[0].split("|"), True
         if wanted and wanted[0] in ("f", "f(x)") and "(" not in typed:
-            jitted = self._session.jitted_names() if command.takes_jitted else ()
+            jitted = self._session.jitted_names() if command.takes_any_owner else ()
             return [*self._session.functions(), *jitted], True
         return _flags(command.options), True
 

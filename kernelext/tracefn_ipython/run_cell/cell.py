@@ -10,7 +10,14 @@ from collections.abc import Hashable
 from typing import Any
 
 import tracefn
-from tracefn._notebook import Argument, Bounded, Overview, describe_call, parameter_of, suggest
+from tracefn._notebook import (
+    Argument,
+    Bounded,
+    FunctionOverview,
+    describe_call,
+    parameter_of,
+    suggest,
+)
 
 from ..display.output import show
 from ..magics.cell_options import CellLine
@@ -91,7 +98,7 @@ class RunCell:
         """An earlier version of an edited cell must not keep the notebook's old arrays alive."""
         for function in self._functions.values():
             if function is not but:
-                Overview(function).drop_outdated()
+                FunctionOverview(function).drop_outdated()
 
     def _define(self, parameters: tuple[str, ...], lent: tuple[str, ...]) -> tracefn.Function:
         source, options = self._source, self._line.options

@@ -1,7 +1,7 @@
 """Compares tracefn's own outputs by their facts, so that an upgrade fails no saved notebook.
 
-The facts are how often each Function traced and compiled, and for which signatures. They are read
-from the text, which is all that the first release saved, and from the outputs' metadata.
+The facts are how often each Function traced and compiled, and for which signatures. They are in the
+outputs' metadata. Text is read where the user printed it, or an earlier release saved no more.
 """
 
 import copy
@@ -29,6 +29,9 @@ _HEADINGS = {
     "cached": r"(?P<name>\S+( \(\S+\))?): (?P<signatures>\d+) signatures?$",
 }
 _PRINTED = ("in all", "in this cell", "storm")
+_WORK = r"\d+ (trace|XLA compile|single operation)s?"
+_UNCOUNTED = re.compile(rf"\S.*: {_WORK}(, {_WORK})*$")
+"""A report's headings for its totals, and for owners that are no functions."""
 _MESSAGE = re.compile(r"`[\w<>.]+`(?= )|\w+\(\)(?=:? )|The cell\b|Argument `.*?`")
 """How tracefn's own errors and warnings begin."""
 _OUR_ERRORS = ("MagicError", "ExpectationError", "BudgetError")
@@ -48,6 +51,7 @@ class Facts:
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self.counts: dict[_Count, int] = {}
+        self.may_be_new: set[_Count] = set()
         self.shown: dict[str, list[str]] = {}
         """Signatures as text, with parts left out. A table's name ends in a colon."""
         self.digests: dict[str, list[str]] = {}
@@ -63,11 +67,22 @@ class Facts:
 
     def _read_ours(self, output: Output) -> None:
         marked = output.get("metadata", {}).get("tracefn", {})
-        for table, key in ((self.digests, "signatures"), (self.in_full, "in_full")):
-            for name, texts in marked.get(key, {}).items():
+        for table, field in ((self.digests, "signatures"), (self.in_full, "in_full")):
+            for name, texts in marked.get(field, {}).items():
                 table.setdefault(name, []).extend(texts)
+        for scope, name, noun, number, may_be_new in marked.get("counts", ()):
+            self._add(key := _Count(scope, name, noun), number)
+            self.may_be_new.update([key] * may_be_new)
+        self.is_partial |= marked.get("is_partial", False)
+        if "counts" not in marked:
+            self._read_text(marked.get("text", _plain(output)))
+
+    def _add(self, key: _Count, number: int) -> None:
+        self.counts[key] = self.counts.get(key, 0) + number
+
+    def _read_text(self, text: str) -> None:
         name = ""
-        for line in marked.get("text", _plain(output)).splitlines():
+        for line in text.splitlines():
             self.is_partial |= bool(re.match(r" *… and \d+ more", line))
             if not line.startswith(" "):
                 name = self._read_heading(line, tuple(_HEADINGS)) or ""
@@ -81,8 +96,7 @@ class Facts:
             if found := re.match(_HEADINGS[scope], line):
                 for noun, number in found.groupdict().items():
                     if noun != "name" and number is not None:
-                        key = _Count(scope, found["name"], noun)
-                        self.counts[key] = self.counts.get(key, 0) + int(number)
+                        self._add(_Count(scope, found["name"], noun), int(number))
                 return found["name"]
         return None
 
@@ -103,14 +117,18 @@ class Facts:
         for line in text.splitlines(keepends=True):
             if is_inside and line.startswith("  "):
                 continue
-            is_inside = bool(self._read_heading(line, _PRINTED))
+            was_inside = is_inside
+            is_inside = bool(self._read_heading(line, _PRINTED) or _UNCOUNTED.match(line))
             if start := re.match(r"`[\w<>.]+`(?= would (trace|compile) | at line )", line):
                 is_inside, line = True, f"{start[0]}\n"
-            yield "(tracefn)\n" if is_inside and not start else line
+            if start or not is_inside:
+                yield line
+            elif not was_inside:  # A report is one, however many owners it lists.
+                yield "(tracefn)\n"
 
     def regressions(self, saved: "Facts") -> Iterator[str]:
         for key, number in self.counts.items():
-            limit = saved._limit(key)
+            limit = saved.counts.get(key) if key in self.may_be_new else saved._limit(key)
             if limit is not None and number > limit:
                 where = " in this cell" * (key.scope == "in this cell")
                 yield f"`{key.name}`: {key.noun}{where} went from {limit} to {number}."

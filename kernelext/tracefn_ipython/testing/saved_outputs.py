@@ -46,7 +46,8 @@ class NotebookUpdate:
         outputs = item.test_outputs
         saved = coalesce_streams(copy.deepcopy(item.cell.outputs))
         shown, saved = ([o for o in side if not is_blank(o)] for side in (outputs, saved))
-        is_same = item.compare_outputs(shown, saved) and _digests(shown) == _digests(saved)
+        is_same = item.compare_outputs(_without_times(shown), _without_times(saved))
+        is_same = is_same and _digests(shown) == _digests(saved)
         if is_new or (is_checked and not is_same):
             if objection := _objection(outputs, item.options["check_exception"]):
                 item.raise_cell_error("--tracefn-update will not save this", objection)
@@ -73,6 +74,14 @@ class NotebookUpdate:
             values["cells", at, "outputs"] = _as_saved(outputs, count)
         write_atomically(self._path, with_values(text, values).encode())
         return list(self._changed)
+
+
+def _without_times(outputs: Sequence[Any]) -> list[Any]:
+    steady = copy.deepcopy(list(outputs))
+    for output in steady:
+        for form in output.get("metadata", {}).get("tracefn", {}).get("timed", ()):
+            output["data"].pop(form, None)
+    return [output for output in steady if output.get("data") != {}]
 
 
 def _digests(outputs: Sequence[Any]) -> list[object]:

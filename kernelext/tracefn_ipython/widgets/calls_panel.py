@@ -4,7 +4,7 @@ import functools
 
 import ipywidgets
 
-from tracefn._notebook import EventLog, Explanation, code, cut, explanation_body, rows_of
+from tracefn._notebook import EventLog, Explanation, code, cut, duration, explanation_body, rows_of
 
 from ..compat import dropdown
 from ..display.timeline import COLUMNS, Column, Miss, columns_of, legend, misses_of, picture
@@ -65,7 +65,3 @@ class CallsPanel:
         self.cost.value = f"{lost} for {code(cut(events[-1].signature, 120))}"
         rows = [cause._replace(cost="") for cause in rows_of(events)]
         self.causes.value = explanation_body(Explanation("", rows))
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.0f} ms"

@@ -12,11 +12,13 @@ from tracefn._notebook import (
     Bounded,
     EventLog,
     Explanation,
+    FunctionOverview,
     Overview,
+    Remedy,
     code,
     count,
     cut,
-    explain,
+    duration,
     explanation_body,
     option_notes,
     outcome,
@@ -26,7 +28,7 @@ from tracefn._notebook import (
 
 from ..compat import dropdown
 from ..session import Session
-from .calls_panel import CallsPanel, duration
+from .calls_panel import CallsPanel
 from .parts import Controls, close, row, set_visible, style_sheet, styled
 from .signatures_panel import SignaturesPanel
 from .toggle import XlaToggle
@@ -36,15 +38,15 @@ _WORKING = "Working…"
 
 
 class Inspector:
-    """The widget of `%tracefn inspect`. A body with side effects runs only on a click."""
+    """The widget of `%tracefn inspect`. It runs a body only to try a fix, on a click."""
 
-    def __init__(self, session: Session, name: str | None, checked: Explanation | None) -> None:
+    def __init__(self, session: Session, name: str | None) -> None:
         self._session, self._controls = session, Controls(self._carry_out)
         self._asked_for = name
-        self.explanation = checked
+        self.explanation: Explanation | None = None
         self._explained: object = None
         """The state of the log that the causes and fixes describe."""
-        self.picker = styled(dropdown("The Function to inspect"), "picker")
+        self.picker = styled(dropdown("What to inspect"), "picker")
         self.toggle = XlaToggle(session, lambda: self.picker.value)
         self.clear = ipywidgets.Button(description="Clear cache", tooltip="Drop all its traces")
         self.check = ipywidgets.Button(
@@ -61,9 +63,10 @@ class Inspector:
             description="Profile", tooltip="Where the latest first call spent its time"
         )
         self.costs = styled(ipywidgets.HTML(), "profile")
+        self._calls_section = _section("Calls", self.calls.widget)
         self._body = ipywidgets.VBox(
             [
-                _section("Calls", self.calls.widget),
+                self._calls_section,
                 _section("Causes", self.causes, self.fixes, self.check),
                 _section("Signatures", self.signatures.widget),
                 _section("First call", row(self.profile), self.costs),
@@ -76,8 +79,6 @@ class Inspector:
         self._on_click(self.clear, self._clear_cache)
         self._on_click(self.check, self._check)
         self._on_click(self.profile, self._show_profile)
-        if name is not None and checked is not None:
-            self._show_explanation(Overview(session.function(name)).busiest_log, checked, True)
         self.refresh()
 
     def close(self) -> None:
@@ -99,52 +100,62 @@ class Inspector:
 
         self._session.clicks.carry_out(work, lambda: self._say("Waiting for the running cell…"))
 
-    def _function(self) -> tracefn.Function | None:
-        return None if self.picker.value is None else self._session.find(self.picker.value)
+    def _overview(self) -> Overview | None:
+        return None if self.picker.value is None else self._session.find_overview(self.picker.value)
 
     def refresh(self) -> None:
-        functions, asked = self._session.functions(), self._asked_for
-        if asked is not None and (found := self._session.find(asked)) is not None:
-            functions[asked] = found  # Such as `model.step`, which the listing does not hold.
-        options = [(_summary(name, function), name) for name, function in functions.items()]
+        overviews, asked = self._session.overviews(), self._asked_for
+        if asked is not None and (found := self._session.find_overview(asked)) is not None:
+            overviews[asked] = found  # Such as `model.step`, which the listing does not hold.
+        options = [(_summary(name, overview), name) for name, overview in overviews.items()]
         self._controls.offer(self.picker, options, self.picker.value or asked)
         self.toggle.refresh()
-        function = self._function()
-        self.clear.disabled = function is None
-        for part in (self._body, self.options):
-            set_visible(part, function is not None)
-        self._say("" if function is not None else "No Functions yet. Define one with `%%tracefn`.")
-        if function is not None:
-            log = Overview(function).busiest_log
-            summary = log.options.summary()
-            in_force = [
-                f"Options: `{summary}`" if summary else "Default options",
-                *option_notes(log),
-            ]
-            self.options.value = "<br>".join(map(prose, in_force))
-            self.calls.show(log)
-            self.signatures.show(function)
-            if self._explained != _state(log):
-                self.costs.value = ""
-                self._show_explanation(log, explain(log), log.may_try_unasked)
-            elif self.explanation is not None:
-                self.explanation = dataclasses.replace(self.explanation, heading=totals(log))
+        overview = overviews.get(self.picker.value)
+        is_function = isinstance(overview, FunctionOverview)
+        self.clear.disabled = not is_function
+        set_visible(self._body, overview is not None)
+        for part in (self.options, self._calls_section):
+            set_visible(part, is_function)
+        for part in (self.toggle.widget, self.clear):
+            set_visible(part, is_function or overview is None)
+        self._say("" if overview is not None else "No Functions yet. Define one with `%%tracefn`.")
+        if overview is None:
+            return
+        self.signatures.show(overview)
+        if self._explained != _state(overview):
+            self.costs.value = ""
+            self._show_explanation(overview, overview.explanations()[-1], is_checked=False)
+        if isinstance(overview, FunctionOverview):
+            self._show_calls(overview.owner)
+
+    def _show_calls(self, log: EventLog) -> None:
+        summary = log.options.summary()
+        in_force = [f"Options: `{summary}`" if summary else "Default options", *option_notes(log)]
+        self.options.value = "<br>".join(map(prose, in_force))
+        self.calls.show(log)
+        if self.explanation is not None:
+            self.explanation = dataclasses.replace(self.explanation, heading=totals(log))
 
     def _say(self, text: str) -> None:
         self.status.value = prose(text)
         set_visible(self.status, bool(text))
 
-    def _show_explanation(self, log: EventLog, explanation: Explanation, is_checked: bool) -> None:
-        self._explained, self.explanation = _state(log), explanation
-        above = ("Options: ", *option_notes(log))
+    def _show_explanation(
+        self, overview: Overview, explanation: Explanation, is_checked: bool
+    ) -> None:
+        self._explained, self.explanation, owner = _state(overview), explanation, overview.owner
+        above = ("Options: ", *(option_notes(owner) if isinstance(owner, EventLog) else ()))
         notes = [note for note in explanation.notes if not note.startswith(above)]
         causes = dataclasses.replace(explanation, fixes=(), notes=notes)
         self.causes.value = explanation_body(causes) or "None yet."
         self.fixes.children = [self._fix_row(fix) for fix in explanation.fixes[:_FIXES_SHOWN]]
         for _, widget in self._fix_rows.trim(2 * _FIXES_SHOWN):
             close(widget)
-        has_retraced = sum(event.call > log.fixed_at for event in list(log.events)) > 2
-        set_visible(self.check, has_retraced and not is_checked)
+        has_retraced = (
+            sum(event.call > getattr(owner, "fixed_at", -1) for event in list(owner.events)) > 2
+        )
+        is_checked |= any(fix.can_apply for fix in explanation.fixes)
+        set_visible(self.check, has_retraced and not is_checked and bool(overview.signatures()))
 
     def _fix_row(self, fix: tracefn.Fix) -> ipywidgets.HBox:
         if fix.code not in self._fix_rows:
@@ -158,45 +169,48 @@ class Inspector:
         shown.children[0].value = f"<b>{code(fix.code)}</b><br>{prose(outcome(fix))}"
         return shown
 
-    def _check(self) -> list[tracefn.Fix]:
-        if (function := self._function()) is None:
-            return []
+    def _check(self) -> Remedy:
+        if (overview := self._overview()) is None:
+            return Remedy()
         self._say("Trying options on the recorded calls…")
-        overview = Overview(function)
-        explanation = overview.explain()
-        self._show_explanation(overview.busiest_log, explanation, True)
+        remedy = overview.remedy()
+        explanation = dataclasses.replace(overview.explanations()[-1], fixes=remedy.fixes)
+        self._show_explanation(overview, explanation, True)
         self._session.refresh_views()
-        fixes = [fix for fix in explanation.fixes if fix.can_apply]
-        self._say("" if fixes else "No change of options helps.")
-        return fixes
+        self._say(
+            "" if any(fix.can_apply for fix in remedy.fixes) else "No change of options helps."
+        )
+        return remedy
 
     def _apply(self, line: str) -> None:
-        fix = next((fix for fix in self._check() if fix.code == line), None)
+        remedy = self._check()
+        fix = next((fix for fix in remedy.fixes if fix.can_apply and fix.code == line), None)
         if fix is None:
             self._say(f"Not applied: `{line}` failed its check on the recorded calls.")
             return
-        fix.apply()
+        self._session.apply(self.picker.value, fix, remedy)
         self._session.refresh_views()
 
     def _show_profile(self) -> None:
-        if (function := self._function()) is not None:
-            self.costs.value = function.profile()._repr_html_()
+        if (overview := self._overview()) is not None:
+            self.costs.value = overview.profile()._repr_html_()
 
     def _clear_cache(self) -> None:
-        if (function := self._function()) is not None:
-            Overview(function).clear()
+        if isinstance(overview := self._overview(), FunctionOverview):
+            overview.clear()
             self._session.refresh_views()
             self._say("The cache is cleared, so the next call traces.")
 
 
-def _state(log: EventLog) -> Any:
-    return log, log.traces, log.compiles, len(log.events), log.fixed_at
+def _state(overview: Overview) -> Any:
+    owner = overview.owner
+    return owner, owner.traces, owner.compiles, len(owner.events), getattr(owner, "fixed_at", None)
 
 
-def _summary(name: str, function: tracefn.Function) -> str:
-    total = Overview(function).total
-    counts = (count(total(f"{noun}s"), noun) for noun in ("call", "trace", "compile"))
-    return f"{cut(name)}  —  {' · '.join(counts)} · {duration(total('seconds'))} lost"
+def _summary(name: str, overview: Overview) -> str:
+    nouns = ("call", "trace", "compile")[overview.function is None :]
+    counts = (count(overview.total(f"{noun}s"), noun) for noun in nouns)
+    return f"{cut(name)}  —  {' · '.join(counts)} · {duration(overview.total('seconds'))} lost"
 
 
 def _section(title: str, *children: object) -> Any:

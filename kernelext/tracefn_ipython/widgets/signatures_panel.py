@@ -5,7 +5,6 @@ from typing import Any
 
 import ipywidgets
 
-import tracefn
 from tracefn._notebook import Overview, prose, table
 
 from ..compat import dropdown
@@ -23,7 +22,7 @@ class SignaturesPanel:
 
     def __init__(self, carry_out: CarryOut) -> None:
         self._controls = Controls(carry_out)
-        self._function: tracefn.Function | None = None
+        self._overview: Overview | None = None
         self._loaded: tuple[Any, str] | None = None
         self.table = styled(ipywidgets.HTML(), "signatures")
         self.page = styled(dropdown("The signatures to list"), "page")
@@ -39,9 +38,9 @@ class SignaturesPanel:
         self._actions = row(self.page, self.chooser, *self.stages.values())
         self.widget = ipywidgets.VBox([self.table, self._actions, self.program])
 
-    def show(self, function: tracefn.Function) -> None:
-        is_same, self._function = function is self._function, function
-        number = len(Overview(function).signatures())
+    def show(self, overview: Overview) -> None:
+        is_same = self._overview is not None and overview.owner is self._overview.owner
+        self._overview, number = overview, len(overview.signatures())
         pages = [
             (f"{start + 1} to {min(start + PAGE, number)} of {number}", start)
             for start in range(0, number, PAGE)
@@ -52,19 +51,22 @@ class SignaturesPanel:
         self._draw(may_load=False)
 
     def _draw(self, may_load: bool = True) -> None:
-        assert self._function is not None
+        assert self._overview is not None
         start = self.page.value or 0
-        entries = Overview(self._function).signatures()
+        entries = self._overview.signatures()
         rows = signature_rows(entries, start, start + PAGE)
-        self.table.value = table(entry.cells(with_hits=True) for entry in rows) or "None is cached."
+        self.table.value = (
+            table(entry.cells(with_hits=self._overview.function is not None) for entry in rows)
+            or "None is cached."
+        )
         options = [
-            (f"{number}. {shown.signature.brief}", shown.concrete)
+            (f"{number}. {shown.signature.brief}", shown)
             for number, shown in enumerate(entries[start : start + PAGE], start + 1)
         ]
         self._controls.offer(self.chooser, options, self.chooser.value)
         if may_load:
             self._load()
-        elif self._loaded is not None and self._loaded[0] is not self.chooser.value:
+        elif self._loaded is not None and self._loaded[0] != self.chooser.value:
             self._open(None)  # Loading may compile, which only a click should set off.
 
     def _open(self, stage: str | None) -> None:
@@ -75,8 +77,8 @@ class SignaturesPanel:
 
     def _load(self) -> None:
         stage = next((stage for stage, button in self.stages.items() if button.value), None)
-        concrete = self.chooser.value
-        self._loaded = None if stage is None or concrete is None else (concrete, stage)
+        entry = self.chooser.value
+        self._loaded = None if stage is None or entry is None else (entry, stage)
         if self._loaded is None:
             self.program.value = ""
             return

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.experimental
@@ -133,39 +133,6 @@ def with_consts_as_inputs(closed: Any) -> Any:
     """A closed jaxpr's program with its constants as its first inputs, and no hold on them."""
     jaxpr = closed.jaxpr
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-
-
-class JitFrame(NamedTuple):
-    """A call of a function under `jax.jit`, as JAX's own frame has it."""
-
-    fun: Callable[..., object]
-    args: tuple[object, ...]
-    kwargs: dict[str, object]
-    static: tuple[tuple[int, ...], tuple[str, ...]] | None
-    """The positions and keywords of the static arguments, if they can be told."""
-
-
-def jitted_call() -> JitFrame | None:
-    """The `jax.jit` call that a monitoring listener is inside.
-
-    Listeners are told only a name, so this reads JAX's own frame. None if it is not as expected.
-    """
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if (
-            frame.f_code.co_name == "cache_miss"
-            and frame.f_globals.get("__name__", "")[:4] == "jax."
-        ):
-            fun, args, kwargs, info = map(frame.f_locals.get, ("fun", "args", "kwargs", "jit_info"))
-            if not (callable(fun) and isinstance(args, tuple) and isinstance(kwargs, dict)):
-                return None
-            numbers, names = (
-                getattr(info, f"static_arg{kind}", None) for kind in ("nums", "names")
-            )
-            is_known = isinstance(numbers, tuple) and isinstance(names, tuple)
-            return JitFrame(fun, args, kwargs, (numbers, names) if is_known else None)  # type: ignore[arg-type]
-        frame = frame.f_back
-    return None
 
 
 def has_no_traces(jitted: object) -> bool:

@@ -28,5 +28,9 @@ class CancelledError(RuntimeError):
     """The call's `CancellationToken` was cancelled."""
 
 
+class WouldRunBody(BaseException):
+    """Internal: only running a body could answer a question, and asking runs none."""
+
+
 class NotWarm(Exception):
     """Internal: a warm call met something that only the full call path can handle."""

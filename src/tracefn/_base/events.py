@@ -1,8 +1,105 @@
-"""Records of what happened. They hold text and numbers, never the user's values."""
+"""Records of what happened. They hold text, types and numbers, never the user's objects."""
 
+import enum
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from .exports import public
+
+
+class ArrayForm(NamedTuple):
+    """The type of an array in a cause."""
+
+    dtype: str
+    """As in a jaxpr: `f32`."""
+    shape: tuple[object, ...] | None
+    is_variable: bool = False
+
+    @property
+    def text(self) -> str:
+        sizes = "*" if self.shape is None else ",".join(map(str, self.shape))
+        return f"{self.dtype}[{sizes}]"
+
+
+class PythonValue(NamedTuple):
+    """A number, a string or the like in a cause."""
+
+    type_name: str
+    number: int | float | None = None
+    """Its value, if it is an int or a float."""
+
+
+class Listing(NamedTuple):
+    """A list or a tuple in a cause."""
+
+    type_name: str
+    length: int
+
+
+class Placed(NamedTuple):
+    """Where an array in a cause lives."""
+
+    devices: tuple[tuple[str, int], ...]
+    """The platform and the id of each."""
+    spec: tuple[object, ...] | None = None
+
+
+class Lookalike(NamedTuple):
+    """An object that reads as the one before it did, but is another."""
+
+
+class EditedCode(NamedTuple):
+    """A function or a class that has been edited or defined again."""
+
+
+Value = ArrayForm | PythonValue | Listing | Placed | Lookalike | EditedCode
+
+
+def python_value(value: object) -> PythonValue:
+    number = value if type(value) is int or type(value) is float else None
+    return PythonValue(type(value).__name__, number)
+
+
+class Described(str):
+    """One side of a cause: its text, with the value that advice goes by."""
+
+    __slots__ = ("value",)
+    value: Value | None
+
+    def __new__(cls, text: str, value: Value | None) -> Self:
+        described = super().__new__(cls, text)
+        described.value = value
+        return described
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def value_of(side: str) -> Value | None:
+    """That of a cause's `before` or `after`."""
+    return side.value if isinstance(side, Described) else None
+
+
+def is_number(side: str) -> bool:
+    """Whether a cause's `before` or `after` is an int or a float."""
+    return isinstance(value := value_of(side), PythonValue) and value.number is not None
+
+
+class Redefinition(enum.StrEnum):
+    """How a function came to be another."""
+
+    EDITED = "edited"
+    UNCHANGED = "run again, unchanged"
+    OTHER_OPTIONS = "run again with other options"
+    RUN_AGAIN = "run again"
+    WRAPPED_AGAIN = "wrapped again"
+    MADE_AFRESH = "made afresh"  # by the same `def` or `lambda`
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type[str], tuple[str]]:
+        return str, (self.value,)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 @public

@@ -10,8 +10,6 @@ from typing import Any, ClassVar
 import jax
 import jax.extend.core  # It too adds to JAX's cache keys, and that should happen only once.
 
-from .monitoring import Listener
-
 
 class _ThreadModes(threading.local):
     """What one thread is in the middle of. Set these with `using`."""
@@ -31,7 +29,9 @@ class _ThreadModes(threading.local):
     staging: Any = None
     """The `Staging` of a call that is being made into one of JAX's stage objects."""
     token: Any = None
-    compiles: Listener | None = None
+    asking = False
+    """Whether a question is being answered, for which no body may run."""
+    compiles: Any = None
     """Who is told about the compiles that the running call causes."""
 
 

@@ -1,7 +1,9 @@
 """Listens to the events that JAX announces as it traces, compiles and uses its disk cache."""
 
+import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 
 from jax import monitoring
 
@@ -41,6 +43,12 @@ class Listener:
 
     def stop_listening(self) -> None:
         _listening.pop(self, None)
+
+
+def announcing_frame() -> FrameType:
+    """For `Listener.started`: the frame that lasts until the event is over."""
+    # Between them are `pass_on`, JAX's `record_scalar`, and the `__enter__` of its timer.
+    return sys._getframe(5)
 
 
 _listening: dict[Listener, None] = {}

@@ -1,20 +1,29 @@
 """The changes to the user's own code that would spare a trace or a compile."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 
-from .._base.events import Cause
+from .._base.events import (
+    ArrayForm,
+    Cause,
+    Listing,
+    Lookalike,
+    Placed,
+    PythonValue,
+    Redefinition,
+    is_number,
+    value_of,
+)
 from .._base.options import parameter_of
 from .._signatures.leaf_types import ArrayType
 from .._signatures.signature import Signature
 from .._signatures.specs import DTYPE_NAMES
 from .storms import THRESHOLD
-from .wording import MADE_AFRESH, dtype_in, python_type
 
 _ASSIGNMENTS_SPELT_OUT = 2
+_START_STRONG = "start from an explicit dtype"
 
 
 class Advice(NamedTuple):
@@ -70,7 +79,6 @@ _IN_WORDS = {
     "traced_closure": Advice("pass the traced value as an argument", "it cannot be cached"),
     "placement": Advice("keep `{path}` on one device", "XLA compiles for each placement"),
     "sharding": Advice("shard `{path}` before the first call", "XLA compiles for each sharding"),
-    "eager": Advice("trace that region with tracefn.function", "it then compiles once"),
 }
 
 
@@ -82,7 +90,7 @@ def advice_for(causes: Sequence[Cause], repeats: int, signature: Signature | Non
     cause = causes[0]
     if cause.kind == "evicted":
         return Advice("tracefn.config.max_cached_traces *= 2", "keep more traces")
-    if cause.kind == "function_redefined" and cause.after == MADE_AFRESH:
+    if cause.kind == "function_redefined" and cause.after == Redefinition.MADE_AFRESH:
         return Advice(
             f"# define `{cause.path}` once, outside the loop", "pass in what it closes over"
         )
@@ -93,6 +101,10 @@ def advice_for(causes: Sequence[Cause], repeats: int, signature: Signature | Non
         line = _applied(conversion.code, [cause.path for cause in causes], signature)
         if line is not None:
             return Advice(line, conversion.reason)
+    if cause.kind == "weak_type" and (
+        advice := _without_weak_types(parameter_of(cause.path), signature)
+    ):
+        return advice
     path = cause.path if len(causes) == 1 else parameter_of(cause.path)
     code, reason = _IN_WORDS[cause.kind]
     return Advice(f"# {code.format(path=path)}", reason)
@@ -102,11 +114,11 @@ def _is_meant(cause: Cause, repeats: int) -> bool:
     """Whether the user wants the change, so that its trace cannot be spared."""
     is_frequent = repeats + 1 >= THRESHOLD
     if cause.kind == "function_redefined":
-        return cause.after != "wrapped again"
+        return cause.after != Redefinition.WRAPPED_AGAIN
     if cause.kind == "guard":
-        return repeats < 2 or python_type(cause.after) not in ("int", "float")
+        return repeats < 2 or not is_number(cause.after)
     if cause.kind == "static_field":
-        return bool(cause.source) or not cause.after.startswith("another ")
+        return bool(cause.source) or not isinstance(value_of(cause.after), Lookalike)
     if cause.kind in ("size", "new_size"):
         return repeats < 2
     return cause.kind == "python_value" and not is_frequent
@@ -114,38 +126,59 @@ def _is_meant(cause: Cause, repeats: int) -> bool:
 
 def _conversion(cause: Cause) -> Advice | None:
     """An expression in `{}` that gives both of the cause's values one type."""
-    before, after = cause.before, cause.after
-    if cause.kind in ("dtype", "weak_type") and dtype_in(before) in DTYPE_NAMES:
-        dtype = DTYPE_NAMES[dtype_in(before)]
-        reason = "cast at the caller" if cause.kind == "dtype" else "start from an explicit dtype"
-        return None if "Variable" in before else Advice(f"jnp.asarray({{}}, jnp.{dtype})", reason)
-    if cause.kind == "key_style":
-        return Advice("jax.random.wrap_key_data(jax.random.key_data({}))", "use one style of key")
-    if cause.kind == "python_type":
-        numbers = [text for text in (before, after) if python_type(text) in ("int", "float")]
-        array = next((dtype_in(text) for text in (before, after) if text.endswith("[]")), "")
-        if len(numbers) == 1 and array in DTYPE_NAMES:
-            return Advice(f"jnp.asarray({{}}, jnp.{DTYPE_NAMES[array]})", "always pass an array")
-        if len(numbers) == 2 and "…" not in before + after and float(before) == float(after):
-            return Advice(f"{python_type(before)}({{}})", "always pass one type")
-    if cause.kind == "structure":
-        kinds = [re.fullmatch(r"a (list|tuple) of (\d+)", text) for text in (before, after)]
-        if kinds[0] and kinds[1] and kinds[0][2] == kinds[1][2]:
-            return Advice(f"{kinds[0][1]}({{}})", "a list and a tuple have different signatures")
-    if cause.kind == "placement" and (device := _device(before) or _device(after)):
-        return Advice(f"jax.device_put({{}}, {device})", "place it before every call")
-    if cause.kind == "sharding" and before.startswith("P(") and after.startswith("P("):
-        (spec, _, over), others = before.partition(" over "), after.partition(" over ")[2]
-        sharding = f"jax.NamedSharding({{0}}.sharding.mesh, jax.{spec})"
-        if over == others:
+    match cause.kind, value_of(cause.before), value_of(cause.after):
+        case "dtype" | "weak_type", ArrayForm(dtype, _, False), _ if dtype in DTYPE_NAMES:
+            reason = "cast at the caller" if cause.kind == "dtype" else _START_STRONG
+            return Advice(f"jnp.asarray({{}}, jnp.{DTYPE_NAMES[dtype]})", reason)
+        case "key_style", _, _:
+            return Advice(
+                "jax.random.wrap_key_data(jax.random.key_data({}))", "use one style of key"
+            )
+        case ("python_type", PythonValue(_, int() | float()), ArrayForm(dtype, (), False)) | (
+            "python_type",
+            ArrayForm(dtype, (), False),
+            PythonValue(_, int() | float()),
+        ) if dtype in DTYPE_NAMES:
+            return Advice(f"jnp.asarray({{}}, jnp.{DTYPE_NAMES[dtype]})", "always pass an array")
+        case "python_type", PythonValue(name, int() | float() as old), PythonValue(_, new) if (
+            old == new
+        ):
+            return Advice(f"{name}({{}})", "always pass one type")
+        case "structure", Listing(name, length), Listing(_, later) if length == later:
+            return Advice(f"{name}({{}})", "a list and a tuple have different signatures")
+        # With several processes, an id is no position in the list.
+        case ("placement", Placed([(platform, number)]), _) | (
+            "placement",
+            _,
+            Placed([(platform, number)]),
+        ) if jax.process_count() == 1:
+            device = f'jax.devices("{platform}")[{number}]'
+            return Advice(f"jax.device_put({{}}, {device})", "place it before every call")
+        case "sharding", Placed(devices, tuple(spec)), Placed(others, tuple()) if len(
+            devices
+        ) == len(others):
+            sharding = (
+                f"jax.NamedSharding({{0}}.sharding.mesh, jax.P({', '.join(map(repr, spec))}))"
+            )
             return Advice(f"jax.device_put({{0}}, {sharding})", "shard it one way for every call")
     return None
 
 
-def _device(text: str) -> str | None:
-    found = re.fullmatch(r"committed to (\w+):(\d+)", text)
-    is_listed = found and jax.process_count() == 1  # Otherwise an id is no position in the list.
-    return f'jax.devices("{found[1]}")[{found[2]}]' if found and is_listed else None
+def _without_weak_types(name: str, signature: Signature | None) -> Advice | None:
+    """For a tree whose leaves of several dtypes start weak, and all come back strong."""
+    if (
+        signature is None
+        or name not in signature.structure.names
+        or not signature.structure.is_native
+    ):
+        return None
+    leaves = [
+        signature.types[i] for i in signature.structure.spans[signature.structure.names.index(name)]
+    ]
+    if not all(isinstance(leaf, ArrayType) and not leaf.weak for leaf in leaves):
+        return None
+    strong = "jnp.asarray(a, jax.typeof(a).dtype)"
+    return Advice(f"{name} = jax.tree.map(lambda a: {strong}, {name})", _START_STRONG)
 
 
 def _applied(conversion: str, paths: Sequence[str], signature: Signature | None) -> str | None:

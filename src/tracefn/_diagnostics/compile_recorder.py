@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import jax
 
 from .._base.describe import cut
-from .._base.events import Cause, Event
-from .._base.monitoring import Listener
+from .._base.events import Cause, Event, Redefinition
 from .._execution.placement import placement_causes, placements
 from .._execution.plans import Plan
 from .._execution.runner import Runner
@@ -17,12 +16,12 @@ from .._signatures.calls import Call
 from .._signatures.differences import differences
 from .._state.captures import Passed
 from .budgets import admit
-from .event_log import EventLog, observers
+from .event_log import EventLog
 
 _MADE_AGAIN = ("function_redefined", "class_redefined", "identity")
 
 
-class CompileRecorder(Listener):
+class CompileRecorder:
     """Records the compiles that one call sets off, each with its cause."""
 
     def __init__(
@@ -34,54 +33,46 @@ class CompileRecorder(Listener):
         name: str,
         inputs: Sequence[jax.typing.ArrayLike],
     ) -> None:
-        self._log, self._runner, self._plan, self._call = log, runner, plan, call
+        self.log, self._runner, self._plan, self._call = log, runner, plan, call
         self._name, self.inputs = name, inputs
         self.has_compiled = False
         self._under_way: Event | None = None
-        self._from_disk = False
         self._seconds, self._began = 0.0, time.perf_counter()
-        self._being_handled: BaseException | None = None
 
-    def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
-        if self._name not in fun_name:
-            return  # One of JAX's own small programs, such as a broadcast for `vmap`.
+    def is_named(self, fun_name: str) -> bool:
+        """False for one of JAX's own small programs, such as a broadcast for `vmap`."""
+        return self._name in fun_name
+
+    def start(self, fun_name: str) -> EventLog | None:
+        """Gives the owner, if this compile is the Function's. A budget may refuse it."""
+        if not self.is_named(fun_name):
+            return None
         coming = Event("compile", self._call.exact.brief, tuple(self._causes()), 0.0)
-        admit(self._log, coming, self._runner.last_compiled is not None)
-        self._under_way, self._from_disk = coming, False
-        self._being_handled = sys.exception()
+        admit(self.log, coming, self._runner.last_compiled is not None)
+        self._under_way = coming
         self._runner.seconds["lowering"] = time.perf_counter() - self._began
-        for observer in list(observers):
-            observer.compile_started(self._log.name)
+        return self.log
 
-    def happened(self, event: str, **_: object) -> None:
-        self._from_disk = True
-
-    def ended(self, event: str, duration_secs: float, fun_name: str = "", **_: object) -> None:
-        # JAX announces the end of a compile that raises, too.
-        if (under_way := self._under_way) is None or sys.exception() is not self._being_handled:
-            self._seconds = duration_secs
+    def end(self, seconds: float, from_disk: bool, has_failed: bool) -> None:
+        if (under_way := self._under_way) is None or has_failed:
+            self._seconds = seconds
             return
-        self._finish()
-        self._runner.seconds["xla"], self._runner.worked_at = duration_secs, time.monotonic()
+        self._under_way = None
+        self._runner.seconds["xla"], self._runner.worked_at = seconds, time.monotonic()
         is_recompile = self._runner.last_compiled is not None
-        self._record("compile", under_way.causes, duration_secs, is_recompile)
+        self._record("compile", under_way.causes, seconds, is_recompile, from_disk)
         self.has_compiled, self._plan.program.was_interrupted = True, False
 
     def close(self) -> None:
         """Records a compile that did not come to its end."""
         if (under_way := self._under_way) is not None:
-            self._finish()
+            self._under_way = None
             self._plan.program.was_interrupted = True
             cause = Cause("interrupted", after=type(sys.exception()).__name__)
             event = Event(
-                "interruption", under_way.signature, (cause,), self._seconds, self._log.calls
+                "interruption", under_way.signature, (cause,), self._seconds, self.log.calls
             )
-            self._log.record(event, self._call.exact)
-
-    def _finish(self) -> None:
-        self._under_way = None
-        for observer in list(observers):
-            observer.compile_ended(self._log.name)
+            self.log.record(event, self._call.exact)
 
     def note_reuse(self) -> None:
         """Records that the program's first run needed no compile."""
@@ -92,13 +83,18 @@ class CompileRecorder(Listener):
             self._record("reuse", (Cause("same_program" if same else "new_constants"),), 0.0)
 
     def _record(
-        self, kind: str, causes: tuple[Cause, ...], seconds: float, is_recompile: bool = False
+        self,
+        kind: str,
+        causes: tuple[Cause, ...],
+        seconds: float,
+        is_recompile: bool = False,
+        from_disk: bool = False,
     ) -> None:
-        log, exact = self._log, self._call.exact
+        log, exact = self.log, self._call.exact
         self._runner.last_compiled = exact
         if not self._transformation():
             self._plan.program.last_placement = placements(self.inputs)
-        event = Event(kind, exact.brief, causes, seconds, log.calls, self._from_disk)
+        event = Event(kind, exact.brief, causes, seconds, log.calls, from_disk)
         log.record(event, exact, is_recompile)
 
     def _transformation(self) -> str | None:
@@ -114,7 +110,7 @@ class CompileRecorder(Listener):
         if plan.program.last_placement is not None:
             now = placements(self.inputs)
             causes = placement_causes(plan.program.last_placement, now, self._path)
-            return causes or [Cause("jax_cache")]
+            return causes or [Cause("unknown")]
         padded = plan.padding is not None and plan.unpadded is None
         source = plan.unpadded and f"not padded: {plan.unpadded}"
         changes = (
@@ -130,12 +126,15 @@ class CompileRecorder(Listener):
 
     def _why_not_reused(self) -> str | None:
         """Where the user has made the same thing again, and so may expect no compile."""
-        traces = (event for event in reversed(list(self._log.events)) if event.kind == "trace")
+        traces = (event for event in reversed(list(self.log.events)) if event.kind == "trace")
         causes = next((event.causes for event in traces), ())
         if not causes or not all(cause.kind in _MADE_AGAIN for cause in causes):
             return None
-        earlier = {event.signature for event in self._log.inherited}
-        if self._plan.program.not_reused or causes[0].after.endswith(("edited", "other options")):
+        earlier = {event.signature for event in self.log.inherited}
+        if self._plan.program.not_reused or causes[0].after in (
+            Redefinition.EDITED,
+            Redefinition.OTHER_OPTIONS,
+        ):
             return self._plan.program.not_reused
         if earlier and self._call.exact.brief not in earlier:
             return "the arguments are not as they were"

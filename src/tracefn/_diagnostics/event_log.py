@@ -1,8 +1,6 @@
-"""The counts and events of each Function."""
+"""What the record keeps of each Function."""
 
-import collections
 import dataclasses
-import threading
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -13,9 +11,8 @@ from .._base.modes import modes
 from .._base.options import Options
 from .._objects.source_lines import SourceLine, calling_line, warn_at
 from .._signatures.signature import Signature
+from .owners import Owner
 from .storms import CallHistory
-
-_LOGS_KEPT = 256
 
 
 class Request(NamedTuple):
@@ -47,30 +44,28 @@ class Trials(Protocol):
     """Tries other options on a live Function, and applies them."""
 
     def try_options(
-        self, options: Options, requests: Mapping[Signature, Request]
+        self, options: Options, requests: Mapping[Signature, Request], may_trace: bool
     ) -> Cost | Objection | None: ...
 
     def apply(self, options: Options) -> None: ...
 
 
-class EventLog:
-    """The counts and events of one Function.
+class EventLog(Owner):
+    """The owner of one Function's work. Nobody hears of a private one, which belongs to a trial."""
 
-    It is kept after the Function is redefined, so it must hold no body and no array. Nobody hears
-    of a private one, which belongs to a trial.
-    """
+    kind = "function"
 
     def __init__(self, name: str, options: Options, history: CallHistory, is_private: bool) -> None:
-        self.name = name
+        super().__init__(name)
         self.options = options
         """Those under which `requests` were made."""
         self.history = history
         self.is_private = is_private
-        self.calls = self.traces = self.compiles = 0
+        self.tried_for: EventLog | None = None
+        """For a private one: whose time its traces take."""
+        self.calls = 0
         self.recompiles = 0
         """The compiles that no trace accounts for."""
-        self.seconds = 0.0
-        self.events: collections.deque[Event] = collections.deque()
         self.inherited: tuple[Event, ...] = ()
         self.defined_as: Hashable = None
         """The name under which it took over from earlier definitions."""
@@ -89,7 +84,6 @@ class EventLog:
         self.trials: Trials | None = None
         self.has_side_effects = False
         """Whether running the body changes an object."""
-        self._lock = threading.RLock()
 
     @property
     def may_try_unasked(self) -> bool:
@@ -135,35 +129,8 @@ class EventLog:
             self.requests.put(exact, request, config.max_events)
 
     def record(self, event: Event, signature: Signature, is_recompile: bool = False) -> None:
-        with self._lock:
-            self.traces += event.kind == "trace"
-            self.compiles += event.kind == "compile"
-            self.recompiles += is_recompile
-            self.seconds += event.seconds
-            self.events.append(event)
-            while len(self.events) > config.max_events:
-                self.events.popleft()
-        if not self.is_private:
-            active.put(self, None, _LOGS_KEPT)
-            for observer in list(observers):
-                observer.recorded(self, event, signature)
-
-
-active: Bounded[EventLog, None] = Bounded()
-"""The latest logs to have had an event."""
-
-
-class Observer:
-    """Hears of events as they happen, as budgets and the notebook do. Add it to `observers`."""
-
-    def compile_started(self, name: str) -> None:
-        """XLA is about to compile for the Function `name`."""
-
-    def compile_ended(self, name: str) -> None:
-        """That compile is over, even if it failed."""
-
-    def recorded(self, log: EventLog, event: Event, signature: Signature) -> None:
-        """A Function's log has gained an event."""
-
-
-observers: list[Observer] = []
+        self.recompiles += is_recompile
+        if self.is_private:
+            self.add(event)
+        else:
+            self.announce(event, signature)

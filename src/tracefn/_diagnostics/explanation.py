@@ -4,6 +4,7 @@ import collections
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._base.describe import count, cut
 from .._base.errors import RetracingWarning
@@ -18,6 +19,24 @@ LINE_WIDTH = 120
 SLOW_SECONDS = 10.0
 
 
+class Count(NamedTuple):
+    """A fact for regression tests: how often something traced or compiled."""
+
+    scope: str
+    name: str
+    noun: str
+    number: int
+    may_be_new: bool = False
+    """Whether a saved output that lacks it may just not have listed it."""
+
+    @classmethod
+    def of(
+        cls, scope: str, name: str, traces: int, compiles: int, may_be_new: bool = False
+    ) -> tuple["Count", ...]:
+        pairs = ("traces", traces), ("compiles", compiles)
+        return tuple(cls(scope, name, *pair, may_be_new) for pair in pairs)
+
+
 @dataclass(frozen=True)
 class Explanation:
     """Why something traced or compiled, and what to do about it. Its `str` is the text form."""
@@ -26,6 +45,9 @@ class Explanation:
     rows: Sequence[Row] = ()
     fixes: Sequence[Fix] = ()
     notes: Sequence[str] = ()
+    counts: Sequence[Count] = ()
+    is_partial: bool = False
+    """Whether it stands for things that are left out."""
 
     def __str__(self) -> str:
         lines = [self.heading, *_aligned(self.rows, with_reasons=True)]
@@ -84,11 +106,11 @@ def totals(log: EventLog) -> str:
     return f"{log.name}: {', '.join(count(*pair) for pair in counts)}"
 
 
-def _fixes(log: EventLog, may_try: bool | None) -> tuple[list[Fix], list[str]]:
-    return find_fixes(log, False if modes.frame is not None else may_try)
+def _fixes(log: EventLog, may_try: bool) -> tuple[list[Fix], list[str]]:
+    return find_fixes(log, may_try and modes.frame is None)
 
 
-def explain(log: EventLog, may_try: bool | None = None) -> Explanation:
+def explain(log: EventLog, may_try: bool = False) -> Explanation:
     """Every trace and compile with its causes, then the fixes. `may_try` is as for `find_fixes`."""
     events = list(log.events)
     options = [f"Options: `{log.options.summary()}`"] if log.options.summary() else []
@@ -103,20 +125,28 @@ def explain(log: EventLog, may_try: bool | None = None) -> Explanation:
     if log.inherited:
         notes.append(f"Before it was last defined: {costs(log.inherited)}.")
     fixes, objections = _fixes(log, may_try)
-    return Explanation(totals(log), rows_of(events), fixes, [*notes, *objections])
+    return Explanation(
+        totals(log),
+        rows_of(events),
+        fixes,
+        [*notes, *objections],
+        Count.of("in all", log.name, log.traces, log.compiles),
+    )
 
 
 def note(log: EventLog, events: Sequence[Event]) -> Explanation:
     """What a few events, such as those of one cell, came to: one line, if they are healthy."""
     heading, notes = f"{cut(log.name, 40)}: {costs(events)}", _slow_notes(log, events)
+    kinds = collections.Counter(event.kind for event in events)
+    counts = Count.of("in this cell", cut(log.name, 40), kinds["trace"], kinds["compile"])
     if remark := _healthy_remark(events):
         line = f"{heading}; {remark}"
         if len(line) > LINE_WIDTH and line.endswith(events[0].signature):
             starts = (found.end() for found in re.finditer(r"(\(|, )(?=\w+: )", line))
             line = f"{line[: max((s for s in starts if s < LINE_WIDTH - 1), default=len(line))]}…)"
         if len(line) <= LINE_WIDTH:
-            return Explanation(line, notes=notes)
-    return Explanation(heading, rows_of(events), notes=notes)
+            return Explanation(line, notes=notes, counts=counts)
+    return Explanation(heading, rows_of(events), notes=notes, counts=counts)
 
 
 def _healthy_remark(events: Sequence[Event]) -> str | None:
@@ -151,8 +181,9 @@ def storm(log: EventLog) -> Explanation:
     if calls == log.calls:
         heading += f" ({count(compiles, 'XLA compile')})"
     rows = rows_of([event for event in events if event.kind != "reuse"], with_first_call=False)
-    fixes, notes = _fixes(log, None)
-    return Explanation(heading, rows, fixes[:2], notes)
+    fixes, notes = _fixes(log, log.may_try_unasked)
+    counts = Count.of("storm", log.name, traces, compiles)[: 1 + (calls == log.calls)]
+    return Explanation(heading, rows, fixes[:2], notes, counts)
 
 
 def storm_warning(log: EventLog) -> RetracingWarning:

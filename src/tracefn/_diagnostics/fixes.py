@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from .._base.describe import count
-from .._base.events import Cause, Event
+from .._base.errors import WouldRunBody
+from .._base.events import Cause, Event, value_of
 from .._base.exports import public
 from .._base.options import Options, parameter_of
 from .._signatures.generalizing import number_leaves
@@ -62,12 +63,12 @@ def outcome(fix: Fix) -> str:
     return f"{fix.reason}: these calls would have made {count(fix.traces, 'trace')}{compiles}"
 
 
-def find_fixes(log: EventLog, may_try: bool | None = None) -> tuple[list[Fix], list[str]]:
+def find_fixes(log: EventLog, may_try: bool) -> tuple[list[Fix], list[str]]:
     """The fixes, best first, and notes on the options that are not offered.
 
-    Options are tried by tracing the body. By default that is done only if nobody could tell.
+    Options are tried by tracing the body. Unless it `may_try`, only earlier trials count.
     """
-    search = _Search(log, log.may_try_unasked if may_try is None else may_try)
+    search = _Search(log, may_try)
     fixes = search.option_fixes()
     return [*fixes, *search.rewrites(), *search.advice()], search.notes()
 
@@ -89,10 +90,13 @@ class _Search:
 
     def _cost(self, options: Options) -> Cost | None:
         trials = self._log.trials
-        if trials is None or not self._may_try:
+        try:
+            if trials is None:
+                raise WouldRunBody
+            found = trials.try_options(options, self._requests, self._may_try)
+        except WouldRunBody:
             self._untried.append(options)
             return None
-        found = trials.try_options(options, self._requests)
         if isinstance(found, Objection):
             self._objections[found] = None
             if found.line:
@@ -106,13 +110,14 @@ class _Search:
     def _candidates(self) -> list[Options]:
         causes = [cause for event in self._events for cause in event.causes]
         paths = _varying_numbers(causes, self._requests, by_path=self._options.jit is None)
-        if self._may_try and len(paths) > 1 and self._cost(self._with_dynamic(paths)) is None:
+        fails = len(paths) > 1 and self._cost(self._with_dynamic(paths)) is None
+        if fails and not self._untried:
             paths = [path for path in paths if self._cost(self._with_dynamic([path]))]
         candidates = [self._with_dynamic(paths)] if paths else []
         resized = sum(any(c.kind in _SIZES for c in event.causes) for event in self._events)
         if resized > 1 and not self._options.pad:
             candidates += [dataclasses.replace(o, pad=True) for o in [self._options, *candidates]]
-        if self._may_try and (options := _for_a_short_batch(self._options, self._requests)):
+        if options := _for_a_short_batch(self._options, self._requests):
             candidates.append(options)
         return candidates
 
@@ -144,7 +149,7 @@ class _Search:
         pads = ("size", "") in self._settled
         notes = [o.text for o in self._objections if not (pads and o.option == "pad")]
         for options in self._untried[-1:]:
-            way = "`%tracefn why` or `fixes()` runs the body to check"
+            way = f"`%tracefn fix {self._log.name}` or `fixes()` runs the body to check"
             notes.append(f"`{options.as_code()}` may help. {way}.")
         return notes
 
@@ -232,7 +237,10 @@ def _varying_numbers(
     under: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for cause in causes:
         # A flag is left alone: as an array it would no longer be `True`, nor add up as a number.
-        if cause.kind == "python_value" and cause.after not in ("True", "False"):
+        if (
+            cause.kind == "python_value"
+            and getattr(value_of(cause.after), "type_name", "") != "bool"
+        ):
             under[parameter_of(cause.path)][cause.path] = None
     paths: list[str] = []
     for name, inner in under.items():

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .._base.bounded import Bounded
 from .._base.config import config
-from .._base.events import Cause
+from .._base.events import Cause, Redefinition
 from .._signatures.differences import Neighbours, differences
 from .._signatures.looks import Looks
 from .._signatures.signature import Signature
@@ -45,9 +45,9 @@ class Lineage:
         log.lost_fix = earlier._log.fix_missing_from(log.options)
         lost_fixes.extend([log] if log.lost_fix else [])
         if log.inherited:
-            how = "edited" if source != earlier._source else "run again, unchanged"
+            how = Redefinition.EDITED if source != earlier._source else Redefinition.UNCHANGED
             if source == earlier._source and earlier._defined_with != log.options:
-                how = "run again with other options"
+                how = Redefinition.OTHER_OPTIONS
             self.origin = Cause("function_redefined", log.name, "its definition", how)
 
     def start_over(self, origin: Cause) -> None:
@@ -82,7 +82,7 @@ class Lineage:
             return origin if difference is None else replace(origin, kind="object", source=held)
         if difference is not None and difference.name:
             return Cause("closure", *difference)
-        return Cause("function_redefined", log.name, "its definition", "wrapped again")
+        return Cause("function_redefined", log.name, "its definition", Redefinition.WRAPPED_AGAIN)
 
     def remember(self, signature: Signature) -> None:
         """Keeps a traced signature to compare later ones with."""

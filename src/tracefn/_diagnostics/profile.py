@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
@@ -11,14 +11,17 @@ import numpy as np
 
 from .._base.describe import count, cut
 from .._base.exports import public
+from .._base.jax_types import AnyJaxpr
 from .._base.options import Options
 from .._execution.runner import Runner
 from .._guards.guards import Guards
 from .._guards.held_arrays import HeldArray
 from .._objects.keys import Identity
 from .._objects.source_lines import SourceLine
+from .._signatures.signature import Signature
 from .._state.discharge import discharge
 from .html import ACCENT, card, code, prose, table
+from .owners import Stage
 from .program_lines import size_of, steps_of, unrolled_loops
 
 _LARGE_BYTES = 1_000_000
@@ -137,8 +140,40 @@ def _bar(part: float, whole: float) -> str:
 def profile_of(runner: Runner, guards: Guards | None, options: Options) -> Profile:
     """All of it is worked out from the trace, so that calls pay nothing for it."""
     trace = runner.trace
-    pure = discharge(trace.jaxpr, trace.captures)
-    steps = list(steps_of(pure.jaxpr))
+    programs = runner.planner.programs()
+    return _profile(
+        runner.name,
+        trace.signature,
+        discharge(trace.jaxpr, trace.captures).jaxpr,
+        list(runner.seconds.values()),
+        _large_captures(runner, guards),
+        None if options.roll_loops else dataclasses.replace(options, roll_loops=True).as_code(),
+        size_of(programs[-1].jaxpr if programs else runner.pure.jaxpr),
+    )
+
+
+def profile_of_held(
+    name: str, signature: Signature, closed: AnyJaxpr, seconds: Mapping[Stage, float], fix: str
+) -> Profile:
+    """That of a program which JAX holds. `fix` is the line that would roll its loops."""
+    arrays = (x for x in getattr(closed, "consts", ()) if getattr(x, "nbytes", 0) >= _LARGE_BYTES)
+    captures = (Capture(f"{x.dtype}{list(x.shape)}", x.nbytes) for x in arrays)
+    stages = [seconds.get(s, 0.0) for s in (Stage.TRACING, Stage.LOWERING, Stage.COMPILING)]
+    jaxpr = getattr(closed, "jaxpr", closed)
+    return _profile(name, signature, jaxpr, stages, captures, fix, size_of(jaxpr))
+
+
+def _profile(
+    name: str,
+    signature: Signature,
+    jaxpr: AnyJaxpr,
+    seconds: Sequence[float],
+    captures: Iterable[Capture],
+    rolling_line: str | None,
+    compiled_equations: int,
+) -> Profile:
+    """With no `rolling_line`, its loops are rolled already."""
+    steps = list(steps_of(jaxpr))
     sizes = collections.Counter[SourceLine]()
     for step in steps:
         if step.line is not None:
@@ -147,25 +182,20 @@ def profile_of(runner: Runner, guards: Guards | None, options: Options) -> Profi
         Loop(
             _line(head, size),
             turns,
-            options.roll_loops and obstacle is None,
+            rolling_line is None and obstacle is None,
             obstacle and _line(obstacle, sizes[obstacle]),
         )
         for head, turns, size, obstacle in unrolled_loops(steps)
     ]
-    would_roll = any(not loop.is_rolled and loop.obstacle is None for loop in loops)
-    programs = runner.planner.programs()
+    tracing, lowering, xla = seconds
     return Profile(
-        runner.name,
-        trace.signature.brief,
-        runner.seconds["tracing"],
-        runner.seconds["lowering"],
-        runner.seconds["xla"],
+        *(name, signature.brief, tracing, lowering, xla),
         equations=sum(step.size for step in steps),
-        compiled_equations=size_of(programs[-1].jaxpr if programs else runner.pure.jaxpr),
+        compiled_equations=compiled_equations,
         lines=tuple(_line(line, size) for line, size in sizes.most_common()),
         loops=tuple(loops),
-        captures=tuple(sorted(_large_captures(runner, guards), key=lambda c: -c.nbytes)),
-        fix=dataclasses.replace(options, roll_loops=True).as_code() if would_roll else None,
+        captures=tuple(sorted(captures, key=lambda capture: -capture.nbytes)),
+        fix=rolling_line if any(loop.obstacle is None for loop in loops) else None,
     )
 
 

@@ -1,20 +1,28 @@
-"""Ranks everything that traced or compiled, as text, HTML or JSON."""
+"""The report: a view's totals, and its owners by cost, as text, HTML or JSON."""
 
 import dataclasses
+import importlib.metadata
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any
+import platform
+from collections.abc import Sequence
+
+import jax
 
 from .._base.describe import count, describe, suggest
 from .._base.events import Cause, Event
-from .alarms import fix_lines, stale_lines
-from .event_log import active
-from .explanation import Explanation
+from .alarms import stale_lines
+from .event_log import EventLog
+from .explanation import Count, Explanation
 from .fixes import Fix, find_fixes
 from .html import explanation_html
+from .jitted import Jitted
+from .owner_advice import advice_lines
+from .owners import Owner, Stage, Tally
+from .record import record
 from .rows import rows_of
-from .watch import Watch, watches
-from .watched import Watched
+from .timeline import timeline_html
+from .views import View
+from .wording import duration, work_text
 
 JSON_VERSION = 1
 _FORMATS = ("text", "html", "json")
@@ -28,13 +36,17 @@ _PAGE = (
 
 @dataclasses.dataclass
 class Section:
-    """One Function, one watched function, or one line of eager code."""
+    """One owner in a report. Its fields are those of an entry in the JSON form."""
 
     name: str
     kind: str
     line: str | None
+    cell: int | None
+    file: str | None
     traces: int
     compiles: int
+    operations: int
+    loads: int
     seconds: float
     events: list[Event]
     fixes: Sequence[Fix] = ()
@@ -44,84 +56,144 @@ class Section:
     unfollowed: Sequence[str] = ()
 
     def explanation(self, times: bool) -> Explanation:
-        counts = [count(self.traces, "trace")] * (self.kind != "eager")
-        counts.append(count(self.compiles, "XLA compile"))
-        if times:
-            loads = sum(event.from_disk for event in self.events)
-            counts += [f"{loads} from disk"] * bool(loads) + [f"{self.seconds:.3f} s"]
-        label = self.name + (f" ({self.wrapper})" if self.kind == "jit" else "")
-        notes = [f"called at {self.line}"] if self.line else []
-        if self.kind != "function":
-            notes += [*stale_lines(self.stale), *self.advice[:3]]
-            notes += [
-                f"`{path}` is too large to follow, so an edit to it gets no card"
-                for path in self.unfollowed[:3]
-            ]
-        return Explanation(f"{label}: {', '.join(counts)}", rows_of(self.events), self.fixes, notes)
+        label = self.name + f" ({self.wrapper})" * bool(self.wrapper)
+        tally = Tally(self.traces, self.compiles, self.operations, self.loads)
+        heading = f"{label}: {work_text(tally, with_loads=times)}"
+        heading += f", {duration(self.seconds)}" * times
+        where = f"In[{self.cell}], " if self.cell else f"{self.file}, " if self.file else ""
+        notes = [f"called at {where}{self.line}"] if self.line else []
+        notes += [*stale_lines(self.stale), *self.advice[:3]]
+        notes += [
+            f"`{path}` is too large to follow, so an edit to it gets no card"
+            for path in self.unfollowed[:3]
+        ]
+        is_named = self.kind in ("function", "jit")
+        counts = (
+            Count.of("in this cell", label, self.traces, self.compiles, True) if is_named else ()
+        )
+        return Explanation(heading, rows_of(self.events), self.fixes, notes, counts)
 
 
-def function_sections() -> list[Section]:
-    """Functions of one name and one definition, such as the methods of many objects, share one."""
-    sections: dict[Any, Section] = {}
-    for log in list(active):
-        key = log.defined_as or (log.name, log.history)
-        section = sections.setdefault(key, Section(log.name, "function", None, 0, 0, 0.0, []))
-        section.traces += log.traces
-        section.compiles += log.compiles
-        section.seconds += log.seconds
-        section.events += log.events
-        section.fixes = find_fixes(log)[0][:2]
-    return list(sections.values())
-
-
-def section_of(watched: Watched) -> Section:
+def section_of(owner: Owner, tally: Tally | None = None, events: Sequence[Event] = ()) -> Section:
+    """With no `tally`, it covers all that the record has of the owner."""
+    if tally is None:
+        tally, events = (
+            record.whole.shares.get(owner) or Tally(owner.traces, owner.compiles),
+            owner.events,
+        )
+    line, events = owner.line, list(events)
+    staleness = owner.staleness if isinstance(owner, Jitted) else None
     return Section(
-        watched.name,
-        "jit" if watched.name != "eager code" else "eager",
-        watched.line and str(watched.line),
-        watched.traces,
-        watched.compiles,
-        watched.seconds,
-        list(watched.events),
-        wrapper=watched.wrapper,
-        stale=watched.staleness.changes() if watched.staleness else (),
-        advice=fix_lines(list(watched.events), watched),
-        unfollowed=watched.staleness.unfollowed if watched.staleness else (),
+        owner.name,
+        owner.kind,
+        line and str(line),
+        line and line.cell,
+        line and line.file,
+        *(tally.traces, tally.compiles, tally.operations, tally.loads, tally.seconds, events),
+        fixes=find_fixes(owner, may_try=False)[0][:2] if isinstance(owner, EventLog) else (),
+        wrapper=owner.wrapper,
+        stale=staleness.changes() if staleness else (),
+        advice=advice_lines(owner, events),
+        unfollowed=staleness.unfollowed if staleness else (),
     )
 
 
-def watched_sections(sources: Iterable[Watch]) -> list[Section]:
-    return [section_of(watched) for source in sources for watched in list(source.watched.values())]
+class Report:
+    """A view as it is now. It is ranked by count, or with `times` by the seconds lost."""
+
+    def __init__(self, view: View, times: bool = False) -> None:
+        self._view, self._times = view, times
+        # Functions of one name and one definition, such as the methods of many objects, share one.
+        groups: dict[object, tuple[Owner, Tally, list[Event]]] = {}
+        for owner, share in list(view.shares.items()):
+            key = (
+                (owner.defined_as or (owner.name, owner.history))
+                if isinstance(owner, EventLog)
+                else owner
+            )
+            _, tally, events = groups.get(key) or (owner, Tally(), [])
+            tally.absorb(share)
+            groups[key] = owner, tally, [*events, *share.events]
+        # Tracing alone takes a single operation no time worth a line.
+        listed = (g for g in groups.values() if g[2] or g[1].seconds >= 0.1)
+        self._groups = sorted(
+            listed, key=lambda g: -(g[1].seconds if times else g[1].traces + g[1].compiles)
+        )
+
+    def _totals(self) -> Explanation:
+        total, seconds = self._view.total, self._view.total.stage_seconds
+        heading = f"In all: {work_text(total, with_loads=self._times)}"
+        stages = ", ".join(
+            f"{stage} {duration(seconds[stage])}" for stage in Stage if seconds[stage]
+        )
+        versions = ", ".join(f"{name} {version}" for name, version in _versions().items())
+        notes = [f"{duration(total.seconds)} of waiting: {stages}"] * self._times
+        return Explanation(heading, notes=[*notes, f"{versions}, on {_device()}"])
+
+    def explanations(self) -> list[Explanation]:
+        if not self._groups:
+            return [Explanation("Nothing has traced or compiled.")]
+        shown = [
+            section_of(*group).explanation(self._times) for group in self._groups[:_SECTIONS_SHOWN]
+        ]
+        if rest := self._groups[_SECTIONS_SHOWN:]:
+            shown.append(
+                Explanation(f"… and {len(rest)} more, in the JSON report", is_partial=True)
+            )
+        if (forgotten := self._view.forgotten).compiles:
+            shown.append(
+                Explanation(f"Cheap owners that are no longer listed: {work_text(forgotten)}")
+            )
+        return [self._totals(), *shown]
+
+    def html(self) -> str:
+        """The part of a page."""
+        totals, *others = map(explanation_html, self.explanations())
+        return totals + timeline_html(self._view.timeline) + "".join(others)
+
+    def data(self) -> dict[str, object]:
+        view = self._view
+        return {
+            "version": JSON_VERSION,
+            "versions": _versions(),
+            "device": _device() if self._groups else None,
+            "totals": _tally_data(view.total)
+            | {"announced": {s: view.announced[s] for s in Stage}},
+            "entries": [dataclasses.asdict(section_of(*group)) for group in self._groups],
+            "forgotten": _tally_data(view.forgotten),
+        }
+
+    def render(self, format: str) -> str:
+        if format not in _FORMATS:
+            raise ValueError(
+                f"There is no format {describe(format)}. {suggest(str(format), _FORMATS)}"
+            )
+        if format == "json":
+            return json.dumps(self.data(), indent=1) + "\n"
+        if format == "text":
+            return "\n".join(map(str, self.explanations()))
+        return _PAGE.format(f"<h1>tracefn report</h1>{self.html()}")
 
 
-def _ranked(sections: Iterable[Section], times: bool) -> list[Section]:
-    return sorted(sections, key=lambda s: -(s.seconds if times else s.traces + s.compiles))
+def _tally_data(tally: Tally) -> dict[str, object]:
+    return vars(tally) | {"seconds": tally.seconds, "stage_seconds": dict(tally.stage_seconds)}
 
 
-def explanations(sections: Sequence[Section], times: bool) -> list[Explanation]:
-    ranked = _ranked(sections, times)
-    shown = [section.explanation(times) for section in ranked[:_SECTIONS_SHOWN]]
-    if len(ranked) > len(shown):
-        shown.append(Explanation(f"… and {len(ranked) - len(shown)} more, in the JSON report"))
-    return shown or [Explanation("Nothing has traced or compiled.")]
+def _versions() -> dict[str, str]:
+    own = importlib.metadata.version("tracefn")
+    return {"tracefn": own, "JAX": jax.__version__, "Python": platform.python_version()}
 
 
-def render(sections: Sequence[Section], times: bool, format: str) -> str:
-    if format not in _FORMATS:
-        raise ValueError(f"There is no format {describe(format)}. {suggest(str(format), _FORMATS)}")
-    if format == "json":
-        entries = [dataclasses.asdict(section) for section in _ranked(sections, times)]
-        return json.dumps({"version": JSON_VERSION, "entries": entries}, indent=1) + "\n"
-    shown = explanations(sections, times)
-    if format == "text":
-        return "\n".join(map(str, shown))
-    return _PAGE.format("<h1>tracefn report</h1>" + "".join(map(explanation_html, shown)))
+def _device() -> str:
+    """Asked only once something has been traced, since asking starts JAX's backend."""
+    devices = jax.devices()
+    return count(len(devices), f"{devices[0].device_kind} device")
 
 
 def report(times: bool = False, format: str = "text") -> str:
-    """Everything that traced or compiled: all Functions, and what the running watches have seen.
+    """Everything that traced or compiled: all Functions, and all that was watched.
 
     It is ranked by count, or with `times` by the seconds lost. `format` is `"text"`, `"html"` (a
     self-contained page) or `"json"`.
     """
-    return render(function_sections() + watched_sections(watches[:1]), times, format)
+    return Report(record.whole, times).render(format)

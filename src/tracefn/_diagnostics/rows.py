@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from .._base.describe import count, cut
-from .._base.events import Cause, Event
+from .._base.events import ArrayForm, Cause, Event, value_of
 from .._base.options import parameter_of
-from .wording import dtype_in, why
+from .wording import why
 
 ROWS_SHOWN = 12
 SAME_COST = "with the above"
@@ -59,8 +59,9 @@ def changes_of(causes: Iterable[Cause]) -> list[Change]:
 
 def _facet(cause: Cause) -> str:
     """What else two causes of one kind have to share, to be told as one."""
-    if cause.kind == "dtype":
-        return f"{dtype_in(cause.before)} → {dtype_in(cause.after)}"
+    match cause.kind, value_of(cause.before), value_of(cause.after):
+        case "dtype", ArrayForm(old), ArrayForm(new):
+            return f"{old} → {new}"
     if cause.kind == "static_field":
         return cause.path.rpartition(".")[2]
     return (cause.source or "") if cause.kind == "fallback" else ""
@@ -146,6 +147,8 @@ def _row(group: _Group, is_shared: bool) -> Row:
     label = group.change.path or cause.kind.replace("_", " ")
     if cause.kind in ("first_call", "first_seen"):
         return Row(label, event.signature, "", cost)
+    if cause.kind == "eager":
+        return Row("", "", reason, cost)
     if event.kind == "reuse":
         return Row("no compile", "", reason, cost)
     source = f"read at {cause.source}" if cause.source and cause.kind == "guard" else cause.source

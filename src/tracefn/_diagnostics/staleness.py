@@ -18,7 +18,7 @@ from .._objects.classify import is_users
 from .._objects.keys import Identity, reference
 from .._signatures.binding import layers
 from .._signatures.signature import Signature
-from .jitted_calls import JittedCall
+from .attribution import Jit
 
 _SURVEYS_KEPT = 8
 _LARGEST_COMPARED_BYTES = 1 << 24
@@ -41,8 +41,8 @@ class _Survey:
 class Staleness:
     """The surroundings in which one jitted function was traced. It keeps the function weakly."""
 
-    def __init__(self, seen: JittedCall) -> None:
-        self._name, self._is_users = seen.name, is_users(seen.definition)
+    def __init__(self, name: str, seen: Jit) -> None:
+        self._name, self._is_users = name, is_users(seen.definition)
         self._called: Callable[[], Any] = reference(seen.called)
         self._surveys: list[_Survey] = []
         self.definition = id(seen.definition)

@@ -1,11 +1,8 @@
 """What to tell the user about each kind of cause."""
 
-import re
-
-from .._base.events import Cause
-
-MADE_AFRESH = "made afresh"
-"""How a function was redefined if the same `def` or `lambda` has made another."""
+from .._base.describe import count
+from .._base.events import ArrayForm, Cause, PythonValue, Redefinition, value_of
+from .owners import Tally
 
 _WHY = {
     "first_call": "the first call has to trace",
@@ -45,40 +42,50 @@ _WHY = {
     "new_size": "an open size saves traces, not compiles",
     "new_bucket": "padded to a new bucket; expected",
     "transformation": "JAX compiles the transformed program; expected",
-    "jax_cache": "JAX's caches were cleared, or a context that it keys on changed",
     "interrupted": "XLA did not finish, so this is no compile",
     "retry": "its last compile was interrupted",
     "first_seen": "its first trace while watched",
-    "unseen": "what changed happened unwatched, or JAX does not show it",
-    "eager": "eager code compiles each primitive for each shape",
+    "unknown": "the cause is not known: it came before the record began, or JAX does not show it",
+    "library": "the library compiles it on first use",
+    "eager": "outside `jit`, an operation compiles when it first meets these shapes",
+    "eager_sizes": "outside `jit`, an operation compiles again for each new size",
+    "eager_loop": "outside `jit`, a loop or branch compiles again for each new function",
 }
 _HARMLESS_ONCE = frozenset({"size", "new_size", "weak_type", "python_type"})
 
 
 def why(cause: Cause, repeats: int) -> str:
-    if cause.after == MADE_AFRESH:
+    if cause.after == Redefinition.MADE_AFRESH:
         return "JAX knows a function by its identity"
-    text = _WHY[cause.kind].format(axes=_axes(cause), type=python_type(cause.after))
+    new = value_of(cause.after)
+    is_usual = isinstance(new, PythonValue) and new.type_name in ("bool", "int", "float", "str")
+    noun = new.type_name if is_usual and isinstance(new, PythonValue) else "value"
+    text = _WHY[cause.kind].format(axes=_axes(cause), type=noun)
     return text + ("; harmless once" if repeats == 1 and cause.kind in _HARMLESS_ONCE else "")
 
 
-def dtype_in(text: str) -> str:
-    """`f32` from `weak f32[2]`."""
-    return re.sub(r"^(weak |Variable\()|\[.*", "", text)
-
-
 def _axes(cause: Cause) -> str:
-    shapes = [re.search(r"\[([^\]]*)\]", text) for text in (cause.before, cause.after)]
-    sizes = [shape[1].split(",") if shape else [] for shape in shapes]
-    axes = [str(axis) for axis, (a, b) in enumerate(zip(*sizes, strict=False)) if a != b]
-    return ("axis " if len(axes) == 1 else "axes ") + ", ".join(axes) if axes else "a size"
+    match value_of(cause.before), value_of(cause.after):
+        case ArrayForm(_, tuple(old)), ArrayForm(_, tuple(new)):
+            axes = [str(axis) for axis, (a, b) in enumerate(zip(old, new, strict=False)) if a != b]
+            if axes:
+                return ("axis " if len(axes) == 1 else "axes ") + ", ".join(axes)
+    return "a size"
 
 
-def python_type(text: str) -> str:
-    if text in ("True", "False"):
-        return "bool"
-    if re.fullmatch(r"-?[\d…]+", text):
-        return "int"
-    if re.fullmatch(r"-?([\d.]+(e[-+]?\d+)?|inf|nan)", text):
-        return "float"
-    return "str" if text[:1] in "'\"" else "value"
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{1000 * seconds:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:,.0f} s"
+
+
+def work_text(tally: Tally, with_loads: bool = False, is_brief: bool = False) -> str:
+    """`2 traces, 1 XLA compile, 14 single operations`. A brief one omits what compiles imply."""
+    whole, parts = tally.compiles - tally.operations, []
+    if tally.traces > whole if is_brief else tally.traces:
+        parts.append(count(tally.traces, "trace"))
+    if whole or not (is_brief or tally.operations):
+        parts.append(count(whole, "compile" if is_brief else "XLA compile"))
+    parts += [count(tally.operations, "single operation")] * bool(tally.operations)
+    parts += [f"{tally.loads} from disk"] * bool(tally.loads and (with_loads or is_brief))
+    return ", ".join(parts) or "tracing"

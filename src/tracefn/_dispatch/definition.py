@@ -13,13 +13,14 @@ from typing import Any
 import jax
 
 from .._base.config import config
-from .._base.errors import FrozenValueWarning
+from .._base.errors import FrozenValueWarning, WouldRunBody
 from .._base.events import Cause, Event
 from .._base.modes import XlaSwitch, modes, using
 from .._base.options import EVERYTHING, Options, parameter_of
 from .._diagnostics.budgets import admit
 from .._diagnostics.event_log import EventLog
 from .._diagnostics.lineage import Lineage
+from .._diagnostics.record import record
 from .._diagnostics.storms import history_of
 from .._execution.initial_values import initialize_variables
 from .._execution.runner import Runner
@@ -83,6 +84,7 @@ class Definition:
         """One to try things on. Its traces count for nothing, and nobody hears of them."""
         options = dataclasses.replace(options or self.options, max_traces=None)
         twin = Definition(self.fn, self.name, options, self.instance, is_private=True)
+        twin.log.tried_for = self.log.tried_for or self.log
         twin.has_traced, twin.lessons = self.has_traced, copy.deepcopy(self.lessons)
         return twin
 
@@ -237,6 +239,18 @@ class Definition:
         ranges: Mapping[str, Range] | None = None,
     ) -> Runner:
         """Runs the body for `signature`. Without a `call`, there are no argument values."""
+        with record.tracing_for(self.log.tried_for or self.log):
+            return self._trace(signature, causes, call, guards, defers, ranges)
+
+    def _trace(
+        self,
+        signature: Signature,
+        causes: Sequence[Cause],
+        call: Call | None,
+        guards: Guards | None,
+        defers: bool,
+        ranges: Mapping[str, Range] | None,
+    ) -> Runner:
         runner = self._run_body(signature, causes, guards, defers, ranges)
         frame = runner.trace.frame
         if frame.pending and not defers:
@@ -270,6 +284,8 @@ class Definition:
         ranges: Mapping[str, Range] | None = None,
     ) -> Runner:
         """Traces until it is settled which of the arrays outside the arguments are inputs."""
+        if modes.asking:
+            raise WouldRunBody
         started = time.perf_counter()
         guards, fixed = guards or self.find_guards(signature), set(self.lessons.fixed)
         while True:

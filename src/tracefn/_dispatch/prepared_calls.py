@@ -9,7 +9,8 @@ import jax
 from .._base.jax_settings import is_debugging_numbers
 from .._base.modes import modes, using
 from .._diagnostics.compile_recorder import CompileRecorder
-from .._execution.compiles import compile_relay, enters_executable
+from .._diagnostics.record import record as the_record
+from .._execution.compiles import enters_executable
 from .._execution.donation import note_donation
 from .._execution.fused_numerics import require_finite_when_fused
 from .._execution.plans import Plan
@@ -102,7 +103,7 @@ class PreparedCall:
         name = program.name if self.is_traced else program.executable.name
         log = self.traces.definition.log
         recorder = CompileRecorder(log, runner, self.plan, self.call, name, inputs)
-        compile_relay.listen()
+        the_record.listen()
         outer, modes.compiles = modes.compiles, recorder
         try:
             if self.is_traced:

@@ -9,6 +9,7 @@ from .._base.compat import InconclusiveDimensionOperation
 from .._base.config import config
 from .._base.errors import BudgetError
 from .._base.events import Cause
+from .._base.modes import modes
 from .._execution.plans import Plan
 from .._execution.runner import Runner
 from .._guards.guards import Guards
@@ -112,7 +113,7 @@ class SignatureTraces:
 
     def _would_trace_alike(self, now: Guards) -> bool:
         assert self.guards is not None
-        if not self.guards.changed_only_by_traces(now):
+        if modes.asking or not self.guards.changed_only_by_traces(now):
             return False
         reruns = (rerun_unseen(self.definition, runner.trace, now) for runner in self.runners)
         return all(is_alike for is_alike, _ in reruns)

@@ -1,11 +1,13 @@
 """Tries other options on a Function's recorded signatures, abstractly, and leaves no mark."""
 
+import itertools
 import weakref
 from collections.abc import Mapping
 
 import jax
 
 from .._base.jax_settings import current_settings
+from .._base.modes import using
 from .._base.options import Options
 from .._diagnostics.event_log import Cost, Objection, Request
 from .._execution.plans import Plan
@@ -15,6 +17,7 @@ from .._signatures.calls import Call
 from .._signatures.generalizing import relaxed, with_dynamic
 from .._signatures.signature import Signature
 from .definition import without_effects
+from .exact_numbers import inexact_line
 from .trace_cache import TraceCache
 
 # Each costs the user's time. Beyond this many, the rest are taken to go as these did.
@@ -34,15 +37,18 @@ class OptionTrials:
         cache.definition.log.applied_fix = options
 
     def try_options(
-        self, options: Options, requests: Mapping[Signature, Request]
+        self, options: Options, requests: Mapping[Signature, Request], may_trace: bool
     ) -> Cost | Objection | None:
-        """What `requests` cost under `options`, or why that fails, or None if it cannot be told."""
+        """What `requests` cost under `options`, or why that fails, or None if it cannot be told.
+
+        Unless it `may_trace`, it goes by earlier trials, or else raises `WouldRunBody`.
+        """
         cache = self._cache()
         is_gone = any(leaf.get() is None for exact in requests for _, leaf in exact.objects())
         if cache is None or is_gone or not requests or cache.definition.log.runs_each_call:
             return None
         key = options.dynamic, options.pad, str(options.input_signature)
-        with jax.core.eval_context(), without_effects():
+        with jax.core.eval_context(), without_effects(), using(asking=not may_trace):
             if any(exact.settings != current_settings() for exact in requests):
                 return None
             try:
@@ -53,6 +59,8 @@ class OptionTrials:
                 trial.definition.has_traced = True
                 opens = options.input_signature != cache.definition.options.input_signature
                 plans = _plans(trial, requests, opens)
+                if inexact := _inexact(trial, requests, cache.definition.options):
+                    return inexact
             except Exception as error:
                 cache.trials[key] = objection = _objection(error, cache.definition.options, options)
                 return objection
@@ -76,6 +84,25 @@ def _objection(error: Exception, before: Options, after: Options) -> Objection |
     line = failing_line(error)
     text = f"`{added[0]}` cannot be dynamic: {line or 'the body'} needs its Python value."
     return Objection("dynamic", text, line.text if line else "")
+
+
+def _inexact(
+    trial: TraceCache, requests: Mapping[Signature, Request], before: Options
+) -> Objection | None:
+    """Why the paths that `trial` makes dynamic would change a recorded call's answer, if so."""
+    added = [path for path in trial.definition.options.dynamic if path not in before.dynamic]
+    traces = [runner.trace for group in trial for runner in group.runners] if added else []
+    for exact, trace in itertools.product(requests, traces):
+        if trace.signature.accepts(with_dynamic(exact, added)) and (
+            line := inexact_line(trace, exact)
+        ):
+            names, where = (
+                ", ".join(f"`{path}`" for path in added),
+                "the body" if line is True else line,
+            )
+            text = f"{names} cannot be dynamic: {where} would give other answers in 32 bits."
+            return Objection("dynamic", text)
+    return None
 
 
 def _why_not(trial: TraceCache, plans: list[Plan]) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from .._base.events import Cause
+from .._base.events import Cause, Described, Placed
 from .._base.jax_settings import flags
 
 
@@ -60,8 +60,10 @@ def _text(placed: tuple[Any, object] | None) -> str:
         return "uncommitted"
     sharding = placed[0]
     devices = sorted(sharding.device_set, key=lambda device: device.id)
+    spec, ids = getattr(sharding, "spec", None), tuple((d.platform, d.id) for d in devices)
     if len(devices) == 1:
-        return f"committed to {_device_text(devices[0])}"
-    spec = getattr(sharding, "spec", None)
+        return Described(f"committed to {_device_text(devices[0])}", Placed(ids))
     how = "sharded" if spec is None else f"P({', '.join(map(repr, spec))})"
-    return f"{how} over {len(devices)} devices"
+    return Described(
+        f"{how} over {len(devices)} devices", Placed(ids, None if spec is None else tuple(spec))
+    )

@@ -54,7 +54,7 @@ def conjunction(conditions: Sequence[Condition]) -> Callable[[], bool]:
 
 
 def after_function_edits(hold: Callable[[], bool]) -> Condition:
-    """Runs `hold` only once some function has been edited. Reading one's code is audited, and slow."""
+    """Runs `hold` only after a function's edit. Reading a function's code is audited, so slow."""
     tested_at = [function_edits[0]]
 
     def holds_now() -> bool:

@@ -1,5 +1,6 @@
 """What a survey saw, and how two surveys differ. None of it keeps the user's objects alive."""
 
+import builtins
 import collections
 import itertools
 import marshal
@@ -7,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from .._base.describe import count, describe
-from .._base.events import Cause
+from .._base.events import Cause, Described, EditedCode, Lookalike, PythonValue, python_value
 from .._objects.containers import label
 from .._objects.keys import Identity, strict_key
 from .levels import Nested
@@ -140,9 +141,21 @@ def changes_between(
 
 def _texts(old: Observation, new: Observation) -> tuple[str, str]:
     if old.text != new.text:
-        return old.text, new.text
+        return old.text, Described(new.text, _number(new.key))
     if new.origin.path.endswith(".__code__"):
-        return "its code", "edited code"
+        return "its code", Described("edited code", EditedCode())
     if not isinstance(new.key, Identity):
         return old.text, f"{new.text} with other contents"
-    return old.text, "redefined" if callable(new.key.get()) else f"another {new.text}"
+    if callable(new.key.get()):
+        return old.text, Described("redefined", EditedCode())
+    return old.text, Described(f"another {new.text}", Lookalike())
+
+
+def _number(key: Hashable) -> PythonValue | None:
+    """The int or float that `strict_key` made a key of, if it did."""
+    match key:
+        case (builtins.int, int(value)):
+            return python_value(value)
+        case (builtins.float, str(digits)):
+            return python_value(float.fromhex(digits))
+    return None

@@ -5,7 +5,6 @@ and what the operating system was asked for.
 """
 
 import contextlib
-import functools
 import linecache
 import os
 import pathlib

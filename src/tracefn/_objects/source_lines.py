@@ -3,11 +3,12 @@
 import functools
 import itertools
 import linecache
+import os
 import re
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -28,6 +29,10 @@ def frames_behind_listener() -> Iterator[FrameType]:
     return itertools.dropwhile(lambda frame: author_of(frame).is_ours, stack())
 
 
+cell_numbers: list[Mapping[str, int]] = []
+"""For each notebook, the number of the cell that each of its file names stands for."""
+
+
 class SourceLine(NamedTuple):
     """A line of the user's code.
 
@@ -40,6 +45,26 @@ class SourceLine(NamedTuple):
     @property
     def text(self) -> str:
         return linecache.getline(self.filename, self.number).strip()
+
+    @property
+    def cell(self) -> int | None:
+        return next(
+            (known[self.filename] for known in cell_numbers if self.filename in known), None
+        )
+
+    @property
+    def file(self) -> str | None:
+        """Its file's own name, if it has one that the user knows."""
+        return (
+            None
+            if self.cell or not os.path.isfile(self.filename)
+            else os.path.basename(self.filename)
+        )
+
+    def place(self, running_cell: int | None = None) -> str:
+        """`In[3] line 4`, or only the line if it is in the running cell."""
+        home = f"In[{self.cell}]" if self.cell and self.cell != running_cell else self.file
+        return f"{home} line {self.number}" if home else f"line {self.number}"
 
     def spelling_of(self, name: str) -> str:
         """A variable as the user wrote it, without a prefix that makes it private to a cell."""

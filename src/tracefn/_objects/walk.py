@@ -80,9 +80,15 @@ def referents(value: object) -> Iterable[object]:
 @functools.lru_cache(maxsize=1024)
 def global_names(code: types.CodeType) -> tuple[str, ...]:
     """The globals that code, and the code defined in it, loads, assigns or deletes."""
-    uses = (i for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME")))
+    uses = (
+        i
+        for i in dis.get_instructions(code)
+        if i.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME"))
+    )
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return tuple(dict.fromkeys(itertools.chain((i.argval for i in uses), *map(global_names, inner))))
+    return tuple(
+        dict.fromkeys(itertools.chain((i.argval for i in uses), *map(global_names, inner)))
+    )
 
 
 def reachable(

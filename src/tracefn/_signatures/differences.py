@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import jax
 
-from .._base.describe import cut, describe
-from .._base.events import Cause
+from .._base.describe import cut, describe, dtype_name
+from .._base.events import ArrayForm, Cause, Described, Listing, python_value
 from .._base.options import parameter_of
 from .._objects.containers import Node, is_flax_bookkeeping, label
 from .._objects.keys import strict_key
@@ -98,8 +98,16 @@ def differences(before: Signature, after: Signature) -> list[Cause]:
 
 def _text(entry: Node | LeafType) -> str:
     if isinstance(entry, Node):
-        return container_text(entry)
-    return describe(entry.value) if isinstance(entry, LiteralType) else str(entry)
+        listing = Listing(entry.kind.__name__, len(entry.keys))
+        return Described(container_text(entry), listing if entry.kind in (list, tuple) else None)
+    if isinstance(entry, LiteralType):
+        return Described(describe(entry.value), python_value(entry.value))
+    array = entry.array if isinstance(entry, VariableType) else entry
+    if not isinstance(array, ArrayType):
+        return str(entry)
+    return Described(
+        str(entry), ArrayForm(dtype_name(array.dtype), array.shape, array is not entry)
+    )
 
 
 def _compare_children(old: _Layout, a: int, new: _Layout, b: int) -> Iterator[Cause]:

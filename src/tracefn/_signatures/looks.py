@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from .._base.describe import describe
+from .._base.events import Described, Lookalike
 from .._objects.containers import label
 from .._objects.keys import Identity, is_array, is_literal, strict_key
 
@@ -61,7 +62,7 @@ class Looks:
 
 def another(before: str, after: str) -> str:
     """`after`, for a value that is not the one which read `before`."""
-    return f"another {after}" if before == after else after
+    return Described(f"another {after}", Lookalike()) if before == after else after
 
 
 def _opened(name: str, value: object) -> tuple[object, Iterable[tuple[str, object]] | None]:

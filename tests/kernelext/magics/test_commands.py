@@ -89,7 +89,6 @@ def test_fix_does_not_make_a_shape_dynamic(nb):
     assert nb.value("f(2)") == [1, 1]
 
 
-@pytest.mark.parametrize("command", ["why", "fix"])
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
@@ -97,10 +96,11 @@ def test_fix_does_not_make_a_shape_dynamic(nb):
         ("v / float(len(v))", "line 2 (`v / float(len(v))`) needs an exact size"),
     ],
 )
-def test_says_why_padding_is_not_offered(nb, command, body, reason):
+def test_says_why_padding_is_not_offered(nb, body, reason):
     nb.run(f"%%tracefn f(v)\n{body}")
     nb.run("for n in (2, 3, 4): f(jnp.ones(n))")
-    assert f"`pad` would not help: {reason}." in nb.run(f"%tracefn {command} f").text
+    for command in ("fix", "why"):  # Only the first may run the body to find out.
+        assert f"`pad` would not help: {reason}." in nb.run(f"%tracefn {command} f").text
 
 
 def test_the_profile_gives_a_cell_line_that_rolls_the_loop(nb):
@@ -178,8 +178,8 @@ def test_watch_reports_plain_jit_until_it_is_off(nb):
 
 
 def test_report_writes_files_and_shows_times_only_on_request(stormy):
-    assert " s\n" not in stormy.run("%tracefn report").text
-    assert " s\n" in stormy.run("%tracefn report --times").text
+    assert "of waiting" not in stormy.run("%tracefn report").text
+    assert "of waiting" in stormy.run("%tracefn report --times").text
     shown = stormy.run("%tracefn report --html 'my report.html' --json r.json")
     assert shown.text.splitlines()[0] == f"Wrote the HTML report to {Path.cwd() / 'my report.html'}"
     assert "4.5 → 5.5" in Path("my report.html").read_text(encoding="utf-8")

@@ -240,6 +240,8 @@ def test_the_edit_loop_a_click_during_a_cell_and_reopening(lab):
     lab.output(DEFINITION).get_by_text("--dynamic lr").wait_for()
     lab.run(MORE_CALLS)
     inspector.get_by_text("run again, unchanged").first.wait_for()
+    inspector.get_by_text("Look for fixes").click()
+    inspector.get_by_text("Apply fix").wait_for()
 
     lab.run(SLOW_COMPILE, waits=False)
     lab.output(SLOW_COMPILE).get_by_text("XLA is compiling step").wait_for()

@@ -109,6 +109,7 @@ def test_only_the_live_view_says_that_the_disk_served_a_compile(nb):
 @pytest.mark.quick
 def test_a_fix_is_applied_by_its_button_and_the_cache_cleared_by_another(nb):
     inspector = opened(nb)
+    inspector.check.click()
     inspector.fixes.children[0].children[1].click()
     assert nb.value("step(x, 7.0); step(x, 8.0)") == [0, 8, 16]
     assert "%%tracefn step(v, lr) --dynamic lr" in words(inspector.options)

@@ -1,0 +1,129 @@
+"""`python -m tracefn script.py`: runs a script, and reports what JAX traced and compiled for it."""
+
+import argparse
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import runpy
+import sys
+import types
+from collections.abc import Callable, Sequence
+
+_OVER_BUDGET = 3
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    """Waits for the script to import JAX, since it may first set the variables that JAX reads."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action, self._is_searching = action, False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != "jax" or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_act(module: types.ModuleType) -> None:
+                execute(module)
+                sys.meta_path.remove(self)
+                self._action()
+
+            vars(spec.loader)["exec_module"] = execute_and_act
+        return spec
+
+
+def _whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"needs a whole number from 0 up, not {text!r}")
+    return int(text)
+
+
+def _options(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m tracefn", description=__doc__.partition(": ")[2]
+    )
+    parser.add_argument("--html", metavar="F", type=_path, help="write the report as a page")
+    parser.add_argument("--json", metavar="F", type=_path, help="write the report as data")
+    budget = f"exit with {_OVER_BUDGET} if XLA compiled more often"
+    parser.add_argument("--max-compiles", metavar="N", type=_whole_number, help=budget)
+    parser.add_argument("script", nargs=argparse.PARSER, help="the script, and its own arguments")
+    options = parser.parse_args(arguments)
+    script = options.script[0]
+    if not os.path.isfile(script) or not os.access(script, os.R_OK):
+        parser.error(f"cannot read the script {script!r}. Give the path of a Python file.")
+    for path in filter(None, (options.html, options.json)):
+        folder = os.path.dirname(path)
+        if os.path.realpath(path) == os.path.realpath(script):
+            parser.error(f"the report would overwrite the script {script!r}. Name another file.")
+        if os.path.isdir(path) or not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            parser.error(f"cannot write {path!r}. Name a file in a folder that you can write to.")
+    return options
+
+
+def _path(text: str) -> str:
+    """Absolute, since the script may change the working folder."""
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def _start_recording() -> None:
+    from ._diagnostics.record import record
+
+    record.turn_on(__name__)
+
+
+def _run(script: str, arguments: list[str]) -> int:
+    """Gives the exit code that Python would."""
+    sys.argv, sys.path[0] = [script, *arguments], os.path.dirname(os.path.realpath(script))
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        start = error.__traceback__
+        while start is not None and start.tb_frame.f_code.co_filename != script:
+            start = start.tb_next
+        sys.excepthook(type(error), error.with_traceback(start), start)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _options(arguments)
+    sys.meta_path.insert(0, _AfterImport(_start_recording))
+    code = _run(options.script[0], options.script[1:])
+    from ._base.describe import count
+    from ._base.files import write_atomically
+    from ._diagnostics.record import record
+    from ._diagnostics.report import Report
+
+    report = Report(record.whole, times=True)
+    sys.stdout.flush()
+    print(report.render("text"), file=sys.stderr)
+    for form in ("html", "json"):
+        if path := getattr(options, form):
+            try:
+                write_atomically(path, report.render(form).encode())
+            except OSError as error:
+                print(f"tracefn: cannot write {path!r}: {error.strerror}.", file=sys.stderr)
+                code = code or 1
+    limit, compiles = options.max_compiles, record.whole.total.compiles
+    if limit is not None and compiles > limit:
+        print(f"tracefn: {count(compiles, 'compile')}, but the limit is {limit}.", file=sys.stderr)
+        return code or _OVER_BUDGET
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,221 @@
+"""Reads from the stack whom JAX is working for, from inside a listener."""
+
+import dataclasses
+import functools
+import itertools
+import linecache
+import sys
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from .._base.describe import cut
+from .._base.jax_frames import JitFrame, jitted_call
+from .._base.jit_options import Chosen, JitOptions
+from .._base.options import EVERYTHING
+from .._objects.classify import Author, author_of, author_of_value, is_user_function, module_of
+from .._objects.source_lines import SourceLine, frames_behind_listener, stack
+from .._signatures.binding import Argument, Binder, layers
+from .._signatures.calls import Call, describe_call
+from .._signatures.jit_calls import as_jit_passes
+from .owners import Stage
+
+# How users write these libraries' own `jit`.
+_WRAPPERS = {"flax": "nnx.jit", "equinox": "eqx.filter_jit"}
+# The parameter that holds the user's function, and then those that decide its types.
+_CONTROL_FLOW = {
+    "scan": ("f", "init", "xs"),
+    "map": ("f", "xs"),
+    "while_loop": ("body_fun", "init_val"),
+    "fori_loop": ("body_fun", "init_val"),
+    "cond": ("true_fun", "operands"),
+}
+LOOP_PRIMITIVES = ("scan", "while", "cond")
+
+
+class Jit(NamedTuple):
+    """A function that is being traced or compiled whole, as its caller wrote it."""
+
+    called: Callable[..., object]
+    """With whatever wraps it inside the `jit`."""
+    wrapper: str
+    """What compiles it, such as `nnx.jit` or `lax.scan`."""
+    describe: Callable[[], Call]
+    options: Mapping[str, object] = {}
+    """Those of `jax.jit`."""
+    traces_only_arrays: bool = False
+    """Whether every other argument is static."""
+
+    @property
+    def definition(self) -> Any:
+        return layers(self.called)[-1]
+
+
+@dataclasses.dataclass
+class Sighting:
+    """What the stack shows of one trace, lowering or compile."""
+
+    kind: str
+    """That of its owner."""
+    key: Hashable
+    name: str
+    line: SourceLine | None
+    jax_name: str
+    jit: Jit | None = None
+    """None for a single operation, and where JAX's frames do not show the call."""
+    operands: Sequence[Any] = ()
+    """Those of a single operation."""
+
+    @functools.cached_property
+    def call(self) -> Call | None:
+        try:
+            return self.jit and self.jit.describe()
+        except Exception:  # Watching must not break a call, whatever its arguments are.
+            return None
+
+    @property
+    def brief(self) -> str:
+        return self.call.exact.brief if self.call else "" if self.kind == "jit" else self.jax_name
+
+
+def _of_a_model_library(frame: FrameType, inner: JitFrame | None) -> Jit | None:
+    """Flax and Equinox repack arguments, so theirs are read from their own `__call__`."""
+    package = module_of(frame).partition(".")[0]
+    if frame.f_code.co_name != "__call__" or package not in _WRAPPERS:
+        return None
+    wrapper, args, kwargs = (frame.f_locals.get(name) for name in ("self", "args", "kwargs"))
+    if not (
+        hasattr(type(wrapper), "lower") and isinstance(args, tuple) and isinstance(kwargs, dict)
+    ):
+        return None
+    fn = getattr(wrapper, "__wrapped__", None) or getattr(wrapper, "fun", None)
+    if not callable(fn):
+        return None
+    if package == "equinox":
+        return Jit(
+            fn, _WRAPPERS[package], lambda: describe_call(_given(fn, args, kwargs)), {}, True
+        )
+    options = inner.options if inner else {}
+    return Jit(
+        fn, _WRAPPERS[package], lambda: _describe(JitFrame(fn, args, kwargs, options)), options
+    )
+
+
+def _of_control_flow(frame: FrameType) -> Jit | None:
+    """`lax.scan` and its like compile their bodies when they are called outside any `jit`."""
+    name = frame.f_code.co_name
+    if name not in _CONTROL_FLOW or author_of(frame) is not Author.JAX:
+        return None
+    fn, *values = map(frame.f_locals.get, _CONTROL_FLOW[name])
+    arguments = [Argument(n, v, (n,)) for n, v in zip(_CONTROL_FLOW[name][1:], values, strict=True)]
+    if not callable(fn):
+        return None
+    return Jit(fn, f"lax.{name}", lambda: describe_call(arguments, dynamic=[EVERYTHING]))
+
+
+def _given(fn: Callable[..., object], args: Sequence[object], kwargs: Any) -> list[Argument]:
+    return [a for a in Binder(fn, "").bind(args, kwargs, partial=True) if a.sources]
+
+
+def _describe(frame: JitFrame) -> Call:
+    static: Any = (frame.options.get(f"static_arg{kind}", ()) for kind in ("nums", "names"))
+    arguments = _given(frame.fun, frame.args, frame.kwargs)
+    passed = as_jit_passes(arguments, len(frame.args), JitOptions(Chosen(*static)), "")
+    return describe_call(passed, dynamic=[EVERYTHING])
+
+
+def _jit_among(frames: Sequence[FrameType], inner: JitFrame | None, name: str) -> Jit | None:
+    """`frames` are those below the user's, and `inner` the nearest call of `jax.jit` in them."""
+    is_operation = inner is not None and _is_jaxs(inner.fun)
+    loop = next(filter(None, map(_of_control_flow, frames[::-1])), None)
+    # Around a loop, JAX also prepares its operands.
+    if loop and (name in LOOP_PRIMITIVES or not is_operation) and is_user_function(loop.definition):
+        return loop if is_operation or inner is None else None
+    if inner is None or is_operation:
+        return None
+    wrapped = next(filter(None, (_of_a_model_library(frame, inner) for frame in frames)), None)
+    return wrapped or Jit(inner.fun, "jax.jit", lambda: _describe(inner), inner.options)
+
+
+def _is_jaxs(function: object) -> bool:
+    """Whether it is one of JAX's own operations, with none of the user's or a library's in it."""
+    return author_of_value(layers(function)[-1]) in (
+        Author.JAX,
+        Author.NUMPY,
+        Author.PYTHON,
+        Author.TRACEFN,
+    )
+
+
+def sighting_of(
+    fun_name: str, key_of_jitted: Callable[[str], Hashable | None], stage: Stage = Stage.COMPILING
+) -> Sighting:
+    """`key_of_jitted` finds a function by JAX's name, for a backward pass and a compile ahead."""
+    name = fun_name.removeprefix("jit(").removesuffix(")")
+    frames, user = [], None
+    for frame in frames_behind_listener():
+        if author_of(frame) is Author.USER:
+            user = frame
+            break
+        frames.append(frame)
+    libraries = [frame for frame in frames if author_of(frame) is Author.LIBRARY]
+    inner = jitted_call(frames)
+    jit = _jit_among(frames, inner, name)
+    user = user or _main_threads_user()
+    line = user and SourceLine(user.f_code.co_filename, user.f_lineno)
+    if jit and (is_user_function(jit.definition) or not libraries):
+        own_name = getattr(jit.definition, "__name__", name)
+        return Sighting("jit", _identity(jit.definition, own_name), own_name, line, name, jit)
+    if inner is None and stage is not Stage.TRACING and (key := key_of_jitted(name)):
+        return Sighting("jit", key, name, line, name)
+    operands = inner.args if inner and not jit else ()
+    place = line and (line.text or line, user and user.f_code.co_qualname)
+    if libraries:
+        text = _callee_text(user.f_code, user.f_lasti) if user else ""
+        text = text or f"{libraries[-1].f_code.co_name}(...)"
+        return Sighting("library", (text, place), text, line, name, jit, operands)
+    function = user.f_code.co_name if user else "<module>"
+    return Sighting(
+        "eager", place, _TOP_LEVEL if function[0] == "<" else function, line, name, None, operands
+    )
+
+
+_TOP_LEVEL = "eager code"
+
+
+def _identity(definition: object, name: str) -> Hashable:
+    """The same for a function that is defined again, and for lambdas that read the same."""
+    code = getattr(definition, "__code__", None)
+    qualified = getattr(definition, "__qualname__", name)
+    return getattr(definition, "__module__", ""), qualified, name == "<lambda>" and code
+
+
+def is_same_function(key: Hashable, definition: object) -> bool:
+    return key == _identity(definition, getattr(definition, "__name__", ""))
+
+
+def _main_threads_user() -> FrameType | None:
+    """For work on a library's own thread: the user's line that is waiting for it."""
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    return main and next((f for f in stack(main) if author_of(f) is Author.USER), None)
+
+
+def _callee_text(code: CodeType, offset: int) -> str:
+    """How the user wrote the call at an instruction, without its arguments: `svi.run(...)`."""
+    first, last, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
+    if first is None or last is None or start is None:
+        return ""
+    lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
+    lines[-1] = lines[-1][:end]
+    text = b"".join(line.strip() for line in [lines[0][start:], *lines[1:]]).decode(
+        errors="replace"
+    )
+    kept, depth = "", 0
+    for character in text:
+        depth -= character == ")"
+        kept += character if not depth else ""
+        if character == "(":
+            kept += "..." * (not depth)
+            depth += 1
+    return cut(kept.replace("(...)", "(…)", kept.count("(...)") - 1), 48)

@@ -1,0 +1,137 @@
+"""An owner: whoever a trace, a lowering or a compile was made for."""
+
+import collections
+import dataclasses
+import enum
+import threading
+from typing import NamedTuple
+
+from .._base.config import config
+from .._base.events import Event
+from .._objects.source_lines import SourceLine
+from .._signatures.signature import Signature
+
+
+class Stage(enum.StrEnum):
+    """A kind of work that JAX announces."""
+
+    TRACING = "tracing"
+    LOWERING = "lowering"
+    COMPILING = "compiling"
+    LOADING = "loading"  # from the disk cache, in place of compiling
+
+
+class Work(NamedTuple):
+    """One stretch of waiting. Its `seconds` leave out any other `Work` inside it."""
+
+    stage: Stage
+    began: float
+    """By `time.perf_counter`."""
+    seconds: float
+    announced: int = 1
+    """How many events of JAX's it stands for, since a trace takes in those inside it."""
+
+
+@dataclasses.dataclass
+class Tally:
+    """What some work came to. Compiles include loads from disk, and single operations."""
+
+    traces: int = 0
+    compiles: int = 0
+    operations: int = 0
+    loads: int = 0
+    stage_seconds: dict[Stage, float] = dataclasses.field(
+        default_factory=lambda: dict.fromkeys(Stage, 0.0)
+    )
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.stage_seconds.values())
+
+    def count(self, event: Event) -> None:
+        is_compile = event.kind == "compile"
+        self.traces += event.kind == "trace"
+        self.compiles += is_compile
+        self.operations += is_compile and any(c.kind in SINGLE_OPERATIONS for c in event.causes)
+        self.loads += event.from_disk
+
+    def absorb(self, other: "Tally") -> None:
+        self.traces += other.traces
+        self.compiles += other.compiles
+        self.operations += other.operations
+        self.loads += other.loads
+        for stage, seconds in other.stage_seconds.items():
+            self.stage_seconds[stage] += seconds
+
+
+SINGLE_OPERATIONS = frozenset({"eager", "eager_sizes", "eager_loop"})
+"""The causes of compiles outside any `jit`."""
+
+
+class Owner:
+    """A Function, a jitted function, a library's call, or a line that runs single operations.
+
+    It outlives what it stands for, and so holds no body and no array.
+    """
+
+    kind = ""
+    """`function`, `jit`, `library` or `eager`."""
+    wrapper = ""
+    """What compiles a jitted function, such as `nnx.jit`."""
+
+    def __init__(self, name: str, line: SourceLine | None = None) -> None:
+        self.name = name
+        self.line = line
+        """The user's line that last made it wait."""
+        self.traces = self.compiles = 0
+        self.seconds = 0.0
+        self.events: collections.deque[Event] = collections.deque()
+        self._lock = threading.RLock()
+
+    @property
+    def label(self) -> str:
+        return self.name + f" ({self.wrapper})" * bool(self.wrapper)
+
+    @property
+    def events_kept(self) -> int:
+        return config.max_events
+
+    def took(self, stage: Stage, seconds: float) -> None:
+        """Notes how long a stage of its latest work took."""
+
+    def add(self, event: Event) -> None:
+        with self._lock:
+            self.traces += event.kind == "trace"
+            self.compiles += event.kind == "compile"
+            self.seconds += event.seconds
+            self.events.append(event)
+            while len(self.events) > self.events_kept:
+                self.events.popleft()
+
+    def announce(self, event: Event, signature: Signature | None = None) -> None:
+        """Adds an event, and tells the observers."""
+        self.add(event)
+        for observer in list(observers):
+            observer.recorded(self, event, signature)
+
+
+class Observer:
+    """Hears of the record as it grows, as views and budgets do. Add it to `observers`."""
+
+    def admit(self, owner: Owner, event: Event) -> None:
+        """May raise to refuse what is about to be done, or a trace that JAX has just made."""
+
+    def compile_started(self, name: str) -> None:
+        """XLA is about to compile for the owner `name`."""
+
+    def compile_ended(self, name: str) -> None:
+        """That compile is over, even if it failed."""
+
+    def recorded(self, owner: Owner, event: Event, signature: Signature | None) -> None:
+        """An owner has gained an event."""
+
+    def waited(self, owner: Owner, work: Work) -> None:
+        """Time has been spent for an owner."""
+
+
+observers: list[Observer] = []

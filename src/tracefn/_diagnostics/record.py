@@ -1,0 +1,221 @@
+"""The record: every trace, lowering, compile and disk load that JAX announces, with its owner.
+
+It is JAX's one listener here. Notes, cards, reports, budgets and the inspector are its observers.
+"""
+
+import contextlib
+import dataclasses
+import sys
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from types import CodeType
+
+from .._base.bounded import Bounded
+from .._base.errors import NotWarm
+from .._base.events import Event
+from .._base.modes import modes
+from .._base.monitoring import COMPILE, DISK_HIT, LOWER, TRACE, Listener, announcing_frame
+from .._execution.compiles import is_for_a_function
+from .._objects.source_lines import calling_line
+from .._objects.source_lines import stack as live_frames
+from .._signatures.binding import layers
+from .attribution import Sighting, sighting_of
+from .eager import LineOwner
+from .jitted import Jitted
+from .owners import Owner, Stage, Work, observers
+from .views import View
+
+_OWNERS_KNOWN = 1024
+_STAGES = {TRACE: Stage.TRACING, LOWER: Stage.LOWERING, COMPILE: Stage.COMPILING}
+
+
+@dataclasses.dataclass
+class _Open:
+    """Work that has begun."""
+
+    stage: Stage
+    owner: Owner | None = None
+    began: float = dataclasses.field(default_factory=time.perf_counter)
+    inner_seconds: float = 0.0
+    inner_traces: int = 0
+    sighting: Sighting | None = None
+    being_handled: BaseException | None = None
+    announcer: tuple[int, CodeType] | None = None
+    """The frame that does the work. Holding the frame itself could keep its arguments alive."""
+
+
+class _Progress(threading.local):
+    """What one thread is waiting for, outermost first."""
+
+    def __init__(self) -> None:
+        self.open: list[_Open] = []
+        self.lowering_seconds = 0.0
+
+    def drop_abandoned(self) -> None:
+        """JAX announces no end when an interrupt or another listener raises as work starts."""
+        while self.open and (announcer := self.open[-1].announcer):
+            if any((id(frame), frame.f_code) == announcer for frame in live_frames()):
+                return
+            self.open.pop()
+
+
+class Record(Listener):
+    """Functions are always recorded. All other code is, from `turn_on` until `turn_off`."""
+
+    def __init__(self) -> None:
+        self.whole = View()
+        observers.append(self.whole)
+        self.others: Bounded[Hashable, Jitted | LineOwner] = Bounded()
+        """The owners that are no Functions."""
+        self._users: set[object] = set()
+        self._progress = _Progress()
+        self._lock = threading.RLock()
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._users)
+
+    def turn_on(self, user: object) -> None:
+        self._users.add(user)
+        self.listen()
+
+    def turn_off(self, user: object) -> None:
+        self._users.discard(user)
+
+    def start_over(self) -> None:
+        """Forgets all that has been recorded."""
+        observers[observers.index(self.whole)] = self.whole = View()
+        self.others.clear()
+
+    def jitted(self) -> list[Jitted]:
+        return [owner for owner in list(self.others.values()) if isinstance(owner, Jitted)]
+
+    def find(self, function: object) -> Jitted | LineOwner | None:
+        """The owner of a jitted function's work, if it has done any."""
+        inner = layers(function)[-1]
+        known = list(self.others.values()) if inner is not function else []
+        return next((owner for owner in reversed(known) if owner.is_for(inner)), None)
+
+    @contextlib.contextmanager
+    def tracing_for(self, owner: Owner) -> Iterator[None]:
+        """Gives a Function all of the block's time, and the traces that JAX announces in it."""
+        self.listen()
+        self._progress.drop_abandoned()
+        work, stack = _Open(Stage.TRACING, owner), self._progress.open
+        depth = len(stack)
+        stack.append(work)
+        try:
+            yield
+        finally:
+            del stack[depth:]
+            self._account(owner, work, time.perf_counter() - work.began, work.inner_traces)
+
+    # JAX's announcements.
+
+    def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
+        if (stage := _STAGES.get(event)) is None:
+            return
+        self._progress.drop_abandoned()
+        frame = announcing_frame()
+        work = _Open(stage, being_handled=sys.exception(), announcer=(id(frame), frame.f_code))
+        if stage is Stage.COMPILING:
+            self._admit_compile(work, fun_name)
+        self._progress.open.append(work)
+
+    def _admit_compile(self, work: _Open, fun_name: str) -> None:
+        if is_for_a_function():
+            if modes.compiles is None:
+                # A warm call keeps no record, so the full path has to try again. To see this
+                # coming, every warm call would have to read the placement of every array.
+                raise NotWarm
+            work.owner = modes.compiles.start(fun_name)
+        if work.owner is None and self.is_on:
+            work.sighting = sighting_of(fun_name, self._jitted_named)
+            work.owner = owner = self._owner_of(work.sighting)
+            owner.before_compile(work.sighting)
+        for observer in list(observers) if work.owner else ():
+            observer.compile_started(work.owner.name if work.owner else "")
+
+    def happened(self, event: str, **_: object) -> None:
+        if event == DISK_HIT and self._progress.open:
+            self._progress.open[-1].stage = Stage.LOADING
+
+    def ended(self, event: str, duration_secs: float, fun_name: str = "", **_: object) -> None:
+        if event not in _STAGES:
+            return
+        self._progress.drop_abandoned()
+        stack = self._progress.open
+        if not stack or stack[-1].announcer is None:
+            return  # It began before the record did.
+        work = stack.pop()
+        if work.stage in (Stage.COMPILING, Stage.LOADING):
+            self._end_compile(work, duration_secs)
+        elif work.stage is Stage.TRACING and stack:
+            stack[-1].inner_traces += 1 + work.inner_traces
+            stack[-1].inner_seconds += work.inner_seconds
+        else:
+            self._end_preparation(work, duration_secs, fun_name)
+
+    def _end_preparation(self, work: _Open, seconds: float, fun_name: str) -> None:
+        """For a trace or a lowering."""
+        self._progress.lowering_seconds = seconds * (work.stage is Stage.LOWERING)
+        announced = 1 + work.inner_traces * (work.stage is Stage.TRACING)
+        if modes.compiles is not None and modes.compiles.is_named(fun_name):
+            self._account(modes.compiles.log, work, seconds, announced)
+        elif self.is_on and (sighting := sighting_of(fun_name, self._jitted_named, work.stage)):
+            owner = self._owner_of(sighting)
+            self._account(owner, work, seconds, announced)
+            if work.stage is Stage.TRACING and sys.exception() is work.being_handled:
+                owner.after_trace(sighting, seconds)
+
+    def _end_compile(self, work: _Open, seconds: float) -> None:
+        owner, from_disk = work.owner, work.stage is Stage.LOADING
+        if owner is None:
+            return
+        self._account(owner, work, seconds, 1)
+        # JAX announces the end of a compile that raises, too.
+        has_failed = sys.exception() is not work.being_handled
+        for observer in list(observers):
+            observer.compile_ended(owner.name)
+        if work.sighting is None and modes.compiles is not None:
+            modes.compiles.end(seconds, from_disk, has_failed)
+        elif work.sighting is not None and isinstance(owner, Jitted | LineOwner):
+            seconds, self._progress.lowering_seconds = (
+                seconds + self._progress.lowering_seconds,
+                0.0,
+            )
+            causes = owner.compile_causes(work.sighting)
+            owner.announce(Event("compile", work.sighting.brief, causes, seconds, 0, from_disk))
+
+    def _account(self, owner: Owner, work: _Open, seconds: float, announced: int) -> None:
+        if stack := self._progress.open:
+            stack[-1].inner_seconds += seconds
+        owner.took(work.stage, seconds)
+        if owner.kind == "function":
+            owner.line = calling_line() or owner.line
+        done = [Work(work.stage, work.began, max(0.0, seconds - work.inner_seconds), announced)]
+        if work.stage is not Stage.TRACING and work.inner_traces:
+            done.append(Work(Stage.TRACING, work.began, 0.0, work.inner_traces))
+        for observer in list(observers):
+            for part in done:
+                observer.waited(owner, part)
+
+    def _jitted_named(self, name: str) -> Hashable | None:
+        """The key of the latest jitted function that JAX calls so."""
+        for key, owner in reversed(list(self.others.items())):
+            if isinstance(owner, Jitted) and owner.jax_name == name:
+                return key
+        return None
+
+    def _owner_of(self, sighting: Sighting) -> Jitted | LineOwner:
+        with self._lock:
+            owner = self.others.pop(sighting.key, None)
+            if owner is None:
+                owner = (Jitted if sighting.kind == "jit" else LineOwner)(sighting)
+            self.others.put(sighting.key, owner, _OWNERS_KNOWN)
+        owner.line = sighting.line or owner.line
+        return owner
+
+
+record = Record()
