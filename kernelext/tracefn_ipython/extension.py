@@ -14,6 +14,7 @@ import tracefn
 from tracefn._notebook import (
     WARNING_ACCENT,
     Explanation,
+    Output,
     account_of,
     cell_numbers,
     ends_at_users_line,
@@ -27,7 +28,7 @@ from tracefn._notebook import (
 from . import autoreload
 from .compat import as_matcher
 from .display.compile_indicator import CompileIndicator
-from .display.output import Output, show_explanations
+from .display.output import publish, show_explanations
 from .display.views import announce, warn_of_lost_fixes
 from .magics.cell_options import parse_cell_line
 from .magics.cell_source import CellSource
@@ -146,7 +147,7 @@ class TraceFn(Magics):
         view = self.session.in_cell
         if self.slow_seconds is not None and view.total.seconds > self.slow_seconds:
             account = account_of(view, time.perf_counter() - view.began, cell)
-            Output(str(account), account.html(), timed=["text/plain", "text/html"]).show()
+            publish(Output(str(account), account.html(), timed=["text/plain", "text/html"]))
 
 
 def _hide_the_magics_call(shell: Any, error: Exception) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Hashable
 
 from ._api.function import Function
 from ._base.bounded import Bounded
-from ._base.compat import is_tree_node
 from ._base.describe import count, cut, suggest
 from ._base.files import write_atomically
-from ._base.jax_messages import shows_a_tracer
-from ._base.jax_types import is_symbolic
 from ._base.jit_options import JitOptions
-from ._base.modes import modes
-from ._base.options import EVERYTHING, Options, parameter_of
+from ._base.options import Options, parameter_of
+from ._cells.in_cell import printing_afterwards
+from ._cells.key_order import key_orders
+from ._cells.outcome import SHOWN
+from ._cells.reach import holds_arrays, read_by_helpers
 from ._diagnostics.account import account_of
 from ._diagnostics.alarms import new_alarms
 from ._diagnostics.event_log import EventLog
@@ -28,48 +28,28 @@ from ._diagnostics.explanation import (
     totals,
 )
 from ._diagnostics.fixes import outcome
-from ._diagnostics.html import (
-    ACCENT,
-    WARNING_ACCENT,
-    card,
-    code,
-    explanation_body,
-    explanation_html,
-    prose,
-    table,
-)
+from ._diagnostics.html import ACCENT, WARNING_ACCENT, card, code, explanation_body, prose, table
 from ._diagnostics.lineage import lost_fixes
 from ._diagnostics.owners import Observer, Owner, observers
 from ._diagnostics.record import record
 from ._diagnostics.report import Report
-from ._diagnostics.rows import changes_of, rows_of
+from ._diagnostics.rows import rows_of
 from ._diagnostics.static_arrays import static_array_card
 from ._diagnostics.views import View
 from ._diagnostics.wording import duration
 from ._dispatch.definition import source_of
-from ._objects.classify import Author, author_of_value, is_machinery, is_user_file, is_users
-from ._objects.containers import is_flax_node, is_flax_variable
-from ._objects.library_objects import LibraryData
-from ._objects.places import ABSENT, FILLER, Attributes, ClassAttributes, Items, Place
-from ._objects.snapshots import DeepSnapshot
-from ._objects.source_lines import calling_line, cell_numbers
-from ._objects.tracebacks import ends_at_users_line, hide_library_frames
-from ._objects.trees import Flattener, Structure, flatten
-from ._objects.walk import GAVE_UP, global_names, holds_traced_value, reachable, referents
-from ._overviews import (
-    FunctionOverview,
-    HeldSignature,
-    Overview,
-    Remedy,
-    ShownSignature,
-    overview_of,
-)
-from ._signatures.binding import Argument, layers
-from ._signatures.calls import describe_call
-from ._signatures.differences import Neighbours, differences
+from ._objects.classify import is_user_file
+from ._objects.places import ABSENT
+from ._objects.source_lines import cell_numbers
+from ._objects.tracebacks import ends_at_users_line
+from ._signatures.binding import layers
 from ._signatures.signature import Signature
 from ._signatures.specs import DTYPE_NAMES
-from ._signatures.texts import WHOLE
+from ._views import calls
+from ._views.output import Output, as_output
+from ._views.overviews import FunctionOverview, Overview, Remedy, overview_of
+from ._views.programs import program_text
+from ._views.signature_table import signature_rows, signature_table
 
 
 def define_function(

@@ -9,9 +9,9 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from tracefn._notebook import Observer, cut
+from tracefn._notebook import Observer, Output, cut
 
-from .output import Output, reaches_a_front_end
+from .output import reaches_a_front_end
 
 PATIENCE_SECONDS = 1.0
 

@@ -3,10 +3,9 @@
 from html import escape
 
 import tracefn
-from tracefn._notebook import Count, FunctionOverview, card, code, cut, table
+from tracefn._notebook import Count, FunctionOverview, Output, card, code, cut, table
 
 from ..usage import columns
-from .output import Output
 
 _HEADS = ("Function", "calls", "traces", "compiles", "mode", "options")
 

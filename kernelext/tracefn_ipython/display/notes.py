@@ -12,6 +12,7 @@ from tracefn._notebook import (
     Observer,
     Owner,
     Signature,
+    as_output,
     log_behind,
     note,
     observers,
@@ -19,7 +20,7 @@ from tracefn._notebook import (
 )
 
 from ..magics.cell_options import CellLine
-from .output import as_output, show_explanations
+from .output import publish, show_explanations
 
 _NOTES_SHOWN = 8
 _SIGNATURES_NOTED = 20
@@ -83,11 +84,11 @@ class Notes(Observer):
         if notes:
             names = [log.name for log, _ in noted[:_NOTES_SHOWN]]
             signatures = {name: [signature.text() for signature in traced[name]] for name in names}
-            as_output(notes)._replace(signatures=signatures).show()
+            publish(as_output(notes)._replace(signatures=signatures))
         for history, log in storms.items():
             card = as_output([storm(log)], WARNING_ACCENT)
             counts = note(log, merged[history][1]).counts if history in merged else card.counts
-            card._replace(counts=counts).show()
+            publish(card._replace(counts=counts))
         for text in remarks:
             show_explanations([Explanation(f"⚠ {text}")], WARNING_ACCENT)
 

@@ -1,20 +1,15 @@
-"""Shows text and HTML together. The text is complete, for terminals and for nbval."""
+"""Shows outputs and widgets in the notebook."""
 
-import hashlib
-import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from html import escape
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import ipywidgets
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
-from tracefn._notebook import ACCENT, Count, Explanation, explanation_html
+from tracefn._notebook import ACCENT, Explanation, Output, as_output
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-_PRE = "margin:3px 0;background:none;font-size:13px"
 # A widget whose kernel has gone is an error message with no element in it.
 _HIDES_A_DEAD_WIDGET = (
     "<style>.jp-OutputArea-child:has(.tracefn-saved) + .jp-OutputArea-child "
@@ -22,55 +17,16 @@ _HIDES_A_DEAD_WIDGET = (
 )
 
 
-class Output(NamedTuple):
-    """One output, with what the pytest plugin needs to compare it by its facts."""
-
-    text: str
-    html: str | None = None
-    signatures: Mapping[str, Sequence[str]] | None = None
-    """Those that it stands for, written out in full, by name."""
-    counts: Sequence[Count] = ()
-    is_partial: bool = False
-    """Whether some Functions or signatures are not listed."""
-    timed: Sequence[str] = ()
-    """The forms that hold times, and so differ on each run."""
-
-    def data(self) -> dict[str, object]:
-        plain = f'<pre style="{_PRE}">{escape(self.text)}</pre>'
-        return {"text/plain": self.text, "text/html": plain if self.html is None else self.html}
-
-    def metadata(self) -> dict[str, object]:
-        facts: dict[str, object] = {"counts": list(map(list, self.counts))}
-        if self.is_partial:
-            facts["is_partial"] = True
-        if self.timed:
-            facts["timed"] = list(self.timed)
-        if self.signatures:
-            facts["signatures"] = {
-                name: [hashlib.sha256(text.encode()).hexdigest()[:12] for text in texts]
-                for name, texts in self.signatures.items()
-            }
-            if "PYTEST_CURRENT_TEST" in os.environ:  # For notebooks that were saved without these.
-                facts["in_full"] = self.signatures
-        return {"tracefn": facts}
-
-    def show(self, display_id: str | None = None) -> None:
-        display(self.data(), raw=True, metadata=self.metadata(), display_id=display_id)
+def publish(output: Output, display_id: str | None = None) -> None:
+    display(output.data(), raw=True, metadata=output.metadata(), display_id=display_id)
 
 
 def show(text: str, html: str | None = None) -> None:
-    Output(text, html).show()
-
-
-def as_output(explanations: Sequence[Explanation], accent: str = ACCENT) -> Output:
-    html = "".join(explanation_html(explanation, accent) for explanation in explanations)
-    counts = [count for explanation in explanations for count in explanation.counts]
-    is_partial = any(explanation.is_partial for explanation in explanations)
-    return Output("\n".join(map(str, explanations)), html, None, counts, is_partial)
+    publish(Output(text, html))
 
 
 def show_explanations(explanations: Sequence[Explanation], accent: str = ACCENT) -> None:
-    as_output(explanations, accent).show()
+    publish(as_output(explanations, accent))
 
 
 class SavedCopy:
@@ -89,7 +45,7 @@ class SavedCopy:
     def show(self, widget: ipywidgets.Widget | None) -> None:
         """Two outputs, since a front end shows no fallback for a widget that it fails to draw."""
         self._first = self._latest = self._rendered()
-        self._first.show(self._display_id if widget is not None else None)
+        publish(self._first, self._display_id if widget is not None else None)
         if widget is not None:
             view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
             blank = Output("", "<span></span>")

@@ -7,17 +7,19 @@ import tracefn
 from tracefn._notebook import (
     WARNING_ACCENT,
     Explanation,
+    Output,
+    as_output,
     card,
     code,
     cut,
     lost_fixes,
     option_notes,
+    signature_table,
 )
 
 from ..session import Session
 from .function_table import function_table, mode_of
-from .output import Output, SavedCopy, as_output, is_kernel, show_explanations
-from .signature_table import signature_table
+from .output import SavedCopy, is_kernel, publish, show_explanations
 
 NO_FUNCTIONS = "No Functions yet. Define one with %%tracefn; %tracefn --help shows how."
 
@@ -34,7 +36,7 @@ def announce(session: Session, made: Sequence[tracefn.Function]) -> None:
     if live := session.views.get(names):
         live.saved.show(live.view.widget)
     else:
-        _announcement(session, names).show()
+        publish(_announcement(session, names))
 
 
 def _announcement(session: Session, names: Sequence[str]) -> Output:
@@ -64,7 +66,7 @@ def inspect(session: Session, name: str | None) -> None:
     elif overviews := session.overviews():
         name = max(overviews, key=lambda name: overviews[name].total("seconds"))
     if not is_kernel(session.shell):
-        _tables(session, name).show()
+        publish(_tables(session, name))
         return
     from ..widgets.inspector import Inspector
 

@@ -10,10 +10,13 @@ import tracefn
 from tracefn._notebook import (
     FunctionOverview,
     Report,
+    as_output,
     count,
     cut,
     outcome,
+    program_text,
     record,
+    signature_table,
     suggest,
     write_atomically,
 )
@@ -21,9 +24,7 @@ from tracefn.autograph import converted_source
 
 from ..display import views
 from ..display.function_table import function_table
-from ..display.output import as_output, show, show_explanations
-from ..display.programs import program_text
-from ..display.signature_table import signature_table
+from ..display.output import publish, show, show_explanations
 from ..session import Session
 from ..usage import MagicError, Option, columns, parse_options, split_words, whole_number
 from .cell_options import OPTIONS
@@ -67,7 +68,7 @@ def _is_on(word: str) -> bool:
 
 def list_functions(session: Session) -> None:
     if functions := session.functions():
-        function_table(functions).show()
+        publish(function_table(functions))
     else:
         show(views.NO_FUNCTIONS)
 
@@ -75,7 +76,7 @@ def list_functions(session: Session) -> None:
 def signatures(session: Session, text: str) -> None:
     (name,) = _words(text, "signatures", 1, 1)[1]
     overview = session.overview(name)
-    signature_table(name if overview.function else overview.label, overview.signatures()).show()
+    publish(signature_table(name if overview.function else overview.label, overview.signatures()))
 
 
 def why(session: Session, text: str) -> None:
@@ -203,7 +204,7 @@ def report(session: Session, text: str) -> None:
         show("\n".join(written))
     else:
         timed = ["text/html", *["text/plain"] * ("--times" in flags)]
-        as_output(whole.explanations())._replace(html=whole.html(), timed=timed).show()
+        publish(as_output(whole.explanations())._replace(html=whole.html(), timed=timed))
 
 
 def expect(session: Session, text: str) -> None:

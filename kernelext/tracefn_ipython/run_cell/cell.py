@@ -11,11 +11,14 @@ from typing import Any
 
 import tracefn
 from tracefn._notebook import (
-    Argument,
+    SHOWN,
     Bounded,
     FunctionOverview,
-    describe_call,
+    holds_arrays,
+    key_orders,
     parameter_of,
+    printing_afterwards,
+    read_by_helpers,
     suggest,
 )
 
@@ -24,11 +27,7 @@ from ..magics.cell_options import CellLine
 from ..magics.cell_source import CellSource, parse
 from ..magics.definitions import make_function
 from ..usage import MagicError
-from .in_cell import printing_afterwards
-from .key_order import key_orders
 from .names import bound_names, notebook_reads, own_nodes, repeatable_definitions
-from .outcome import SHOWN
-from .reach import read_by_helpers
 from .rewriting import NameRoles, function_body
 
 _BYPASS_THE_TRACE = {
@@ -163,6 +162,6 @@ def _require_traceable(tree: ast.Module) -> None:
 
 def _is_tree_of_arrays(value: object) -> bool:
     try:
-        return any(True for _ in describe_call([Argument("", value, ())]).exact.arrays())
+        return holds_arrays(value)
     except (TypeError, ValueError):
         return False

@@ -5,8 +5,9 @@ import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tracefn._notebook import SHOWN
+
 from .names import SCOPES, bound_names, own_nodes
-from .outcome import SHOWN
 
 _FORMATTERS = frozenset({"str", "repr", "format", "float", "int", "bool", "round"})
 _CONTROL = (ast.If, ast.While, ast.For)
@@ -167,7 +168,7 @@ def function_body(statements: Sequence[ast.stmt], roles: NameRoles) -> list[ast.
     prints = _Prints([name for name in _PRINTERS if name not in results or name in imported])
     arguments = ", ".join(f"{name!r}: {name}" for name in roles.parameters)
     importing, block = _parsed(
-        "from tracefn_ipython.run_cell import in_cell as _tracefn\n"
+        "from tracefn._cells import in_cell as _tracefn\n"
         f"with _tracefn.Run({tuple(roles.reads)!r}, {{{arguments}}}, {tuple(roles.donated)!r})"
         " as _tracefn_run: pass",
         first,

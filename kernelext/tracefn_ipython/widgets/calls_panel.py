@@ -4,10 +4,18 @@ import functools
 
 import ipywidgets
 
-from tracefn._notebook import EventLog, Explanation, code, cut, duration, explanation_body, rows_of
+from tracefn._notebook import (
+    EventLog,
+    Explanation,
+    calls,
+    code,
+    cut,
+    duration,
+    explanation_body,
+    rows_of,
+)
 
 from ..compat import dropdown
-from ..display.timeline import COLUMNS, Column, Miss, columns_of, legend, misses_of, picture
 from .parts import Controls, row, set_visible, styled
 
 
@@ -16,18 +24,18 @@ class CallsPanel:
 
     def __init__(self) -> None:
         self._controls = Controls()
-        self._misses: list[Miss] = []
-        self._columns: list[Column] = []
+        self._misses: list[calls.Miss] = []
+        self._columns: list[calls.Column] = []
         self.picture = styled(ipywidgets.HTML(), "picture")
         # An HTML widget cannot report a click, so a clear button lies over each column.
-        self.targets = [ipywidgets.Button() for _ in range(COLUMNS)]
+        self.targets = [ipywidgets.Button() for _ in range(calls.COLUMNS)]
         for index, target in enumerate(self.targets):
             target.on_click(functools.partial(self._choose_column, index))
         plot = ipywidgets.Box([self.picture, styled(ipywidgets.HBox(self.targets), "targets")])
         self.chooser = styled(dropdown("The miss to explain"), "misses")
         self._controls.on_change(self.chooser, self._draw)
         self.cost, self.causes = ipywidgets.HTML(), styled(ipywidgets.HTML(), "causes")
-        timeline = ipywidgets.HBox([ipywidgets.HTML(legend()), styled(plot, "plot")])
+        timeline = ipywidgets.HBox([ipywidgets.HTML(calls.legend()), styled(plot, "plot")])
         self.widget = ipywidgets.VBox(
             [styled(timeline, "timeline"), row(self.chooser, self.cost), self.causes]
         )
@@ -36,8 +44,8 @@ class CallsPanel:
         """It stays on a miss that the user chose, and otherwise follows the latest."""
         position = self.chooser.value
         chosen = None if position in (None, len(self._misses) - 1) else self._misses[position]
-        self._misses = misses_of(log)
-        self._columns = columns_of(log, self._misses)
+        self._misses = calls.misses_of(log)
+        self._columns = calls.columns_of(log, self._misses)
         same = (i for i, m in enumerate(self._misses) if chosen and m.events[0] is chosen.events[0])
         options = [(miss.label(), index) for index, miss in enumerate(self._misses)]
         self._controls.offer(self.chooser, options, next(same, None))
@@ -56,7 +64,7 @@ class CallsPanel:
 
     def _draw(self) -> None:
         position = self.chooser.value
-        self.picture.value = picture(self._columns, position)
+        self.picture.value = calls.picture(self._columns, position)
         if position is None:
             self.cost.value, self.causes.value = "Nothing has traced or compiled yet.", ""
             return

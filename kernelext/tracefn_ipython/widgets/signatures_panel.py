@@ -5,11 +5,9 @@ from typing import Any
 
 import ipywidgets
 
-from tracefn._notebook import Overview, prose, table
+from tracefn._notebook import Overview, program_text, prose, signature_rows, table
 
 from ..compat import dropdown
-from ..display.programs import program_text
-from ..display.signature_table import signature_rows
 from .parts import CarryOut, Controls, row, set_visible, styled
 
 PAGE = 8

@@ -9,7 +9,7 @@ import ipywidgets
 import pytest
 
 import tracefn
-from tracefn_ipython.display.timeline import COLUMNS, columns_of, misses_of
+from tracefn._views.calls import COLUMNS, columns_of, misses_of
 from tracefn_ipython.widgets.signatures_panel import PAGE
 
 STEP = "%%tracefn step(v, lr)\nruns.append(v.ndim)\nv * lr"

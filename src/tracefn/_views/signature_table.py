@@ -6,24 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-from tracefn._notebook import (
-    WHOLE,
-    Count,
-    HeldSignature,
-    Neighbours,
-    ShownSignature,
-    Signature,
-    card,
-    changes_of,
-    code,
-    count,
-    cut,
-    differences,
-    parameter_of,
-    table,
-)
-
+from .._base.describe import count, cut
+from .._base.options import parameter_of
+from .._diagnostics.explanation import Count
+from .._diagnostics.html import card, code, table
+from .._diagnostics.rows import changes_of
+from .._signatures.differences import Neighbours, differences
+from .._signatures.signature import Signature
+from .._signatures.texts import WHOLE
 from .output import Output
+from .overviews import HeldSignature, ShownSignature
 
 _ROWS_SHOWN = 20
 _LINE_WIDTH = 120

@@ -8,9 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import jax
 import jax.numpy as jnp
 
-import tracefn
-from tracefn._notebook import ABSENT, FILLER, flatten, is_symbolic, modes
-
+from .._base.jax_types import is_symbolic
+from .._base.modes import modes
+from .._objects.places import ABSENT, FILLER
+from .._objects.trees import flatten
+from .._state.variable import Variable
 from .changes import NotebookSnapshot
 from .key_order import reorder
 from .outcome import CellResult, Rest, require_portable
@@ -107,7 +109,7 @@ def print_later(show: Callable[..., object], *values: jax.Array) -> None:
     traced = {
         index: jnp.asarray(leaf)
         for index, leaf in enumerate(leaves)
-        if index in sizes or isinstance(leaf, jax.core.Tracer | tracefn.Variable)
+        if index in sizes or isinstance(leaf, jax.core.Tracer | Variable)
     }
     leaves = [None if index in traced else leaf for index, leaf in enumerate(leaves)]
 

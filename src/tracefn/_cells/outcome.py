@@ -13,18 +13,12 @@ from typing import Any
 
 import jax
 
-import tracefn
-from tracefn._notebook import (
-    Flattener,
-    Structure,
-    holds_traced_value,
-    is_symbolic,
-    is_users,
-    reachable,
-    referents,
-    shows_a_tracer,
-)
-
+from .._base.jax_messages import shows_a_tracer
+from .._base.jax_types import is_symbolic
+from .._objects.classify import is_users
+from .._objects.trees import Flattener, Structure
+from .._objects.walk import holds_traced_value, reachable, referents
+from .._state.variable import Variable
 from .reach import functions_in
 
 SHOWN = "_tracefn_value"
@@ -119,7 +113,7 @@ class Rest:
 
 
 def _is_output(leaf: object) -> bool:
-    is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, tracefn.Variable)
+    is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, Variable)
     return is_array or is_symbolic(leaf)
 
 
@@ -154,7 +148,7 @@ def _texts(value: object, memo: _Memo) -> Iterator[object]:
 
 
 def _copy(value: object, memo: _Memo) -> object:
-    if isinstance(value, tracefn.Variable) or (callable(value) and not is_users(type(value))):
+    if isinstance(value, Variable) or (callable(value) and not is_users(type(value))):
         return value
     try:
         return copy.deepcopy(value, memo)

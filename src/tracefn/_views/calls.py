@@ -9,8 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tracefn import Event
-from tracefn._notebook import EventLog, count
+from .._base.describe import count
+from .._base.events import Event
+from .._diagnostics.event_log import EventLog
 
 COLUMNS = 48
 _LANE_HEIGHT = 19

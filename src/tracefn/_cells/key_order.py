@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tracefn._notebook import Flattener
+from .._objects.trees import Flattener
 
 
 def _dicts(arguments: Mapping[str, object]) -> list[dict[Any, Any]]:

@@ -5,10 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import jax
 
-import tracefn
-from tracefn._notebook import GAVE_UP, global_names, is_users, reachable, referents
+from .._api.concrete import ConcreteFunction
+from .._api.function import Function
+from .._objects.classify import is_users
+from .._objects.walk import GAVE_UP, global_names, reachable, referents
+from .._signatures.binding import Argument
+from .._signatures.calls import describe_call
+from .._state.variable import Variable
 
-OPAQUE = (types.ModuleType, jax.Array, tracefn.Variable, tracefn.ConcreteFunction)
+OPAQUE = (types.ModuleType, jax.Array, Variable, ConcreteFunction)
 
 
 def functions_in(
@@ -23,7 +28,7 @@ def functions_in(
         if isinstance(value, types.FunctionType):
             names = global_names(value.__code__) if value.__globals__ is namespace else ()
             return [*referents(value), vars(value), *map(value.__globals__.get, names)]
-        if isinstance(value, tracefn.Function):
+        if isinstance(value, Function):
             return [value.python_function]
         if isinstance(value, type):
             return [*vars(value).values(), *value.__bases__] if is_users(value) else ()
@@ -49,3 +54,8 @@ def read_by_helpers(names: Iterable[str], namespace: Mapping[str, object]) -> se
         if function.__globals__ is namespace:
             found.update(global_names(function.__code__))
     return found
+
+
+def holds_arrays(value: object) -> bool:
+    """Whether any part of it would be traced, were it an argument."""
+    return any(True for _ in describe_call([Argument("", value, ())]).exact.arrays())

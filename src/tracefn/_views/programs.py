@@ -4,7 +4,7 @@ import re
 
 import jax
 
-from tracefn._notebook import HeldSignature, ShownSignature
+from .overviews import HeldSignature, ShownSignature
 
 # Optimised HLO opens with pages of these, and they describe the kernel's stack, not the program.
 _SOURCE_TABLES = re.compile(

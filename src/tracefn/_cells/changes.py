@@ -9,26 +9,15 @@ import types
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import tracefn
-from tracefn._notebook import (
-    Attributes,
-    Author,
-    ClassAttributes,
-    DeepSnapshot,
-    Items,
-    LibraryData,
-    Place,
-    author_of_value,
-    calling_line,
-    global_names,
-    is_flax_node,
-    is_flax_variable,
-    is_machinery,
-    is_tree_node,
-    is_users,
-    referents,
-)
-
+from .._api.function import Function
+from .._base.compat import is_tree_node
+from .._objects.classify import Author, author_of_value, is_machinery, is_users
+from .._objects.containers import is_flax_node, is_flax_variable
+from .._objects.library_objects import LibraryData
+from .._objects.places import Attributes, ClassAttributes, Items, Place
+from .._objects.snapshots import DeepSnapshot
+from .._objects.source_lines import calling_line
+from .._objects.walk import global_names, referents
 from .reach import OPAQUE, is_globals
 
 _OBJECTS_WATCHED = 500_000
@@ -64,7 +53,7 @@ class NotebookSnapshot(DeepSnapshot):
                 f"The cell reads `{name}`, which is or holds an iterator. A traced cell would "
                 "advance it only once: take the next item in another cell."
             )
-        if not (isinstance(value, (*OPAQUE, tracefn.Function)) or is_globals(value)):
+        if not (isinstance(value, (*OPAQUE, Function)) or is_globals(value)):
             super().visit(name, value)
 
     def visit_object(self, label: str, value: object) -> None:

@@ -4,21 +4,21 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ._api.concrete import ConcreteFunction
-from ._api.decorator import function as make_function
-from ._api.function import Function
-from ._api.jit import jit
-from ._base.describe import cut
-from ._base.jax_frames import HeldProgram
-from ._diagnostics.event_log import EventLog, Request
-from ._diagnostics.explanation import Explanation, explain
-from ._diagnostics.fixes import Fix, find_fixes
-from ._diagnostics.jitted import Jitted
-from ._diagnostics.owners import Owner
-from ._diagnostics.profile import Profile, profile_of_held
-from ._diagnostics.report import section_of
-from ._dispatch.trials import OptionTrials
-from ._signatures.signature import Signature
+from .._api.concrete import ConcreteFunction
+from .._api.decorator import function as make_function
+from .._api.function import Function
+from .._api.jit import jit
+from .._base.describe import cut
+from .._base.jax_frames import HeldProgram
+from .._diagnostics.event_log import EventLog, Request
+from .._diagnostics.explanation import Explanation, explain
+from .._diagnostics.fixes import Fix, find_fixes
+from .._diagnostics.jitted import Jitted
+from .._diagnostics.owners import Owner
+from .._diagnostics.profile import Profile, profile_of_held
+from .._diagnostics.report import section_of
+from .._dispatch.trials import OptionTrials
+from .._signatures.signature import Signature
 
 
 class ShownSignature(NamedTuple):

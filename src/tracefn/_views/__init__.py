@@ -1,0 +1,4 @@
+"""What a notebook shows of an owner, as text and HTML.
+
+Start at `overviews`.
+"""
