@@ -19,10 +19,11 @@ from tracefn._notebook import (
     cell_numbers,
     ends_at_users_line,
     is_user_file,
-    new_alarms,
     observers,
     record,
+    stale_cards,
     static_array_card,
+    storm_cards,
 )
 
 from . import autoreload
@@ -37,6 +38,7 @@ from .magics.completion import Completer
 from .magics.definitions import define_from_defs, define_from_header
 from .run_cell.cell import RunCell
 from .session import Session
+from .statements import Statements
 from .usage import MagicError
 
 _RUN_CELLS_KEPT = 200
@@ -65,7 +67,7 @@ class TraceFn(Magics):
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
         self.session = Session(shell)
-        self._cell_text = ""
+        self.statements = Statements(shell, lambda: self.alarms and record.is_on)
         self.cell_numbers = getattr(shell.compile, "_filename_map", {})
         self.indicator = CompileIndicator(shell)
         self.matcher = as_matcher(shell, Completer(self.session))
@@ -116,7 +118,6 @@ class TraceFn(Magics):
 
     def before_cell(self, info: ExecutionInfo) -> None:
         self.session.clicks.cell_started()
-        self._cell_text = info.raw_cell or ""
         self.session.cell = getattr(info, "cell_id", None) or info.raw_cell
         self.session.start_cell()
         self.indicator.new_cell()
@@ -132,9 +133,11 @@ class TraceFn(Magics):
     def _show_cards(self, error: BaseException | None) -> None:
         warn_of_lost_fixes()
         self.session.notes.flush(self.notes)
+        findings = self.statements.take_findings()
         if self.alarms and record.is_on:
-            namespace = self.session.shell.user_ns
-            cards = new_alarms(record.jitted(), self.session.in_cell, self._cell_text, namespace)
+            namespace, view = self.session.shell.user_ns, self.session.in_cell
+            cards = stale_cards(findings, namespace)
+            cards += storm_cards(view, time.perf_counter() - view.began, namespace)
             if error is not None and (card := static_array_card(error)):
                 cards.append(card)
             if len(cards) > _CARDS_SHOWN:
@@ -196,6 +199,7 @@ def load(shell: InteractiveShell) -> None:
     observers.append(magics.indicator)
     cell_numbers.append(magics.cell_numbers)
     magics.session.start_recording()
+    magics.statements.install()
     autoreload.install()
     magics.session.notes.install()
 
@@ -214,6 +218,7 @@ def unload(shell: InteractiveShell) -> None:
     shell.input_transformers_cleanup.remove(_tidy_cell)
     shell.Completer.custom_matchers.remove(magics.matcher)
     observers.remove(magics.indicator)
+    magics.statements.remove()
     autoreload.remove()
     session = magics.session
     session.notes.remove()

@@ -159,14 +159,14 @@ class Session:
             is_taken = owner.name in found or owner.kind == "eager"
             place = f" at {owner.line.place()}" if owner.line and is_taken else ""
             name = names.get(owner) or owner.name + place
-            found.setdefault(name, overview_of(owner, name))
+            found.setdefault(name, overview_of(owner, name, owner in names and self._value(name)))
         return found
 
     def find_overview(self, name: str) -> Overview | None:
         if (function := self.find(name)) is not None:
             return FunctionOverview(function)
         if callable(value := self._value(name)) and (owner := record.find(value)):
-            return overview_of(owner, name)
+            return overview_of(owner, name, value)
         if hasattr(type(value), "lower") and callable(value):
             return None
         listed = self.overviews()

@@ -16,7 +16,7 @@ from ._cells.key_order import key_orders
 from ._cells.outcome import SHOWN
 from ._cells.reach import holds_arrays, read_by_helpers
 from ._diagnostics.account import account_of
-from ._diagnostics.alarms import new_alarms
+from ._diagnostics.alarms import storm_cards
 from ._diagnostics.event_log import EventLog
 from ._diagnostics.explanation import (
     Count,
@@ -34,6 +34,8 @@ from ._diagnostics.owners import Observer, Owner, observers
 from ._diagnostics.record import record
 from ._diagnostics.report import Report
 from ._diagnostics.rows import rows_of
+from ._diagnostics.stale.cards import stale_cards
+from ._diagnostics.stale.statement import Findings, following
 from ._diagnostics.static_arrays import static_array_card
 from ._diagnostics.views import View
 from ._diagnostics.wording import duration

@@ -1,17 +1,38 @@
 """Plain `jax.jit` gets a card when it keeps compiling or goes stale, and none when it is healthy."""
 
+import os
+import re
+import sys
+import time
+
 import jax
 import pytest
 
 import tracefn
+from diagnostics.stale.notebooks import outcomes
 from support import model_library, ones
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
+delays = []
+jax.monitoring.register_scalar_listener(
+    lambda event, *_, **__: event.endswith("backend_compile_duration") and time.sleep(sum(delays))
+)
+
+
+@pytest.fixture
+def slow_xla():
+    delays.append(0.15)
+    yield
+    delays.clear()
+
+
 # A cell, what its one card says, and its fix.
 STORMS = [
-    ("f = jax.jit(lambda batch: batch['x'].sum())\nfor n in range(1, 8): f({'x': np.ones(n)})", "batch['x']", "@tracefn.jit(pad=True)"),
-    ("f = jax.jit(lambda x, k: x * k, static_argnums=1)\nfor k in range(7): f(x, k)", "5 → 6", "`k` out of static_argnums"),
+    ("f = jax.jit(lambda batch: batch['x'].sum())\nfor n in range(1, 8): f({'x': np.ones(n)})", "batch['x']", "%tracefn fix f"),
+    ("fs = [jax.jit(lambda x, k: x.sum(), static_argnums=1)]\nfor n in range(1, 8): fs[0](np.ones(n), 0)", "axis 0", '@tracefn.jit(static_argnames=("k",), pad=True)'),
+    ("f = jax.jit(lambda x, k: x * k, static_argnums=1)\nfor k in range(2, 9): f(x, k)", "7 → 8", "%tracefn fix f"),
+    ("f = jax.jit(lambda x: x.sum())\nfor n in range(1, 8): jax.grad(f)(np.ones(n))", "axis 0", "%tracefn fix f"),
     ("for k in range(7): jax.jit(lambda x: x * k)(x)", "made afresh", "once, outside the loop"),
     ("for k in range(7): jax.lax.scan(lambda c, v: (c + v, c), 0.0, x)", "(lax.scan) compiled 7", "once, outside the loop"),
     ("for k in range(7): jax.lax.while_loop(lambda c: c < 3, lambda c: c + 1, 0)", "(lax.while_loop)", "once, outside the loop"),
@@ -19,10 +40,44 @@ STORMS = [
 
 
 @pytest.mark.parametrize(("cell", "cause", "fix"), STORMS)
-def test_a_storm_gets_one_card(nb, cell, cause, fix):
+def test_a_storm_gets_one_card(nb, slow_xla, cell, cause, fix):
     text = nb.run(cell).text
     assert (text.count("⚠"), cause in text, fix in text) == (1, True, True), text
     assert nb.run("pass").text == ""
+
+
+def fixes_in(card):
+    return re.findall(r"^  (?:Fix:|Or: ) (.*)", card, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("definition", "loop"),
+    [
+        ("f = jax.jit(lambda x, word: x.sum() * len(word), static_argnums=1)", "[f(np.ones(n), 'ab') for n in range({0}, {0} + 7)]"),
+        ("f = jax.jit(lambda x, k: x.sum() * k, static_argnums=1)", "[f(x, k) for k in range({0}, {0} + 7)]"),
+        ("f = eqx.filter_jit(lambda x, k: x.sum() * k)", "[f(x, k) for k in range({0}, {0} + 7)]"),
+    ],
+)  # fmt: skip
+def test_a_storms_fix_runs_and_saves_compiles(nb, slow_xla, definition, loop):
+    model_library("equinox")
+    nb.run(f"import equinox as eqx\n{definition}")
+    shown = nb.run(loop.format(17))
+    nb.run(*fixes_in(shown.text))
+    with tracefn.budget(compiles=2, jit=True):
+        assert nb.run(loop.format(17)).value == shown.value
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "f = jax.jit(lambda x: abs(jnp.fft.fft(x)).max())\nfor n in range(2, 9): f(np.ones(n))",
+        "f = jax.jit(lambda x: sum(v for v in x))\nfor n in range(2, 9): f(np.ones(n))",
+        "f = jax.jit(lambda n: jnp.ones(n), static_argnums=0)\nfor n in range(2, 9): f(n)",
+        "f = jax.jit(lambda x: x.sum())\nimport time\nfor n in range(2, 8): f(np.ones(n)); time.sleep(0.4)",
+    ],
+)
+def test_compiles_that_no_fix_saves_or_that_matter_little_get_no_card(nb, slow_xla, cell):
+    assert "⚠" not in nb.run(cell).text
 
 
 SET_UP = """
@@ -45,13 +100,15 @@ _ = amplify(x)
         ("def helper(x): return x + 2", "the old helper"),
     ],
 )
-def test_an_edit_that_it_misses_gets_one_card(nb, jit, edit, words):
+def test_an_edit_that_it_misses_gets_a_card_at_each_use(nb, jit, edit, words):
     model_library("flax.nnx")
     nb.run("import equinox as eqx\nfrom flax import nnx")
     assert nb.run(SET_UP.format(jit=jit)).text == ""
     assert nb.run(edit).text == ""
-    assert nb.run("_ = amplify(x)").text.startswith(f"⚠ amplify ({jit}) still uses {words}")
-    assert nb.run("_ = amplify(x)").text == ""
+    heading, *rest = nb.run("_ = amplify(x)").text.splitlines()
+    assert heading.startswith(f"⚠ amplify ({jit}) still uses {words}")
+    assert rest
+    assert nb.run("_ = amplify(x)").text == heading
 
 
 @pytest.mark.parametrize(
@@ -73,10 +130,25 @@ def test_healthy_code_shows_none(nb, cell):
     assert "⚠" not in nb.run(cell).text + nb.run("_ = 'W' in dir() and amplify(x)").text
 
 
-def test_the_fix_on_the_card_works(nb):
-    nb.run(SET_UP.format(jit="jax.jit"))
-    nb.run(nb.run("gain = 7.0; _ = amplify(x)").text.partition("; or ")[2].strip())
-    assert nb["amplify"](nb["x"]).tolist() == [7, 14, 21]
+@pytest.mark.parametrize("jit", ["jax.jit", "nnx.jit", "eqx.filter_jit"])
+@pytest.mark.parametrize("inner", ["", "@jax.jit"])
+@pytest.mark.parametrize("choice", [0, 1])
+def test_each_fix_on_the_card_works(nb, jit, inner, choice):
+    model_library("flax.nnx")
+    nb.run("import equinox as eqx\nfrom flax import nnx\ngain = 2.0")
+    nb.run(f"{inner}\ndef scale(x): return x * gain\n@{jit}\ndef f(x): return scale(x)\n_ = f(x)")
+    card = nb.run("gain = 7.0; _ = f(x)").text
+    nb.run("del tracefn")
+    nb.run(fixes_in(card)[choice])
+    shown = nb.run("f(x).tolist()")
+    assert (shown.value, "⚠" in shown.text) == ([0, 7, 14], False)
+
+
+def test_fix_takes_the_very_function_that_the_name_stands_for(nb):
+    nb.run("gain = 1.0\ndef make(k): return jax.jit(lambda x: x * k * gain)")
+    nb.run("f, g = make(2), make(3); _ = f(x), g(x)")
+    nb.run(fixes_in(nb.run("gain = 10.0; _ = f(x)").text)[1])
+    assert nb.value("f(x)") == [0, 20, 40]
 
 
 def test_no_array_is_kept_alive(nb):
@@ -186,3 +258,104 @@ def test_a_use_through_a_helper_and_an_object_counts(nb):
     nb.run("def twice(x): return amplify(amplify(x))")
     assert nb.run("gain = 7.0").text == ""
     assert "still uses gain" in nb.run("_ = model.predict(x)").text
+
+
+HELD = "gain = 2.0\n@jax.jit\ndef f(x): return x * gain\n_ = f(x)"
+needs_call_events = pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 hears no calls")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "gain = 3.0; _ = f(x); gain = 2.0",
+        "for gain in (3.0, 4.0): _ = f(x)\ngain = 2.0",
+        "gain = 3.0\n%time _ = f(x)",
+        "gain = 3.0\n%timeit -q -n 1 -r 1 f(x)",
+        "gain = 3.0; _ = list(map(f, [x]))",
+        "gain = 3.0; fs = {'a': f}; _ = fs['a'](x)",
+        "gain = 3.0; _ = jax.jvp(f, (x,), (x,))",
+        "for step in range(200):\n if step == 150: gain = 3.0\n _ = f(x)",
+        pytest.param("def g():\n global gain\n gain = 3.0; f(x); gain = 2.0\ng()", marks=needs_call_events),
+    ],
+)  # fmt: skip
+def test_a_use_is_found_however_it_is_written(nb, cell):
+    nb.run(HELD)
+    assert "f (jax.jit) still uses gain = 2.0" in nb.run(cell).text
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "_ = f(x); gain = 3.0",
+        "gain = 3.0; g = jax.vmap(f, (0,)); h = [f]; print(f)",
+        "gain = 3.0\ndef later(): return f(x)",
+        "gain = 3.0; _ = f(x[:2]); _ = f(x[:2])",
+        "gain = 3.0; _ = f.__wrapped__(x)",
+        "for gain in (3.0, 4.0): f.clear_cache(); _ = f(x)",
+        "gain = 3.0\nwith jax.default_matmul_precision('highest'): _ = f(x)",
+        "gain = 3.0\n%tracefn signatures f",
+    ],
+)
+def test_a_right_answer_gets_no_card(nb, cell):
+    nb.run(HELD)
+    assert "⚠" not in nb.run(cell).text
+
+
+@pytest.mark.parametrize(
+    "value", ["jax.random.key(1)", "eqx.nn.Linear(3, 3, key=jax.random.key(1))"]
+)
+def test_an_equal_key_or_model_that_is_made_again_is_no_edit(nb, value):
+    model_library("equinox")
+    read = "made(x)" if "eqx" in value else "jax.random.normal(made, 3)"
+    nb.run(f"import equinox as eqx\nmade = {value}\nf = jax.jit(lambda x: {read}); _ = f(x)")
+    assert "⚠" not in nb.run(f"made = {value}; _ = f(x)").text
+    assert "still uses made" in nb.run(f"made = {value.replace('1', '2')}; _ = f(x)").text
+
+
+@needs_call_events
+@pytest.mark.parametrize(
+    ("set_up", "body", "words"),
+    [
+        ("class O: rate = 1.0\no = O(); o.rate = 1.0", "o.rate *= 0.5; return x * o.rate", "changes `o.rate`"),
+        ("import itertools; steps = itertools.count(1)", "return x * next(steps)", "advances the iterator `steps`"),
+        ("rng = np.random.default_rng(0)", "return x * rng.normal()", "draws host random numbers"),
+    ],
+)  # fmt: skip
+def test_what_the_body_advances_gets_a_card_from_the_second_call(nb, set_up, body, words):
+    assert "⚠" not in nb.run(f"{set_up}\n@jax.jit\ndef f(x):\n {body}\n_ = f(x)").text
+    card = nb.run("_ = f(x)").text
+    assert words in card
+    nb.run(fixes_in(card)[0])
+    assert nb.value("f(x)") != nb.value("f(x)")
+
+
+def test_an_object_of_an_edited_class_is_named(nb):
+    cell = "@jax.tree_util.register_static\nclass Block:\n def __call__(self, x): return x * {}"
+    nb.run(f"{cell.format(2)}\nmodel = Block(); f = jax.jit(lambda m, x: m(x)); _ = f(model, x)")
+    assert "⚠" not in nb.run(f"\n\n{cell.format(2)}\n_ = f(model, x)").text
+    assert "old code of Block" in nb.run(f"{cell.format(3)}\n_ = f(model, x)").text
+
+
+def test_a_helper_that_autoreload_edits_gets_a_card(kernel):
+    module = kernel.folder / "reloaded_model.py"
+    module.write_text("def scale(x): return x * 2\n")
+    kernel.run("%load_ext autoreload\n%autoreload 2\nfrom reloaded_model import scale")
+    kernel.run("scaled = jax.jit(lambda x: scale(x)); _ = scaled(x)")
+    module.write_text("def scale(x): return x * 30\n")
+    os.utime(module, (time.time() + 5,) * 2)
+    assert "still uses the old scale" in kernel.run("_ = scaled(x)").text
+
+
+def test_following_a_helper_keeps_none_of_its_values_alive(nb):
+    nb.run(
+        f"{HELD}\nimport weakref\n"
+        "def train():\n big = x + 1; left = weakref.ref(big)\n f(big)\n del big\n return left()"
+    )
+    assert nb.value("train() is None")
+
+
+@needs_call_events
+@pytest.mark.parametrize("seed", range(25))
+def test_generated_notebooks_get_a_card_just_where_the_result_is_stale(nb, seed):
+    model_library("flax.nnx"), model_library("equinox")
+    assert set(outcomes(nb, seed)) <= {"true", "quiet"}

@@ -135,12 +135,6 @@ def with_consts_as_inputs(closed: Any) -> Any:
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
 
-def has_no_traces(jitted: object) -> bool:
-    """Whether a function under `jax.jit` is known to have had its cache cleared."""
-    size = getattr(jitted, "_cache_size", None)
-    return callable(size) and not size()
-
-
 def type_reader(array: object) -> Callable[[Any], object]:
     """What reads the type of arrays of this class. A PRNG key builds its `aval` on each request."""
     has_parts = hasattr(array, "_impl") and hasattr(array, "_base_array")

@@ -42,6 +42,12 @@ def jitted_call(frames: Iterable[FrameType]) -> JitFrame | None:
     return JitFrame(fun, args, kwargs, _options(info))
 
 
+def options_of(wrapper: object) -> Mapping[str, object] | None:
+    """Those that a function under `jax.jit` was given."""
+    info = getattr(wrapper, "_jit_info", None)
+    return None if info is None else _options(info)
+
+
 def _options(info: Any) -> dict[str, object]:
     options = {name: value for name in _OPTIONS if (value := getattr(info, name, None))}
     if not isinstance(

@@ -86,6 +86,5 @@ def _cause(events: list[Event]) -> str:
     for event in reversed(events):
         if changes := [c for c in changes_of(event.causes) if c.cause.kind not in _ORDINARY]:
             _, cause, path, text = changes[0]
-            is_change = cause.before and cause.kind != "function_redefined"
-            return cut(f"{path}: {text}" if is_change else why(cause, 2), 60)
+            return cut(f"{path}: {text}" if cause.before else why(cause, 2), 72)
     return ""

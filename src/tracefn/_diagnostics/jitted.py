@@ -1,6 +1,7 @@
 """The owner of one function under plain `jax.jit`, another library's `jit` or a `lax` loop."""
 
 import contextlib
+import types
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from .._signatures.differences import Neighbours, differences
 from .._signatures.signature import Signature
 from .attribution import Sighting, is_same_function
 from .owners import Owner, Stage, observers
-from .staleness import Staleness
+from .stale.runs import Runs, current
+from .stale.staleness import Staleness
 
 _SIGNATURES_COMPARED = 64
 
@@ -105,24 +107,24 @@ class Jitted(Owner):
 
     def before_compile(self, seen: Sighting) -> None:
         # Beneath `grad` and `vmap`, newer JAX announces no trace.
-        if seen.call and any_tracer(seen.call.leaves) and not self._is_known(seen):
-            self.after_trace(seen, 0.0)
+        if seen.jit and seen.call and any_tracer(seen.call.leaves):
+            has_run = current.runs is not None and current.runs.has_unnoted(seen.jit.definition)
+            if has_run or not self._is_known(seen):
+                self.after_trace(seen, 0.0)
         for observer in list(observers):
             observer.admit(self, Event("compile", seen.brief, (), 0.0))
 
     def _note_surroundings(self, seen: Sighting, signature: Signature, event: Event) -> None:
-        # A function that is made afresh is seldom there to be called again.
-        if (
-            seen.jit is None
-            or self.wrapper.startswith("lax.")
-            or any(c.after == Redefinition.MADE_AFRESH for c in event.causes)
-        ):
-            self.staleness = None
-            return
-        if self.staleness is None or not self.staleness.is_of(seen.jit.called):
-            self.staleness = Staleness(self.name, seen.jit)
-        with contextlib.suppress(Exception):  # Watching must not break a call.
-            self.staleness.note_trace(signature)
+        assert seen.jit is not None
+        called, runs = seen.jit.called, current.runs or Runs()
+        if self.traces_only_arrays and not isinstance(called, types.FunctionType):
+            called = seen.jit.definition  # The wrapper builds the rest anew for each call.
+        # Outside a notebook, a function that is made afresh is seldom there to be asked about.
+        is_afresh = any(cause.after == Redefinition.MADE_AFRESH for cause in event.causes)
+        self.staleness = None
+        if not is_afresh or current.runs is not None:
+            with contextlib.suppress(Exception):  # Watching must not break a call.
+                self.staleness = runs.note_trace(called, self.name, self.wrapper, signature)
 
     def _trace_causes(self, seen: Sighting) -> list[Cause]:
         assert seen.jit is not None

@@ -10,7 +10,6 @@ import jax
 
 from .._base.describe import count, describe, suggest
 from .._base.events import Cause, Event
-from .alarms import stale_lines
 from .event_log import EventLog
 from .explanation import Count, Explanation
 from .fixes import Fix, find_fixes
@@ -20,6 +19,7 @@ from .owner_advice import advice_lines
 from .owners import Owner, Stage, Tally
 from .record import record
 from .rows import rows_of
+from .stale.cards import stale_lines
 from .timeline import timeline_html
 from .views import View
 from .wording import duration, work_text

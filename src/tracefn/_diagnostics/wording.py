@@ -21,7 +21,7 @@ _WHY = {
     "closure": "the function is wrapped again around another value",
     "static_field": "a static field changed",
     "class_redefined": "its class was redefined",
-    "function_redefined": "a new Function starts with no traces",
+    "function_redefined": "a new function starts with no traces",
     "jax_setting": "a JAX setting changed",
     "key_style": "the PRNG key style changed",
     "guard": "the body reads it, and it changed",

@@ -64,6 +64,8 @@ class Suspects:
         """Each with what becomes of its result."""
         self.if_moved: dict[int, tuple[Volatile, object]] = {}
         """Generators, and the iterators that a library holds."""
+        self.iterators: dict[int, tuple[Volatile, object]] = {}
+        """The user's own, which are also among the `certain`."""
         self.seeded_lines: set[SourceLine] = set()
         """Where entropy is drawn only to be discarded."""
         self.seeds_a_generator = self.calls_compiled_library = self.reads_any_attribute = False
@@ -124,6 +126,7 @@ class Suspects:
             self.if_moved.setdefault(id(iterator), (volatile, iterator))
         else:
             self.certain.setdefault(id(iterator), volatile)
+            self.iterators.setdefault(id(iterator), (volatile, iterator))
 
     def note_hidden(self, origin: Origin, value: object) -> None:
         path = origin.spelt

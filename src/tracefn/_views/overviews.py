@@ -9,7 +9,7 @@ from .._api.decorator import function as make_function
 from .._api.function import Function
 from .._api.jit import jit
 from .._base.describe import cut
-from .._base.jax_frames import HeldProgram
+from .._base.jax_frames import HeldProgram, options_of
 from .._diagnostics.event_log import EventLog, Request
 from .._diagnostics.explanation import Explanation, explain
 from .._diagnostics.fixes import Fix, find_fixes
@@ -17,6 +17,7 @@ from .._diagnostics.jitted import Jitted
 from .._diagnostics.owners import Owner
 from .._diagnostics.profile import Profile, profile_of_held
 from .._diagnostics.report import section_of
+from .._diagnostics.stale.staleness import staleness_of
 from .._dispatch.trials import OptionTrials
 from .._signatures.signature import Signature
 
@@ -174,12 +175,13 @@ def _rolling_fix(function: Function, profile: Profile) -> Fix:
 
 
 class JittedOverview(Overview):
-    """`name` is what the notebook calls it."""
+    """`name` is what the notebook calls it, and `wrapper` what that name stands for."""
 
     owner: Jitted
 
-    def __init__(self, owner: Jitted, name: str) -> None:
+    def __init__(self, owner: Jitted, name: str, wrapper: object = None) -> None:
         super().__init__(owner)
+        self._wrapper = wrapper
         self._name, self.label = name, f"{name} ({owner.wrapper})"
 
     def total(self, counter: str) -> Any:
@@ -219,22 +221,23 @@ class JittedOverview(Overview):
         is_held = any(entry.program and entry.program.jaxpr() for entry in self.signatures()[-1:])
         if is_held and (profile := self.profile()).fix:
             return [_rolling_fix(twin, profile)]
-        if self.owner.staleness and self.owner.staleness.changes():
+        staleness = staleness_of(twin.python_function)
+        if staleness and (staleness.changes() or any(s.frozen for s in staleness.surroundings)):
             line = twin._definition.options.as_code()
             return [Fix(line, "follows edits to what it reads", 1, 1, twin.clear_cache)]
         return []
 
     def _as_a_function(self) -> Function | None:
         """One that takes its arguments as the jitted function does, with the same options."""
-        called: Callable[..., object] | None = self.owner.called()
+        # One owner stands for all that a factory made, and for earlier definitions.
+        called: Callable[..., object] | None = getattr(self._wrapper, "__wrapped__", None)
+        options = options_of(self._wrapper)
         if called is None or self.owner.wrapper.startswith("lax."):
             return None
         if self.owner.traces_only_arrays:
             return make_function(called, autograph=False)
-        return jit(called, **self.owner.options)  # type: ignore[call-overload]
+        return jit(called, **self.owner.options if options is None else options)  # type: ignore[call-overload]
 
 
-def overview_of(owner: Owner, name: str | None = None) -> Overview:
-    return (
-        JittedOverview(owner, name or owner.name) if isinstance(owner, Jitted) else Overview(owner)
-    )
+def overview_of(owner: Owner, name: str, wrapper: object) -> Overview:
+    return JittedOverview(owner, name, wrapper) if isinstance(owner, Jitted) else Overview(owner)

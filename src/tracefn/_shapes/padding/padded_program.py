@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._base.jax_types import AnyJaxpr, Atom
+from ..._base.jax_types import AnyJaxpr, Atom, Equation
 from ..._jaxprs.interpreter import bind, evaluate_closed
 from ..specializing import (
     CannotSpecialize,
@@ -25,6 +25,13 @@ from .size_values import as_arrays, size_value, with_weak_type
 _RULES = layout_rules.RULES | reduction_rules.RULES | indexing_rules.RULES | window_rules.RULES
 # Rules decide by which axes are padded, so a trial at any roomy size speaks for all.
 _TRIAL_SIZE = 128
+
+
+def may_serve_both(first: Equation, second: Equation) -> bool:
+    """Whether padding could make one of an equation that was traced at two sizes, at a glance."""
+    name = first.primitive.name
+    is_along_the_axis = first.params.get("fft_lengths") != second.params.get("fft_lengths")
+    return (name in _RULES or name in control_rules.RULES) and not is_along_the_axis
 
 
 def why_not_paddable(jaxpr: AnyJaxpr, names: Collection[str]) -> str | None:

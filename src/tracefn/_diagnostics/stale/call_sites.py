@@ -1,0 +1,167 @@
+"""The calls in the user's code, and the values that they run. No code is run to tell."""
+
+import ast
+import dis
+import functools
+import inspect
+import linecache
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FrameType
+
+from ..._objects.classify import is_user_function
+from ..._objects.keys import is_array
+from .reach import is_jit_wrapper, parts_of
+
+Scope = Callable[[str], object]
+"""The value of a name, or None."""
+_CALLS = {number for name, number in dis.opmap.items() if name.startswith("CALL")}
+_MAGIC_CALLS = ("run_line_magic", "run_cell_magic")
+_NAME_FIELDS = ("id", "attr", "value")
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(source: str) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _nodes_around(code: CodeType) -> list[ast.AST]:
+    return _parsed("".join(linecache.getlines(code.co_filename)))
+
+
+def calls_in(code: CodeType) -> Mapping[int, ast.Call]:
+    """By the offset of their instruction. Those of a function that it defines are left out."""
+    return _calls_in(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=512)
+def _calls_in(code: CodeType, _: str) -> Mapping[int, ast.Call]:
+    """Equal code may come from two files, hence the second key."""
+    instructions = enumerate(zip(code.co_code[::2], code.co_positions(), strict=False))
+    ends = {2 * index: (at[1], at[3]) for index, (kind, at) in instructions if kind in _CALLS}
+    nodes = (x for x in (_nodes_around(code) if ends else ()) if isinstance(x, ast.Call))
+    by_end = {(node.end_lineno, node.end_col_offset): node for node in nodes}
+    return {offset: by_end[end] for offset, end in ends.items() if end in by_end}
+
+
+def calls_in_magic(call: ast.Call) -> list[ast.Call]:
+    """Those in the text that IPython hands to a magic such as `%time`."""
+    if not (isinstance(call.func, ast.Attribute) and call.func.attr in _MAGIC_CALLS):
+        return []
+    name, *texts = (str(x.value) if isinstance(x, ast.Constant) else "" for x in call.args)
+    words = texts[0].split(" ") if texts else []
+    while words and words[0].startswith("-"):  # Options, as in `%timeit -n 3 f(x)`.
+        words = words[2:] if words[1:] and words[1].isdecimal() else words[1:]
+    sources = [" ".join(words), *texts[1:]] if name != "tracefn" else []
+    return [node for text in sources for node in _parsed(text) if isinstance(node, ast.Call)]
+
+
+def is_updated_from_itself(name: str, code: CodeType) -> bool:
+    """Whether the code has a statement like `x.name *= 2` or `name = name + 1`."""
+    lines = {line for _, _, line in code.co_lines()}
+    for node in _nodes_around(code):
+        if isinstance(node, ast.AugAssign | ast.Assign) and node.lineno in lines:
+            spelt = (getattr(x, field, None) for x in ast.walk(node) for field in _NAME_FIELDS)
+            if sum(text == name for text in spelt) >= 1 + isinstance(node, ast.Assign):
+                return True
+    return False
+
+
+def scope_of(frame: FrameType, call: ast.Call) -> Scope:
+    """Only the names in `call` are known to it."""
+    code = frame.f_code
+    names = {x.id for x in ast.walk(call) if isinstance(x, ast.Name)}
+    values = {name: frame.f_globals.get(name, frame.f_builtins.get(name)) for name in names}
+    if own := names.intersection((*code.co_varnames, *code.co_cellvars, *code.co_freevars)):
+        variables = locals_of(frame)
+        values |= {name: variables.get(name) for name in own}
+    return values.get
+
+
+def locals_of(frame: FrameType) -> dict[str, object]:
+    """Before Python 3.13 the frame keeps a copy of them, which would keep old values alive."""
+    variables, code = dict(frame.f_locals), frame.f_code
+    is_copy = sys.version_info < (3, 13) and code.co_flags & inspect.CO_OPTIMIZED
+    if is_copy and not {"locals", "vars", "exec"}.intersection(code.co_names):
+        frame.f_locals.clear()
+    return variables
+
+
+def _value(node: ast.expr, scope: Scope) -> object:
+    """That of a path such as `models["a"].step`, as far as it is stored and not computed."""
+    match node:
+        case ast.Name(name):
+            return scope(name)
+        case ast.Constant(value):
+            return value
+        case ast.Subscript(base, index):
+            holder, key = _value(base, scope), _value(index, scope)
+            if isinstance(holder, dict) and type(key) in (str, int):
+                return dict.get(holder, key)
+            if type(holder) in (list, tuple) and isinstance(holder, Sequence) and type(key) is int:
+                return holder[key] if -len(holder) <= key < len(holder) else None
+            return None if is_array(holder) else holder
+        case ast.Attribute(base, name):
+            if (holder := _value(base, scope)) is None:
+                return None
+            found = inspect.getattr_static(holder, name, holder)
+            is_computed = isinstance(found, types.MemberDescriptorType | property)
+            return holder if is_computed and not is_array(holder) else found
+    return None
+
+
+def values_in(node: ast.AST, scope: Scope) -> Iterator[object]:
+    """Those of the paths in an expression."""
+    if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        root: ast.expr = node
+        while isinstance(root, ast.Attribute | ast.Subscript):
+            root = root.value
+        if isinstance(root, ast.Name):
+            yield _value(node, scope)
+            return
+    for child in ast.iter_child_nodes(node):
+        yield from values_in(child, scope)
+
+
+def values_run(
+    call: ast.Call, callee: object, scope: Scope, is_heard: Callable[[object], bool]
+) -> list[object]:
+    """What a call may have JAX run. A function that `is_heard` speaks for itself, call by call.
+
+    With no `callee`, that is read from the source.
+    """
+    if callee is None and isinstance(call.func, ast.Call):  # As in `jax.grad(f)(x)`.
+        return list(values_in(call.func, scope))
+    if isinstance(call.func, ast.Attribute) and is_jit_wrapper(_value(call.func.value, scope)):
+        return []  # As in `f.clear_cache()`.
+    callee = _value(call.func, scope) if callee is None else callee
+    own_code = inspect.getattr_static(type(callee), "__call__", None)
+    if is_heard(callee) or is_heard(own_code):
+        return []
+    if is_user_function(callee):  # It runs as Python, but what it names may not.
+        return [*parts_of(callee), *_arguments(call, scope)]
+    is_plain_class = isinstance(callee, type) and callee is not map
+    if is_plain_class or isinstance(callee, types.BuiltinFunctionType):
+        return []
+    return [callee, *(() if _only_wraps(call) else _arguments(call, scope))]
+
+
+def _arguments(call: ast.Call, scope: Scope) -> list[object]:
+    given = (x for x in [*call.args, *call.keywords] if not isinstance(x, ast.Call))
+    wrapped = (x for x in call.args if isinstance(x, ast.Call) and _only_wraps(x))
+    return [value for x in (*given, *wrapped) for value in values_in(x, scope) if callable(value)]
+
+
+def _only_wraps(call: ast.Call) -> bool:
+    """Whether it has a first argument and otherwise only options, as `jax.vmap(f, (0, None))`."""
+    if len(call.args) > 2:
+        return False
+    rest = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+    parts = (node for argument in rest for node in ast.walk(argument))
+    return not any(
+        isinstance(node, ast.Name) or type(getattr(node, "value", None)) is float for node in parts
+    )

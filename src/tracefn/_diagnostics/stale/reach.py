@@ -1,0 +1,50 @@
+"""Finds the functions behind the values that a notebook calls."""
+
+import gc
+import types
+from collections.abc import Callable, Iterable, Iterator, Sized
+
+from ..._objects.classify import Author, author_of_value, is_users
+from ..._objects.places import instance_attributes
+from ..._objects.walk import global_names, reachable
+
+# Every statement pays for this search, which these keep under a millisecond.
+_OBJECTS_SEARCHED = 300
+_LONGEST_SEARCHED = 32
+
+
+def behind(
+    roots: Iterable[object], stops_at: Callable[[object], bool] = lambda _: False
+) -> Iterator[object]:
+    """The roots, what they wrap or hold, and what the user's functions among those name."""
+    return reachable(roots, lambda x: () if stops_at(x) else parts_of(x), _OBJECTS_SEARCHED)
+
+
+def is_jit_wrapper(value: object) -> bool:
+    """Whether it compiles a function, as `jax.jit`, its likes and a Function do."""
+    return callable(value) and hasattr(type(value), "lower")
+
+
+def parts_of(value: object) -> Iterable[object]:
+    kind = type(value)
+    if isinstance(value, types.FunctionType):
+        names = global_names(value.__code__) if is_users(value) else ()
+        held = [*gc.get_referents(*value.__closure__ or ()), *(value.__defaults__ or ())]
+        return [*map(value.__globals__.get, names), *held, vars(value).get("__wrapped__")]
+    if kind in (list, tuple, dict) and isinstance(value, Sized):
+        return gc.get_referents(value) if len(value) <= _LONGEST_SEARCHED else ()
+    if issubclass(kind, type | types.ModuleType):
+        own = vars(value).values() if is_users(value) else ()
+        members = (x for x in own if callable(x) or type(x) in (property, classmethod))
+        return [*members, *(value.__bases__ if isinstance(value, type) else ())]
+    if kind in (types.MethodType, property, classmethod, staticmethod):
+        return gc.get_referents(value)
+    if (author := author_of_value(kind)) is Author.JAX:
+        return [instance_attributes(value).get("__wrapped__")] if callable(value) else ()
+    if author is Author.TRACEFN or not (
+        callable(value) or author is Author.USER or kind is types.SimpleNamespace
+    ):
+        return ()
+    stored = instance_attributes(value)
+    slots = gc.get_referents(value)[:_LONGEST_SEARCHED] if not stored or callable(value) else ()
+    return [*stored.values(), kind, *slots]

@@ -1,0 +1,222 @@
+"""The surroundings in which JAX traced a function, and what has been edited since."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterable
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..._base.events import Cause
+from ..._base.jax_settings import Settings, on_clear_caches
+from ..._guards.guards import find_reads
+from ..._guards.observations import Observation, changes_between, differing
+from ..._guards.origins import Origin, Use
+from ..._guards.reads import Premises, Reads
+from ..._guards.survey import Survey
+from ..._guards.volatile import Volatile
+from ..._objects.classify import is_user_function, is_users
+from ..._objects.keys import Identity, reference
+from ..._objects.places import ABSENT
+from ..._signatures.binding import layers
+from ..._signatures.calls import describe_call
+from ..._signatures.signature import Signature
+
+_SURROUNDINGS_KEPT = 8
+_CALLS_KEPT = 256
+_FUNCTIONS_KEPT = 1024
+_LARGEST_COMPARED_BYTES = 1 << 24
+# Watching must not hold up a call, so a survey stops here: after about 30 ms at most.
+_VALUES_FOLLOWED = 2000
+_VALUES_FOLLOWED_IN_A_LIBRARY = 200
+_BYTES_PER_VALUE = 8192
+
+
+class TracedCall(NamedTuple):
+    """A call that made JAX trace the body."""
+
+    signature: Signature | None
+    """None inside another trace, where JAX does not announce it."""
+    shapes: frozenset[tuple[int, ...]]
+    settings: Settings
+    line: str
+
+    def replaces(self, earlier: "TracedCall") -> bool:
+        """JAX traces again for like arguments only if it has dropped the earlier trace."""
+        if self.signature is None or earlier.signature is None:
+            return self.shapes == earlier.shapes
+        return self.signature == earlier.signature and self.settings is earlier.settings
+
+
+def survey(
+    called: Any, signature: Signature | None = None, unrun: Collection[CodeType] = ()
+) -> Reads:
+    """What a function can read, leaving out the helpers that are `unrun`."""
+    definition = layers(called)[-1]
+    budget = _VALUES_FOLLOWED if is_users(definition) else _VALUES_FOLLOWED_IN_A_LIBRARY
+    walk = Survey(Reads(Premises(at_call_time=frozenset(unrun))), budget, _BYTES_PER_VALUE)
+    origin = Origin(getattr(definition, "__name__", "the function"))
+    return find_reads(called, origin, signature or describe_call([]).exact, walk)
+
+
+class Surroundings:
+    """What some of a function's traces read. It holds none of the user's objects."""
+
+    def __init__(self, called: object, call: TracedCall, unrun: Collection[CodeType]) -> None:
+        self._called: Callable[[], Any] = reference(called)
+        self._signature, self._unrun = call.signature, unrun
+        self._is_users = is_users(layers(called)[-1])
+        reads = survey(called, call.signature, unrun)
+        self._traced, self.unfollowed = reads.observations, list(reads.suspects.unfollowed)
+        self.calls = [call]
+        self.reused: list[Surroundings] = []
+        """Those of the helpers whose earlier traces JAX built in."""
+        self.frozen: list[Volatile] = []
+        """What the body does that Python would do anew on each call."""
+
+    def _objects(self) -> list[Any]:
+        return [leaf for _, leaf in self._signature.objects()] if self._signature else []
+
+    @property
+    def is_dead(self) -> bool:
+        return self._called() is None or any(leaf.is_dead for leaf in self._objects())
+
+    def is_like(self, other: "Surroundings") -> bool:
+        ours, theirs = (
+            ([leaf.key for leaf in side._objects()], side.reused, side.frozen)
+            for side in (self, other)
+        )
+        return ours == theirs and not differing(self._traced, other._traced)
+
+    def changes(self) -> list[Cause]:
+        causes = [cause for inner in self.reused for cause in inner.changes()]
+        if self.is_dead:
+            return causes
+        now = survey(self._called(), self._signature, self._unrun)
+        is_cut_short = bool(self.unfollowed or now.suspects.unfollowed)
+        ignores = functools.partial(self._is_of_no_account, is_cut_short)
+        return [*changes_between(self._traced, now.observations, ignores), *causes]
+
+    def _is_of_no_account(self, is_cut_short: bool, old: Observation, new: Observation) -> bool:
+        # A library that jits its own function knows what it has put in its data since.
+        is_librarys = new.origin.in_library and not self._is_users
+        return is_librarys or (is_cut_short and old.key is None) or _is_harmless(old, new)
+
+
+@dataclasses.dataclass(eq=False)
+class Staleness:
+    """One function of which JAX holds traces."""
+
+    called: Callable[[], Any]
+    name: str
+    wrapper: str
+    """Empty if it was only traced inside another function."""
+    surroundings: list[Surroundings] = dataclasses.field(default_factory=list)
+    has_inner_traces: bool = False
+    """Whether JAX may cache its helpers too, so that clearing its own cache is not enough."""
+    said: set[str] = dataclasses.field(default_factory=set)
+    """The paths that a card has given the fix for."""
+
+    def add(self, now: Surroundings) -> None:
+        (call,) = now.calls
+        for earlier in self.surroundings:
+            earlier.calls = [other for other in earlier.calls if not call.replaces(other)]
+        kept = [earlier for earlier in self.surroundings if earlier.calls and not earlier.is_dead]
+        if not kept:
+            self.said.clear()
+        if kept and kept[-1].is_like(now):
+            kept[-1].calls = [*kept[-1].calls[-_CALLS_KEPT:], call]
+        else:
+            kept.append(now)
+        self.surroundings = kept[-_SURROUNDINGS_KEPT:]
+
+    @property
+    def unfollowed(self) -> list[str]:
+        """The variables under which there was too much to follow."""
+        return list(dict.fromkeys(path for each in self.surroundings for path in each.unfollowed))
+
+    def changes(self) -> list[Cause]:
+        """What has been edited since any of its traces."""
+        return by_path(cause for each in list(self.surroundings) for cause in each.changes())
+
+
+def by_path(causes: Iterable[Cause]) -> list[Cause]:
+    return list({cause.path: cause for cause in causes}.values())
+
+
+_known: dict[Hashable, Staleness] = {}
+
+
+def _forget_traces() -> None:
+    for known in list(_known.values()):
+        known.surroundings = []
+
+
+on_clear_caches.append(_forget_traces)
+
+
+def _key(called: object) -> Hashable:
+    if type(called) is MethodType:
+        return id(called.__self__), id(called.__func__)
+    return id(called)
+
+
+def staleness_of(called: object) -> Staleness | None:
+    known = _known.get(_key(called))
+    return known if known and _key(known.called()) == _key(called) else None
+
+
+def staleness_for(called: object, name: str, wrapper: str) -> Staleness:
+    """The known one, or else a new one."""
+    if (known := staleness_of(called)) is None:
+        for key in [key for key, other in list(_known.items()) if other.called() is None]:
+            _known.pop(key, None)
+        if len(_known) >= _FUNCTIONS_KEPT:
+            del _known[next(iter(_known))]
+        known = _known[_key(called)] = Staleness(reference(called), name, wrapper)
+    known.wrapper = wrapper or known.wrapper
+    return known
+
+
+def _is_harmless(old: Observation, new: Observation) -> bool:
+    """Running a cell again makes new helpers and arrays that are as good as the old ones."""
+    is_deleted = new.key is None or new.key == Identity(
+        ABSENT
+    )  # That frees memory, and is no edit.
+    if is_deleted or old.origin.use is not Use.READ:
+        return True
+    if isinstance(old.key, CodeType):
+        return behaviour(old.key) == behaviour(new.key)
+    if not (isinstance(old.key, Identity) and isinstance(new.key, Identity)):
+        return False
+    if not old.is_array:  # What it holds is observed by itself.
+        return old.text == new.text
+    before, after = old.key.get(), new.key.get()
+    if before is None or isinstance(before, jax.core.Tracer):
+        return before is not None
+    return old.text == new.text and _are_equal(before, after)
+
+
+def behaviour(value: object) -> object:
+    """Equal for code that does the same, wherever it stands in its file."""
+    if isinstance(value, type):
+        members = ((name, layers(x)[-1]) for name, x in vars(value).items() if callable(x))
+        return {name: behaviour(x) for name, x in members if is_user_function(x)}
+    if isinstance(value, FunctionType):
+        return behaviour(value.__code__)
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, list(map(behaviour, value.co_consts))
+    return repr(value)
+
+
+def _are_equal(*arrays: Any) -> bool:
+    try:
+        is_key = jax.numpy.issubdtype(arrays[0].dtype, jax.dtypes.prng_key)
+        with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
+            before, after = map(jax.random.key_data, arrays) if is_key else arrays
+            is_small = before.nbytes <= _LARGEST_COMPARED_BYTES
+            return is_small and np.asarray(before).tobytes() == np.asarray(after).tobytes()
+    except (TypeError, RuntimeError):  # An array was deleted, or is on another host.
+        return False

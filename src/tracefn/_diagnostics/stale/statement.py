@@ -1,0 +1,215 @@
+"""Follows one statement of a cell, and finds each stale trace that it uses.
+
+JAX says nothing of a warm call. So each call of a traced function is checked as it begins, and the
+finding stands unless JAX then runs the function's body.
+"""
+
+import ast
+import collections
+import contextlib
+import dataclasses
+import dis
+import linecache
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FrameType
+
+from ..._base.events import Cause
+from ..._base.jax_settings import Settings, current_settings
+from ..._base.local_events import hearing
+from ..._guards.volatile import Volatile
+from ..._objects.classify import Author, author_of, is_user_function
+from ..._objects.walk import global_names
+from ..._signatures.binding import layers
+from .call_sites import Scope, calls_in, calls_in_magic, scope_of, values_in, values_run
+from .reach import behind, is_jit_wrapper
+from .runs import Runs, arrays_among, current, shapes_of
+from .staleness import Staleness, Surroundings, TracedCall, by_path, staleness_of
+from .superseded import superseded_names
+
+# A place is left to run at full speed after so many visits, or so much time in one statement.
+_VISITS = 40
+_IDLE_VISITS = 3
+_SECONDS = 0.05
+_BACKWARD_JUMP = dis.opmap["JUMP_BACKWARD"]
+
+
+@dataclasses.dataclass
+class Findings:
+    """What a cell has used that is out of date."""
+
+    edits: dict[Staleness, list[Cause]] = dataclasses.field(default_factory=dict)
+    frozen: dict[Staleness, Volatile] = dataclasses.field(default_factory=dict)
+    superseded: dict[str, None] = dataclasses.field(default_factory=dict)
+    """The names of classes and functions whose old code it ran."""
+
+
+@dataclasses.dataclass
+class _Use:
+    """A call of a function that was stale when it began."""
+
+    staleness: Staleness
+    stale: Mapping[Surroundings, list[Cause]]
+    began: int
+    frame: int
+    line: str
+    shapes: frozenset[tuple[int, ...]]
+    """Those of the arrays that the call names."""
+    settings: Settings
+
+    def fit(self, call: TracedCall) -> tuple[bool, bool, bool]:
+        has_its_arrays = bool(call.shapes) and call.shapes <= self.shapes
+        return call.settings is self.settings, has_its_arrays, call.line == self.line
+
+    def served_by(self) -> list[Surroundings]:
+        """The stale traces, unless it looks more like a call that was traced since."""
+        known = self.staleness.surroundings
+        fresh = [call for each in known if each not in self.stale for call in each.calls]
+        best = max(map(self.fit, fresh), default=(False, False, False))
+
+        def may_serve(call: TracedCall) -> bool:
+            is_apart = all(call.shapes != other.shapes for other in fresh)
+            return self.fit(call) >= best or (all(self.fit(call)[:2]) and is_apart)
+
+        return [each for each in known if each in self.stale and any(map(may_serve, each.calls))]
+
+
+class _Statement:
+    """Listens to a statement's code, and to the user's functions that it can reach."""
+
+    def __init__(self, code: CodeType, namespace: Mapping[str, object], findings: Findings) -> None:
+        self._namespace, self._findings = namespace, findings
+        self._own = list(_with_inner(code))
+        self._in_magics = [
+            inner for call in calls_in(code).values() for inner in calls_in_magic(call)
+        ]
+        in_magics = (x for call in self._in_magics for x in values_in(call, namespace.get))
+        reached = list(behind([*map(namespace.get, global_names(code)), *in_magics]))
+        functions = list(filter(is_user_function, reached))
+        jitted = behind(filter(is_jit_wrapper, reached), stops_at=is_user_function)
+        self.runs = Runs(functions, map(id, jitted))
+        self.codes = [*self._own, *(c for f in functions for c in _with_inner(f.__code__))]
+        self._visits = collections.Counter[tuple[int, int]]()
+        self._seconds = 0.0
+        self._pending: dict[Staleness, _Use] = {}
+        self._unheard: dict[Staleness, _Use] = {}
+        """The uses that may have been repeated unheard, and so are checked again at the end."""
+
+    def begin(self, is_heard: bool) -> None:
+        unheard = self._in_magics
+        if not is_heard:
+            self.runs.forget_functions()
+            # Comprehensions have code of their own, and run at once.
+            own = (c for c in self._own if c is self._own[0] or ".0" in c.co_varnames)
+            unheard = [*unheard, *(call for code in own for call in calls_in(code).values())]
+        repeats = bool(self._in_magics) or _BACKWARD_JUMP in self._own[0].co_code[::2]
+        for call in unheard:
+            self._check(call, None, self._namespace.get, None, is_last=repeats)
+
+    def end(self) -> None:
+        self.runs.note_inner_traces()
+        self._settle(list(self._pending))
+        for staleness, use in self._unheard.items():
+            self._pending[staleness] = dataclasses.replace(
+                use, stale=_stale_among(staleness), began=self.runs.clock
+            )
+        self._settle(list(self._pending))
+
+    def started(self, frame: FrameType) -> bool:
+        code, caller = frame.f_code, frame.f_back
+        is_users = caller is not None and author_of(caller) is Author.USER
+        self.runs.started(frame, is_users)
+        self._visits[id(code), 0] += 1
+        if self._visits[id(code), 0] <= _VISITS:
+            return True
+        self.runs.lose(code)
+        return False
+
+    def calls(self, frame: FrameType, offset: int, callee: object) -> bool:
+        code, began = frame.f_code, time.perf_counter()
+        self._settle([s for s, use in self._pending.items() if use.frame == id(frame)])
+        if (call := calls_in(code).get(offset)) is None:
+            return False
+        self._visits[id(code), offset] += 1
+        visits = self._visits[id(code), offset]
+        is_last = visits >= _VISITS or self._seconds > _SECONDS
+        has_traces = self._check(call, callee, scope_of(frame, call), frame, is_last)
+        self._seconds += time.perf_counter() - began
+        return not is_last and (has_traces or visits < _IDLE_VISITS)
+
+    def _check(
+        self, call: ast.Call, callee: object, scope: Scope, frame: FrameType | None, is_last: bool
+    ) -> bool:
+        """Notes the uses that a call may be about to make, and says if there can be any."""
+        run = values_run(call, callee, scope, self.runs.listens_to)
+        reached = list(behind(run, lambda x: self.runs.listens_to(x) or bool(staleness_of(x))))
+        if not any(is_jit_wrapper(x) or staleness_of(x) for x in reached):
+            return False
+        named = list(values_in(call, scope))
+        line = linecache.getline((frame.f_code if frame else self._own[0]).co_filename, call.lineno)
+        self._findings.superseded |= dict.fromkeys(superseded_names([*named, *run]))
+        for staleness in filter(None, map(staleness_of, reached)):
+            self._settle([staleness] * (frame is not None and staleness in self._pending))
+            stale = _stale_among(staleness)
+            shapes = shapes_of(arrays_among(named) if stale or is_last else ())
+            use = _Use(
+                staleness,
+                stale,
+                self.runs.clock,
+                id(frame),
+                line.strip(),
+                shapes,
+                current_settings(),
+            )
+            if stale:
+                self._pending[staleness] = use
+            if is_last:
+                self._unheard[staleness] = use
+        return True
+
+    def _settle(self, functions: Iterable[Staleness]) -> None:
+        for staleness in functions:
+            use, runs = self._pending.pop(staleness), self.runs
+            ran_at = runs.transformed.get(id(layers(staleness.called() or id)[-1]), 0)
+            if ran_at > max(use.began, runs.noted.get(staleness, 0)):
+                continue  # Its body ran, as under a bare `jax.vmap`.
+            for served in use.served_by():
+                if causes := use.stale[served]:
+                    known = self._findings.edits.get(staleness, [])
+                    self._findings.edits[staleness] = by_path([*known, *causes])
+                for volatile in served.frozen[:1]:
+                    self._findings.frozen[staleness] = volatile
+
+
+def _stale_among(staleness: Staleness) -> dict[Surroundings, list[Cause]]:
+    changes = ((each, each.changes()) for each in list(staleness.surroundings))
+    return {each: causes for each, causes in changes if causes or each.frozen}
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner(constant)
+
+
+@contextlib.contextmanager
+def following(
+    code: CodeType, namespace: Mapping[str, object], findings: Findings
+) -> Iterator[None]:
+    """Around the run of one statement. It adds to `findings`, and never raises by itself."""
+    outer = current.runs
+    with contextlib.ExitStack() as undoing:
+        with contextlib.suppress(Exception):
+            if calls_in(code) or len(list(_with_inner(code))) > 1:
+                statement = _Statement(code, namespace, findings)
+                current.runs = statement.runs
+                undoing.callback(setattr, current, "runs", outer)
+                undoing.callback(_end_quietly, statement)
+                statement.begin(undoing.enter_context(hearing(statement, statement.codes)))
+        yield
+
+
+def _end_quietly(statement: _Statement) -> None:
+    with contextlib.suppress(Exception):
+        statement.end()
