@@ -3,7 +3,7 @@ VENV ?= .venv
 # The versions to install: a file of locks/, or nothing for the newest of everything.
 LOCK ?= locks/stable.txt
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile \
 	$(if $(LOCK),--constraint $(LOCK),--upgrade)
 # A notebook's cells must stay on one worker, in order: hence loadscope.
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadscope

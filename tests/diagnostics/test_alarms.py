@@ -359,3 +359,10 @@ def test_following_a_helper_keeps_none_of_its_values_alive(nb):
 def test_generated_notebooks_get_a_card_just_where_the_result_is_stale(nb, seed):
     model_library("flax.nnx"), model_library("equinox")
     assert set(outcomes(nb, seed)) <= {"true", "quiet"}
+
+
+def test_following_a_cell_repeats_none_of_pythons_warnings(kernel):
+    kernel.run(HELD)
+    text = kernel.run("gain = 3.0; label = '\\sigma'; _ = f(x)").text
+    assert "still uses gain" in text
+    assert "<unknown>" not in text

@@ -202,6 +202,7 @@ def check(program, last):
     """Gives how the program ended, and how often it had traced after each call."""
     source, place, write, factor = program[:4]
     twins, edits, traces = Twins(source, jit_compile=program.is_compiled), [], []
+    replaced = []
     advances = place in write or factor.startswith(("draws", "next", "float", "schedule"))
     for first, edit in program.steps:
         x, before = f32([first, 2, 4]), _state(twins.traced, place, last)
@@ -220,7 +221,7 @@ def check(program, last):
         try:
             # Python's own writes are repeated only while they change what the body reads.
             is_rebound = any(edit.startswith("h = ") for edit in edits)
-            if "x" in write or not ("min" in write or is_rebound):
+            if "x[" in write or not ("min" in write or is_rebound):
                 twins.agree_on(place)
             twins.agree_on(
                 f"[0 * len(log), *map(np.sum, log), 0 if out.{last} is None else out.{last}[0]]"
@@ -230,6 +231,8 @@ def check(program, last):
         except AssertionError as error:
             raise AssertionError(f"after {edits}:\n{source}\n{error}") from None
         edits.append(edit)
+        # A new holder at a freed one's address can save a trace, which would upset the counts.
+        replaced.append(twins.traced["h"])
         twins.edit(edit)
     return "right", traces
 

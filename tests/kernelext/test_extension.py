@@ -32,7 +32,7 @@ def test_unloading_removes_all_that_loading_added(nb):
         shell = nb.shell
         hooks = [*shell.events.callbacks.values(), shell.input_transformers_cleanup]
         tables = [*shell.magics_manager.magics.values(), shell.configurables, observers]
-        return list(map(len, hooks + tables)), warnings.showwarning
+        return list(map(len, hooks + tables)), warnings.showwarning, shell.run_code
 
     manager = nb.shell.extension_manager
     manager.unload_extension("tracefn")

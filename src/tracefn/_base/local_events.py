@@ -12,10 +12,12 @@ from typing import Protocol
 
 
 class LocalListener(Protocol):
-    """Each method says whether it wants to hear of that place again."""
+    """The first two methods say whether it wants to hear of that place again."""
 
     def started(self, frame: FrameType) -> bool: ...
     def calls(self, frame: FrameType, offset: int, callee: object) -> bool: ...
+    def lose(self, code: CodeType) -> None:
+        """Some of this code will be heard no more."""
 
 
 if sys.version_info >= (3, 12):
@@ -29,12 +31,14 @@ if sys.version_info >= (3, 12):
     def _on_call(code: CodeType, offset: int, callee: object, first: object) -> object:
         return _tell("calls", sys._getframe(1), offset, callee)
 
-    def _tell(method: str, *arguments: object) -> object:
+    def _tell(method: str, frame: FrameType, *arguments: object) -> object:
         for listener, thread, _ in _active[-1:]:
-            if thread == threading.get_ident():
-                with contextlib.suppress(Exception):  # It would be raised in the user's code.
-                    return None if getattr(listener, method)(*arguments) else _monitoring.DISABLE
-        return None
+            with contextlib.suppress(Exception):  # It would be raised in the user's code.
+                if thread == threading.get_ident():
+                    wants_more = getattr(listener, method)(frame, *arguments)
+                    return None if wants_more else _monitoring.DISABLE
+            listener.lose(frame.f_code)
+        return _monitoring.DISABLE
 
     @contextlib.contextmanager
     def hearing(listener: LocalListener, codes: Collection[CodeType]) -> Iterator[bool]:

@@ -5,6 +5,7 @@ import dis
 import functools
 import inspect
 import linecache
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +24,8 @@ _NAME_FIELDS = ("id", "attr", "value")
 
 @functools.lru_cache(maxsize=32)
 def _parsed(source: str) -> list[ast.AST]:
+    # Parsing would repeat Python's warning of an unknown escape, such as LaTeX's `\sigma`.
+    source = re.sub(r"\\(.)", lambda m: m[0] if m[1] in "\\'\"" else f"_{m[1]}", source)
     try:
         return list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):

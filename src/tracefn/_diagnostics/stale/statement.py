@@ -122,8 +122,11 @@ class _Statement:
         self._visits[id(code), 0] += 1
         if self._visits[id(code), 0] <= _VISITS:
             return True
-        self.runs.lose(code)
+        self.lose(code)
         return False
+
+    def lose(self, code: CodeType) -> None:
+        self.runs.lose(code)
 
     def calls(self, frame: FrameType, offset: int, callee: object) -> bool:
         code, began = frame.f_code, time.perf_counter()
