@@ -28,7 +28,8 @@ from .staleness import Staleness, Surroundings, TracedCall, by_path, staleness_o
 from .superseded import superseded_names
 
 # A place is left to run at full speed after so many visits, or so much time in one statement.
-_VISITS = 40
+_VISITS = 64
+_CHECKED_ONE_IN = 8  # After as many at the start.
 _IDLE_VISITS = 3
 _SECONDS = 0.05
 _BACKWARD_JUMP = dis.opmap["JUMP_BACKWARD"]
@@ -135,6 +136,8 @@ class _Statement:
             return False
         self._visits[id(code), offset] += 1
         visits = self._visits[id(code), offset]
+        if visits > _CHECKED_ONE_IN and visits % _CHECKED_ONE_IN:
+            return True
         is_last = visits >= _VISITS or self._seconds > _SECONDS
         has_traces = self._check(call, callee, scope_of(frame, call), frame, is_last)
         self._seconds += time.perf_counter() - began
