@@ -22,6 +22,7 @@ from traitlets.config import Config
 import tracefn
 
 os.environ["KERAS_BACKEND"] = "jax"
+os.environ["TRACEFN_DISK_CACHE"] = "off"  # It would hide the cost, by saving the compiles.
 shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
 
 KERAS = """

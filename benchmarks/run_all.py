@@ -1,5 +1,6 @@
 """Runs the benchmarks named on the command line, or all, each in a process of its own."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ if __name__ == "__main__":
         sys.exit(
             f"There is no benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(ALL)}."
         )
+    os.environ["TRACEFN_DISK_CACHE"] = "off"
     for name in names:
         print(f"\n== {name}", flush=True)
         subprocess.run([sys.executable, FOLDER / f"{name}.py"], check=True)

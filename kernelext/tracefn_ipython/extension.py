@@ -19,6 +19,7 @@ from tracefn._notebook import (
     cell_numbers,
     ends_at_users_line,
     is_user_file,
+    keepers,
     observers,
     record,
     stale_cards,
@@ -26,7 +27,7 @@ from tracefn._notebook import (
     storm_cards,
 )
 
-from . import autoreload
+from . import autoreload, disk
 from .compat import as_matcher
 from .display.compile_indicator import CompileIndicator
 from .display.output import publish, show_explanations
@@ -64,8 +65,26 @@ class TraceFn(Magics):
         help="End a cell that waited this long for JAX with an account.",
     ).tag(config=True)
 
+    disk_cache = traitlets.Union(
+        [traitlets.Bool(), traitlets.Unicode()],
+        help="Keep compiled programs on disk: True, False or a folder.",
+    ).tag(config=True)
+
+    @traitlets.default("disk_cache")
+    def _disk_cache_from_environment(self) -> bool | str:
+        return disk.setting_from_environment()
+
+    @traitlets.observe("disk_cache")
+    def _switch_disk_cache(self, _: object) -> None:
+        if self.is_loaded:
+            disk.apply(self.disk_cache)
+
+    is_loaded = False
+
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
+        self.had_disk_cache = bool(keepers)
+        """Whether the user turned it on before loading, so that it is not ours to switch."""
         self.session = Session(shell)
         self.statements = Statements(shell, lambda: self.alarms and record.is_on)
         self.cell_numbers = getattr(shell.compile, "_filename_map", {})
@@ -191,6 +210,9 @@ vars(_tidy_cell)["has_side_effects"] = True
 def load(shell: InteractiveShell) -> None:
     unload(shell)
     magics = TraceFn(shell)
+    if not magics.had_disk_cache:
+        disk.apply(magics.disk_cache)  # First, since a bad folder raises.
+    magics.is_loaded = True
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
@@ -219,6 +241,8 @@ def unload(shell: InteractiveShell) -> None:
     shell.Completer.custom_matchers.remove(magics.matcher)
     observers.remove(magics.indicator)
     magics.statements.remove()
+    if not magics.had_disk_cache:
+        tracefn.disk_cache.disable()
     autoreload.remove()
     session = magics.session
     session.notes.remove()

@@ -40,6 +40,7 @@ from ._diagnostics.static_arrays import static_array_card
 from ._diagnostics.views import View
 from ._diagnostics.wording import duration
 from ._dispatch.definition import source_of
+from ._execution.disk_keeper import keepers
 from ._objects.classify import is_user_file
 from ._objects.places import ABSENT
 from ._objects.source_lines import cell_numbers

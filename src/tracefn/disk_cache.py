@@ -1,4 +1,4 @@
-"""Keeps executables on disk, so that they outlive the process. It is off until enabled.
+"""Keeps executables on disk, so that they outlive the process. `%load_ext tracefn` turns it on.
 
 This is JAX's persistent compilation cache, so it serves plain `jax.jit` too.
 
@@ -36,8 +36,8 @@ _JAX_SETTINGS = {
 _lock = threading.RLock()
 _keeper: "DiskKeeper | None" = None
 """The latest one, which `clear` and `status` go on using after `disable`."""
-_earlier_settings: dict[str, object] = {}
-"""Empty while the cache is off."""
+_earlier_settings: dict[str, tuple[object, object]] = {}
+"""Each with the value that replaced it. Empty while the cache is off."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,14 +50,14 @@ class Status:
     size_bytes: int
     max_bytes: int
     problem: str | None = None
-    """Why the latest write failed, if it did."""
+    """Why the latest write failed, or why the folder is not used."""
 
     def __str__(self) -> str:
         return (
             f"Disk cache {'on' if self.enabled else 'off'}: "
             f"{self.entries} {'entry' if self.entries == 1 else 'entries'}, "
             f"{_size_text(self.size_bytes)} of {_size_text(self.max_bytes)}, in {self.path}"
-            + (f" (cannot write: {self.problem})" if self.problem else "")
+            + (f" ({self.problem})" if self.problem else "")
         )
 
 
@@ -66,37 +66,58 @@ def enable(
 ) -> None:
     """Stores every executable compiled from now on, and loads those that are already stored.
 
-    `path` defaults to tracefn's per-user cache folder. Entries are machine code, so use no folder
-    that someone you do not trust can write to. Beyond `max_bytes`, the least recently used go.
+    `path` defaults to tracefn's per-user cache folder. Beyond `max_bytes`, the least recently used
+    entries go. A folder that you have given to JAX itself is left to JAX, with its own settings.
     """
-    from ._execution.disk_keeper import DiskKeeper
-
-    global _keeper
-    folder = _default_folder() if path is None else _checked_folder(path)
+    folder = None if path is None else _checked_folder(path)
     if type(max_bytes) is not int:
         raise TypeError(f"`max_bytes` must be a whole number, not {describe(max_bytes)}.")
     if max_bytes < 1:
         raise ValueError(f"`max_bytes` must be at least 1, not {max_bytes}.")
-    settings = _JAX_SETTINGS | {"jax_compilation_cache_dir": str(folder)}
+    _enable(folder, max_bytes, is_quiet=False)
+
+
+def _enable_quietly(path: str | None) -> Path | None:
+    """For the extension: problems give no warning. Gives the folder if it has just made it."""
+    folder = None if path is None else _checked_folder(path)
+    is_new = not os.path.exists(folder or _default_folder())
+    _enable(folder, _DEFAULT_MAX_BYTES, is_quiet=True)
+    made = _keeper.entries.folder if _keeper and _earlier_settings and is_new else None
+    return made if made and os.path.isdir(made) else None
+
+
+def _enable(folder: Path | None, max_bytes: int, is_quiet: bool) -> None:
+    from ._execution.disk_keeper import DiskKeeper
+
+    global _keeper
     with _lock:
         disable()
-        _earlier_settings.update({name: jax.config.values[name] for name in settings})
+        if (theirs := _jaxs_folder()) and folder in (None, theirs):
+            return
+        folder = folder or _default_folder()
+        settings = _JAX_SETTINGS | {"jax_compilation_cache_dir": str(folder)}
+        _earlier_settings.update(
+            {name: (jax.config.values[name], ours) for name, ours in settings.items()}
+        )
         _apply(settings)
-        _keeper = DiskKeeper(folder, max_bytes)
+        _keeper = DiskKeeper(folder, max_bytes, is_quiet, disable)
         _keeper.start()
 
 
 def disable() -> None:
-    """Gives JAX its earlier cache settings back. The entries stay on disk."""
+    """Gives JAX its earlier cache settings back, but for any changed since. The entries stay."""
     with _lock:
         if _keeper is not None and _earlier_settings:
             _keeper.stop()
-            _apply(_earlier_settings)
+            now, changed = jax.config.values, _earlier_settings.items()
+            _apply({name: earlier for name, (earlier, ours) in changed if now[name] == ours})
             _earlier_settings.clear()
 
 
 def clear() -> None:
     """Removes the entries, and no other file, from the folder that `status` names."""
+    if theirs := _jaxs_folder():
+        raise PermissionError(f"{theirs} is the folder that you gave to JAX, so clear it yourself")
     entries = _entries()
     for name in entries.names():
         entries.remove(name)
@@ -107,15 +128,25 @@ def status() -> Status:
     with _lock:
         entries, enabled = _entries(), bool(_earlier_settings)
         max_bytes = _keeper.max_bytes if _keeper else _DEFAULT_MAX_BYTES
-        problem = _keeper.write_error if _keeper and enabled else None
+        problem = _keeper.problem if _keeper else None
+        if _jaxs_folder():
+            enabled = jax.config.values["jax_enable_compilation_cache"]
+            problem = "JAX's own settings govern this folder, and tracefn's bound does not"
     sizes = entries.sizes()
     return Status(enabled, entries.folder, len(sizes), sum(sizes), max_bytes, problem)
+
+
+def _jaxs_folder() -> Path | None:
+    """The one that the user has given to JAX, if that is in force."""
+    given = jax.config.values["jax_compilation_cache_dir"]
+    is_ours = _earlier_settings and given == _earlier_settings["jax_compilation_cache_dir"][1]
+    return Path(given).absolute() if given and not is_ours else None
 
 
 def _entries() -> "DiskEntries":
     from ._execution.disk_entries import DiskEntries
 
-    return DiskEntries(_keeper.entries.folder if _keeper else _default_folder())
+    return DiskEntries(_jaxs_folder() or (_keeper.entries.folder if _keeper else _default_folder()))
 
 
 def _apply(settings: dict[str, object]) -> None:

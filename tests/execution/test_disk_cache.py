@@ -1,7 +1,9 @@
+import concurrent.futures
 import contextlib
 import dataclasses
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -13,9 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import tracefn
 from tracefn import disk_cache
+from tracefn._execution.disk_entries import DiskEntries
 
 X = np.arange(4, dtype=np.float32)
 
@@ -244,3 +248,122 @@ def test_a_bad_argument_leaves_the_cache_as_it_was(folder, arguments, error, wor
     with pytest.raises(error, match=words):
         disk_cache.enable(**arguments)
     assert (disk_cache.status().enabled, disk_cache.status().path) == (True, folder)
+
+
+def test_every_flipped_bit_is_noticed(folder):
+    disk_cache.enable(folder)
+    compiles_from_disk()
+    (entry,), rng, entries = folder.iterdir(), random.Random(0), DiskEntries(folder)
+    good = entry.read_bytes()
+    assert not entries.is_damaged(entry.name)
+    for turn in range(1000):
+        bad = bytearray(good)
+        bad[rng.randrange(len(bad))] ^= 1 << rng.randrange(8)
+        entry.write_bytes(bad)
+        assert entries.is_damaged(entry.name)
+        if turn % 100 == 0:
+            with warnings.catch_warnings(action="ignore"):
+                assert [compiles_from_disk(), compiles_from_disk()] == [False, True]
+
+
+KERNEL = """
+import json, os, warnings, jax, numpy as np, tracefn
+warnings.simplefilter("ignore", RuntimeWarning)
+warnings.simplefilter("ignore", tracefn.RetracingWarning)
+tracefn.disk_cache.enable(os.environ["FOLDER"])
+def run(gain, powers=(2,)):
+    functions = [tracefn.jit(lambda x, n=n: gain * x**n) for n in powers]
+    results = [float(f(np.float32(2))) for f in functions]
+    sources = [[f.events[-1].from_disk, f.events[-1].disk_miss] for f in functions]
+    print(json.dumps([results, sources]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_process_that_is_killed_as_it_writes_leaves_a_miss(folder):
+    dying = (
+        "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)); run(1.5)"
+    )
+    command = [sys.executable, "-B", "-c", KERNEL + dying]
+    done = subprocess.run(command, env=os.environ | {"FOLDER": str(folder)}, cwd=folder.parent)
+    assert done.returncode == -signal.SIGXFSZ
+    assert [entry.stat().st_size for entry in folder.iterdir()] == [500]
+    runs = [python(f"{KERNEL}run(1.5)", FOLDER=str(folder)) for _ in range(2)]
+    assert runs == [[[6], [[False, "its entry on disk was damaged"]]], [[6], [[True, ""]]]]
+
+
+@pytest.mark.slow
+def test_several_processes_share_one_folder(folder):
+    def kernel(_):
+        return python(f"{KERNEL}run(1.0, range(2, 22))", FOLDER=str(folder))
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        results = [values for values, _ in pool.map(kernel, range(3))]
+    assert results == [[2**n for n in range(2, 22)]] * 3
+    assert kernel(None)[1] == [[True, ""]] * 20
+
+
+@pytest.mark.slow
+def test_a_float_that_is_tuned_between_processes_becomes_an_input(folder):
+    runs = [python(f"{KERNEL}run({gain})", FOLDER=str(folder)) for gain in (1.5, 2.5, 3.5)]
+    assert [values for values, _ in runs] == [[6], [10], [14]]
+    assert [events[0] for _, events in runs] == [
+        [False, ""],
+        [False, "a float constant differs from the one on disk"],
+        [True, ""],
+    ]
+
+
+def test_why_names_another_version_of_jax(folder, monkeypatch):
+    disk_cache.enable(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "__version__", "0.1.0")
+        tracefn.function(lambda x: x**2)(X)
+    disk_cache.enable(folder)
+    f = tracefn.function(lambda x: x**3)
+    f(X)
+    assert "Not loaded from disk: the disk has it only for JAX 0.1.0." in f.explain()
+
+
+def test_the_warnings_filters_are_left_alone(folder):
+    filters = list(warnings.filters)
+    disk_cache.enable(folder)
+    compiles_from_disk(), compiles_from_disk()
+    assert warnings.filters == filters
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_entries_are_private_and_a_folder_that_others_can_write_is_not_loaded_from(folder):
+    disk_cache.enable(folder)
+    folder.rmdir()
+    compiles_from_disk()
+    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o700, 0o600]
+    folder.chmod(0o777)
+    with pytest.warns(RuntimeWarning, match="other users can write"):
+        assert not compiles_from_disk()
+    assert not disk_cache.status().enabled
+
+
+@pytest.mark.parametrize("is_given_first", [True, False])
+def test_a_folder_that_was_given_to_jax_is_left_to_jax(folder, tmp_path, is_given_first):
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    (entry := theirs / f"jit_f-{'0' * 64}-cache").write_text("theirs")
+    settings = jax.config.values | {"jax_compilation_cache_dir": str(theirs)}
+    try:
+        if not is_given_first:
+            disk_cache.enable(folder)
+            compiles_from_disk(2)
+        jax.config.update("jax_compilation_cache_dir", str(theirs))
+        if is_given_first:
+            disk_cache.enable(max_bytes=1)
+        compiles_from_disk()
+        assert (jax.config.values, disk_cache.status().path) == (settings, theirs)
+        with pytest.raises(PermissionError, match="gave to JAX"):
+            disk_cache.clear()
+        assert entry.exists()
+    finally:
+        jax.config.update("jax_compilation_cache_dir", None)
+        compilation_cache.reset_cache()

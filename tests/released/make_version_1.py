@@ -1,6 +1,6 @@
-"""The source of `version_1.tracefn`, which was saved with JAX 0.10.2.
+"""The source of `version_1.tracefn`, saved with JAX 0.10.2, and `version_1_jax_0_7.tracefn`.
 
-Every release must open that file as it is, so never write it again. This shows what is in it.
+Every release must open those as they are, so never write them again. This shows what is in them.
 """
 
 import collections

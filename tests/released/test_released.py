@@ -128,3 +128,14 @@ def test_a_file_of_version_1_still_opens():
         result = loaded["summarise"](batch, into)
         assert (result["summary"].total, result["summary"].unit) == (6, "m")
         assert (result["same_key"], result["rows"], into.numpy()) == (True, 2, 6)
+
+
+def test_a_file_from_an_old_jax_gives_its_variables_and_signatures():
+    predict = tracefn.load(FOLDER / "version_1_jax_0_7.tracefn")["predict"]
+    assert {v.name: v.numpy().tolist() for v in predict.variables} == {"w": [1, 2], "calls": 0}
+    assert "x: f32[batch,2]" in predict.pretty_printed_concrete_signatures()
+    if jax.__version_info__ < (0, 12):
+        assert predict(np.ones((2, 2))) == 14
+    else:
+        with pytest.raises(ValueError, match=r"saved with JAX 0\.7\.2.*trace it again"):
+            predict(np.ones((2, 2)))

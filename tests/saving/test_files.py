@@ -160,7 +160,9 @@ def test_an_array_that_claims_more_than_it_holds_is_refused(path):
 def test_programs_that_this_jax_cannot_read_name_the_one_that_can(path):
     manifest, data = taken_apart(GOOD)
     contents = put_together(manifest | {"jax": "9.0"}, data.replace(b"ML\xefR", b"????"))
-    assert "Load it with JAX 9.0" in problem_with(path, contents)
+    path.write_bytes(contents)
+    with pytest.raises(ValueError, match=r"Or use JAX 9\.0"):
+        tracefn.load(path)["predict"](np.ones((1, 2)))
 
 
 def test_a_factorisation_runs_in_a_process_that_has_lowered_none(tmp_path):

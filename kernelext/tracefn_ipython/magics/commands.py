@@ -22,6 +22,7 @@ from tracefn._notebook import (
 )
 from tracefn.autograph import converted_source
 
+from ..disk import chosen_folder
 from ..display import views
 from ..display.function_table import function_table
 from ..display.output import publish, show, show_explanations
@@ -242,7 +243,10 @@ class ExpectationError(MagicError, tracefn.BudgetError):
 def cache(session: Session, text: str) -> None:
     disk = tracefn.disk_cache
     actions: dict[str, tuple[Callable[[], object], str | None]] = {
-        "on": (disk.enable, "The disk cache is on: executables outlive the kernel."),
+        "on": (
+            lambda: disk.enable(chosen_folder(session.shell)),
+            "The disk cache is on: executables outlive the kernel.",
+        ),
         "off": (disk.disable, "The disk cache is off. Its files stay."),
         "clear": (disk.clear, "The disk cache is empty."),
         "status": (disk.status, None),

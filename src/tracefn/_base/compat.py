@@ -4,10 +4,8 @@ import contextlib
 import dataclasses
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import jax
@@ -139,15 +137,6 @@ def type_reader(array: object) -> Callable[[Any], object]:
     """What reads the type of arrays of this class. A PRNG key builds its `aval` on each request."""
     has_parts = hasattr(array, "_impl") and hasattr(array, "_base_array")
     return operator.attrgetter(*(("_impl", "_base_array.aval") if has_parts else ("aval",)))
-
-
-def disk_cache_key() -> str | None:
-    """The key of the entry that JAX is warning of, from its own frame. Its warning omits that."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name not in ("_cache_read", "_cache_write"):
-        frame = frame.f_back
-    key = frame.f_locals.get("cache_key") if frame else None
-    return key if isinstance(key, str) else None
 
 
 def as_runnable(exported: jax.export.Exported) -> jax.export.Exported:

@@ -125,7 +125,8 @@ class Event:
     """A `"trace"`, a `"compile"`, its `"interruption"`, or the `"reuse"` of an executable.
 
     `call` counts the Function's calls up to and including the one that caused the event.
-    `from_disk` marks a compile that the disk cache served.
+    `from_disk` marks a compile that the disk cache served, and `disk_miss` says why it did not,
+    if that is known.
     """
 
     kind: str
@@ -134,3 +135,8 @@ class Event:
     seconds: float
     call: int = 0
     from_disk: bool = False
+    disk_miss: str = ""
+
+    def __setstate__(self, values: list[object]) -> None:
+        """An earlier release's pickle has fewer of them."""
+        Event.__init__(self, *values)  # type: ignore[arg-type]

@@ -81,3 +81,24 @@ def program_being_compiled() -> HeldProgram | None:
             found["jaxpr"] = weakref.ref(frame.f_locals["jaxpr"])
         frame = frame.f_back
     return HeldProgram(**found) if len(found) == 2 else None
+
+
+class DiskRequest(NamedTuple):
+    """What JAX is about to look for in its persistent cache."""
+
+    entry: str
+    """The name of its file."""
+    program: str
+    has_callbacks: bool
+
+
+def disk_request() -> DiskRequest | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not _is_jaxs(frame, "compile_or_get_cached"):
+        frame = frame.f_back
+    variables = frame.f_locals if frame else {}
+    if not isinstance(key := variables.get("cache_key"), str):
+        return None
+    return DiskRequest(
+        f"{key}-cache", key.rpartition("-")[0], bool(variables.get("host_callbacks"))
+    )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from .._base.describe import cut
 from .._base.events import Event
+from .._execution.disk_keeper import NEVER_STORED, keepers
 from .html import card, code, prose, table
 from .owners import Owner, Stage
 from .rows import changes_of
@@ -50,7 +51,8 @@ def account_of(view: View, cell_seconds: float, cell: int | None) -> Account:
         "tracing": total.stage_seconds[Stage.TRACING],
         "loading from disk": total.stage_seconds[Stage.LOADING],
     }
-    shares["compiling"] = total.seconds - sum(shares.values())
+    rest = "compiling" if total.compiles > total.loads else "lowering"
+    shares[rest] = total.seconds - sum(shares.values())
     activities = [
         name
         for name in sorted(shares, key=shares.__getitem__, reverse=True)
@@ -63,12 +65,15 @@ def account_of(view: View, cell_seconds: float, cell: int | None) -> Account:
         for owner, share in ranked[:_OWNERS_SHOWN]
         if share.seconds >= total.seconds / 50
     ]
-    rest = total.seconds - sum(share.seconds for _, share in ranked[: len(entries)])
+    unlisted = total.seconds - sum(share.seconds for _, share in ranked[: len(entries)])
     closing = (
-        f"`%tracefn report` has the other {duration(rest)}."
-        if rest >= 0.1
+        f"`%tracefn report` has the other {duration(unlisted)}."
+        if unlisted >= 0.1
         else "`%tracefn report` has the details."
     )
+    if keepers and not keepers[0].problem and total.compiles > total.loads:
+        is_stored = all(e.disk_miss != NEVER_STORED for _, share in ranked for e in share.events)
+        closing = "They are on disk now, so a restart skips the compiles. " * is_stored + closing
     return Account(heading, entries, closing)
 
 
@@ -87,4 +92,4 @@ def _cause(events: list[Event]) -> str:
         if changes := [c for c in changes_of(event.causes) if c.cause.kind not in _ORDINARY]:
             _, cause, path, text = changes[0]
             return cut(f"{path}: {text}" if cause.before else why(cause, 2), 72)
-    return ""
+    return next((event.disk_miss for event in reversed(events) if event.disk_miss), "")

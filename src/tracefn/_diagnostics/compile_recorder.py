@@ -8,6 +8,8 @@ import jax
 
 from .._base.describe import cut
 from .._base.events import Cause, Event, Redefinition
+from .._execution.disk_keeper import keepers, why_missed
+from .._execution.disk_seals import Note
 from .._execution.placement import placement_causes, placements
 from .._execution.plans import Plan
 from .._execution.runner import Runner
@@ -42,6 +44,11 @@ class CompileRecorder:
     def is_named(self, fun_name: str) -> bool:
         """False for one of JAX's own small programs, such as a broadcast for `vmap`."""
         return self._name in fun_name
+
+    def disk_note(self, fun_name: str) -> Note | None:
+        """What a later process needs to know of this executable."""
+        is_own = self.is_named(fun_name) and not self._transformation()
+        return self._plan.program.disk_note() if is_own else None
 
     def start(self, fun_name: str) -> EventLog | None:
         """Gives the owner, if this compile is the Function's. A budget may refuse it."""
@@ -94,7 +101,9 @@ class CompileRecorder:
         self._runner.last_compiled = exact
         if not self._transformation():
             self._plan.program.last_placement = placements(self.inputs)
-        event = Event(kind, exact.brief, causes, seconds, log.calls, from_disk)
+        is_miss = kind == "compile" and not from_disk
+        miss = why_missed(self.disk_note(self._name)) if is_miss and keepers else ""
+        event = Event(kind, exact.brief, causes, seconds, log.calls, from_disk, miss)
         log.record(event, exact, is_recompile)
 
     def _transformation(self) -> str | None:

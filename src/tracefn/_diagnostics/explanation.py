@@ -91,6 +91,11 @@ def _slow_notes(log: EventLog, events: Sequence[Event]) -> list[str]:
     return [f"A first call was slow: see `%tracefn profile {log.name}`, or `profile()`."]
 
 
+def disk_notes(events: Sequence[Event]) -> list[str]:
+    misses = dict.fromkeys(event.disk_miss for event in reversed(events) if event.disk_miss)
+    return [f"Not loaded from disk: {miss}." for miss in list(misses)[:2]]
+
+
 def option_notes(log: EventLog) -> list[str]:
     """What the user has to write, so that a fix outlasts the defining cell."""
     if log.applied_fix is not None:
@@ -122,6 +127,7 @@ def explain(log: EventLog, may_try: bool = False) -> Explanation:
     ]
     if sum(event.kind == "trace" for event in events) < log.traces:
         notes.append(f"The rows cover the last {count(len(events), 'event')}.")
+    notes += disk_notes(events)
     if log.inherited:
         notes.append(f"Before it was last defined: {costs(log.inherited)}.")
     fixes, objections = _fixes(log, may_try)

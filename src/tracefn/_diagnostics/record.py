@@ -17,6 +17,7 @@ from .._base.events import Event
 from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_HIT, LOWER, TRACE, Listener, announcing_frame
 from .._execution.compiles import is_for_a_function
+from .._execution.disk_keeper import why_missed
 from .._objects.source_lines import calling_line
 from .._objects.source_lines import stack as live_frames
 from .._signatures.binding import layers
@@ -186,7 +187,10 @@ class Record(Listener):
                 0.0,
             )
             causes = owner.compile_causes(work.sighting)
-            owner.announce(Event("compile", work.sighting.brief, causes, seconds, 0, from_disk))
+            miss = why_missed() if isinstance(owner, Jitted) and not from_disk else ""
+            owner.announce(
+                Event("compile", work.sighting.brief, causes, seconds, 0, from_disk, miss)
+            )
 
     def _account(self, owner: Owner, work: _Open, seconds: float, announced: int) -> None:
         if stack := self._progress.open:

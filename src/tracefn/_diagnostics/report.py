@@ -11,7 +11,7 @@ import jax
 from .._base.describe import count, describe, suggest
 from .._base.events import Cause, Event
 from .event_log import EventLog
-from .explanation import Count, Explanation
+from .explanation import Count, Explanation, disk_notes
 from .fixes import Fix, find_fixes
 from .html import explanation_html
 from .jitted import Jitted
@@ -62,7 +62,7 @@ class Section:
         heading += f", {duration(self.seconds)}" * times
         where = f"In[{self.cell}], " if self.cell else f"{self.file}, " if self.file else ""
         notes = [f"called at {where}{self.line}"] if self.line else []
-        notes += [*stale_lines(self.stale), *self.advice[:3]]
+        notes += [*stale_lines(self.stale), *disk_notes(self.events), *self.advice[:3]]
         notes += [
             f"`{path}` is too large to follow, so an edit to it gets no card"
             for path in self.unfollowed[:3]

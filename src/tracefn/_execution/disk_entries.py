@@ -5,13 +5,22 @@ folder serves nothing, and it opens every entry's time stamp on every write.
 """
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterable
+import stat
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from .disk_seals import Note, read_note, seal_for
 
 MAX_ENTRIES = 10_000
 _ENTRY = re.compile(r"(?P<program>.+)-[0-9a-f]{64}-cache")
+_NOTES_READ = 4
+# Measuring the folder takes a while, so it is done once in so many writes, and leaves some room.
+_WRITES_BETWEEN_MEASURES = 100
+_SHARE_KEPT = 0.9
 
 
 class DiskEntries:
@@ -19,7 +28,7 @@ class DiskEntries:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._sizes: dict[str, int] = {}
+        self._bytes = self._count = self._writes = 0
 
     def names(self) -> list[str]:
         try:
@@ -31,42 +40,79 @@ class DiskEntries:
         stats = {}
         for name in names:
             with contextlib.suppress(OSError):
-                stats[name] = os.stat(self.folder / name)
+                stats[name] = os.stat(os.path.join(self.folder, name))
         return stats
 
     def sizes(self) -> list[int]:
-        return [stat.st_size for stat in self._stats(self.names()).values()]
+        return [found.st_size for found in self._stats(self.names()).values()]
 
     def remove(self, name: str) -> None:
-        self._sizes.pop(name, None)
         (self.folder / name).unlink(missing_ok=True)
 
+    def is_open_to_others(self) -> bool:
+        """Whoever can write here can have this process run their code."""
+        if sys.platform == "win32" or not self.folder.is_dir():
+            return False
+        found = self.folder.stat()
+        is_shared = found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        return bool(is_shared) or found.st_uid not in (os.geteuid(), 0)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """JAX writes in place and takes no lock. This one ends with its process, if need be."""
+        with contextlib.ExitStack() as held:
+            if sys.platform != "win32":
+                import fcntl
+
+                with contextlib.suppress(OSError):  # Not every file system has locks.
+                    held.callback(os.close, descriptor := os.open(self.folder, os.O_RDONLY))
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                    held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A fork may share it.
+            yield
+
+    def is_damaged(self, name: str) -> bool:
+        try:
+            return read_note(self.folder / name) is None
+        except OSError:
+            return False
+
+    def seal(self, name: str, note: Note, max_bytes: int) -> None:
+        """For an entry that JAX has just written."""
+        path = self.folder / name
+        path.chmod(0o600)  # An executable can hold the user's arrays.
+        with path.open("r+b") as file:
+            file.write(seal_for(file.read(), note))
+            self._bytes, self._count = self._bytes + file.tell(), self._count + 1
+        is_over = self._bytes > max_bytes or self._count > MAX_ENTRIES
+        if is_over or self._writes % _WRITES_BETWEEN_MEASURES == 0:
+            self.trim(max_bytes)
+        self._writes += 1
+
     def trim(self, max_bytes: int) -> None:
-        """Removes the least recently used entries until the rest fit."""
-        names = self.names()
-        # This runs after every write, so only new entries are measured.
-        new = self._stats(name for name in names if name not in self._sizes)
-        self._sizes = {name: self._sizes[name] for name in names if name in self._sizes}
-        self._sizes |= {name: stat.st_size for name, stat in new.items()}
-        if sum(self._sizes.values()) <= max_bytes and len(names) <= MAX_ENTRIES:
+        """Removes the least recently used entries, if they do not all fit."""
+        stats = self._stats(self.names())
+        self._bytes, self._count = sum(found.st_size for found in stats.values()), len(stats)
+        if self._bytes <= max_bytes and self._count <= MAX_ENTRIES:
             return
-        stats = self._stats(names)
-        total = sum(stat.st_size for stat in stats.values())
-        by_use = sorted(stats, key=lambda n: max(stats[n].st_atime_ns, stats[n].st_mtime_ns))
-        for removed, name in enumerate(by_use):
-            if total <= max_bytes and len(stats) - removed <= MAX_ENTRIES:
+        for name in sorted(stats, key=lambda n: max(stats[n].st_atime_ns, stats[n].st_mtime_ns)):
+            if max(self._bytes / max_bytes, self._count / MAX_ENTRIES) <= _SHARE_KEPT:
                 break
             with contextlib.suppress(OSError):
                 self.remove(name)
-            total -= stats[name].st_size
+            self._bytes, self._count = self._bytes - stats[name].st_size, self._count - 1
 
-    def remove_failed(self, program: str, key: str | None, was_read: bool) -> None:
-        """JAX never overwrites an entry, so one that is damaged or half written has to go.
+    @functools.cached_property
+    def earlier(self) -> dict[str, list[str]]:
+        """The entries from before this process stored any, by their program's name."""
+        found: dict[str, list[str]] = {}
+        for name in self.names():
+            found.setdefault(name.rsplit("-", 2)[0], []).append(name)
+        return found
 
-        Without its `key`, a failed read costs all the entries of that program's name.
-        """
-        named = [name for name in self.names() if _ENTRY.sub(r"\g<program>", name) == program]
-        for name in named:
-            if name == f"{key}-cache" or (key is None and was_read):
-                with contextlib.suppress(OSError):
-                    self.remove(name)
+    def earlier_notes(self, program: str) -> list[Note]:
+        """Those of a program's latest earlier entries, the newest first."""
+        stats, notes = self._stats(self.earlier.get(program, ())[:64]), []
+        for name in sorted(stats, key=lambda name: -stats[name].st_mtime_ns)[:_NOTES_READ]:
+            with contextlib.suppress(OSError):
+                notes.append(read_note(self.folder / name))
+        return [note for note in notes if note is not None]

@@ -1,116 +1,211 @@
-"""Looks after JAX's persistent cache while it is on: its bound, its repairs and its warnings."""
+"""Looks after JAX's persistent cache while it is on: its reads, its writes and its misses."""
 
 import contextlib
+import dataclasses
 import re
+import sys
 import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._base.compat import disk_cache_key
+import jax
+
 from .._base.describe import cut
+from .._base.jax_frames import DiskRequest, disk_request
 from .._base.jax_messages import CACHE_FAILURE
+from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_LOOK_UP, DISK_WRITE, Listener
 from .._objects.source_lines import calling_line, warn_at
 from .disk_entries import DiskEntries
+from .disk_seals import Note
+
+NEVER_STORED = "JAX stores no program with a host callback"
+
+keepers: list["DiskKeeper"] = []
+"""The one that is on, if any."""
+
+
+@dataclasses.dataclass(eq=False)
+class _Compile:
+    """One compile's dealings with the disk. It stands in a warnings filter for the pattern.
+
+    JAX reports a failure only by a warning. Unlike `catch_warnings`, this is safe among threads.
+    """
+
+    request: DiskRequest
+    being_handled: BaseException | None
+    held: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    is_damaged: bool = False
+    is_written: bool = False
+    error: str | None = None
+    pattern = CACHE_FAILURE
+
+    def match(self, message: str) -> bool:
+        found = re.match(self.pattern, message) if _current.compile is self else None
+        if found and found[1] == "reading":
+            self.is_damaged = True
+        elif found:
+            self.error = found[3]
+        return found is not None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return re.compile, (self.pattern,)  # Another thread may send the filters to its workers.
+
+    def hear_warnings(self) -> None:
+        filters: Any = warnings.filters
+        filters.insert(0, entry := ("ignore", self, UserWarning, None, 0))
+        self.held.callback(lambda: entry in filters and filters.remove(entry))
+
+
+class _Current(threading.local):
+    """This thread's latest compile."""
+
+    compile: _Compile | None = None
+
+
+_current = _Current()
 
 
 class DiskKeeper(Listener):
-    """Bounds and mends the disk cache, whose failures JAX reports only by warnings.
+    """`give_up` turns the cache off. Unless `is_quiet`, each kind of problem gives one warning."""
 
-    It stands in a warnings filter where the message's pattern would, to hear of each. Unlike
-    `catch_warnings`, that is safe while other threads compile.
-    """
-
-    pattern = CACHE_FAILURE
-
-    def __init__(self, folder: Path, max_bytes: int) -> None:
+    def __init__(
+        self, folder: Path, max_bytes: int, is_quiet: bool, give_up: Callable[[], None]
+    ) -> None:
         self.entries = DiskEntries(folder)
         self.max_bytes = max_bytes
-        self.write_error: str | None = None
-        self._is_on = self._has_written = False
+        self.problem: str | None = None
+        self._is_quiet, self._give_up = is_quiet, give_up
         self._warned: set[str] = set()
-        self._unsaid: list[str] = []
-        self._filter: object = ("ignore", self, UserWarning, None, 0)
-        self._lock = threading.RLock()
 
     def start(self) -> None:
-        self._is_on = True
+        keepers.append(self)
         self.listen()
-        self._make_folder()
-        self.entries.trim(self.max_bytes)
-        self._warn()
+        if self._is_usable() and not self._is_quiet:
+            self.entries.trim(self.max_bytes)
 
     def stop(self) -> None:
-        self._is_on = False
+        keepers.remove(self)
         self.stop_listening()
-        self._remove_filter()
+        if _current.compile is not None:
+            _current.compile.held.close()
 
-    def _make_folder(self) -> None:
+    def _is_usable(self) -> bool:
+        """Cache folders get cleaned out under running kernels, so this is asked each time."""
+        folder = self.entries.folder
+        if jax.config.values["jax_compilation_cache_dir"] != str(folder):
+            self._give_up()  # The user has since given JAX a folder.
+            return False
         try:
-            # Whoever can write here can have this process run their code.
-            self.entries.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            is_open = self.entries.is_open_to_others()
         except OSError as error:
             self._cannot_write(str(error))
-
-    def match(self, message: str) -> bool:
-        """Whether this warning is of a cache failure, which is then dealt with."""
-        found = re.match(self.pattern, message) if self._is_on else None
-        if found is None:
-            return False
-        action, program, error = found.groups()
-        is_damaged = action == "reading" and self.entries.folder.is_dir()
-        with self._lock:
-            self.entries.remove_failed(program, disk_cache_key(), was_read=is_damaged)
-            if is_damaged:
-                self._say_once(
-                    "damaged",
-                    f"The disk cache's entry for `{program.removeprefix('jit_')}` is damaged, so "
-                    "it was compiled again. Damaged entries are replaced as they are met.",
-                )
-            else:
-                self._cannot_write(error)
-        return True
+            return True
+        if is_open:
+            self._give_up()
+            self.problem = "other users can write to the folder, so it is not used"
+            self._say_once(
+                "open",
+                f"The disk cache is off, since other users can write to {folder} and its entries "
+                "are machine code. Give it a folder of your own.",
+            )
+        return not is_open
 
     def _cannot_write(self, error: str) -> None:
-        self.write_error = cut(error, 200)
+        self.problem = f"cannot write: {cut(error, 200)}"
         self._say_once(
             "unwritable",
-            f"The disk cache cannot store executables ({self.write_error}), so new programs will "
+            f"The disk cache cannot store executables ({cut(error, 200)}), so new programs will "
             "compile again after a restart. Free some space, or give `disk_cache.enable` a folder "
             "that you can write to.",
         )
 
     def _say_once(self, problem: str, message: str) -> None:
-        if problem not in self._warned:
+        if problem not in self._warned and not self._is_quiet:
             self._warned.add(problem)
-            self._unsaid.append(message)
-
-    def _warn(self) -> None:
-        with self._lock:
-            messages, self._unsaid = self._unsaid, []
-        for message in messages:
             warn_at(RuntimeWarning(message), calling_line())
 
-    def _remove_filter(self) -> None:
-        filters: Any = warnings.filters
-        with contextlib.suppress(ValueError):
-            filters.remove(self._filter)
+    def started(self, event: str, value: float, fun_name: str = "", **_: object) -> None:
+        if event == COMPILE:
+            _current.compile = None
 
     def happened(self, event: str, **_: object) -> None:
-        filters: Any = warnings.filters
-        if event == DISK_WRITE:
-            self._has_written, self.write_error = True, None
-            self._make_folder()  # Cache folders get cleaned out under running kernels.
-        elif event == DISK_LOOK_UP and filters[:1] != [self._filter]:
-            self._remove_filter()
-            filters.insert(0, self._filter)
+        if event == DISK_LOOK_UP and self._is_usable():
+            self._before_reading()
+        elif event == DISK_WRITE and (work := _current.compile):
+            self.entries.earlier  # noqa: B018  It has to be listed before it grows.
+            work.held.enter_context(self.entries.locked())
+            work.is_written = True
+            with contextlib.suppress(OSError):  # JAX overwrites nothing.
+                self.entries.remove(work.request.entry)
+
+    def _before_reading(self) -> None:
+        if (request := disk_request()) is None:
+            self._give_up()
+            self.problem = "this version of JAX does not show which entry it reads"
+            return
+        work = _Compile(request, sys.exception())
+        if self.entries.is_damaged(request.entry):
+            with self.entries.locked():  # Another process may only have been writing it.
+                work.is_damaged = self.entries.is_damaged(request.entry)
+                try:
+                    if work.is_damaged:
+                        self.entries.remove(request.entry)
+                except OSError as error:
+                    self._give_up()  # Nothing else would keep JAX from loading it.
+                    self._cannot_write(str(error))
+                    return
+        _current.compile = work
+        work.hear_warnings()
 
     def ended(self, event: str, duration_secs: float, fun_name: str = "", **_: object) -> None:
-        if event != COMPILE:
+        if event != COMPILE or (work := _current.compile) is None:
             return
-        with self._lock:
-            if self._has_written:
-                self._has_written = False
-                self.entries.trim(self.max_bytes)
-        self._warn()
+        name, is_whole = work.request.entry, sys.exception() is work.being_handled
+        work.being_handled = None
+        with work.held:
+            try:
+                if work.is_written and is_whole and work.error is None:
+                    note = modes.compiles and modes.compiles.disk_note(fun_name)
+                    self.entries.seal(name, note or Note(jax.__version__), self.max_bytes)
+                    self.problem = None
+                elif work.is_written:
+                    self.entries.remove(name)
+            except OSError as error:
+                work.error = work.error or str(error)
+        if work.error:
+            self._cannot_write(work.error)
+        elif work.is_damaged and work.is_written:
+            self._say_once(
+                "damaged",
+                f"The disk cache's entry for `{work.request.program.removeprefix('jit_')}` is "
+                "damaged, so it was compiled again. Damaged entries are replaced as they are met.",
+            )
+
+
+def earlier_notes(name: str) -> list[Note]:
+    """What earlier processes stored for a function of this name."""
+    program = "jit_" + re.sub(r"[^\w.-]", "_", name).rstrip("_")
+    return [note for keeper in keepers for note in keeper.entries.earlier_notes(program)]
+
+
+def why_missed(note: Note | None = None) -> str:
+    """Why this thread's latest compile was not loaded from disk. Empty if it is simply new."""
+    if not keepers or (work := _current.compile) is None:
+        return ""
+    if work.is_damaged and work.is_written:
+        return "its entry on disk was damaged"
+    if work.error or keepers[0].problem:
+        return "the disk cache cannot be written to"
+    if work.request.has_callbacks and not work.is_written:
+        return NEVER_STORED
+    notes = keepers[0].entries.earlier_notes(work.request.program)
+    alike = [other for other in notes if other.jax == jax.__version__]
+    if notes and not alike:
+        return f"the disk has it only for JAX {notes[0].jax}"
+    if note and any(other.family == note.family and other.floats != note.floats for other in alike):
+        return "a float constant differs from the one on disk"
+    return "the disk's programs of this name have other code, constants or types" if alike else ""

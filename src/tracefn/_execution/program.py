@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -18,8 +19,10 @@ from .._base.errors import NotWarm
 from .._base.jax_settings import Settings, current_settings
 from .._base.jax_types import AnyJaxpr, Aval, Equation
 from .._base.modes import modes
-from .._jaxprs.interpreter import bind, evaluate
+from .._jaxprs.interpreter import bind, equations, evaluate
 from .._jaxprs.nested import reenter
+from .disk_keeper import earlier_notes
+from .disk_seals import Note
 from .fingerprint import Constant, Fingerprint, can_reenter
 from .handover import Handover
 
@@ -113,7 +116,7 @@ class SharedExecutables:
             if family and not fingerprint.is_only_jax:
                 program.not_reused = "it has a primitive that is not JAX's own"
                 return Executable(program, frozenset())
-            varying: frozenset[int] = frozenset()
+            varying = frozenset[int]() if family else _varying_on_disk(program)
             for executable in family:
                 varying = executable.varying | executable.differences(fingerprint.floats)
                 if varying == executable.varying:
@@ -147,6 +150,22 @@ class SharedExecutables:
         if not self._families[key]:
             del self._families[key]
             self._dropped.put(hash(key), None, config.max_events)
+
+
+def _varying_on_disk(program: "Program") -> frozenset[int]:
+    """The constants to make inputs, so that an earlier process's executable may serve."""
+    notes = earlier_notes(program.name) if program.fingerprint.floats else []
+    floats = [value.hex() for value in program.fingerprint.floats] if notes else []
+    needed = [
+        (frozenset(note.varying), {i for i, old in enumerate(note.floats) if old != floats[i]})
+        for note in notes
+        if note.family == program.family and len(note.floats) == len(floats)
+    ]
+    serving = [varying for varying, changed in needed if changed <= varying]
+    if serving or not needed:
+        return min(serving, key=len, default=frozenset())
+    varying = needed[0][0].union(needed[0][1])
+    return varying if len(varying) <= _MOST_CONSTANTS_AS_INPUTS else frozenset()
 
 
 def _obstacle_to_sharing(program: "Program") -> str | None:
@@ -213,6 +232,20 @@ class Program:
             jax.device_put(value.item() if _is_python_number(literal.aval) else value)
             for literal, value in zip(literals, values, strict=True)
         )
+
+    @functools.cached_property
+    def family(self) -> str:
+        """A digest that is the same in each process. It is only a hint, so it may be coarse."""
+        parts = [
+            (e.primitive.name, [str(v.aval) for v in e.outvars]) for e in equations(self.jaxpr)
+        ]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+    def disk_note(self) -> Note | None:
+        if (executable := vars(self).get("executable")) is None:
+            return None
+        floats = tuple(value.hex() for value in executable.floats)
+        return Note(jax.__version__, self.family, floats, tuple(sorted(executable.varying)))
 
     def wastes_a_donation(self) -> bool:
         """Whether no output could take a donated input's place. JAX says so only as it compiles."""

@@ -1,8 +1,9 @@
 """Turns a file's manifest into arrays, Variables and callables."""
 
+import functools
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 from jax import export
@@ -35,6 +36,18 @@ def read(path: str) -> Any:
             f"{path} is damaged: its manifest is not valid ({type(error).__name__}: "
             f"{cut(str(error), 200)}). Save it again."
         ) from error
+
+
+class _Unreadable(Exception):
+    """This version of JAX cannot read a program. The file's Variables and signatures still load."""
+
+
+def _cannot_run(name: str, saved_with: object, *_: object) -> NoReturn:
+    raise ValueError(
+        f"`{name}` was saved with JAX {saved_with}, and JAX {jax.__version__} cannot read its "
+        "program. Its `variables` and signatures have loaded: assign those values to the Variables "
+        f"of your own `{name}`, call that to trace it again, and save it. Or use JAX {saved_with}."
+    )
 
 
 class _Stored:
@@ -84,7 +97,10 @@ class _Reader:
         return LoadedFunction(name, inspect.Signature(parameters), signatures, self._stored)
 
     def _trace(self, name: str, trace: Mapping[str, Any]) -> LoadedTrace:
-        run = import_program(name, trace["program"], trace["weak_outputs"], self._exported)
+        try:
+            run = import_program(name, trace["program"], trace["weak_outputs"], self._exported)
+        except _Unreadable:
+            run = functools.partial(_cannot_run, name, self._saved_with)
         return LoadedTrace(trace, run)
 
     def _exported(self, span: list[int]) -> export.Exported:
@@ -92,8 +108,5 @@ class _Reader:
         try:
             exported = as_runnable(export.deserialize(code))
         except Exception as error:
-            raise BadFile(
-                f"was saved with JAX {self._saved_with}, and JAX {jax.__version__} cannot read its "
-                f"programs. Load it with JAX {self._saved_with}, or save it again with this one."
-            ) from error
+            raise _Unreadable from error
         return exported
