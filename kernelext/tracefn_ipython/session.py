@@ -159,7 +159,9 @@ class Session:
             is_taken = owner.name in found or owner.kind == "eager"
             place = f" at {owner.line.place()}" if owner.line and is_taken else ""
             name = names.get(owner) or owner.name + place
-            found.setdefault(name, overview_of(owner, name, owner in names and self._value(name)))
+            found.setdefault(
+                name, overview_of(owner, name, self._value(name) if owner in names else None)
+            )
         return found
 
     def find_overview(self, name: str) -> Overview | None:

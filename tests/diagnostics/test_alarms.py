@@ -366,3 +366,9 @@ def test_following_a_cell_repeats_none_of_pythons_warnings(kernel):
     text = kernel.run("gain = 3.0; label = '\\sigma'; _ = f(x)").text
     assert "still uses gain" in text
     assert "<unknown>" not in text
+
+
+def test_the_fix_that_why_gives_needs_no_import(nb):
+    nb.run("del tracefn; f = jax.jit(lambda x: x.sum())\nfor n in range(2, 9): f(np.ones(n))")
+    nb.run(*fixes_in(nb.run("%tracefn why f").text))
+    assert isinstance(nb["f"], tracefn.Function)

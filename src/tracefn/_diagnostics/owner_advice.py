@@ -15,6 +15,8 @@ from .jitted import Jitted
 from .owners import Owner
 from .storms import THRESHOLD
 
+_NEEDS_IMPORT = "  # after `import tracefn`"
+
 
 def advice_lines(owner: Owner, events: Sequence[Event], names: Sequence[str] = ()) -> list[str]:
     """For the most frequent causes first. `names` are what a notebook calls the function."""
@@ -80,12 +82,13 @@ def _for_sizes(owner: Jitted, names: Sequence[str]) -> str | None:
     if names:
         return f"%tracefn fix {names[0]}  # pads to a few sizes"
     if (called := owner.called()) is None or owner.traces_only_arrays:
-        return "@tracefn.function(pad=True, autograph=False)"
+        return f"@tracefn.function(pad=True, autograph=False){_NEEDS_IMPORT}"
     options = Options(pad=True, autograph=False, jit=JitOptions.of(called, owner.options))
     shardings = {name: owner.options.get(name) for name in ("in_shardings", "out_shardings")}
-    return dataclasses.replace(
+    options = dataclasses.replace(
         options, in_shardings=shardings["in_shardings"], out_shardings=shardings["out_shardings"]
-    ).as_code()
+    )
+    return options.as_code() + _NEEDS_IMPORT
 
 
 def _latest_pairs(owner: Jitted) -> list[tuple[Equation, Equation]] | None:

@@ -55,12 +55,14 @@ class Section:
     advice: Sequence[str] = ()
     unfollowed: Sequence[str] = ()
 
-    def explanation(self, times: bool) -> Explanation:
+    def explanation(self, times: bool, with_cell: bool = True) -> Explanation:
         label = self.name + f" ({self.wrapper})" * bool(self.wrapper)
         tally = Tally(self.traces, self.compiles, self.operations, self.loads)
         heading = f"{label}: {work_text(tally, with_loads=times)}"
         heading += f", {duration(self.seconds)}" * times
-        where = f"In[{self.cell}], " if self.cell else f"{self.file}, " if self.file else ""
+        where = (
+            f"In[{self.cell}], " * with_cell if self.cell else f"{self.file}, " if self.file else ""
+        )
         notes = [f"called at {where}{self.line}"] if self.line else []
         notes += [*stale_lines(self.stale), *disk_notes(self.events), *self.advice[:3]]
         notes += [
@@ -74,8 +76,13 @@ class Section:
         return Explanation(heading, rows_of(self.events), self.fixes, notes, counts)
 
 
-def section_of(owner: Owner, tally: Tally | None = None, events: Sequence[Event] = ()) -> Section:
-    """With no `tally`, it covers all that the record has of the owner."""
+def section_of(
+    owner: Owner,
+    tally: Tally | None = None,
+    events: Sequence[Event] = (),
+    names: Sequence[str] = (),
+) -> Section:
+    """With no `tally`, it covers all that the record has of the owner. `names` are a notebook's."""
     if tally is None:
         tally, events = (
             record.whole.shares.get(owner) or Tally(owner.traces, owner.compiles),
@@ -93,7 +100,7 @@ def section_of(owner: Owner, tally: Tally | None = None, events: Sequence[Event]
         fixes=find_fixes(owner, may_try=False)[0][:2] if isinstance(owner, EventLog) else (),
         wrapper=owner.wrapper,
         stale=staleness.changes() if staleness else (),
-        advice=advice_lines(owner, events),
+        advice=advice_lines(owner, events, names),
         unfollowed=staleness.unfollowed if staleness else (),
     )
 
@@ -101,8 +108,8 @@ def section_of(owner: Owner, tally: Tally | None = None, events: Sequence[Event]
 class Report:
     """A view as it is now. It is ranked by count, or with `times` by the seconds lost."""
 
-    def __init__(self, view: View, times: bool = False) -> None:
-        self._view, self._times = view, times
+    def __init__(self, view: View, times: bool = False, with_cells: bool = True) -> None:
+        self._view, self._times, self._with_cells = view, times, with_cells
         # Functions of one name and one definition, such as the methods of many objects, share one.
         groups: dict[object, tuple[Owner, Tally, list[Event]]] = {}
         for owner, share in list(view.shares.items()):
@@ -134,7 +141,8 @@ class Report:
         if not self._groups:
             return [Explanation("Nothing has traced or compiled.")]
         shown = [
-            section_of(*group).explanation(self._times) for group in self._groups[:_SECTIONS_SHOWN]
+            section_of(*group).explanation(self._times, self._with_cells)
+            for group in self._groups[:_SECTIONS_SHOWN]
         ]
         if rest := self._groups[_SECTIONS_SHOWN:]:
             shown.append(

@@ -34,7 +34,8 @@ class Watch(View):
 
     def report(self, times: bool = False, format: str = "text") -> str:
         """Like `tracefn.report`, for what this watch saw."""
-        return Report(self, times).render(format)
+        # Cell numbers vary between runs, as times do, and this text is the user's to print.
+        return Report(self, times, with_cells=times).render(format)
 
     def waited(self, owner: Owner, work: Work) -> None:
         if owner.kind != "function":

@@ -189,6 +189,10 @@ class JittedOverview(Overview):
         earlier = dict(zip(("traces", "compiles"), self.owner.at_definition, strict=True))
         return super().total(counter) - earlier.get(counter, 0)
 
+    def explanations(self) -> list[Explanation]:
+        names = [self._name] if self._wrapper is not None else []
+        return [section_of(self.owner, names=names).explanation(times=False)]
+
     def signatures(self) -> list[HeldSignature]:
         known = self.owner.signatures.items()
         return [HeldSignature(self._name, signature, held.program) for signature, held in known]

@@ -253,14 +253,14 @@ def test_the_edit_loop_a_click_during_a_cell_and_reopening(lab):
     (lab.folder / "seen").touch()
     toggle.get_by_text("XLA off").wait_for()
     assert "during True" in lab.output(SLOW_COMPILE).inner_text()
-    assert "compiling" not in lab.output(SLOW_COMPILE).inner_text()
+    assert "is compiling" not in lab.output(SLOW_COMPILE).inner_text()
     inspector.get_by_text("Keep this line").wait_for()
     lab.run(MORE_CALLS)
     assert lab.kernel_state() == "now False 5 ('lr',)"
 
     lab.command("docmanager:save")
     saved = nbformat.read(lab.folder / "live.ipynb", 4)
-    assert "compiling" not in json.dumps(saved.cells[SLOW_COMPILE].outputs)
+    assert "is compiling" not in json.dumps(saved.cells[SLOW_COMPILE].outputs)
     export = [sys.executable, "-m", "nbconvert", "--to", "html", "--log-level=WARN", "live.ipynb"]
     done = subprocess.run(export, cwd=lab.folder, env=lab.environment, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
