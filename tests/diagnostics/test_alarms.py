@@ -337,6 +337,7 @@ def test_an_object_of_an_edited_class_is_named(nb):
 
 
 def test_a_helper_that_autoreload_edits_gets_a_card(kernel):
+    pytest.importorskip("IPython.extensions.autoreload", exc_type=ImportError)
     module = kernel.folder / "reloaded_model.py"
     module.write_text("def scale(x): return x * 2\n")
     kernel.run("%load_ext autoreload\n%autoreload 2\nfrom reloaded_model import scale")

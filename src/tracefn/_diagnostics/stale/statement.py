@@ -179,6 +179,9 @@ class _Statement:
             ran_at = runs.transformed.get(id(layers(staleness.called() or id)[-1]), 0)
             if ran_at > max(use.began, runs.noted.get(staleness, 0)):
                 continue  # Its body ran, as under a bare `jax.vmap`.
+            if runs.noted.get(staleness, 0) > use.began and staleness.surroundings:
+                # It may have entered another of JAX's contexts on its way.
+                use.settings = staleness.surroundings[-1].calls[-1].settings
             for served in use.served_by():
                 if causes := use.stale[served]:
                     known = self._findings.edits.get(staleness, [])
