@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-import ipywidgets
 from IPython.core import completer
 from IPython.core.interactiveshell import InteractiveShell
+
+if TYPE_CHECKING:
+    import ipywidgets
 
 Complete = Callable[[str, str], tuple[Iterable[str], bool]]
 """Takes the cell, and its line up to the cursor. Gives words, and whether no others may follow."""
@@ -36,6 +39,8 @@ def loaded_autoreload() -> ModuleType | None:
     return next((module for module in found if hasattr(module, "UPDATE_RULES")), None)
 
 
-def dropdown(tooltip: str) -> ipywidgets.Dropdown:
+def dropdown(tooltip: str) -> "ipywidgets.Dropdown":
+    import ipywidgets  # It is a fifth of the time that loading would take.
+
     name = "tooltip" if "tooltip" in ipywidgets.Dropdown.class_trait_names() else None
     return ipywidgets.Dropdown(**{name or "description_tooltip": tooltip})

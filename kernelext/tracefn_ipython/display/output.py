@@ -2,12 +2,15 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-import ipywidgets
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
 from tracefn._notebook import ACCENT, Explanation, Output, as_output
+
+if TYPE_CHECKING:
+    import ipywidgets
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 # A widget whose kernel has gone is an error message with no element in it.
@@ -42,7 +45,7 @@ class SavedCopy:
         html = f'<div class="tracefn-saved">{_HIDES_A_DEAD_WIDGET}{output.html}</div>'
         return output._replace(html=html)
 
-    def show(self, widget: ipywidgets.Widget | None) -> None:
+    def show(self, widget: "ipywidgets.Widget | None") -> None:
         """Two outputs, since a front end shows no fallback for a widget that it fails to draw."""
         self._first = self._latest = self._rendered()
         publish(self._first, self._display_id if widget is not None else None)

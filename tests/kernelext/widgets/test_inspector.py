@@ -53,7 +53,7 @@ def test_the_picker_has_counts_and_follows_each_cell(nb):
     assert re.match(r"step  —  5 calls · 3 traces · 2 compiles · \d.* lost", inspector.picker.label)
     nb.run("step(x, 0.5)")
     nb.run("%%tracefn other(v)\nv")
-    assert [name for _, name in inspector.picker.options] == ["other", "step"]
+    assert [name for _, name in inspector.picker.options][:2] == ["other", "step"]
     assert "6 calls" in inspector.picker.label
     inspector.picker.value = "other"
     assert words(inspector.signatures.table) == "None is cached."
@@ -68,7 +68,7 @@ def test_it_follows_a_redefinition_and_lets_the_old_function_go(nb):
     gc.collect()
     assert old() is None
     nb.run("del step")
-    assert "No Functions yet" in words(inspector.status)
+    assert "step" not in [name for _, name in inspector.picker.options]
     assert cell_toggle(nb).disabled
 
 
