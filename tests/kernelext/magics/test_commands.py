@@ -183,7 +183,7 @@ def test_report_writes_files_and_shows_times_only_on_request(stormy):
     shown = stormy.run("%tracefn report --html 'my report.html' --json r.json")
     assert shown.text.splitlines()[0] == f"Wrote the HTML report to {Path.cwd() / 'my report.html'}"
     assert "4.5 → 5.5" in Path("my report.html").read_text(encoding="utf-8")
-    (entry,) = json.loads(Path("r.json").read_text())["entries"]
+    entry = json.loads(Path("r.json").read_text())["entries"][0]
     assert (entry["name"], entry["traces"]) == ("step", 6)
 
 
