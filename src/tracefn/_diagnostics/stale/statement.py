@@ -31,7 +31,7 @@ from .superseded import superseded_names
 _VISITS = 64
 _CHECKED_ONE_IN = 8  # After as many at the start.
 _IDLE_VISITS = 3
-_SECONDS = 0.05
+_SECONDS = 0.01
 _BACKWARD_JUMP = dis.opmap["JUMP_BACKWARD"]
 
 
@@ -138,7 +138,7 @@ class _Statement:
         visits = self._visits[id(code), offset]
         if visits > _CHECKED_ONE_IN and visits % _CHECKED_ONE_IN:
             return True
-        is_last = visits >= _VISITS or self._seconds > _SECONDS
+        is_last = visits >= _VISITS or (visits > 1 and self._seconds > _SECONDS)
         has_traces = self._check(call, callee, scope_of(frame, call), frame, is_last)
         self._seconds += time.perf_counter() - began
         return not is_last and (has_traces or visits < _IDLE_VISITS)
