@@ -15,6 +15,7 @@ from tracefn._notebook import (
     Overview,
     Remedy,
     cut,
+    is_jit_wrapper,
     observers,
     overview_of,
     record,
@@ -141,7 +142,7 @@ class Session:
         """The notebook's names for functions that have traced under plain `jit`."""
         traced = {owner.name for owner in record.jitted()}
         named = ((name, value) for name, value in self._named_values() if callable(value))
-        wrappers = ((n, x) for n, x in named if n in traced or hasattr(type(x), "lower"))
+        wrappers = ((n, x) for n, x in named if n in traced or is_jit_wrapper(x))
         return [n for n, x in wrappers if not isinstance(x, tracefn.Function) and record.find(x)]
 
     def overviews(self) -> dict[str, Overview]:
@@ -169,7 +170,7 @@ class Session:
             return FunctionOverview(function)
         if callable(value := self._value(name)) and (owner := record.find(value)):
             return overview_of(owner, name, value)
-        if hasattr(type(value), "lower") and callable(value):
+        if is_jit_wrapper(value):
             return None
         listed = self.overviews()
         return listed.get(name) or listed.get(f"{name}(...)")
@@ -178,7 +179,7 @@ class Session:
         """That of a Function, a jitted function, or a library's call such as `svi.run`."""
         if (found := self.find_overview(name)) is not None:
             return found
-        if callable(value := self._value(name)) and hasattr(type(value), "lower"):
+        if is_jit_wrapper(self._value(name)):
             when = "yet" if record.is_on else "since `%tracefn watch off`"
             raise MagicError(f"`{cut(name)}` has not been seen to trace {when}.")
         return FunctionOverview(self.function(name))

@@ -35,6 +35,7 @@ from ._diagnostics.record import record
 from ._diagnostics.report import Report
 from ._diagnostics.rows import rows_of
 from ._diagnostics.stale.cards import stale_cards
+from ._diagnostics.stale.reach import is_jit_wrapper
 from ._diagnostics.stale.statement import Findings, following
 from ._diagnostics.static_arrays import static_array_card
 from ._diagnostics.views import View
