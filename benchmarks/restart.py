@@ -54,11 +54,17 @@ def run(cells, **environment):
 
 
 def one_round():
-    with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
+    with tempfile.TemporaryDirectory() as folder:
+        theirs = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/theirs"}
+        everything = {
+            "JAX_COMPILATION_CACHE_DIR": f"{folder}/everything",
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
         runs = {"No cache": run([WORK])}
         for when in ("first run", "after a restart"):
-            runs[f"JAX's own cache, {when}"] = run([WORK], JAX_COMPILATION_CACHE_DIR=theirs)
-            runs[f"tracefn, {when}"] = run([LOAD, WORK], TRACEFN_DISK_CACHE=ours)
+            runs[f"JAX's own cache, {when}"] = run([WORK], **theirs)
+            runs[f"JAX's own, keeping everything, {when}"] = run([WORK], **everything)
+            runs[f"tracefn, {when}"] = run([LOAD, WORK], TRACEFN_DISK_CACHE=f"{folder}/ours")
     return runs
 
 
