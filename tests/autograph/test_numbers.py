@@ -210,18 +210,20 @@ def test_arrays_still_wrap_as_they_do_in_python(agrees):
 
 
 @pytest.mark.parametrize("other", [np.uint8(1), np.int8(1), np.uint32(1)])
-def test_an_int_that_takes_on_a_narrower_type_is_warned_of(other):
+def test_an_int_does_not_take_on_a_narrower_type(other):
     def f(n):
         k = 100 if n > 0 else n
         return k * 2 - 300 // 2 - 100
 
-    with pytest.warns(RuntimeWarning, match=r"k \* 2.*taken on the type of an array.*astype"):
+    with pytest.raises(TypeError, match=r"the int 100 if .* is true, and [ui]\d+\[\].*astype"):
         tracefn.function(f)(other)
 
 
-def test_without_a_function_to_check_it_there_is_a_warning():
-    with pytest.warns(RuntimeWarning, match="does not fit in int32"):
-        jax.jit(tracefn.autograph.convert(with_count("3**n")))(8.0)
+def test_without_a_function_jax_raises_for_the_check():
+    f = jax.jit(tracefn.autograph.convert(with_count("3**n")))
+    assert f(8.0) == with_count("3**n")(8.0)
+    with pytest.raises((RuntimeError, ValueError), match="does not fit in int32"):
+        f(2.0**30).block_until_ready()
 
 
 @pytest.mark.parametrize(

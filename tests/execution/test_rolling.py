@@ -190,3 +190,21 @@ def test_a_generated_loop_gives_the_unrolled_result_and_gradient(seed):
         body = jax.value_and_grad(body, (0, 1), has_aux=True)
     result = tracefn.jit(body, roll_loops=True)(X, TABLE[:12])
     assert_close(result, jax.jit(body)(X, TABLE[:12]), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda logs: (sum(logs[1:]), 0.0),
+        lambda logs: (sum(logs[1:]), logs[0]),
+        lambda logs: (sum(logs[1:]) + (logs[0] > 0), 0.0),
+        lambda logs: (sum(logs[1:]) + jax.lax.stop_gradient(jnp.exp(logs[0])), 0.0),
+    ],
+)
+def test_a_turn_that_no_gradient_reaches_makes_no_nan(ending):
+    def f(p):
+        return ending([jnp.log(p[i]) for i in range(8)])
+
+    p, rolled = jnp.arange(8.0), tracefn.function(f, roll_loops=True)
+    assert_close(jax.grad(rolled, has_aux=True)(p)[0], jax.grad(f, has_aux=True)(p)[0])
+    assert "scan" in str(rolled.get_concrete_function(p).jaxpr)

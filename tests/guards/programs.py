@@ -245,14 +245,14 @@ def _require_program_of_a_fresh_trace(twins, x):
     has_inputs = any(runner.trace.captures != runner.captures for runner in in_use._traces.runners)
     if not has_inputs:
         assert (ours, our_values) == (theirs, their_values)
-    elif not in_use._runner.trace.stores:
+    elif not in_use._runner.trace.effects:
         np.testing.assert_allclose(in_use(x + 1), fresh(x + 1), rtol=1e-5)
 
 
 def _program(concrete):
     captures = [np.asarray(capture).tolist() for capture in concrete.captured_inputs]
     program = Fingerprint(concrete._runner.pure.jaxpr)
-    return (program.shape, program.fixed, program.floats), captures
+    return (program.shape, program.fixed, program.scalars), captures
 
 
 def _state(names, place, last):

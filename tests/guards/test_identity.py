@@ -72,7 +72,7 @@ def test_an_edit_is_seen_under_any_name(name, install):
         set_up, statements, edit = (text.replace("NAME", name) for text in program)
         twins = Twins(f"{set_up}\ndef body(x): {statements}", jit_compile=False)
         twins.call(f32([1])), twins.call(f32([1]))
-        assert twins.function.tracing_count == 1, program
+        assert twins.function.tracing_count == 1 + ("m.NAME(k)" in statements), program
         twins.edit(edit)
         assert twins.call(f32([1])) == 5, program
 
@@ -120,12 +120,12 @@ def test_an_object_that_no_library_is_handed_is_guarded_narrowly(install):
     assert twins.function.tracing_count == 1
 
 
-def test_a_librarys_own_cache_costs_no_trace_and_hides_no_edit(install):
+def test_a_librarys_own_cache_settles_and_hides_no_edit(install):
     twins = Twins("import somelib; table = somelib.Table()\ndef body(x): return x * table.row(3)")
     for _ in range(3):
         twins.call(f32(1))
         twins.edit("table.summary")
-    assert twins.function.tracing_count == 1
+    assert twins.function.tracing_count == 2  # The second showed that it is only a cache.
     twins.edit("table.gain = 5.0")
     assert twins.call(f32(1)) == 15
     assert last_causes(twins.function) == [("guard", "table.gain", "2.0", "5.0")]

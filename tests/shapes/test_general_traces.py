@@ -76,8 +76,7 @@ def test_an_inner_function_relaxes_on_its_own_history(xla):
 
     outer = function(lambda x: inner(x))
     assert [outer(ones(size)) for size in range(1, 6)] == [1, 2, 3, 4, 5]
-    assert seen[0] == 1
-    assert [jax.export.is_symbolic_dim(size) for size in seen] == [False, True]
+    assert seen == [1, 2]
 
 
 def test_general_functions_nest_in_general_traces(xla):

@@ -228,8 +228,14 @@ def test_the_first_trace_may_create_variables(make, nested, xla):
 
 
 def test_the_first_call_runs_once_though_the_body_is_traced_twice(xla):
-    lazy = Lazy(lambda x: Variable(lambda: jnp.zeros(())))
-    f = function(lambda x: (lazy(x), lazy.v.assign_add(1))[1])
+    made = {}
+
+    @function
+    def f(x):
+        if not made:
+            made["v"] = Variable(lambda: jnp.zeros(()))
+        return made["v"].assign_add(x)
+
     assert [f(f32(1)), f(f32(1))] == [1, 2]
 
 

@@ -14,7 +14,7 @@ from .._base.modes import using
 from .._dispatch.prepared_calls import PreparedCall
 from .._dispatch.trace_cache import TraceCache
 from .._guards.body_writes import BodyWrites
-from .._objects.containers import flax_contents, set_flax_contents
+from .._objects.containers import flax_contents, flax_writer
 from .._objects.places import Attributes
 from .._objects.trees import flatten
 from .._state.variable import Variable
@@ -40,7 +40,8 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
     def run(compiled: bool) -> tuple[dict[str, Any], float]:
         call = cache.definition.describe(args, kwargs)
         with using(jit_compile=compiled):
-            prepared = PreparedCall.of(cache.traces_for(call), call)
+            call, traces = cache.traces_for(call)
+            prepared = PreparedCall.of(traces, call)
             runner = prepared.runner
             for index in runner.donated_leaves:
                 call.leaves[index] = jnp.copy(call.leaves[index])
@@ -71,7 +72,7 @@ def compare(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str, objec
                 if writes is not None:
                     writes.undo()
                 for holder, contents in flax:
-                    set_flax_contents(holder, contents)
+                    flax_writer(type(holder))(holder, contents)
 
     # The first run of each kind pays for compiles.
     _, (on, seconds_on), _, (off, seconds_off) = map(run, (True, True, False, False))

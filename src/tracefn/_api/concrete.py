@@ -295,7 +295,7 @@ class ConcreteFunction(WarmCallable):
     @property
     def jaxpr(self) -> Any:
         """The pure program. It takes the captures, then the arguments' arrays."""
-        return self._runner.pure.jaxpr
+        return self._runner.rolled.jaxpr
 
     def _latest_program(self) -> Program:
         runner = self._runner

@@ -24,6 +24,7 @@ from .._dispatch.call_path import call_function
 from .._dispatch.definition import Definition, source_of
 from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
+from .._dispatch.tracing_loop import Request, trace
 from .._execution.initial_values import initialize_variables
 from .._objects.classify import adopt_caller, module_of
 from .._objects.keys import is_frozen, reference
@@ -172,7 +173,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     def get_concrete_function(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
         """The trace for these values or specs. It traces if there is none, but runs nothing."""
         call = self._definition.describe((*self._prefix, *args), kwargs, specs=True)
-        return ConcreteFunction._of(self._cache.traces_for(call))
+        return ConcreteFunction._of(self._cache.traces_for(call)[1])
 
     def get_initialization_function(
         self, /, *args: object, **kwargs: object
@@ -185,7 +186,9 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         if definition.has_traced:
             raise RuntimeError(f"`{self.__name__}` has been used, so its Variables already exist.")
         request = definition.describe((*prefix, *args), kwargs, specs=True)
-        runner = definition.trace(request.exact, [Cause("first_call")], None, defers=True)
+        deferred = Request.exactly(request.exact, [Cause("first_call")])
+        deferred.defers = True
+        runner = trace(definition, deferred)
         definition.lineage.origin = Cause("variables_created")
 
         def initialize(*new_args: object, **new_kwargs: object) -> None:
@@ -285,7 +288,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
             )
             self(*args, **kwargs)  # type: ignore[arg-type]
             if self.tracing_count == traced:
-                served = [self._cache.traces_for(call)]
+                served = [self._cache.traces_for(call)[1]]
         pairs = [(runner, traces) for traces in served for runner in traces.runners]
         if not pairs:
             raise ValueError(f"`{self.__name__}` has no trace to profile. Call it first.")

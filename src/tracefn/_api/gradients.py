@@ -17,12 +17,15 @@ from .._objects.tracebacks import ends_at_users_line
 from .._objects.trees import Structure, flatten
 from .._signatures.calls import describe_call
 from .._state.captures import CallTime
-from .._state.checks import report_failure
 from .._state.discharge import discharge
 from .._state.frames import Frame, is_staged
 from .._state.variable import Variable
-from .._tracing.held_state import HeldState, refuse_transformed
+from .._state.write_back import Updates
+from .._tracing.effects import Checks, Effect, VariableWrites, apply_effects, under_transformation
+from .._tracing.held_state import HeldState
+from .._tracing.recipes import Sources
 from .._tracing.results import Results, split_result
+from .._tracing.stored_values import StoredValues
 from .._tracing.trace import stage
 
 
@@ -91,7 +94,11 @@ def _differentiate(
     body = convert(fn) if outer is None or outer.autograph else fn
     rebuild: list[Results] = []
 
+    reads = Guards(functools.partial(fn, *args, **kwargs), name, nothing, weak_self=False).reads
+    held = HeldState(reads, frame)
+
     def run() -> list[Any]:
+        held.lend(())
         result = body(*args, **kwargs)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"With `has_aux`, `{name}` must return a pair, not {describe(result)}.")
@@ -100,23 +107,17 @@ def _differentiate(
             raise TypeError(f"A gradient needs a scalar, but `{name}` returned {describe(value)}.")
         results, outputs = split_result(aux, name, nothing, None)
         rebuild.append(results)
-        return [*outputs, jnp.asarray(value)]
-
-    reads = Guards(functools.partial(fn, *args, **kwargs), name, nothing, weak_self=False).reads
-    held, frame.assigned = HeldState(name, reads), reads.assigned_names
-
-    def run_with_held() -> list[Any]:
-        with held.traced(()):
-            outputs = run()
-            held.add_outputs(outputs)
-        return outputs
+        stored = StoredValues([*outputs, jnp.asarray(value)], {}, held.reached)
+        held.find_stores(stored)
+        results.note_originals(aux, stored, frame, held.is_stateful)
+        return stored.outputs
 
     # Inside a Function, its guards have already seen to JAX's caches.
     epoch = outer.epoch if outer else epoch_for(reads.helper_inputs)
-    jaxpr, captures = stage(run_with_held, [], frame, epoch)
-    if held.stores and outer is None and (is_staged() or any_tracer(captures)):
-        refuse_transformed(name, held.stores)
-        held.stores.clear()
+    jaxpr, captures = stage(run, [], held, frame, epoch)
+    stores: list[Effect] = list(held.stores)
+    if outer is None and (is_staged() or any_tracer(captures)):
+        stores = under_transformation(name, stores, None)
     pure = discharge(jaxpr, captures)
     waiting = {id(entry.variable) for entry in frame.pending}
     inputs = _values(captures, waiting)
@@ -138,17 +139,16 @@ def _differentiate(
         outer.inner |= frame.inner
     if frame.error is not None:
         raise frame.error
-    if pure.failures:
-        report_failure(outputs[-1], pure.failures)
-    for index, new in zip(pure.written, outputs[end:], strict=False):
-        captures[index].assign(new)
-    for target, contents, _ in held.stores:
-        target.write(contents.build(outputs, ()))
+    written = Updates(name, {index: captures[index] for index in pure.written}, pure.written)
+    effects: list[Effect] = [Checks(pure.failures)] if pure.failures else []
+    effects += [VariableWrites(written, slice(end, end + len(pure.written))), *stores]
+    sources = Sources(outputs)
+    aux = rebuild[0].build(sources, nested=outer is not None)
+    written.lend([None] * len(captures), None, False, lambda: apply_effects(effects, sources, []))
     gradients = structure.build(
         found[positions[id(v)]] if id(v) in positions else jnp.zeros(v.shape, v.dtype)
         for v in variables
     )[0]
-    aux = rebuild[0].build(outputs, (), nested=outer is not None)
     return ((value, aux) if has_aux else value), gradients
 
 

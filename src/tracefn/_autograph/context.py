@@ -73,7 +73,7 @@ class _Context(threading.local):
         self.has_stand_ins = False  # a Python number has been replaced by a traced one
         self.may_unroll = False  # the innermost run-time loop is a scan that could be unrolled
         self.masked_checks: set[str] = set()  # those that pass wherever their code is not reached
-        self.warned_lines: set[object] = set()
+        self.numpy_copies: dict[object, object] = {}  # by each array's id and contents
         self.failure: BaseException | None = None
         self.aliases: list[Any] = []
         # By id, the arrays that stand for one of several, chosen at run time.
@@ -83,7 +83,7 @@ class _Context(threading.local):
         """Forgets an earlier call, unless converted code is running."""
         if not self.frames and not self.regions:
             self.has_stand_ins, self.failure, self.aliases = False, None, []
-            self.warned_lines = set()
+            self.numpy_copies = {}
 
 
 context = _Context()

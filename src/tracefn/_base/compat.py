@@ -78,6 +78,12 @@ def without_derivative(value: Any) -> Any:
     return value if known is None else known
 
 
+def is_of_current_trace(tracer: Any) -> bool:
+    """False for a value of an outer trace, and for one that has escaped from an inner one."""
+    with _core.take_current_trace() as trace:
+        return tracer._trace is trace
+
+
 def varying_axes(aval: Any) -> frozenset[object]:
     """The axes of a `shard_map` along which a value of this type differs."""
     return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma

@@ -24,8 +24,6 @@ class _ThreadModes(threading.local):
     """Overrides every Function's XLA switch, for `compare`."""
     trial: Any = None
     """While a fix is being checked: the Variables' values to put back afterwards."""
-    rerun = False
-    """Whether a body is running again only to be compared with its trace."""
     staging: Any = None
     """The `Staging` of a call that is being made into one of JAX's stage objects."""
     token: Any = None

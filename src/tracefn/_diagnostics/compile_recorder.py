@@ -86,7 +86,7 @@ class CompileRecorder:
         program = self._plan.program
         if not self.has_compiled and program.last_placement is None:
             self._runner.has_reused = True
-            same = program.executable.floats == program.fingerprint.floats
+            same = program.executable.scalars == program.fingerprint.scalars
             self._record("reuse", (Cause("same_program" if same else "new_constants"),), 0.0)
 
     def _record(

@@ -92,7 +92,7 @@ class EventLog(Owner):
 
     def warn_once(self, topic: Hashable, warning: Warning, line: SourceLine | None) -> None:
         """A notebook shows such a warning as a note."""
-        if topic not in self.warned and modes.trial is None and not modes.rerun:
+        if topic not in self.warned and modes.trial is None:
             self.warned[topic], vars(warning)["_is_note"] = str(warning), True
             warn_at(warning, line or calling_line())
 

@@ -6,22 +6,16 @@ learnt here.
 
 from typing import Any
 
-import numpy as np
-
 from .._base.config import config
-from .._base.errors import BudgetError, FrozenValueWarning, RetracingWarning
+from .._base.errors import FrozenValueWarning, RetracingWarning
 from .._base.events import Cause
 from .._base.jax_settings import flags
 from .._base.modes import modes
 from .._diagnostics.event_log import EventLog, Request
 from .._diagnostics.explanation import storm_warning
 from .._diagnostics.storms import WINDOW, CallHistory
-from .._guards.volatile import advancing
 from .._objects.source_lines import calling_line, warn_at
 from .._signatures.calls import Call
-from .._signatures.leaf_types import LiteralType
-from .._state.captures import Resized
-from .._tracing.results import numbers_that_return_as_arrays
 from .flat_calls import read_call
 from .plain_calls import call_plainly
 from .prepared_calls import PreparedCall
@@ -47,33 +41,18 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
     if modes.eager or config.run_eagerly or flags.jax_disable_jit:
         return call_plainly(definition.name, definition.body(), call, definition.on_lost_change())
     if modes.frame is not None:
-        return _prepare_in_a_trace(cache, call).run()
+        return _prepare(cache, call).run()
     log.calls += 1
     log.history.calls += 1
     before = log.traces, log.compiles
 
     # 2. The signature finds its traces. If it has none, or a guard fails, the body is traced.
-    try:
-        traces = cache.traces_for(call)
-    except (TypeError, IndexError) as error:
-        if not definition.learn_of_real_defaults(call, error):
-            raise
-        call = definition.describe(args, kwargs)
-        traces = cache.traces_for(call)
-    if log.traces > before[0]:
-        call, traces = _with_counters_traced(cache, call, traces, args, kwargs)
-
     # 3. The trace becomes the program for these sizes: as it is, specialised, or padded.
-    prepared = PreparedCall.of(traces, call)
+    prepared = _prepare(cache, call)
+    traces = prepared.traces
 
-    # 4. The program runs, compiling if it must, and Variables get their new values.
-    try:
-        result = prepared.run()
-    except Resized as change:
-        cache.drop(traces.signature, Cause("size", change.name, change.before, change.after))
-        traces = cache.traces_for(call)
-        prepared = PreparedCall.of(traces, call)
-        result = prepared.run()
+    # 4. The program runs, compiling if it must, and its effects are applied.
+    result = prepared.run()
 
     # 5. The next call like this one can skip the stages above.
     if (
@@ -113,42 +92,25 @@ def call_concrete(
     return result
 
 
-def _with_counters_traced(
-    cache: TraceCache,
-    call: Call,
-    traces: SignatureTraces,
-    args: tuple[object, ...],
-    kwargs: dict[str, object],
-) -> tuple[Call, SignatureTraces]:
-    """Traces now for the state that the next call will bring, so that there is one compile.
-
-    That is for state such as Flax's `TrainState`, whose `step` starts as a Python number.
-    """
-    lessons, runner = cache.definition.lessons, traces.runners[-1]
-    paths = numbers_that_return_as_arrays(runner.trace.results, call.exact)
-    if not paths or lessons.needs_real_counters or runner.changes_what_it_reads:
-        return call, traces
-    lessons.counters.update(paths)
-    try:
-        traced = cache.definition.describe(args, kwargs)
-        return traced, cache.traces_for(traced)
-    except (TypeError, IndexError, BudgetError):
-        lessons.counters.clear()
-        lessons.needs_real_counters = True
-        return call, cache.traces_for(call)
+def _prepare(cache: TraceCache, call: Call) -> PreparedCall:
+    call, traces = cache.traces_for(call)
+    prepared = PreparedCall.of(traces, call)
+    if (change := prepared.resized) is None:
+        return prepared
+    cache.drop(traces.signature, Cause("size", change.name, change.before, change.after))
+    return PreparedCall.of(cache.traces_for(call)[1], call)
 
 
 def _warn_of_repeats(prepared: PreparedCall) -> None:
     """A Function would trace again where its ConcreteFunction cannot."""
     guards, log = prepared.traces.guards, prepared.traces.definition.log
-    for cause in guards.spent_by[:1] if guards else ():
-        volatile = [*prepared.runner.volatile, advancing(cause.path, None)][0]
+    for volatile in prepared.runner.repeats.frozen[:1] if guards and guards.spent_by else ():
         warning = FrozenValueWarning(volatile.frozen(log.name, "this ConcreteFunction"))
         log.warn_once("ConcreteFunction", warning, volatile.line)
 
 
 def _say_that_it_runs_each_call(log: EventLog, prepared: PreparedCall) -> None:
-    volatile, log.runs_each_call = prepared.runner.volatile[0], True
+    volatile, log.runs_each_call = prepared.runner.repeats.frozen[0], True
     warning: Warning = RetracingWarning(volatile.each_call(log.name))
     if prepared.is_staged:
         warning = FrozenValueWarning(volatile.frozen(log.name, "the `jit` or the loop around it"))
@@ -157,7 +119,8 @@ def _say_that_it_runs_each_call(log: EventLog, prepared: PreparedCall) -> None:
 
 def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> None:
     log.note_request(prepared.call.exact, Request(prepared.call.signature, log.calls))
-    if prepared.runner.volatile:
+    repeats = prepared.runner.repeats
+    if repeats.lasting or (repeats.frozen and prepared.is_staged):
         return _say_that_it_runs_each_call(log, prepared)
     only_transformed = not has_traced and not prepared.uses_executable
     # With `jax.jit` it is usual to wrap a function anew for each of a few calls.
@@ -166,29 +129,3 @@ def _report_miss(log: EventLog, prepared: PreparedCall, has_traced: bool) -> Non
     if not only_transformed and log.history.should_warn_of_miss():
         warn_at(storm_warning(log), calling_line())
     return None
-
-
-def _prepare_in_a_trace(cache: TraceCache, call: Call) -> PreparedCall:
-    try:
-        return PreparedCall.of(cache.traces_for(call), call)
-    except TypeError:
-        constant = _with_constants(call)
-        if constant is None:
-            raise
-        return PreparedCall.of(cache.traces_for(constant), constant)
-
-
-def _with_constants(call: Call) -> Call | None:
-    """The call with its constant scalars bound, so that the body can use them as sizes."""
-    constants = {
-        index: LiteralType(np.asarray(call.leaves[index])[()])
-        for index, leaf in call.signature.arrays()
-        if leaf.shape == () and isinstance(call.leaves[index], np.ndarray | np.generic)
-    }
-    if not constants:
-        return None
-    signature, exact = (
-        known.with_types([constants.get(index, leaf) for index, leaf in enumerate(known.types)])
-        for known in (call.signature, call.exact)
-    )
-    return Call(signature, exact, call.leaves, flax_variables=call.flax_variables)

@@ -1,40 +1,35 @@
-"""A body with its options: the one place where it is traced, and the trace accounted for."""
+"""A body with its options, and how a call's arguments are read under them."""
 
 import contextlib
 import copy
 import dataclasses
 import functools
-import sys
-import time
+import io
 import types
+import warnings
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 
 from .._base.config import config
-from .._base.errors import FrozenValueWarning, WouldRunBody
-from .._base.events import Cause, Event
+from .._base.errors import FrozenValueWarning
+from .._base.events import Cause
 from .._base.modes import XlaSwitch, modes, using
 from .._base.options import EVERYTHING, Options, parameter_of
-from .._diagnostics.budgets import admit
 from .._diagnostics.event_log import EventLog
 from .._diagnostics.lineage import Lineage
-from .._diagnostics.record import record
 from .._diagnostics.storms import history_of
-from .._execution.initial_values import initialize_variables
-from .._execution.runner import Runner
 from .._guards.guards import Guards
 from .._guards.reads import Premises
 from .._objects.containers import StateLeaf, split
 from .._objects.keys import is_array
-from .._shapes.symbolic import Range
 from .._signatures.binding import Argument, Binder, code_of, layers, without_defaults
-from .._signatures.calls import Call, Expected, describe_call
+from .._signatures.calls import Call, Expected, describe_call, with_constants_bound
 from .._signatures.input_signature import fixed_types
 from .._signatures.jit_calls import as_jit_passes, has_untraceable_leaf
 from .._signatures.signature import Signature
-from .body_runs import BodyRun, Lessons, TraceAgain, quietly
+from .lessons import Lessons
 
 
 def source_of(fn: object) -> Hashable:
@@ -153,13 +148,10 @@ class Definition:
             arguments = binder.bind_or_fill(args, kwargs, {n: e.tree for n, e in fixed.items()})
         else:
             arguments = binder.bind(args, kwargs)
-        dynamic = self.dynamic_paths(arguments)
         if self.options.jit is not None:
             arguments = as_jit_passes(arguments, len(args), self.options.jit, self.name)
-        elif not all(argument.sources for argument in arguments):
-            arguments = self._without_python_defaults(arguments, dynamic)
         try:
-            call = describe_call(arguments, fixed, dynamic, allow_specs=specs)
+            call = self._described(arguments, specs)
         except (TypeError, ValueError) as error:
             self._let_jax_refuse(args, kwargs)
             error.args = (f"{self.name}(): {error}",)
@@ -167,6 +159,18 @@ class Definition:
         if self.options.jit is not None and has_untraceable_leaf(call):
             self._let_jax_refuse(args, kwargs)
         return call
+
+    def describe_again(self, call: Call) -> Call:
+        """The same call, as the latest lessons have it."""
+        return self._described(call.arguments, specs=not call.has_values)
+
+    def _described(self, arguments: Sequence[Argument], specs: bool) -> Call:
+        dynamic = self.dynamic_paths(arguments)
+        if self.options.jit is None and not all(argument.sources for argument in arguments):
+            arguments = self._without_python_defaults(list(arguments), dynamic)
+        call = describe_call(arguments, self.fixed, dynamic, allow_specs=specs)
+        binds_constants = self.lessons.needs_real_constants and modes.frame is not None
+        return with_constants_bound(call) if binds_constants else call
 
     def _let_jax_refuse(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """For `tracefn.jit`: raises what `jax.jit` does for these arguments, if it does."""
@@ -211,118 +215,22 @@ class Definition:
 
         return without_defaults(arguments, stays)
 
-    def learn_of_real_defaults(self, call: Call, error: Exception) -> bool:
-        """Whether tracing may have failed on a default array, which is left as it is from now."""
-        is_about_tracers = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
-        is_about_tracers |= hasattr(error, "_tracefn_inputs")
-        has_any = any(not a.sources and not _arrives_as_is(a.value, False) for a in call.arguments)
-        if self.lessons.needs_real_defaults or not (has_any and is_about_tracers):
-            return False
-        self.lessons.needs_real_defaults = True
-        return True
-
-    def find_guards(self, signature: Signature, known: Premises | None = None) -> Guards:
-        moving = self.lessons.moving | (modes.frame.moving if modes.frame else set())
-        constant = frozenset(self.options.assume_constant)
-        premises = Premises(constant, moving=frozenset(moving - self.lessons.fixed))
-        if known is not None:
-            premises = premises.union(known._replace(moving=frozenset()))
-        return Guards(self.body(), self.name, signature, self.instance is not None, premises)
-
-    def trace(
-        self,
-        signature: Signature,
-        causes: Sequence[Cause],
-        call: Call | None,
-        guards: Guards | None = None,
-        defers: bool = False,
-        ranges: Mapping[str, Range] | None = None,
-    ) -> Runner:
-        """Runs the body for `signature`. Without a `call`, there are no argument values."""
-        with record.tracing_for(self.log.tried_for or self.log):
-            return self._trace(signature, causes, call, guards, defers, ranges)
-
-    def _trace(
-        self,
-        signature: Signature,
-        causes: Sequence[Cause],
-        call: Call | None,
-        guards: Guards | None,
-        defers: bool,
-        ranges: Mapping[str, Range] | None,
-    ) -> Runner:
-        runner = self._run_body(signature, causes, guards, defers, ranges)
-        frame = runner.trace.frame
-        if frame.pending and not defers:
-            initialize_variables(runner, call)
-        if frame.error is not None:
-            error, frame.error = frame.error, None
-            try:
-                raise error
-            finally:
-                del error
-        self.has_traced = True
-        if frame.created and not defers:
-            if modes.frame is not None:
-                modes.frame.created += frame.created
-            names = ", ".join(dict.fromkeys(variable.name for variable in frame.created[:5]))
-            try:
-                created = Cause("variables_created", "", "", names)
-                runner = self._run_body(signature, [created], ranges=ranges)
-                runner.trace.frame.created = frame.created
-            except BaseException:
-                self.has_traced = False
-                raise
-        return runner
-
-    def _run_body(
-        self,
-        signature: Signature,
-        causes: Sequence[Cause],
-        guards: Guards | None = None,
-        defers: bool = False,
-        ranges: Mapping[str, Range] | None = None,
-    ) -> Runner:
-        """Traces until it is settled which of the arrays outside the arguments are inputs."""
-        if modes.asking:
-            raise WouldRunBody
-        started = time.perf_counter()
-        guards, fixed = guards or self.find_guards(signature), set(self.lessons.fixed)
-        while True:
-            run, known = BodyRun(self, signature, guards, defers, ranges), guards.reads.premises
-            try:
-                with self._accounted(signature, causes):
-                    run.trace()
-            except TraceAgain as again:
-                causes = [*causes, again.cause]
-            except Exception:
-                self.lessons.fixed = fixed  # It was not for want of real arrays.
-                raise
-            else:
-                if (cause := run.learn_from_stores()) is None:
-                    runner = run.finish()
-                    runner.seconds["tracing"] = time.perf_counter() - started
-                    return runner
-                causes, known = [cause], known.union(run.premises())
-            guards = self.find_guards(signature, known)
-
-    @contextlib.contextmanager
-    def _accounted(self, signature: Signature, causes: Sequence[Cause]) -> Iterator[None]:
-        log, text, started = self.log, signature.brief, time.perf_counter()
-        admit(log, Event("trace", text, tuple(causes), 0.0))
-        try:
-            yield
-        except TypeError as error:
-            if self.options.autograph:
-                from .._autograph import note_unconverted
-
-                note_unconverted(error)
-            raise
-        finally:
-            # A run that is undone and repeated at once is part of the next one.
-            if not isinstance(sys.exception(), TraceAgain):
-                seconds = time.perf_counter() - started
-                log.record(Event("trace", text, tuple(causes), seconds, log.calls), signature)
+    def find_guards(self, signature: Signature, known: Premises) -> Guards:
+        """For a run that is about to start. The arrays that it is likely to replace are inputs."""
+        lessons = self.lessons
+        moving = lessons.moving | (modes.frame.moving if modes.frame else set())
+        premises = Premises(
+            frozenset(self.options.assume_constant),
+            moving=frozenset(moving - lessons.fixed),
+            with_numpy=frozenset(lessons.with_numpy),
+            carried=frozenset(lessons.carried),
+            numbers=frozenset(lessons.numbers),
+        ).union(known._replace(moving=frozenset()))
+        guards = Guards(self.body(), self.name, signature, self.instance is not None, premises)
+        if state := frozenset(guards.reads.assignments.replaced - moving - lessons.fixed):
+            premises = premises.union(Premises(moving=state, with_numpy=state))
+            return guards.again(self.body(), signature, premises)
+        return guards
 
 
 @contextlib.contextmanager
@@ -330,7 +238,12 @@ def without_effects() -> Iterator[None]:
     """For a trial: what the body prints, warns of or writes to Variables comes to nothing."""
     written: dict[int, Any] = {}
     try:
-        with using(trial=written, eager=False, recorders=()), quietly():
+        with (
+            using(trial=written, eager=False, recorders=()),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
             yield
     finally:
         for variable, value in written.values():

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from .._base.modes import modes, using
-from .._objects.containers import set_flax_contents
 from .._objects.keys import is_token
 from .._signatures.binding import spell
 from .._signatures.calls import Call
-from .._tracing.argument_changes import ArgumentWatch, split_attribute, write_attribute
-from .._tracing.results import numbers_as_arrays
+from .._tracing.argument_changes import ArgumentWatch
+from .._tracing.effects import apply_effects
+from .._tracing.recipes import Sources
+from .._tracing.results import is_wide, numbers_as_arrays
+from .._tracing.stored_values import StoredValues
 
 
 def run_eagerly() -> contextlib.AbstractContextManager[None]:
@@ -45,13 +47,12 @@ def call_plainly(
     watch = ArgumentWatch(name, structure, values)
     args, kwargs = spell(structure, values)
     result = body(*args, **kwargs)
-    updates, module_changes = watch.updates(result, on_lost_change)
-    for position, contents in updates.items():
-        set_flax_contents(call.flax_variables[position], contents)
-    for position, attribute, value in module_changes:
-        arrays: list[object] = []
-        new = split_attribute(value, watch.flax_positions(), arrays).build(
-            arrays, call.flax_objects
-        )
-        write_attribute(call.flax_objects[position], attribute, new)
-    return result if modes.frame is not None else numbers_as_arrays(result, call.exact)
+    stored = StoredValues([], watch.stand_ins())
+    effects = watch.effects(result, stored, on_lost_change)
+    if modes.frame is None:
+        carried = {
+            id(x): given for x, given in zip(leaves, call.leaves, strict=True) if is_wide(given)
+        }
+        result = numbers_as_arrays(result, call.exact, {} if on_lost_change else carried)
+    apply_effects(effects, Sources(stored.outputs, call.leaves, call.flax_objects), [])
+    return result

@@ -20,6 +20,7 @@ from .._execution.runner import Runner
 from .._jaxprs.interpreter import evaluate
 from .._objects.keys import any_tracer
 from .._signatures.calls import Call
+from .._state.captures import Resized
 from .._state.frames import is_staged
 from .flat_calls import flat_names
 from .signature_traces import SignatureTraces
@@ -39,6 +40,8 @@ class PreparedCall:
     """Whether it is being recorded to run later, by an outer Function or by JAX."""
     is_traced: bool
     """Whether it is staged, or under a transformation such as `jax.grad`."""
+    evaluated: dict[object, list[object]] = dataclasses.field(default_factory=dict)
+    """The call-time values that have been read for it."""
 
     @classmethod
     def of(cls, traces: SignatureTraces, call: Call) -> "PreparedCall":
@@ -55,6 +58,15 @@ class PreparedCall:
     def uses_executable(self) -> bool:
         return self.is_compiled and not self.is_traced
 
+    @property
+    def resized(self) -> Resized | None:
+        """Reads the call-time values, and says if one no longer has the sizes that were traced."""
+        try:
+            self.runner.read_call_time_values(self.evaluated)
+        except Resized as change:
+            return change.with_traceback(None)
+        return None
+
     def run(self) -> Any:
         call, definition = self.call, self.traces.definition
         with using(check_numerics=True) if definition.checks_numerics else contextlib.nullcontext():
@@ -65,6 +77,7 @@ class PreparedCall:
                 call.flax_objects,
                 self.uses_executable,
                 staged=self.is_staged,
+                evaluated=self.evaluated,
             )
 
     def _enter(self, inputs: list[Any], done: list[object]) -> None:

@@ -3,23 +3,28 @@
 The body gets a copy of the argument, so what it read there afterwards would be the old value.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from jax.extend.core import Literal
 
-from .._guards.body_writes import Span, Target
+from .._execution.runner import Runner
+from .._guards.body_writes import Change, Span, Target
+from .._guards.guards import Guards
 from .._objects.trees import Flattener
 from .._signatures.calls import Call
+from .._tracing.effects import Store
+from .._tracing.recipes import Output
+from .._tracing.stored_values import ingredients
 from .._tracing.trace import Trace
 
 
-def changes_an_argument_might_miss(trace: Trace, by_python: Iterable[Target]) -> list[Target]:
+def changes_an_argument_might_miss(trace: Trace, left: Iterable[Change]) -> list[Target]:
     """The changes to containers that look like one of the arguments, which is read later."""
-    changes = [(target, -1) for target in by_python]
-    if trace.stores:
+    changes = [(change.target, -1) for change in left]
+    if stores := [effect for effect in trace.effects if isinstance(effect, Store)]:
         made_at = {v: at for at, eqn in enumerate(trace.jaxpr.eqns) for v in eqn.outvars}
-        for store in trace.stores:
-            outputs = (leaf.output for leaf in store.contents.leaves if leaf.output is not None)
+        for store in stores:
+            outputs = (x.position for x in ingredients(store.value) if isinstance(x, Output))
             atoms = (trace.jaxpr.outvars[output] for output in outputs)
             times = [made_at.get(atom, -1) for atom in atoms if not isinstance(atom, Literal)]
             changes.append((store.target, max(times, default=-1)))
@@ -46,7 +51,16 @@ def _may_be_read_after(trace: Trace, target: Target, time: int) -> bool:
     return not set(map(id, later)).isdisjoint(id(variables[index]) for index in leaves)
 
 
-def require_unshared(name: str, call: Call, targets: Sequence[Target]) -> None:
+def require_unshared(name: str, call: Call, runner: Runner, guards: Guards | None) -> None:
+    reached = guards.reads.flax_variables if guards else ()
+    for position in runner.trace.flax_written if reached else ():
+        if id(call.flax_variables[position]) in reached:
+            raise ValueError(
+                f"`{name}` updates `{call.exact.structure.paths[position]}`, and also reaches it "
+                "through a global or a closure, which would miss the update. Use the argument "
+                "throughout."
+            )
+    targets = runner.changes_outside
     for argument in call.arguments if targets else ():
         flat = Flattener()
         flat.add(argument.name, argument.value)

@@ -19,6 +19,7 @@ from .._signatures.generalizing import most_specific, relaxed
 from .._signatures.signature import Signature
 from .definition import Definition
 from .signature_traces import SignatureTraces
+from .tracing_loop import Freedom, Request
 from .warm_calls import WarmCalls
 
 _LARGE_CAPTURES_BYTES = 1 << 20
@@ -47,11 +48,14 @@ class TraceCache:
     def __contains__(self, traces: SignatureTraces) -> bool:
         return traces in self._kept.get(traces.signature, ())
 
-    def traces_for(self, call: Call) -> SignatureTraces:
-        """Those that serve `call` as things now stand. It traces if there are none."""
+    def traces_for(self, call: Call) -> tuple[Call, SignatureTraces]:
+        """Those that serve `call` as things now stand. It traces if there are none.
+
+        It gives the call too, since tracing may change how its arguments are read.
+        """
         traces = self._cached(call.signature)
         if traces and traces.guards and not traces.version and traces.guards.cover(call.signature):
-            return traces
+            return call, traces
         with self._one_trace_at_a_time(call.signature):
             traces = self._cached(call.signature)
             if traces is None:
@@ -60,9 +64,9 @@ class TraceCache:
                 return self._trace(call, causes)
             if causes := traces.outdated_by(call.signature):
                 self._drop_stale(traces, causes[0])
-                return self._trace(call, causes, traces.signature)
+                return self._trace(call, causes, traces)
             self.warm_calls.clear()  # They hold the old guards.
-            return traces
+            return call, traces
 
     def _drop_stale(self, stale: SignatureTraces, cause: Cause) -> None:
         """Other traces that the change outdates go too, or they would keep old captures alive."""
@@ -102,24 +106,31 @@ class TraceCache:
         return next((t for t in group or () if named <= t.signature.names.items()), None)
 
     def _trace(
-        self, call: Call, causes: Sequence[Cause], stale: Signature | None = None
-    ) -> SignatureTraces:
+        self, call: Call, causes: Sequence[Cause], stale: SignatureTraces | None = None
+    ) -> tuple[Call, SignatureTraces]:
         lineage, signature = self.definition.lineage, call.signature
-        if stale is not None and stale.is_general:
-            signature = signature.merged_with(stale) if signature != stale else signature
+        if stale is not None and stale.signature.is_general:
+            signature = (
+                signature.merged_with(stale.signature)
+                if signature != stale.signature
+                else signature
+            )
         elif self.definition.options.relaxes:
             with self._changing:
                 signature = relaxed(signature, self._kept)
             if signature != call.signature:
                 causes = [*causes, Cause("relaxed", after=str(signature))]
-        traces = SignatureTraces(self.definition, signature)
-        traces.first_trace(causes, call)
+        request = Request(
+            signature, call, causes, Freedom.CALL if call.arguments else Freedom.SIZES
+        )
+        request.earlier = stale.runners if stale else ()
+        traces, call = SignatureTraces.first(self.definition, request), request.call
         lineage.remember(call.signature)
         if traces.closes_over_tracers:
             lineage.note_dropped(call.signature, Cause("traced_closure"))
         else:
             self._keep(traces)
-        return traces
+        return call, traces
 
     def _keep(self, traces: SignatureTraces) -> None:
         signature = traces.signature

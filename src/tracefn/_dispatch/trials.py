@@ -122,7 +122,7 @@ def _plans(cache: TraceCache, requests: Mapping[Signature, Request], opens: bool
         wanted, actual = (with_dynamic(s, dynamic) for s in (request.signature, exact))
         wanted = relaxed(wanted, requests) if opens else wanted
         call = Call(wanted, actual, [None] * len(exact.types), has_values=False)
-        plans.append(cache.traces_for(call).plan_for(call, traced=False, may_pad=True)[1])
+        plans.append(cache.traces_for(call)[1].plan_for(call, traced=False, may_pad=True)[1])
         if cache.definition.log.traces > _MAX_TRACES and len(plans) > _MAX_TRACES:
             break
     return plans

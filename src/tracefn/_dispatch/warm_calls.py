@@ -22,6 +22,9 @@ from .._execution.donation import note_donation
 from .._objects.containers import StateLeaf, is_flax_variable
 from .._signatures.calls import Call
 from .._signatures.leaf_types import LiteralType, ObjectType
+from .._tracing.effects import ModuleWrite
+from .._tracing.recipes import Argument, Sources
+from .._tracing.results import is_wide
 from .leaf_keys import is_same_tree, jax_flatten, keyer_for, static_check
 from .matchers import MISS, Ending, Matcher, matcher_for
 from .prepared_calls import PreparedCall
@@ -164,14 +167,18 @@ class WarmCalls:
         call = prepared.call
         if not (prepared.uses_executable and call.exact.structure.is_native):
             return
-        if prepared.runner.trace.module_writes or prepared.runner.changes_outside:
+        trace = prepared.runner.trace
+        if (
+            any(isinstance(x, ModuleWrite) for x in trace.effects)
+            or prepared.runner.changes_outside
+        ):
             return
         if call.converters is None or not all(
             a.sources or _is_fixed(a.value) for a in call.arguments
         ):
             return
         guards = prepared.traces.guards
-        if prepared.runner.trace.write_backs and guards and guards.reads.flax_variables:
+        if trace.flax_written and guards and guards.reads.flax_variables:
             return  # Each call has to be checked for passing one of those.
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         self._adapt_to(call, given)
@@ -322,7 +329,11 @@ def _route(
         hold = _and_may_pad(hold)
     pick = None if len(runner.inputs) == len(prepared.call.leaves) else _picker(runner.inputs)
     unflatten: Any = None
-    if results.treedef is not None and results.count == len(results.leaves):
+    is_carried = any(
+        not isinstance(x, Argument) or is_wide(prepared.call.leaves[x.leaf])
+        for x in results.carried.values()
+    )
+    if results.treedef is not None and results.count == len(results.leaves) and not is_carried:
         bare = results.structure.nodes == (None,)
         unflatten = operator.itemgetter(0) if bare else results.treedef.unflatten
     nodes = enumerate(prepared.call.exact.structure.nodes)
@@ -339,7 +350,11 @@ def _route(
         traces.hits += 1
         log.calls += 1
         history.calls += 1
-        return unflatten(outputs) if unflatten else results.build(outputs, leaves, plan.sizes)
+        return (
+            unflatten(outputs)
+            if unflatten
+            else results.build(Sources(outputs, leaves, sizes=plan.sizes))
+        )
 
     @enters_executable
     def enter(arrays: list[object], done: list[Any]) -> None:

@@ -1,4 +1,4 @@
-"""What makes two programs the same to XLA, whatever their names, lines and float constants."""
+"""What makes two programs the same to XLA, whatever their names, lines and scalar constants."""
 
 import functools
 import sys
@@ -23,10 +23,11 @@ _RUNS_PYTHON = ("callback", "custom_partitioning", "debug_", "pallas", "hi_primi
 _REF_EFFECTS = frozenset({"ReadEffect", "WriteEffect", "AccumEffect"})
 # Only the primal is shared, so how a program would be differentiated does not matter.
 _IGNORED = {"jit": ("name",), "remat2": ("policy",)}
+_HOISTED = (jnp.floating, jnp.integer, jnp.bool_)
 
 
 class Constant(NamedTuple):
-    """A float literal that could be an input: an operand of an equation, or else an output."""
+    """A scalar literal that could be an input: an operand of an equation, or else an output."""
 
     holder: Any
     position: int
@@ -34,11 +35,9 @@ class Constant(NamedTuple):
 
 
 class Fingerprint:
-    """What a program computes. Equal `shape`, `fixed` and `floats` mean the same thing."""
+    """What a program computes. Equal `shape`, `fixed` and `scalars` mean the same thing."""
 
-    def __init__(self, jaxpr: AnyJaxpr, with_integers: bool = False) -> None:
-        """`with_integers`, its `floats` are all of its scalars that could be inputs."""
-        self._hoisted = (jnp.floating, jnp.integer, jnp.bool_) if with_integers else (jnp.floating,)
+    def __init__(self, jaxpr: AnyJaxpr) -> None:
         self.obstacle: str | None = None
         """Why an equal fingerprint would not prove an equal program."""
         if not {type(effect).__name__ for effect in jaxpr.effects} <= _REF_EFFECTS:
@@ -50,7 +49,11 @@ class Fingerprint:
         self.shape = self._jaxpr(jaxpr, hoistable=True, outermost=True)
         """Everything but the values of scalar literals."""
         self.fixed = tuple(self._fixed)
-        self.floats = tuple(_contents(constant.literal) for constant in self.constants)
+        self.scalars = tuple(_contents(constant.literal) for constant in self.constants)
+        """The bytes of each of `constants`."""
+        kinds = (constant.literal.aval.dtype for constant in self.constants)
+        self.integers = frozenset(i for i, kind in enumerate(kinds) if kind.kind in "iub")
+        """The positions of those that are no floats."""
         try:
             hash(self.shape)
         except TypeError:
@@ -94,7 +97,7 @@ class Fingerprint:
         aval = constant.literal.aval
         if aval.shape:
             return aval, self._embedded(constant.literal.val)
-        if hoistable and any(jnp.issubdtype(aval.dtype, kind) for kind in self._hoisted):
+        if hoistable and any(jnp.issubdtype(aval.dtype, kind) for kind in _HOISTED):
             self.constants.append(constant)
         else:
             self._fixed.append(_contents(constant.literal))
@@ -150,7 +153,11 @@ def _contents(literal: Any) -> bytes:
 
 @functools.lru_cache(maxsize=1)
 def _jax_primitives(modules_loaded: int) -> frozenset[object]:
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
+    modules = [
+        module
+        for name, module in list(sys.modules.items())
+        if name.startswith(("jax.", "tracefn._state."))
+    ]
     return frozenset(
         value
         for module in modules

@@ -53,7 +53,11 @@ def initialize_variables(runner: Runner, call: Call | None) -> None:
         return variable.read_value()
 
     leaves = call.leaves if call is not None else [None] * len(signature.types)
-    inputs = prefix + runner.gather(leaves, read)
+    inputs = runner.gather(leaves, {})
+    for index, capture in enumerate(runner.captures):
+        if isinstance(capture, Variable | Passed):
+            inputs[index] = read(runner.variable(index, leaves))
+    inputs = prefix + inputs
     needed_inputs = [inputs[position] for position in positions]
     frame = modes.frame
     stuck = frame is not None and frame.state != get_opaque_trace_state()

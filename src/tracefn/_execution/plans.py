@@ -79,21 +79,23 @@ class Planner:
     def plan(self, sizes: Mapping[str, Any], traced: bool, may_pad: bool) -> Plan:
         """Raises `CannotSpecialize`. `traced` calls may be differentiated, and are not padded."""
         pads = bool(sizes and self._pad) and may_pad and not traced
-        key = tuple(sizes.values()), traced and bool(sizes), pads
+        key = tuple(sizes.values()), traced and bool(sizes or self._rolls), pads
         plan = self._plans.get(key)
         if plan is None:
             plan = (self._padded(sizes) if pads else None) or self._exact(sizes, key[1])
             self._plans.put(key, plan, 8 * config.max_cached_traces)
         return plan
 
-    def _program(self, key: object, build: Any, true_sizes: int = 0) -> Program:
+    def _program(
+        self, key: object, build: Any, true_sizes: int = 0, differentiable: bool = False
+    ) -> Program:
         if key in self._programs:
             return self._programs[key]
         closed = build()
-        if closed is not None and self._rolls:
+        if self._rolls:
             from .rolling import rolled
 
-            closed = rolled(closed) or closed
+            closed = rolled(closed or self._pure.jaxpr, differentiable) or closed
         jaxpr = self._pure.jaxpr if closed is None else with_consts_as_inputs(closed)
         consts = () if closed is None else closed.consts
         handover = self._handover.shifted(len(consts) + true_sizes + len(self._pure.consts))
@@ -110,7 +112,7 @@ class Planner:
 
             return specialize(self._pure.jaxpr, sizes, differentiable=differentiable)
 
-        program = self._program((*sizes.values(), differentiable), build)
+        program = self._program((*sizes.values(), differentiable), build, 0, differentiable)
         reason = self._paddable[1] if self._paddable else None
         return Plan(program, (*program.consts, *self._pure.consts), sizes, unpadded=reason)
 

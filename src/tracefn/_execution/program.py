@@ -36,7 +36,7 @@ class Executable:
     def __init__(self, program: "Program", varying: frozenset[int]) -> None:
         jaxpr, settings = program.jaxpr, program.settings
         self.name = program.name
-        self.floats = program.fingerprint.floats
+        self.scalars = program.fingerprint.scalars
         self.varying = varying
         constants = [program.fingerprint.constants[index] for index in sorted(varying)]
 
@@ -54,7 +54,7 @@ class Executable:
         self.jitted = program.handover.jit(run, self.name, len(varying))
 
     def differences(self, floats: Sequence[bytes]) -> frozenset[int]:
-        pairs = enumerate(zip(self.floats, floats, strict=True))
+        pairs = enumerate(zip(self.scalars, floats, strict=True))
         return frozenset(index for index, (mine, theirs) in pairs if mine != theirs)
 
 
@@ -107,30 +107,32 @@ class SharedExecutables:
         key = (
             fingerprint.shape,
             fingerprint.fixed,
-            len(fingerprint.floats),
+            len(fingerprint.scalars),
             program.settings,
             program.handover,
         )
         with self._lock:
-            family = self._families.setdefault(key, [])
+            fixed, floats = program.fixed_constants, fingerprint.scalars
+            relatives = self._families.setdefault(key, [])
+            family = [e for e in relatives if e.differences(floats) & fixed <= e.varying]
             if family and not fingerprint.is_only_jax:
                 program.not_reused = "it has a primitive that is not JAX's own"
                 return Executable(program, frozenset())
             varying = frozenset[int]() if family else _varying_on_disk(program)
             for executable in family:
-                varying = executable.varying | executable.differences(fingerprint.floats)
+                varying = executable.varying | executable.differences(fingerprint.scalars)
                 if varying == executable.varying:
                     self._recent.move_to_end(executable)
                     program.not_reused = "its executable has yet to run with inputs placed as these"
                     return executable
             if family:
                 program.not_reused = "a float constant changed, and is an input from now on"
-            elif hash(key) in self._dropped:
+            elif not relatives and hash(key) in self._dropped:
                 program.not_reused = "its executable was cleared, or dropped to make room"
-            if len(family) > 1 and len(fingerprint.floats) <= _MOST_CONSTANTS_AS_INPUTS:
-                varying = frozenset(range(len(fingerprint.floats)))  # Any of them may be next.
+            if len(family) > 1 and len(floats) - len(fixed) <= _MOST_CONSTANTS_AS_INPUTS:
+                varying |= frozenset(range(len(floats))) - fixed  # Any of them may be next.
             executable = Executable(program, varying)
-            family.append(executable)
+            relatives.append(executable)
             self._recent[executable] = key
             self.trim()
             return executable
@@ -154,13 +156,14 @@ class SharedExecutables:
 
 def _varying_on_disk(program: "Program") -> frozenset[int]:
     """The constants to make inputs, so that an earlier process's executable may serve."""
-    notes = earlier_notes(program.name) if program.fingerprint.floats else []
-    floats = [value.hex() for value in program.fingerprint.floats] if notes else []
+    notes = earlier_notes(program.name) if program.fingerprint.scalars else []
+    floats = [value.hex() for value in program.fingerprint.scalars] if notes else []
     needed = [
         (frozenset(note.varying), {i for i, old in enumerate(note.floats) if old != floats[i]})
         for note in notes
         if note.family == program.family and len(note.floats) == len(floats)
     ]
+    needed = [pair for pair in needed if pair[1] & program.fixed_constants <= pair[0]]
     serving = [varying for varying, changed in needed if changed <= varying]
     if serving or not needed:
         return min(serving, key=len, default=frozenset())
@@ -210,7 +213,12 @@ class Program:
 
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.jaxpr, self._hoists_integers)
+        return Fingerprint(self.jaxpr)
+
+    @property
+    def fixed_constants(self) -> frozenset[int]:
+        """Those that may not become inputs. XLA can make much of knowing an integer."""
+        return frozenset() if self._hoists_integers else self.fingerprint.integers
 
     @functools.cached_property
     def traceable(self) -> Any:
@@ -244,7 +252,7 @@ class Program:
     def disk_note(self) -> Note | None:
         if (executable := vars(self).get("executable")) is None:
             return None
-        floats = tuple(value.hex() for value in executable.floats)
+        floats = tuple(value.hex() for value in executable.scalars)
         return Note(jax.__version__, self.family, floats, tuple(sorted(executable.varying)))
 
     def wastes_a_donation(self) -> bool:

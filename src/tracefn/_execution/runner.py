@@ -1,14 +1,12 @@
 """Runs one trace: gathers its inputs, enters a program, and puts its outputs where they go."""
 
 import copy
-import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from .._base.compat import with_consts_as_inputs
 from .._base.errors import BudgetError, CancelledError
 from .._base.jax_messages import callback_failure
 from .._base.jax_types import Aval
@@ -17,15 +15,23 @@ from .._base.options import Options
 from .._guards.body_writes import Target
 from .._guards.held_arrays import HeldArray
 from .._guards.volatile import Volatile
-from .._objects.containers import may_update_flax, set_flax_contents
 from .._objects.keys import any_tracer
 from .._state.captures import CallTime, Passed, is_state
-from .._state.checks import report_failure
 from .._state.discharge import Pure, discharge
 from .._state.variable import Variable
 from .._state.write_back import Updates
-from .._tracing.argument_changes import write_attribute
-from .._tracing.held_state import refuse_transformed
+from .._tracing.effects import (
+    Checks,
+    Completion,
+    Effect,
+    Expiry,
+    Store,
+    VariableWrites,
+    after_first_call,
+    apply_effects,
+    under_transformation,
+)
+from .._tracing.recipes import Sources
 from .._tracing.trace import Trace
 from .handover import devices_of_outputs, handover_of
 from .plans import Plan, Planner
@@ -38,25 +44,36 @@ Enter = Callable[[list[Any], list[Any]], None]
 """Runs a program on its inputs, and appends the outputs, as one item, to the second list."""
 
 
-class Runner:
-    """Calls one trace: gathers its captures, runs a program, and writes the new state back."""
+class Repeats(NamedTuple):
+    """Why a body may have to run again on the next call."""
 
-    def __init__(self, name: str, trace: Trace, options: Options, guards: Any) -> None:
+    lasting: Sequence[Volatile] = ()
+    """Why it has to on every call."""
+    frozen: Sequence[Volatile] = ()
+    """What goes wrong, or is likely to, if the trace is used again all the same."""
+    suspects: Sequence[Volatile] = ()
+    """All of the reasons. One that the next run has too is lasting."""
+
+
+class Runner:
+    """Calls one trace: gathers its captures, runs a program, and applies its effects."""
+
+    def __init__(
+        self, name: str, trace: Trace, options: Options, guards: Any, repeats: Repeats
+    ) -> None:
         self.name = name
         self.trace = trace
         self.guards = guards
         self.inputs = trace.inputs
-        pure = discharge(trace.jaxpr, trace.captures)
-        is_general = trace.signature.is_general  # Then each size's program is rolled.
-        self.pure = pure = _rolled(pure) if options.roll_loops and not is_general else pure
+        self.pure = pure = discharge(trace.jaxpr, trace.captures)
         self.has_callbacks = has_callbacks(pure.jaxpr)
-        self.after_first_run: Callable[[], None] | None = None
-        """Makes Python's changes to what the body reads, which wait for a call to succeed."""
-        self.changes_what_it_reads = self.has_reused = False
+        self.repeats, self.changes_what_it_reads = repeats, bool(repeats.suspects)
+        self.has_reused = False
+        self.on_left_out: Callable[[ValueError], None] | None = None
+        """Hears of a store that a transformation rules out, or else that raises."""
+        self._stores: list[Effect] = trace.effects
         self.changes_outside: Sequence[Target] = ()
         """Those that an argument would miss, if it were the container that is changed."""
-        self.volatile: Sequence[Volatile] = ()
-        """Why the body has to run on each call."""
         self.seconds = dict.fromkeys(("tracing", "lowering", "xla"), 0.0)
         """What its trace and its latest compile took."""
         self.worked_at = time.monotonic()
@@ -76,6 +93,7 @@ class Runner:
         handover = handover._replace(donated=(*self._overwritten, *handover.donated))
         settings = trace.signature.settings
         self.planner = Planner(name, pure, settings, handover, options, trace.ranges)
+        self.planner.hoists_integers = self.changes_what_it_reads
 
     def set_captures(self, captures: Sequence[Any]) -> None:
         self.captures = list(captures)
@@ -88,9 +106,21 @@ class Runner:
     @property
     def is_plain(self) -> bool:
         """Whether a call is nothing but inputs in and outputs out."""
-        writes = self.trace.write_backs or self.trace.stores or self.after_first_run
-        special = self.pure.failures or self.has_callbacks or self._held or writes
+        special = self.pure.failures or self.has_callbacks or self._held or self._stores
         return not (special or self._output_devices or any(map(is_state, self.captures)))
+
+    @property
+    def awaits_its_call(self) -> bool:
+        """Whether it serves one call, which has yet to succeed."""
+        return any(isinstance(effect, Expiry) for effect in self._stores)
+
+    @property
+    def rolled(self) -> Pure:
+        """`pure` as it is differentiated, with its loops rolled if that is asked for."""
+        if self.trace.signature.is_general:  # Then each size's program is rolled.
+            return self.pure
+        plan = self.planner.plan({}, traced=True, may_pad=False)
+        return self.pure._replace(jaxpr=plan.program.jaxpr, consts=plan.prefix)
 
     def held_arrays(self) -> dict[int, Any]:
         """What the captures that are read on each call now are, by position."""
@@ -99,7 +129,7 @@ class Runner:
 
     def as_of_now(self) -> "Runner":
         """One with today's arrays in the place of those inputs that it does not also store."""
-        stored = {store.target.place for store in self.trace.stores}
+        stored = {x.target.place for x in self.trace.effects if isinstance(x, Store)}
         arrays = {
             index: jax.numpy.asarray(array)
             for index, array in self.held_arrays().items()
@@ -124,77 +154,100 @@ class Runner:
 
     def _updates(self, leaves: Sequence[Variable | jax.typing.ArrayLike]) -> Updates:
         used = {index: self.variable(index, leaves) for index in self._variables}
-        return Updates(self.name, used, self.pure.written, self._new_values)
+        return Updates(self.name, used, self.pure.written)
 
-    def gather(
-        self, leaves: Sequence[object], read: Callable[[Variable], object] | None
-    ) -> list[Any]:
-        """The captures' values, then the arguments' arrays. Variables are left to `read`."""
+    def read_call_time_values(self, evaluated: dict[Any, list[object]]) -> None:
+        for index in self._call_time if modes.frame is None else ():
+            self.captures[index].read(evaluated)
+
+    def gather(self, leaves: Sequence[object], evaluated: dict[Any, list[object]]) -> list[Any]:
+        """The captures' values, then the arguments' arrays. Variables stay as they are."""
         inputs = self.captures + [leaves[index] for index in self.inputs]
-        evaluated: dict[Any, list[object]] = {}
         for index in (*self._call_time, *self._held):
             inputs[index] = inputs[index].read(evaluated)
-        if read is not None:
-            for index in self._variables:
-                inputs[index] = read(self.variable(index, leaves))
         return inputs
+
+    def effects(self, updates: Updates | None, warm: bool) -> list[Effect]:
+        """All that a call does besides giving its result, with what may fail first."""
+        effects: list[Effect] = (
+            [Checks([f.inside(self.name) for f in self.pure.failures])]
+            if self.pure.failures
+            else []
+        )
+        if not warm and (self._stores or self.pure.written):
+            effects.append(Completion())
+        if updates is not None and self.pure.written:
+            effects.append(VariableWrites(updates, self._new_values, warm))
+        return effects + self._stores
 
     def run(
         self,
         plan: Plan,
         enter: Enter,
         leaves: Sequence[Any],
-        flax_variables: Mapping[int, object],
+        modules: Mapping[int, object],
         executable: bool = False,
         warm: bool = False,
         staged: bool = False,
+        evaluated: dict[Any, list[object]] | None = None,
     ) -> Any:
         """`executable` says that `enter` leads to one, and `warm` that it will not compile.
 
         A `staged` call is being recorded to run later.
         """
-        nested = modes.frame is not None
-        inputs = self.gather(leaves, Variable.read_value if nested else None)
-        stores = self.trace.stores
-        if stores and not (nested or executable) and (staged or any_tracer(inputs)):
-            refuse_transformed(self.name, stores)
-            stores = ()
+        inputs = self.gather(leaves, evaluated or {})
+        updates = (self._own_updates or self._updates(leaves)) if self._variables else None
+        all_effects = effects = self.effects(updates, warm)
+        if (
+            self._stores
+            and not executable
+            and modes.frame is None
+            and (staged or any_tracer(inputs))
+        ):
+            effects = under_transformation(self.name, effects, self.on_left_out)
         if plan.padding is not None:
             plan.padding.pad(inputs)
-        if self._variables and not nested:
-            updates = self._own_updates or self._updates(leaves)
-            checked = functools.partial(self._enter_and_check, plan, enter)
-            outputs = updates.run(checked, inputs, self._overwritten if executable else None, warm)
+        shares = len(effects) == len(all_effects)
+        done: list[Any] = []
+        made: list[object] = []
+
+        def finish() -> object:
+            outputs = self._as_returned(done[0], plan, executable)
+            sources = Sources(outputs, leaves, modules, plan.sizes)
+            result = self.trace.results.build(sources, staged, shares)
+            apply_effects(effects, sources, made)
+            return result
+
+        def enter_and_finish() -> object:
+            try:
+                self._enter(enter, [*plan.prefix, *inputs], done)
+                return finish()
+            except KeyboardInterrupt:
+                if warm and done and self._overwritten and not made:
+                    finish()  # The Variables' old buffers are gone, so the call must stand.
+                raise
+
+        if updates is None:
+            result = enter_and_finish()
         else:
-            outputs = self._enter_and_check(plan, enter, inputs, [])
-            for index, value in zip(self.pure.written, outputs[self._new_values], strict=True):
-                self.variable(index, leaves).assign(value)
+            result = updates.lend(
+                inputs, self._overwritten if executable else None, warm, enter_and_finish
+            )
+        if not warm and shares:
+            self._stores = after_first_call(self._stores)
+        return result
+
+    def _as_returned(self, outputs: Sequence[Any], plan: Plan, executable: bool) -> Sequence[Any]:
         if plan.padding is not None:
             outputs = plan.padding.cut(outputs)
         if executable and self._output_devices:
             placed = zip(outputs, self._output_devices, strict=True)
             outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
-        for position, contents in self.trace.write_backs.items():
-            _write_back(flax_variables[position], contents.build(outputs, ()))
-        for position, name, contents in self.trace.module_writes:
-            if position not in flax_variables:
-                raise TypeError(
-                    f"`{self.name}` changes an NNX module, so call the Function itself."
-                )
-            write_attribute(flax_variables[position], name, contents.build(outputs, flax_variables))
-        for store in stores:
-            store.target.write(store.contents.build(outputs, ()))
-        if self.after_first_run is not None:
-            finish, self.after_first_run = self.after_first_run, None
-            finish()
-        return self.trace.results.build(outputs, leaves, plan.sizes, staged)
+        return outputs
 
-    def _enter_and_check(
-        self, plan: Plan, enter: Enter, inputs: list[object], done: list[Any]
-    ) -> Any:
-        """Raises whatever the program has to raise, before anything is stored."""
+    def _enter(self, enter: Enter, inputs: list[object], done: list[Any]) -> None:
         try:
-            enter([*plan.prefix, *inputs], done)
+            enter(inputs, done)
             if self.has_callbacks and not any_tracer(done[0]):
                 jax.block_until_ready(done[0])
         except (BudgetError, CancelledError):
@@ -203,23 +256,3 @@ class Runner:
             if self.has_callbacks and (cause := callback_failure(error)):
                 raise type(error)(f"`{self.name}` failed in a host callback: {cause}") from error
             raise
-        if self.pure.failures:
-            report_failure(done[0][-1], [f.inside(self.name) for f in self.pure.failures])
-        return done[0]
-
-
-def _rolled(pure: Pure) -> Pure:
-    from .rolling import rolled
-
-    if (closed := rolled(pure.jaxpr)) is None:
-        return pure
-    return pure._replace(jaxpr=with_consts_as_inputs(closed), consts=(*closed.consts, *pure.consts))
-
-
-def _write_back(variable: Any, contents: Any) -> None:
-    if isinstance(contents, jax.core.Tracer) and not may_update_flax(variable):
-        raise TypeError(
-            f"A Flax {type(variable).__name__} is updated under a JAX transformation that it was "
-            "not passed through. Use Flax's own `nnx.grad` or `nnx.vmap`, or pass it in."
-        )
-    set_flax_contents(variable, contents)

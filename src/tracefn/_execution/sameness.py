@@ -9,6 +9,8 @@ from .._guards.held_arrays import HeldArray
 from .._objects.keys import is_literal, strict_key
 from .._state.captures import CallTime, Passed
 from .._state.variable import Variable
+from .._tracing.effects import FlaxWrites, ModuleWrite, Store
+from .._tracing.recipes import Built, Constant, HeldPart, Recipe
 from .._tracing.results import Results
 from .._tracing.trace import Trace
 from .fingerprint import Fingerprint
@@ -22,11 +24,30 @@ def are_alike(first: Trace, second: Trace) -> bool:
 
 def _outline(trace: Trace) -> tuple[object, ...]:
     program = Fingerprint(trace.jaxpr)
-    stores = [(store.target.place, _form(store.contents)) for store in trace.stores]
-    written = {position: _form(results) for position, results in trace.write_backs.items()}
-    attributes = [(position, name, _form(new)) for position, name, new in trace.module_writes]
-    effects = stores, written, attributes
-    return program.shape, program.fixed, program.floats, _form(trace.results), effects
+    effects = [_effect(x) for x in trace.effects if isinstance(x, Store | FlaxWrites | ModuleWrite)]
+    return (
+        program.shape,
+        program.fixed,
+        program.scalars,
+        _form(trace.results),
+        [*filter(None, effects)],
+    )
+
+
+def _effect(effect: Store | FlaxWrites | ModuleWrite) -> object:
+    if isinstance(effect, Store):
+        return None if effect.is_once else (effect.target.place, _recipe(effect.value))
+    if isinstance(effect, FlaxWrites):
+        return effect.positions, list(map(_recipe, effect.contents))
+    return effect.position, effect.name, _recipe(effect.value)
+
+
+def _recipe(recipe: Recipe) -> object:
+    if isinstance(recipe, Built):
+        return recipe.kind, list(map(_recipe, recipe.children))
+    if isinstance(recipe, Constant):
+        return strict_key(recipe.value) if is_literal(recipe.value) else id(recipe.value)
+    return (recipe.source.place, recipe.position) if isinstance(recipe, HeldPart) else str(recipe)
 
 
 def _form(results: Results) -> Hashable:

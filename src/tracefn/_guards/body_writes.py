@@ -2,48 +2,56 @@
 
 import collections
 import enum
+import functools
 import operator
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._base.bounded import Bounded
-from .._objects.places import ABSENT, Attributes, Contents, Holder, ListItems, Referents
+from .._objects.classify import Author, author_of
+from .._objects.hidden import ArrayState
+from .._objects.keys import is_literal, strict_key
+from .._objects.places import (
+    ABSENT,
+    Attributes,
+    ClosureVariable,
+    Contents,
+    Holder,
+    Items,
+    ListItems,
+    Namespace,
+    Referents,
+)
 from .._objects.snapshots import Snapshot
+from .._objects.source_lines import stack
+from .._objects.walk import holds_run_time_value
 from .origins import Aspect, PlaceId
 from .reads import Reads
 
-_PLACES_REMEMBERED = 10_000
-
-left_by_traces: Bounded[PlaceId, Hashable] = Bounded()
-"""The fingerprint of what the latest trace to change each place left there."""
-
-
-def note_left(place: PlaceId, what: Hashable) -> None:
-    left_by_traces.put(place, what, _PLACES_REMEMBERED)
-
 
 class Span(enum.Enum):
-    """In place of a key, for a change to a list, a deque or a set that is not to one item."""
+    """In place of a key, for a change to a container that is not to one item."""
 
     END = enum.auto()
     ALL = enum.auto()
 
 
 class Target(NamedTuple):
-    """Where a change is made."""
+    """Where a change is made. `Span.END` takes a list of items, and `Span.ALL` the `Contents`."""
 
     holder: Holder
     key: Hashable
 
-    def write(self, value: Any) -> None:
-        holder = self.holder
-        if self.key is Span.END:
+    def writer(self, value: object) -> Callable[[Any], object]:
+        """What writes `value`."""
+        holder, key = self
+        if value is ABSENT:
+            return functools.partial(holder.write, key)
+        if key is Span.END:
             base = list if isinstance(holder.owner, list) else collections.deque
-            base.extend(holder.owner, value)
-        elif self.key is Span.ALL:
-            holder.restore(dict(enumerate(value)))
-        else:
-            holder.write(self.key, value)
+            return functools.partial(base.extend, holder.owner)
+        return holder.restore if key is Span.ALL else holder.writer(key)
 
     @property
     def place(self) -> PlaceId:
@@ -55,19 +63,31 @@ class Target(NamedTuple):
         return holder.label if isinstance(self.key, Span) else holder.name(self.key)
 
 
+class ArrayElements(Holder):
+    """The elements of a NumPy array, as one `ArrayState` under the key None."""
+
+    has_places = False
+
+    def restore(self, before: Contents) -> None:
+        state: Any = before[None]
+        state.restore()
+
+
 class Change(NamedTuple):
-    """One change. For a `Span`, `old` lists all the earlier items, and `new` those of the span."""
+    """One change. For a `Span`, `old` is all of the earlier `Contents`."""
 
     target: Target
-    old: object
-    new: object
+    old: Any
+    new: Any
 
     def undo(self) -> None:
-        key = Span.ALL if isinstance(self.target.key, Span) else self.target.key
-        self.target._replace(key=key).write(self.old)
-
-    def redo(self) -> None:
-        self.target.write(self.new)
+        holder, key = self.target
+        if key is Span.END and isinstance(holder.owner, list):  # Others may have appended since.
+            list.__delitem__(holder.owner, slice(len(self.old), len(self.old) + len(self.new)))
+        elif isinstance(key, Span):
+            holder.restore(self.old)
+        else:
+            holder.write(key, self.old)
 
 
 class BodyWrites:
@@ -76,68 +96,99 @@ class BodyWrites:
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self._snapshots = Snapshot(reads.holders.values()), reads.wholes.as_of_now()
+        self._has_company = _another_thread_runs_users_code()
 
     def changes(self) -> list[Change]:
+        """Those of every thread. `is_own` tells the body's."""
         changed = (held for snapshot in self._snapshots for held in snapshot.changed_holders())
-        changes = (change for held in changed for change in _changes(*held))
+        changes = [change for held in changed for change in _changes(*held)]
+        changes += (_edit(*edited) for edited in self._reads.wholes.changed_states())
+        if changes:
+            self._has_company = self._has_company or _another_thread_runs_users_code()
         # Some of an object's places may be guarded, and all of it too.
-        return list(
-            {(type(c.target.holder).has_places, c.target.place): c for c in changes}.values()
-        )
+        by_place = {(type(c.target.holder).has_places, c.target.place): c for c in changes}
+        return [change for change in by_place.values() if not self._is_pythons_own(change)]
 
-    def has_edited_an_array(self) -> bool:
-        return any(self._reads.wholes.changed_states())
+    def _is_pythons_own(self, change: Change) -> bool:
+        """An import or a warning leaves something among a module's variables."""
+        is_new_global = isinstance(change.target.holder, Namespace) and change.old is ABSENT
+        return is_new_global and not (self._is_assigned(change) or self.is_traced(change.new))
+
+    def _is_assigned(self, change: Change) -> bool:
+        holder, key = change.target
+        name = holder.label if isinstance(holder, ClosureVariable) else key
+        return name in self._reads.assignments.names
+
+    def is_traced(self, value: object) -> bool:
+        """Holders that were there before have changes of their own."""
+        return holds_run_time_value(value, but=self._reads.reached)
+
+    def is_own(self, change: Change) -> bool:
+        """Whether the body is known to have made it, as against perhaps another thread."""
+        if not self._has_company:
+            return True
+        if change.target.key is Span.END:
+            return all(map(self.is_traced, change.new))
+        return self._is_assigned(change) or self.is_traced(change.new)
+
+    def is_librarys(self, change: Change) -> bool:
+        """Whether it is in a library's data, of which only a part may be in sight."""
+        holder = change.target.holder
+        return holder.identity in self._reads.library_owned or isinstance(holder, Referents)
 
     def is_read(self, change: Change) -> bool:
-        """Whether the body really reads what was changed, and does not just count or log there."""
-        owner, key = change.target.place
-        read = self._reads.fingerprints
-        if (
-            (owner, key) in read
-            or (owner, Aspect.CONTENTS) in read
-            or owner in self._reads.in_crowds
-        ):
-            return True
-        if change.old is ABSENT and isinstance(change.target.holder, Attributes):
-            return key in self._reads.read_names or (owner, Aspect.NAMES) in read
-        resizes = key is Aspect.CONTENTS or change.old is ABSENT or change.new is ABSENT
-        return resizes and (owner, Aspect.LENGTH) in read
+        return is_read(change, self._reads)
 
-    def can_undo(self, places: Iterable[PlaceId]) -> bool:
-        holders = [holder for snapshot in self._snapshots for holder, _ in snapshot.held]
-        owners = {holder.identity for holder in holders if not isinstance(holder, Referents)}
-        wholes = {holder.identity for holder, _ in self._reads.wholes.held if holder.has_places}
-        wholes |= {h.identity for h in holders if not isinstance(h, Attributes | Referents)}
-        wholes -= self._reads.buffers
-        if self._reads.may_write_in_place:
-            wholes.update(id(array) for _, array in self._reads.numpy_arrays)
-        undoable = ((owner, key) for owner, key in places if owner not in self._reads.in_crowds)
-        return all(owner in (owners if isinstance(key, str) else wholes) for owner, key in undoable)
+    def undo(self, changes: Iterable[Change] | None = None) -> None:
+        """By default, all that are the body's own."""
+        for change in filter(self.is_own, self.changes()) if changes is None else changes:
+            change.undo()
 
-    def undo(self, only_read: bool = False) -> None:
-        for change in self.changes():
-            if not only_read or self.is_read(change):
-                change.undo()
-        # Only if the body may be the writer, since another thread's writes must not be undone.
-        for _, array in (
-            self._reads.wholes.changed_states() if self._reads.may_write_in_place else ()
-        ):
-            array.restore()
+
+def is_read(change: Change, reads: Reads) -> bool:
+    """Whether the code really reads what was changed, and does not just count or log there."""
+    (owner, key), holder, read = change.target.place, change.target.holder, reads.fingerprints
+    is_whole = (owner, Aspect.CONTENTS) in read or owner in reads.in_crowds
+    if is_whole or (owner, key) in read or isinstance(holder, ArrayElements):
+        return True
+    if change.old is ABSENT and isinstance(holder, Attributes):
+        return key in reads.read_names or (owner, Aspect.NAMES) in read
+    resizes = key is Aspect.CONTENTS or change.old is ABSENT or change.new is ABSENT
+    return resizes and (owner, Aspect.LENGTH) in read
+
+
+def _another_thread_runs_users_code() -> bool:
+    others = (f for thread, f in sys._current_frames().items() if thread != threading.get_ident())
+    return any(author_of(frame) is Author.USER for top in others for frame in stack(top))
+
+
+def _edit(label: str, before: Any) -> Change:
+    array, after = before.array, ArrayState(before.array)
+    return Change(Target(ArrayElements(array, label), Span.ALL), {None: before}, {None: after})
 
 
 def _changes(holder: Holder, before: Contents) -> Iterator[Change]:
     now = holder.read()
-    if not holder.has_places or (isinstance(holder, ListItems) and len(now) != len(before)):
-        old, new = list(before.values()), list(now.values())
-        added = _added(old, new, getattr(holder.owner, "maxlen", None))
-        if added and isinstance(holder.owner, list | collections.deque):
-            yield Change(Target(holder, Span.END), old, added)
-        else:
-            yield Change(Target(holder, Span.ALL), old, new)
+    is_resized = isinstance(holder, ListItems) and len(now) != len(before)
+    # Writing item by item would not give a dict its order back.
+    is_reordered = type(holder) is Items and list(now)[: len(before)] != list(before)
+    if not holder.has_places or is_resized or is_reordered:
+        added = isinstance(holder.owner, list | collections.deque) and _added(
+            list(before.values()), list(now.values()), getattr(holder.owner, "maxlen", None)
+        )
+        yield Change(Target(holder, Span.END if added else Span.ALL), before, added or now)
         return
     for key in before | now:
-        if before.get(key, ABSENT) is not now.get(key, ABSENT):
-            yield Change(Target(holder, key), before.get(key, ABSENT), now.get(key, ABSENT))
+        old, new = before.get(key, ABSENT), now.get(key, ABSENT)
+        if old is not new and not _are_equal(old, new):
+            yield Change(Target(holder, key), old, new)
+
+
+def _are_equal(old: object, new: object) -> bool:
+    """Whether they are numbers, strings or tuples of them that only `is` could tell apart."""
+    if type(old) is tuple and type(new) is tuple:
+        return len(old) == len(new) and all(map(_are_equal, old, new))
+    return is_literal(old) and is_literal(new) and strict_key(old) == strict_key(new)
 
 
 def _added(old: Sequence[object], new: list[object], capacity: int | None) -> list[object]:

@@ -57,7 +57,7 @@ class CodeReads:
 
     def widen_keyed_lookups(self) -> None:
         """A key that the code assigns can be any key."""
-        assigned, waiting = self._survey.reads.assigned_names, list(self._if_assigned)
+        assigned, waiting = self._survey.reads.assignments.names, list(self._if_assigned)
         self._if_assigned[:] = [entry for entry in waiting if entry[0] not in assigned]
         for name, widen in waiting:
             if name in assigned:
@@ -102,6 +102,11 @@ class _BlockReads:
 
     def _note_habits(self, block: Block) -> None:
         habits = {Habit.READS_ANY_ATTRIBUTE} if block.reads_any_attribute else set()
+        formatted = [result for operation, result, _ in block.operations if operation == "format"]
+        formatted += [c.result for c in block.calls if self._fates.meaning(c) is Meaning.FORMATS]
+        used = {text.line for text in formatted if self._fates.of(text).use is Use.READ}
+        shown = {text.line for text in formatted} - used
+        self._survey.reads.lines_showing_text.update(map(self._line, shown))
         for operation, result, has_constant in block.operations:
             if operation == "format" and self._fates.of(result).use is Use.READ:
                 habits.add(Habit.FORMATS)
@@ -119,16 +124,21 @@ class _BlockReads:
             case Path(_, (*_, Step(Access.ATTRIBUTE, str(name)))):
                 survey.note_trail(Trail.to_attribute(name, Use.ASSIGN), self._line(line))
             case Path(_, (*_, Step(_, Constant(key)))):
-                survey.reads.assigned_names.add(key)
+                survey.reads.assignments.names.add(key)
+                return
+            case Path(_, (*_, Step(Access.ITEM, _))):
+                survey.reads.assignments.has_computed_key = True
                 return
             case _:
                 return
-        survey.reads.assigned_names.add(name)
+        survey.reads.assignments.names.add(name)
 
     def _visit_path(self, root: Variable | None, steps: tuple[Step, ...], value: Value) -> None:
         is_only_stored_into = all(taker is Ending.IS_STORED_INTO for taker in value.takers)
         fate = self._fates.of(value)
         use = Use.SET_ITEM if is_only_stored_into else fate.use
+        if use is Use.GLANCE and self._survey.reads.premises.is_stateful:
+            use = Use.READ
         trail = self._ending(value, Trail((), use))
         names: list[object] = [root.name] if root and root.is_outer else []
         names += [key.value if isinstance(key, Constant) else key for _, key in steps]

@@ -31,6 +31,9 @@ def guard_container(survey: Survey, origin: Origin, value: Any, secret: bool = F
 
 def _glance_at(survey: Survey, origin: Origin, holder: Holder) -> None:
     """A log or a table of counts is not guarded, but `totals[k] += x` may also add to an array."""
+    is_by_item = origin.use in (Use.SET_ITEM, Use.GLANCE) and holder.has_places
+    if is_by_item or (origin.use is Use.ADD and isinstance(holder, Items)):
+        survey.reads.assignments.containers.append((origin, holder))
     if origin.use is Use.GLANCE and isinstance(holder, Items):
         for key, item in holder.read().items():
             if type(item) not in PLAIN_TYPES:

@@ -1,5 +1,6 @@
 """Follows the files that a body opened, by their size and time."""
 
+import contextlib
 import os
 import stat
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from .._objects.source_lines import SourceLine
 
 Stamp = tuple[int, ...] | None
 """None for a file that is not there."""
+_BYTES_COMPARED = 4096
 
 
 class OpenedFile(NamedTuple):
@@ -38,6 +40,17 @@ def can_be_stamped(path: str) -> bool:
     return stat.S_ISREG(status.st_mode) and not (
         getattr(status, "st_blocks", 1) == 0 and os.statvfs(path).f_blocks == 0
     )
+
+
+def first_bytes(path: str) -> bytes:
+    """Those of one of the kernel's files, which tell whether it describes something that moves."""
+    with contextlib.suppress(OSError), open(path, "rb", opener=_without_waiting) as file:
+        return file.read(_BYTES_COMPARED) or b""
+    return b""
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def stamp_text(stamp: Stamp) -> str:

@@ -8,7 +8,6 @@ from .._base.events import Cause
 from .._objects.keys import Identity
 from .._signatures.leaf_types import LiteralType, ObjectType
 from .._signatures.signature import Signature
-from .body_writes import left_by_traces
 from .observations import Observation, changes_between, differing
 from .origins import Aspect, Origin, PlaceId
 from .read_finder import ReadFinder
@@ -106,11 +105,6 @@ class Guards:
         edited &= {id(array) for _, array in now.reads.numpy_arrays}
         holding = now.reads.fingerprints.items() if edited else ()
         return moved | {p for p, x in holding if isinstance(x, Identity) and hash(x) in edited}
-
-    def changed_only_by_traces(self, now: "Guards") -> bool:
-        """Whether it is other traces that have changed things, as they fill a shared table."""
-        moved = self.moved(now).items()
-        return bool(moved) and all(left_by_traces.get(place) == what for place, what in moved)
 
     def costly_paths(self) -> dict[str, int]:
         """The paths under which so many values are checked that it slows a small call."""

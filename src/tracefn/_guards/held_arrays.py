@@ -1,7 +1,7 @@
 """Arrays in objects and globals that are inputs of a program, read afresh on each call."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +20,18 @@ from .._objects.places import (
     stored_on_class,
 )
 from .._objects.trees import Flattener
+from .._state.python_numbers import as_operand, operand_type, stand_in
 from .origins import Origin, PlaceId
+
+LeafKey = Callable[[object], Hashable]
+"""Gives the type of a leaf that is to be an input, and None for any other."""
+
+
+class CannotBeInput(Exception):
+    """The body does something with these places that only their real arrays allow."""
+
+    def __init__(self, places: Sequence[PlaceId]) -> None:
+        self.places = places
 
 
 def value_at(place: Place) -> object:
@@ -38,93 +49,111 @@ def _reader(holder: Holder, key: Hashable) -> Callable[[], Any]:
     return functools.partial(value_at, Place(holder, key))
 
 
+def jax_array_key(leaf: object) -> Hashable:
+    is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, StateLeaf)
+    return jax.typeof(leaf) if is_array else None
+
+
 def array_key(leaf: object) -> Hashable:
-    """The type of an array that could be an input, or None for anything else."""
-    if isinstance(leaf, jax.Array) and not isinstance(leaf, StateLeaf):
-        return jax.typeof(leaf)
     # A large one is better copied to the device once.
     if type(leaf) is np.ndarray and leaf.nbytes <= config.full_guard_bytes:
         return (leaf.shape, leaf.dtype) if is_numeric_array(leaf) else None
-    return None
+    return jax_array_key(leaf)
+
+
+def number_key(leaf: object) -> Hashable:
+    """For a place with a Python number that a run-time branch or loop changes."""
+    return operand_type(leaf) or jax_array_key(leaf)
 
 
 class HeldInput:
-    """A place that holds an array or a tree of them. Only the tree's form and types are guarded."""
+    """A place that holds an array or a tree of them. Only the tree's form and types are guarded.
 
-    def __init__(self, origin: Origin, holder: Holder, key: Hashable, flat: Flattener) -> None:
-        self.origin, self.holder, self.key = origin, holder, key
-        self.structure = flat.structure()
-        self._read = _reader(holder, key)
-        is_one_array = flat.nodes == [None] and not isinstance(
-            flat.leaves[0], np.ndarray | jax.core.Tracer
-        )
-        self._array_type = type(flat.leaves[0]) if is_one_array else None
-        """If the place holds a JAX array and no more, the class of that."""
-        self.keys = list(map(array_key, flat.leaves))
+    The body gets a copy of the tree. That would miss a write to one of its containers by another
+    name, so none of those may have an id that is among the `written`.
+    """
+
+    def __init__(
+        self,
+        origin: Origin,
+        place: Place,
+        flat: Flattener,
+        key_of: LeafKey,
+        written: Collection[int],
+    ) -> None:
+        self.origin, self.holder, self.key = origin, place.holder, place.key
+        self.structure, self.written, self._key_of = flat.structure(), written, key_of
+        self.read = _reader(self.holder, self.key)
+        self.keys = list(map(key_of, flat.leaves))
         self.positions = [index for index, key in enumerate(self.keys) if key is not None]
-        """The leaves that are arrays."""
+        """The leaves that are inputs."""
         self.others = [None if k else leaf for k, leaf in zip(self.keys, flat.leaves, strict=True)]
         self._statics = [node and strict_key(node.aux) for node in flat.nodes]
         self.form = self.structure.key, *self._statics, *(n and tuple(n.keys) for n in flat.nodes)
 
     @classmethod
-    def of(cls, origin: Origin, holder: Holder, key: Hashable, value: object) -> "HeldInput | None":
+    def of(
+        cls, origin: Origin, place: Place, value: object, key_of: LeafKey, written: Collection[int]
+    ) -> "HeldInput | None":
         """None unless `value` is a tree that a copy with traced arrays can stand in for."""
         flat = Flattener(as_found=True)
         try:
             flat.add(origin.path, value)
-            found = cls(origin, holder, key, flat)
+            found = cls(origin, place, flat, key_of, written)
         except (TypeError, ValueError, ArrayInKey):
             return None
-        return found if found.positions and not (flat.flax_variables or flat.flax_nodes) else None
+        is_shared = any(id(container) in written for _, container in flat.containers)
+        is_copyable = not (is_shared or flat.flax_variables or flat.flax_nodes)
+        return found if found.positions and is_copyable else None
 
     @property
     def place(self) -> PlaceId:
         return self.holder.identity, self.key
 
-    def _leaves(self) -> list[Any] | None:
-        """The leaves of what the place now holds, or None if that has another form."""
-        leaves, pending = [], [self._read()]
+    def parts(self, tree: object) -> list[Any] | None:
+        """What `tree` has for each of the structure's nodes, or None if it has another form."""
+        parts, pending = [], [tree]
         for node, static in zip(self.structure.nodes, self._statics, strict=True):
-            if node is None:
-                leaves.append(pending.pop())
-            elif (children := _children(pending.pop(), node, static)) is None:
-                return None
-            else:
+            parts.append(part := pending.pop())
+            if node is not None:
+                if id(part) in self.written or (children := _children(part, node, static)) is None:
+                    return None
                 pending += reversed(children)
-        return leaves
+        return parts
+
+    def _leaves(self) -> list[Any] | None:
+        parts = self.parts(self.read())
+        return parts and [parts[position] for position in self.structure.leaf_positions]
 
     def _fits(self, leaves: Sequence[object]) -> bool:
         return all(
-            array_key(leaf) == key if key else _is_same(leaf, other)
+            self._key_of(leaf) == key if key else _is_same(leaf, other)
             for leaf, key, other in zip(leaves, self.keys, self.others, strict=True)
         )
 
     def holds(self) -> bool:
         """False for traced arrays too, with which no call may go straight to an executable."""
-        if type(value := self._read()) is self._array_type:
-            return value.aval is self.keys[0] or value.aval == self.keys[0]
         leaves = self._leaves()
         if leaves is None or any(isinstance(leaves[i], jax.core.Tracer) for i in self.positions):
             return False
         return self._fits(leaves)
 
     def arrays(self, is_guarded: bool = True) -> list[Any]:
-        if is_guarded and self._array_type is not None:
-            return [self._read()]
         leaves = self._leaves()
         if leaves is None or not (is_guarded or self._fits(leaves)):
-            now = describe(self._read())
+            now = describe(self.read())
             raise TypeError(
                 f"`{self.origin.path}` is now {now}, which is not of the type that was traced. "
                 "Call the Function, or get a new ConcreteFunction."
             )
-        # JAX may read a NumPy array's memory after the call has returned.
-        return [x.copy() if type(x := leaves[i]) is np.ndarray else x for i in self.positions]
+        return [as_operand(leaves[index]) for index in self.positions]
 
-    def with_arrays(self, arrays: Sequence[object]) -> object:
-        """A copy of the tree that holds these."""
-        leaves = dict(enumerate(self.others)) | dict(zip(self.positions, arrays, strict=True))
+    def with_arrays(self, arrays: Sequence[jax.Array]) -> object:
+        """A copy of the tree that holds these traced values."""
+        leaves = dict(enumerate(self.others))
+        for index, array in zip(self.positions, arrays, strict=True):
+            kind = self.keys[index]
+            leaves[index] = stand_in(array, kind) if isinstance(kind, type) else array
         return self.structure.build(leaves.values())[0]
 
 

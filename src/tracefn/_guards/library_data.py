@@ -31,6 +31,7 @@ from .._objects.classify import (
     is_machinery,
     is_users,
 )
+from .._objects.containers import is_flax_level
 from .._objects.keys import is_literal
 from .._objects.library_objects import LibraryData
 from .._objects.places import (
@@ -61,6 +62,8 @@ PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
 def visit_library_object(survey: Survey, origin: Origin, value: Any) -> None:
     kind = type(value)
+    if is_flax_level(kind):
+        survey.reads.flax_levels.append(value)
     if kind is types.FunctionType:
         _visit_closure(survey, origin, value)
     elif issubclass(kind, functools.partial):
@@ -159,9 +162,7 @@ def _is_buffer(value: Any) -> bool:
 
 
 def guard_bytes(survey: Survey, origin: Origin, buffer: Any) -> None:
-    if survey.reads.is_read(origin, buffer) and survey.affords_bytes(
-        origin, memoryview(buffer).nbytes
-    ):
+    if survey.affords_bytes(origin, memoryview(buffer).nbytes):
         _guard_copy(survey, origin, buffer, lambda: memoryview(buffer).tobytes())
 
 
@@ -169,7 +170,6 @@ def _guard_copy(
     survey: Survey, origin: Origin, holder: object, read: Callable[[], bytes | str]
 ) -> None:
     reads, contents = survey.reads, read()
-    reads.buffers.add(id(holder))
     reads.require((id(holder), Aspect.CONTENTS), "{0}() == {1}", read, contents)
     reads.note_read(holder, Aspect.CONTENTS, hash(contents))
     reads.observe(origin, hash(contents), f"{len(contents)} bytes")

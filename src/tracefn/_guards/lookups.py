@@ -150,7 +150,8 @@ class Lookups:
     def item(self, origin: Origin, holder: Any, key: Hashable, label: str) -> object:
         """`holder[key]`, where `origin` already ends in that key, and `label` does not."""
         kind = type(holder)
-        if isinstance(key, Slice) or is_machinery(holder):
+        is_namespace = kind is dict and "__builtins__" in holder
+        if isinstance(key, Slice) or (is_machinery(holder) and not is_namespace):
             return Opaque
         if isinstance(holder, tuple) and kind.__getitem__ is tuple.__getitem__:
             return _try(tuple.__getitem__, holder, key)
@@ -186,7 +187,7 @@ class Lookups:
         if self.reads.is_constant(origin):
             return Skipped
         # A write, or an array that may become an input, calls for the place behind the value.
-        if origin.use is not Use.READ or key in self.reads.assigned_names:
+        if origin.use is not Use.READ or key in self.reads.assignments.names:
             return Opaque
         value = _try(get, holder, key)
         if value is Opaque or isinstance(value, jax.Array):

@@ -100,6 +100,8 @@ class ReadFinder:
         reads.read_names = {name for name in survey.trails if survey.reading_line(name)}
         reads.tells_variables_apart = "name" in survey.trails or Habit.IDENTIFIES in survey.habits
         reads.suspects.reads_any_attribute = Habit.READS_ANY_ATTRIBUTE in survey.habits
+        reads.reached.update(self._origins)
+        reads.suspects.repeats_logs = reads.premises.is_stateful
         reads.on_input = None
         self._code.release()
 
@@ -122,18 +124,20 @@ class ReadFinder:
 
     def _add_input(self, held: HeldInput) -> None:
         reads, origin, structure = self.reads, held.origin._replace(use=Use.READ), held.structure
-        value = held.with_arrays(held.arrays())
+        value = held.read()
         if structure.nodes != (None,):
             reads.observe(origin, held.form, describe(value))
         self.add_containers(structure, origin.owner)
-        arrays = dict(zip(held.positions, held.arrays(), strict=True))
+        parts = held.parts(value) or []
         for index, (key, other) in enumerate(zip(held.keys, held.others, strict=True)):
             further = origin._replace(path=structure.leaf_path(index))
             if key is None:
                 self.survey.add(further, other)
             else:
                 weak = "weak " * getattr(key, "weak_type", False)
-                reads.observe(further, key, weak + describe(arrays[index]))
+                reads.observe(
+                    further, key, weak + _type_text(parts[structure.leaf_positions[index]])
+                )
 
     def _visit(self, origin: Origin, value: Any, observed: bool = True) -> None:
         reads, survey, kind = self.reads, self.survey, type(value)
@@ -160,6 +164,7 @@ class ReadFinder:
                 self._visit(origin._replace(weak=False), value.__func__, observed)
         elif value is ABSENT or isinstance(value, StateLeaf | jax.Array | jax.Ref):
             reads.observe_identity(origin, value)
+            reads.reached.add(id(value))
             if isinstance(value, StateLeaf):
                 reads.variables.add(id(value))
         elif kind is tuple and len(value) < CROWD and PLAIN_TYPES.issuperset(map(type, value)):
@@ -169,6 +174,7 @@ class ReadFinder:
 
     def _visit_literal(self, origin: Origin, value: object) -> None:
         self.reads.observe(origin, strict_key(value, arrays=True), describe(value))
+        self.reads.reached.update([id(value)] * isinstance(value, np.generic))
         if isinstance(value, frozenset):
             for member in sorted(value, key=id):
                 if not is_literal(member):
@@ -300,8 +306,6 @@ class ReadFinder:
 
     def _visit_array(self, origin: Origin, array: np.ndarray) -> None:
         reads, survey = self.reads, self.survey
-        if not reads.is_read(origin, array):
-            return
         if array.nbytes > _ALWAYS_COMPARED_BYTES and not can_change(array):
             reads.observe_identity(origin, array)
             reads.numpy_arrays.append((origin.path, array))
@@ -354,6 +358,10 @@ def _defaults(function: types.FunctionType) -> dict[str, object]:
     names = reversed(code.co_varnames[: code.co_argcount])
     positional = zip(names, reversed(function.__defaults__ or ()), strict=False)
     return dict(positional) | (function.__kwdefaults__ or {})
+
+
+def _type_text(leaf: object) -> str:
+    return f"a Python {type(leaf).__name__}" if is_literal(leaf) else describe(leaf)
 
 
 def _text(origin: Origin, value: object) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from .._base.describe import array_text, describe
 from .._objects.hidden import ArrayState
 from .._objects.keys import Identity, is_array, is_literal
+from .._objects.library_objects import LibraryData
 from .._objects.places import (
     ABSENT,
     Attributes,
@@ -21,15 +22,18 @@ from .._objects.places import (
     Contents,
     Holder,
     Items,
+    Place,
     instance_attributes,
     slots_of,
 )
 from .._objects.snapshots import Snapshot
-from .._objects.walk import holds_jax_array
+from .._objects.source_lines import SourceLine
+from .._objects.walk import holds_array
+from .assignments import AssignedPlace, Assignments
 from .bytecode import is_same_definition
 from .conditions import Condition, after_function_edits, conjunction, fingerprint, identity_of
 from .files import OpenedFile, stamp_of, stamp_text
-from .held_arrays import HeldInput
+from .held_arrays import HeldInput, array_key, jax_array_key, number_key
 from .observations import PLAIN_TYPES, Observation, Observations, by_name
 from .origins import Aspect, Origin, PlaceId, Use, is_within, root_of
 from .volatile import Suspects
@@ -47,7 +51,7 @@ class Premises(NamedTuple):
     moving: frozenset[PlaceId] = frozenset()
     """The places whose arrays are inputs."""
     stored: frozenset[PlaceId] = frozenset()
-    """The places in which the body stores arrays, and the contents of their holders."""
+    """The places of the body's stores, and the contents of their holders."""
     carried: frozenset[PlaceId] = frozenset()
     """The places that a run-time branch or loop may leave as they were, and so reads."""
     ran: frozenset[tuple[str, int]] = frozenset()
@@ -55,6 +59,12 @@ class Premises(NamedTuple):
     handed: frozenset[int] = frozenset()
     """The ids of the user's objects that a library was given."""
     files: frozenset[OpenedFile] = frozenset()
+    with_numpy: frozenset[PlaceId] = frozenset()
+    """The places whose NumPy arrays are no inputs, even if their JAX arrays are."""
+    numbers: frozenset[PlaceId] = frozenset()
+    """The places whose Python number is an input too."""
+    is_stateful: bool = False
+    """Whether each call repeats all the body's changes, so that counting or logging is reading."""
 
     def union(self, other: "Premises") -> "Premises":
         return Premises(*map(operator.or_, self, other))
@@ -73,6 +83,7 @@ class Reads:
         self.premises = premises
         self.constant = set(premises.constant)
         self.owners_of_inputs = {owner for owner, _ in premises.moving}
+        self._written = self.owners_of_inputs.union(owner for owner, _ in premises.stored)
         self.body: Any = None
         """The innermost Python function of what is being traced, during the walk."""
         self.observed: list[Observation] = []
@@ -82,8 +93,14 @@ class Reads:
         """The holders that are guarded whole, and the NumPy arrays."""
         self.in_crowds: set[int] = set()
         """The ids of those of the holders that are a crowd's."""
-        self.assigned_names: set[object] = set()
-        """The variables, attributes and keys that the code assigns."""
+        self.library_owned: set[int] = set()
+        """The ids of those that are a library's data."""
+        self.reached: set[int] = set()
+        """The ids of all the objects and arrays that the code can get hold of."""
+        self.assignments = Assignments()
+        self.lines_showing_text: set[SourceLine] = set()
+        """Those that format values only to print or log them."""
+        self.flax_levels: list[Any] = []
         self.may_write_in_place = False
         self.read_names: set[object] = set()
         """The attributes that it really reads, also from an object that has yet to get them."""
@@ -92,8 +109,6 @@ class Reads:
         self.inputs: dict[PlaceId, HeldInput] = {}
         self.on_input: Callable[[HeldInput], None] | None = None
         self.numpy_arrays: list[tuple[str, np.ndarray]] = []
-        self.buffers: set[int] = set()
-        """The ids of the other objects whose bytes are compared."""
         self.variables: set[int] = set()
         """The ids of the Variables that were reached, and `flax_variables` those of Flax's."""
         self.flax_variables: set[int] = set()
@@ -112,9 +127,6 @@ class Reads:
         self._whole_origins: list[Origin] = []
         self._whole_keys: dict[int, Hashable] = {}
         self._weights: collections.Counter[str] = collections.Counter()
-        self._overwritable: list[tuple[Origin, Hashable, PlaceId, object, Condition]] = []
-        """The places with arrays that the code may assign."""
-        self._read_values: set[int] = set()
         self._accumulated: set[int] = set()
         self._conditions: dict[Hashable, Condition] = {}
         self._of_functions: set[Hashable] = set()
@@ -168,12 +180,6 @@ class Reads:
             found.setdefault((function, path), (set(), kind))[0].add(identity)
         return found
 
-    @functools.cached_property
-    def owners(self) -> set[int]:
-        """The ids of all the objects that have holders."""
-        whole = (holder.identity for holder, _ in self.wholes.held)
-        return self.in_crowds.union(whole, (owner for owner, _ in self.holders))
-
     def weights(self) -> dict[str, int]:
         """How many values each call checks, under each variable that the code names."""
         totals = collections.Counter[str]()
@@ -198,12 +204,20 @@ class Reads:
         """Whether what `container` holds can reach the result, or an array that is stored."""
         if origin.use is Use.READ or id(container) in self._accumulated:
             return True
-        if (id(container), Aspect.CONTENTS) not in self.premises.stored:
-            return False
         if (id(container), Aspect.CONTENTS) in self.premises.carried:
             return True
+        if not isinstance(container, dict | list | set | collections.deque):
+            return True  # An edit to its bytes that changes none would leave no mark.
         # Only these writes come to the same whatever the container held before.
-        return origin.use > (Use.SET_ITEM if isinstance(container, dict) else Use.ADD)
+        is_blind = origin.use <= (Use.SET_ITEM if isinstance(container, dict) else Use.ADD)
+        if (id(container), Aspect.CONTENTS) not in self.premises.stored:
+            is_by_item = isinstance(container, list) and origin.use is Use.SET_ITEM
+            is_checked = (is_blind or is_by_item) and isinstance(container, dict | list)
+            return self.premises.is_stateful and not is_checked and origin.use is not Use.ASSIGN
+        return not is_blind
+
+    def is_place_read(self, place: PlaceId) -> bool:
+        return place in self._fingerprints
 
     def observe(self, origin: Origin, key: Hashable, text: str, is_array: bool = False) -> None:
         self.observed.append(Observation(key, text, origin, is_array))
@@ -219,13 +233,20 @@ class Reads:
 
     def touch(self, origin: Origin, holder: Holder) -> Holder:
         """Notes a holder that the body can get at, and gives the one that stands for it."""
+        self._note_owner(origin, holder)
         if not isinstance(holder, ClosureVariable):
             self.note_object(origin.owner, holder.label, holder.owner)
         return self.holders.setdefault((holder.identity, type(holder)), holder)
 
+    def _note_owner(self, origin: Origin, holder: Holder) -> None:
+        self.reached.add(holder.identity)
+        if origin.in_library or isinstance(holder, LibraryData):
+            self.library_owned.add(holder.identity)
+
     def hold_whole(self, origin: Origin, holder: Holder) -> Contents:
         """Has each call test all that a holder has, which it gives."""
         self._whole_origins.append(origin)
+        self._note_owner(origin, holder)
         if isinstance(holder, Attributes) and holder.is_weak:
             name, owner = (holder.identity, Aspect.CONTENTS), holder.owner
             if slots_of(type(owner)) or not type(owner).__dictoffset__:
@@ -245,6 +266,7 @@ class Reads:
         """As `hold_whole`, for the holders with the ids `members`."""
         self.wholes.hold_many(storage, held)
         self.in_crowds.update(members)
+        self.library_owned.update(members if origin.in_library else ())
         self._objects.append((origin.owner, origin.path, hash(tuple(members)), "object"))
         self._weights[origin.path] += len(storage)
 
@@ -292,9 +314,10 @@ class Reads:
         test = Condition(f"{expression} is {last}", (*operands, origin.hold(value)))
         if origin.use is Use.ASSIGN and not is_carried and is_stored:
             return Skipped
-        if origin.use is Use.ASSIGN and not is_carried and holds_jax_array(value):
-            self._overwritable.append((origin, name, where, value, test))
-            return Skipped
+        if origin.use is Use.ASSIGN and not is_carried:
+            self.assignments.places.append(AssignedPlace(origin, where, value, test))
+            if holds_array(value):
+                return Skipped
         if origin.use is not Use.READ and (is_stored or is_carried):
             self._accumulated.add(id(value))
         elif origin.use is Use.ASSIGN or (origin.use is not Use.READ and _is_plain(value)):
@@ -306,10 +329,10 @@ class Reads:
             return Skipped
         if origin.use is Use.READ or id(value) in self._accumulated or is_array(value):
             self.note_read(holder.owner, key, fingerprint(value), reader)
-            self._read_values.add(id(value))
+            self.reached.add(id(value))
         if where in self.inputs:
             return Skipped
-        if where in premises.moving and (held := HeldInput.of(origin, holder, key, value)):
+        if where in premises.moving and (held := self._input(origin, Place(holder, key), value)):
             self.inputs[where] = held
             self.require(name, "{0}()", held.holds)
             assert self.on_input is not None
@@ -317,6 +340,13 @@ class Reads:
             return Skipped
         self.require(name, test.template, *test.operands)
         return value
+
+    def _input(self, origin: Origin, place: Place, value: object) -> HeldInput | None:
+        where, premises = (place.holder.identity, place.key), self.premises
+        key_of = jax_array_key if where in premises.with_numpy else array_key
+        if where in premises.numbers and number_key(value):
+            key_of = number_key
+        return HeldInput.of(origin, place, value, key_of, self._written)
 
     def guard_item(
         self,
@@ -361,6 +391,7 @@ class Reads:
         self.note_read(owner, key, state.digest)
         self.observe(origin, state.digest, _array_text(array.shape, array.dtype), is_array=True)
         self.numpy_arrays.append((origin.path, array))
+        self.library_owned.update([id(state.array)] * origin.in_library)
         self._weights[origin.path] += array.nbytes // _BYTES_PER_VALUE
 
     def guard_file(self, file: OpenedFile) -> None:
@@ -369,22 +400,9 @@ class Reads:
         self.note_read(stamp_of, file.path, stamp)
         self.observe(origin, (stamp,), stamp_text(stamp))
 
-    def _guard_overwritable(self) -> None:
-        """Assigning the very array that a place holds leaves no mark, so a trace may not repeat it.
-
-        That takes an array which the code also reads from somewhere else.
-        """
-        for origin, name, where, value, test in self._overwritable:
-            if id(value) in self._read_values and where not in self._fingerprints:
-                self.require(name, test.template, *test.operands)
-                self.observe_identity(origin, value)
-            elif where not in self._fingerprints:
-                self.observe(origin, Use.ASSIGN, describe(value))
-        self._overwritable.clear()
-
     def conjunction(self) -> Callable[[], bool]:
         """The one test that nothing has moved. It ends the survey."""
-        self._guard_overwritable()
+        self.assignments.guard(self)
         of_functions = [
             self._conditions.pop(name) for name in self._of_functions & self._conditions.keys()
         ]

@@ -126,6 +126,8 @@ class Survey:
 
     def meet(self, origin: Origin, value: object, trail: Trail = Trail(())) -> bool:  # noqa: B008
         """Acts on a value's meaning, if it has one. Says whether nothing more is to be done."""
+        if value is setattr and self.reads.premises.is_stateful:  # It may assign what is there.
+            self.note(self.habits, {Habit.READS_ANY_ATTRIBUTE})
         if (meaning := meaning_of(value)) is None or origin.in_library:
             return False
         if trail.end is not End.CALLS_AS_UNDERSTOOD:

@@ -69,6 +69,8 @@ class Suspects:
         self.seeded_lines: set[SourceLine] = set()
         """Where entropy is drawn only to be discarded."""
         self.seeds_a_generator = self.calls_compiled_library = self.reads_any_attribute = False
+        self.repeats_logs = False
+        """Whether what the body only logs or keeps is stored again by each call."""
         self.unfollowed: dict[str, None] = {}
         """The paths that were beyond a limit."""
         self._fates_by_name: dict[str, set[Fate]] = {}
@@ -88,7 +90,8 @@ class Suspects:
     def by_line(self) -> Iterator[Volatile]:
         """Those that count if their line runs, and so not a timing that is only printed."""
         for volatile, fate in self.if_line_runs:
-            if self._matters(fate, set()) or (fate.kept_in and self.reads_any_attribute):
+            is_kept = any(fate) if self.repeats_logs else fate.kept_in and self.reads_any_attribute
+            if is_kept or self._matters(fate, set()):
                 yield volatile
 
     def note_call(

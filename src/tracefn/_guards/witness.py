@@ -25,7 +25,7 @@ from .._objects.hidden import HiddenState, generator_state, global_generators, m
 from .._objects.source_lines import SourceLine, stack
 from .._objects.walk import reachable, referents
 from .bytecode import is_same_definition
-from .files import OpenedFile, Stamp, can_be_stamped, stamp_of
+from .files import OpenedFile, Stamp, can_be_stamped, first_bytes, stamp_of
 from .volatile import RANDOM, SYSTEM, Suspects, Volatile
 
 _OBJECTS_SEARCHED_IN_A_CALL = 2000
@@ -66,6 +66,7 @@ class Witness(CodeListener):
         self.files: dict[str, tuple[OpenedFile, Stamp]] = {}
         self.doubt: Volatile | None = None
         """What a library took from the system, perhaps only to discard it."""
+        self._kernel_files: dict[str, tuple[SourceLine | None, bytes]] = {}
         self._found: dict[object, Volatile] = {}
         self._lines_run: set[tuple[str, int]] = set()
         self._is_blind = False
@@ -91,6 +92,9 @@ class Witness(CodeListener):
         finally:
             _witnesses.active = outer
             self._blame_for_generators()
+            for name, (line, contents) in self._kernel_files.items():
+                if first_bytes(name) != contents:
+                    self.doubt = SYSTEM.at(line)
 
     def cares_for(self, code: CodeType) -> bool:
         return author_of_file(code.co_filename) not in (Author.JAX, Author.TRACEFN, Author.NUMPY)
@@ -155,7 +159,9 @@ class Witness(CodeListener):
                 self.files.setdefault(name, (OpenedFile(name, line), stamp_of(name)))
             elif author_of(asker) is Author.USER:
                 self._found[line] = SYSTEM.at(line)
-            else:  # A library may only be counting the processors.
+            elif os.path.isfile(name):  # A library may only be counting the processors.
+                self._kernel_files.setdefault(name, (line, first_bytes(name)))
+            else:
                 self.doubt = SYSTEM.at(line)
 
     def restore_generators(self) -> None:

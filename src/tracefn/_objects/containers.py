@@ -16,6 +16,7 @@ from .._base.bounded import per_class
 from .._base.compat import is_tree_node
 from .._base.describe import describe
 from .keys import ArrayInKey, is_array, is_dataclass_instance, is_literal, strict_key
+from .places import Attributes, Place
 
 
 class Unsplit:
@@ -265,11 +266,21 @@ def flax_contents(variable: Any) -> object:
     return variable.get_raw_value() if is_new else variable.raw_value
 
 
-def set_flax_contents(variable: Any, contents: object) -> None:
-    if hasattr(type(variable), "set_raw_value"):
-        variable.set_raw_value(contents)
-    else:
-        variable.raw_value = contents
+@per_class
+def flax_writer(kind: type) -> Callable[[object, object], None]:
+    """What gives a Flax variable of this class new contents, without its hooks or checks."""
+    name = "_raw_value" if hasattr(kind, "get_raw_value") else "raw_value"
+    return getattr(kind, name).__set__
+
+
+def is_flax_level(kind: type) -> bool:
+    """Whether it is the note of the trace in which an NNX node or variable may be changed."""
+    nnx = sys.modules.get("flax.nnx.tracers")
+    return nnx is not None and kind is nnx.TraceState
+
+
+def flax_level_place(level: object) -> Place:
+    return Place(Attributes(level, ""), "_jax_trace")
 
 
 def may_update_flax(variable: Any) -> bool:

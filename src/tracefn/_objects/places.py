@@ -8,7 +8,7 @@ import operator
 import threading
 import types
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from .._base.bounded import per_class
@@ -53,6 +53,10 @@ class Holder:
         """Writing `ABSENT` removes the key."""
         raise NotImplementedError
 
+    def writer(self, key: Any) -> Callable[[object], object]:
+        """What writes a value that is not `ABSENT`, if it can without running any Python."""
+        return functools.partial(self.write, key)
+
     def get(self, key: Hashable) -> object:
         return self.read().get(key, ABSENT)
 
@@ -95,6 +99,9 @@ class ClosureVariable(Holder):
         if value is ABSENT:
             del self.owner.cell_contents
 
+    def writer(self, key: None) -> Callable[[object], object]:
+        return functools.partial(setattr, self.owner, "cell_contents")
+
     def name(self, key: Hashable) -> str:
         return self.label
 
@@ -114,6 +121,9 @@ class Items(Holder):
             self._base().__setitem__(self.owner, key, value)
         elif dict.__contains__(self.owner, key):
             self._base().__delitem__(self.owner, key)
+
+    def writer(self, key: Hashable) -> Callable[[object], object]:
+        return functools.partial(self._base().__setitem__, self.owner, key)
 
     def name(self, key: Hashable) -> str:
         return f"{self.label}[{key!r}]" if isinstance(key, str | int) else f"{self.label}[...]"
@@ -240,6 +250,11 @@ class Attributes(Holder):
         self._slots[key].__set__(self.owner, value)
         if value is ABSENT:
             self._slots[key].__delete__(self.owner)
+
+    def writer(self, key: str) -> Callable[[object], object]:
+        if key in self._slots:
+            return functools.partial(self._slots[key].__set__, self.owner)
+        return functools.partial(instance_attributes(self.owner).__setitem__, key)
 
     def is_cache(self, key: Hashable, value: object) -> bool:
         return is_cached_attribute(type(self.owner), str(key))

@@ -7,7 +7,7 @@ import gc
 import itertools
 import math
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Generic, TypeVar
 
 import jax
@@ -110,24 +110,43 @@ def reachable(
         yield GAVE_UP
 
 
-def contains(root: object, wanted: Callable[[object], bool]) -> bool:
-    """Whether a `wanted` value is found in `root`. Arrays, sizes and Variables are not entered."""
+def contains(
+    root: object, wanted: Callable[[object], bool], but: Container[int] = (), limit: int = 5000
+) -> bool:
+    """Whether a `wanted` value is found in `root`.
+
+    Arrays, sizes and Variables are not entered, nor the objects whose ids are in `but`.
+    """
 
     def parts(value: object) -> Iterable[object]:
-        closed = isinstance(value, jax.Array | StateLeaf) or is_symbolic(value)
+        closed = isinstance(value, jax.Array | StateLeaf) or is_symbolic(value) or id(value) in but
         return () if closed else referents(value)
 
-    return any(map(wanted, reachable([root], parts, limit=5000)))
+    return any(map(wanted, reachable([root], parts, limit)))
 
 
 def holds_traced_value(value: object) -> bool:
     return contains(value, lambda part: isinstance(part, jax.core.Tracer))
 
 
+def holds_run_time_value(value: object, but: Container[int]) -> bool:
+    """Whether a traced value or an open size is found in it."""
+    return contains(
+        value, lambda x: isinstance(x, jax.core.Tracer) or is_symbolic(x), but, 1_000_000
+    )
+
+
 def holds_jax_array(value: object) -> bool:
     """Whether `value` is a JAX array, traced or not, or a pytree with one among its leaves."""
+    return holds_array(value, jax.Array)
+
+
+def holds_array(value: object, kinds: type | tuple[type, ...] = (jax.Array, np.ndarray)) -> bool:
+    """The same for NumPy's too."""
+    if type(value) in _PLAIN:
+        return False
     try:
         leaves = jax.tree.leaves(value, is_leaf=lambda part: isinstance(part, StateLeaf))
     except Exception:  # Such as keys that cannot be sorted.
-        return holds_traced_value(value)
-    return any(isinstance(leaf, jax.Array) and not isinstance(leaf, StateLeaf) for leaf in leaves)
+        return contains(value, lambda part: isinstance(part, kinds))
+    return any(isinstance(leaf, kinds) and not isinstance(leaf, StateLeaf) for leaf in leaves)

@@ -10,6 +10,7 @@ from .._base.jax_settings import current_settings, manager_of
 from .._dispatch.definition import Definition, without_effects
 from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
+from .._dispatch.tracing_loop import Request, trace
 from .._execution.runner import Runner
 from .._objects.keys import is_numeric_array
 from .._shapes.symbolic import Range
@@ -45,7 +46,7 @@ def settings_of(signature: Signature) -> Iterator[None]:
 
 def _trace(original: Definition, signature: Signature, ranges: Mapping[str, Range]) -> Runner:
     with settings_of(signature), without_effects():
-        return original.private_copy().trace(signature, [], None, ranges=ranges)
+        return trace(original.private_copy(), Request.exactly(signature, [], ranges))
 
 
 def traces_of(function: Function) -> list[SignatureTraces]:
@@ -64,7 +65,7 @@ def traces_of(function: Function) -> list[SignatureTraces]:
             "you need, or give it an `input_signature`."
         ) from None
     # This may be the body's first run, whose effects, such as setting up Variables, have to stay.
-    return [TraceCache(definition).traces_for(request)]
+    return [TraceCache(definition).traces_for(request)[1]]
 
 
 def _with_defaults_given(traces: SignatureTraces) -> list[SignatureTraces]:
@@ -82,7 +83,7 @@ def _with_defaults_given(traces: SignatureTraces) -> list[SignatureTraces]:
     with contextlib.suppress(Exception), settings_of(signature), without_effects():
         args, kwargs = spell(signature.structure, signature.parameter_specs(signature.names))
         private = definition.private_copy()
-        return [TraceCache(private).traces_for(private.describe(args, kwargs | left_out, True))]
+        return [TraceCache(private).traces_for(private.describe(args, kwargs | left_out, True))[1]]
     return []
 
 

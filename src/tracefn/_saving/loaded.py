@@ -1,6 +1,5 @@
 """What `load` gives: a callable that picks a saved trace and runs it."""
 
-import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,8 +14,11 @@ from .._objects.trees import flatten
 from .._signatures.binding import Binder
 from .._signatures.signature import build_specs
 from .._signatures.specs import ArraySpec, VariableSpec
-from .._state.checks import Failure, report_failure
+from .._state.checks import Failure
 from .._state.variable import Variable
+from .._state.write_back import Updates
+from .._tracing.effects import Checks, Completion, Effect, VariableWrites, apply_effects
+from .._tracing.recipes import Sources
 from .matching import DoesNotFit, Fit, SizesDoNotFit
 from .sizes import size_value
 from .trees import build
@@ -53,6 +55,7 @@ class LoadedFunction(Guarded):
     ) -> None:
         self.__name__, self.__signature__ = name, parameters
         self._signatures, self._stored = signatures, stored
+        self._have_run: set[int] = set()
         self._binder = Binder(_with_signature(parameters), name)
         traces = [trace for signature in signatures for trace in signature.traces]
         # An exact trace can have a gradient where a general one has none, as for `fori_loop`.
@@ -101,22 +104,23 @@ class LoadedFunction(Guarded):
             fit.inputs[operand["input"]] if "input" in operand else self._stored(operand)
             for operand in described["operands"]
         ]
-        with contextlib.ExitStack() as locks:
-            variables = [operand for operand in operands if isinstance(operand, Variable)]
-            for variable in () if nested else sorted(variables, key=id):
-                locks.enter_context(variable._lock)
-            outputs = list(
-                trace.run(*[x.read_value() if isinstance(x, Variable) else x for x in operands])
-            )
-            if failures := described["failures"]:
-                code = jax.lax.stop_gradient(outputs.pop())
-                report_failure(code, [Failure(*f).inside(self.__name__) for f in failures])
-            written = [operands[index] for index in described["written"]]
-            updates = list(zip(written, outputs[len(outputs) - len(written) :], strict=True))
-            if not nested:  # If one cannot be stored, none is.
-                updates = [(variable, variable._concrete(value)) for variable, value in updates]
-            for variable, value in updates:
-                variable.assign(value)
+        variables = {index: x for index, x in enumerate(operands) if isinstance(x, Variable)}
+        updates = Updates(self.__name__, variables, described["written"])
+        failures = [Failure(*failure).inside(self.__name__) for failure in described["failures"]]
+
+        def run() -> list[Any]:
+            outputs = list(trace.run(*operands))
+            end = len(outputs) - bool(failures)
+            effects: list[Effect] = [Checks(failures)] if failures else []
+            outputs[end:] = map(jax.lax.stop_gradient, outputs[end:])
+            if written := len(described["written"]):
+                effects += [] if id(trace) in self._have_run else [Completion()]
+                effects.append(VariableWrites(updates, slice(end - written, end)))
+            apply_effects(effects, Sources(outputs), [])
+            self._have_run.add(id(trace))
+            return outputs
+
+        outputs = updates.lend(operands, None, False, run)
 
         def leaf(tree: Mapping[str, Any]) -> Any:
             if nested and "in_a_trace" in tree:

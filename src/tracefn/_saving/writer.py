@@ -24,6 +24,7 @@ from .._signatures.signature import Signature
 from .._state.captures import CallTime, Passed
 from .._state.frames import is_staged
 from .._state.variable import Variable
+from .._tracing.effects import ModuleWrite, Store
 from .arguments import FlatCall, StructuredCall, input_leaves
 from .collecting import can_be_called, extra_runners, settings_of, traces_of
 from .container import Packer
@@ -94,7 +95,7 @@ class _Writer:
     def _signature(
         self, entry: SignatureTraces, form: StructuredCall | FlatCall
     ) -> dict[str, object]:
-        traces, reason = [], next(iter(entry.refusals.values()), "the body needs a rank")
+        traces, reason = [], next(iter(entry.sizes.refusals.values()), "the body needs a rank")
         for runner in list(entry.runners):
             try:
                 traces.append(self._trace(runner, form))
@@ -119,9 +120,9 @@ class _Writer:
 
     def _trace(self, runner: Runner, form: StructuredCall | FlatCall) -> dict[str, object]:
         runner = runner.as_of_now()
-        trace, pure, signature = runner.trace, runner.pure, runner.trace.signature
+        trace, pure, signature = runner.trace, runner.rolled, runner.trace.signature
         _refuse_python(runner)
-        for volatile in runner.volatile[:1]:
+        for volatile in runner.repeats.frozen[:1]:
             warn_at(
                 FrozenValueWarning(volatile.frozen(runner.name, "the saved file")), volatile.line
             )
@@ -157,7 +158,7 @@ class _Writer:
         return described | (self.refer(leaf.pinned.get()) if leaf.pinned else {})
 
     def _program(self, runner: Runner) -> dict[str, object]:
-        sizes, jaxpr = runner.trace.sizes, runner.pure.jaxpr
+        sizes, jaxpr = runner.trace.sizes, runner.rolled.jaxpr
         avals = [variable.aval for variable in jaxpr.invars]
         if sizes is not None:
             if reason := sizes.violation(sizes.dims):
@@ -218,12 +219,14 @@ def _refuse_python(runner: Runner) -> None:
                 f"the call-time capture `{capture.value.name}` runs Python on every call. Pass it "
                 "as an argument, or keep it in a Variable."
             )
-    for target in (store.target for store in runner.trace.stores if not store.is_cache):
+    stores = [effect for effect in runner.trace.effects if isinstance(effect, Store)]
+    for target in (x.target for x in stores if x.moves_jax_array and not x.is_optional):
         raise Unsavable(
             f"it stores an array in `{target}`, which a loaded function would not have. Return "
             "the array, or keep it in a `tracefn.Variable`."
         )
-    for position in (*runner.trace.write_backs, *(w.position for w in runner.trace.module_writes)):
+    attributes = (x.position for x in runner.trace.effects if isinstance(x, ModuleWrite))
+    for position in (*runner.trace.flax_written, *attributes):
         raise Unsavable(
             f"it updates the Flax variable `{runner.trace.signature.structure.paths[position]}`. "
             "Pass in the state from `nnx.split` as plain arrays, and return the new state."

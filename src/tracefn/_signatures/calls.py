@@ -140,6 +140,20 @@ def fit_call(signature: Signature, arguments: Sequence[Argument]) -> Call:
     return call
 
 
+def with_constants_bound(call: Call) -> Call:
+    """The call with its NumPy scalars in its signature, so that the body can use them as sizes."""
+    constants = {
+        index: LiteralType(np.asarray(call.leaves[index])[()])
+        for index, leaf in call.signature.arrays()
+        if leaf.shape == () and isinstance(call.leaves[index], np.ndarray | np.generic)
+    }
+    signature, exact = (
+        known.with_types([constants.get(index, leaf) for index, leaf in enumerate(known.types)])
+        for known in (call.signature, call.exact)
+    )
+    return dataclasses.replace(call, signature=signature, exact=exact)
+
+
 def _with_composites_expanded(value: object, name: str) -> object:
     flat = Flattener()
     flat.add(name, value)

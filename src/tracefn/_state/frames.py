@@ -12,6 +12,8 @@ from jax.ad_checkpoint import checkpoint_name
 
 from .._base.compat import REF_WITHOUT_GRADIENT, freeze, get_opaque_trace_state
 from .._base.modes import jax_cache_context, modes, using
+from .._objects.keys import is_tracer
+from .python_numbers import any_int
 
 with jax.core.eval_context():
     TOP_LEVEL = get_opaque_trace_state()
@@ -39,6 +41,11 @@ class Frame:
         """Whether the conventions are those of `jax.jit`."""
         self.on_lost_change: Callable[[ValueError], None] | None = None
         """Hears of a change to an argument that the caller will not see, or else that raises."""
+        self.donates = False
+        self.counts: set[str] = set()
+        """The paths of the arrays that were Python ints until the body counted in them."""
+        self.checks_arithmetic = False
+        """Whether the body may meet such a count, or a NumPy array that it edits."""
         self.dynamic: Collection[str] = ()
         self.dynamic_numbers: dict[int, str] = {}
         """The path of each traced value that stands for a number under a `dynamic` parameter."""
@@ -52,6 +59,12 @@ class Frame:
         """The ids of the Variables whose real values were read meanwhile, perhaps for the body."""
         self.moving: frozenset[Any] = self.parent.moving if self.parent else frozenset()
         """The places that hold traced arrays in the stead of their own, while the body runs."""
+        self.lent: dict[int, Any] = {}
+        """By id, the traced values and copies that those places hold, each with its place."""
+        self.assigned_variables: set[int] = set()
+        """By id."""
+        self.lines_showing_text: Collection[object] = ()
+        """Those that format values only to print or log them."""
         self.assigned: Collection[object] = ()
         """The names that the code in reach assigns."""
         self.carried: set[Any] = self.parent.carried if self.parent else set()
@@ -64,6 +77,16 @@ class Frame:
         self.inner: dict[Any, None] = {}
         """The `SignatureTraces` of the Functions that the body called."""
         self.exit_callbacks: list[Callable[[], object]] = []
+
+    def lose(self, error: ValueError) -> None:
+        """For a change that no call can make. It raises, unless `jax.jit` would run the body."""
+        if self.on_lost_change is None:
+            raise error
+        self.on_lost_change(error)
+
+    def note_count(self, path: str, value: Any) -> None:
+        if path in self.counts and is_tracer(value) and value.weak_type and not value.shape:
+            any_int(value)
 
 
 open_frames: set[Frame] = set()

@@ -189,6 +189,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         """Replaces the value with one of the same shape and dtype, and returns it."""
         value = self._fit(value)
         if modes.frame is not None:
+            modes.frame.assigned_variables.add(id(self))
             jax.ref.set(self._traced_handle(), ..., jax.lax.stop_gradient(value))
             return self.read_value()
         self._refuse_staging()

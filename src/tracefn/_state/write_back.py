@@ -3,8 +3,8 @@
 import collections
 import itertools
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 
@@ -17,6 +17,7 @@ from .variable import Variable
 # Loops written with these run in C, as one step of the interpreter that no interrupt can split.
 _consume = collections.deque[Any](maxlen=0).extend
 _acquire, _release = type(threading.RLock()).acquire, type(threading.RLock()).release
+_Result = TypeVar("_Result")
 
 
 def _set_all(variables: Sequence[Variable], name: str, values: Any) -> None:
@@ -26,35 +27,35 @@ def _set_all(variables: Sequence[Variable], name: str, values: Any) -> None:
 class Updates:
     """The Variables of one program, by their position among its inputs."""
 
-    def __init__(
-        self, name: str, used: dict[int, Variable], written: Sequence[int], new_values: slice
-    ) -> None:
+    def __init__(self, name: str, used: dict[int, Variable], written: Sequence[int]) -> None:
         self._name = name
         self._used = used
         self._variables = list(used.values())
         self._written = [used[position] for position in written]
-        self._new_values = new_values
         # One order for all threads, so that they cannot deadlock.
         self._locks = [variable._lock for variable in sorted(used.values(), key=id)]
         self._keeps_placement = True
 
-    def run(
+    def lend(
         self,
-        enter: Callable[[list[object], list[object]], None],
         inputs: list[Any],
         overwritten: Sequence[int] | None,
         warm: bool,
-    ) -> Any:
-        """`overwritten` lists the inputs that the executable consumes. It is None without one.
+        run: Callable[[], _Result],
+    ) -> _Result:
+        """Puts their values among `inputs`, and has them to itself for the length of `run`.
 
+        `overwritten` lists the inputs that the executable consumes. It is None without one.
         Only a `warm` call hands over a Variable's own buffer: any other may compile, and be
         interrupted after it has run.
         """
-        transformed = get_opaque_trace_state() != TOP_LEVEL
-        if transformed:
+        if modes.frame is not None:
+            for position, variable in self._used.items():
+                inputs[position] = variable.read_value()
+            return run()
+        if self._variables and get_opaque_trace_state() != TOP_LEVEL:
             self._variables[0]._refuse_staging()
         held: list[Any] = []
-        done: list[Any] = []
         try:
             held.extend(filter(_acquire, self._locks))
             for position, variable in self._used.items():
@@ -63,17 +64,12 @@ class Updates:
             for position in overwritten or ():
                 if not (warm and self._used[position]._private):
                     inputs[position] = jnp.copy(inputs[position])
-            enter(inputs, done)
-            self._store(done[0][self._new_values], transformed or not warm)
+            result = run()
             for position in overwritten or ():
                 self._used[position]._private = True
             if overwritten is None:  # An output may be the very array that a Variable holds.
                 _set_all(self._variables, "_private", itertools.repeat(None))
-            return done[0]
-        except KeyboardInterrupt:
-            if done and overwritten:  # The old buffers are gone, so the update must stand.
-                _set_all(self._written, "_value", done[0][self._new_values])
-            raise
+            return result
         except (RuntimeError, ValueError) as error:
             if is_about_deleted_array(error):
                 _consume(map(Variable._current, self._variables))
@@ -82,15 +78,17 @@ class Updates:
         finally:
             _consume(map(_release, held))
 
-    def _store(self, values: Sequence[object], careful: bool) -> None:
-        if careful or self._keeps_placement:
+    def writes(self, values: Sequence[object], warm: bool) -> Iterable[object]:
+        """Raises unless all can be stored. They are once what it gives is iterated."""
+        if modes.frame is not None:
+            return map(Variable.assign, self._written, values)
+        if not warm or self._keeps_placement or get_opaque_trace_state() != TOP_LEVEL:
             pairs = zip(self._written, values, strict=True)
             values = [variable._placed(variable._concrete(value)) for variable, value in pairs]
             self._keeps_placement = any(value.committed for value in values)
         if modes.trial is not None:
-            _consume(map(Variable._store, self._written, values))
-        else:
-            _set_all(self._written, "_value", values)
+            return map(Variable._store, self._written, values)
+        return map(setattr, self._written, itertools.repeat("_value"), values)
 
     def _name_devices(self, error: Exception) -> None:
         placed = [v for v in self._variables if v._value is not None and v._value.committed]

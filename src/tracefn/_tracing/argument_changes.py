@@ -1,10 +1,8 @@
 """Finds what a body did to the containers that it was given."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import jax
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from .._base.describe import cut
 from .._objects.containers import (
@@ -13,23 +11,16 @@ from .._objects.containers import (
     is_flax_bookkeeping,
     is_flax_node,
     is_flax_variable,
-    is_variable,
     label,
     split,
 )
-from .._objects.keys import ArrayInKey, is_array, strict_key
-from .._objects.places import ABSENT, Attributes
+from .._objects.keys import ArrayInKey, strict_key
+from .._objects.places import ABSENT
 from .._objects.trees import Alias, Flattener, Structure
-from .._objects.walk import holds_jax_array
-from .results import Leaf, Results, field_of
-
-
-class ModuleWrite(NamedTuple):
-    """An attribute of the NNX module at `position` that a call sets, as `eval()` and `sow()` do."""
-
-    position: int
-    name: str
-    contents: Results
+from .effects import Effect, FlaxWrites, ModuleWrite
+from .recipes import Module, Recipe
+from .results import field_of
+from .stored_values import StoredValues
 
 
 class ArgumentWatch:
@@ -52,15 +43,18 @@ class ArgumentWatch:
             if node.kind not in (tuple, type(None)) and position not in self._attributes:
                 yield position, node, value
 
-    def flax_positions(self) -> dict[int, int]:
-        """The position of each Flax variable and module, by its id."""
+    def stand_ins(self) -> dict[int, Recipe]:
+        """The recipe for each Flax variable and module, by the id of the body's copy."""
         found = self._before.flax_variables | self._before.flax_nodes
-        return {id(value): position for position, value in found.items()}
+        return {id(value): Module(position) for position, value in found.items()}
 
-    def updates(
-        self, result: object, on_lost_change: Callable[[ValueError], None] | None = None
-    ) -> tuple[Mapping[int, Any], list[tuple[int, str, object]]]:
-        """The new contents of Flax variables by position, and the new attributes of modules.
+    def effects(
+        self,
+        result: object,
+        stored: StoredValues,
+        on_lost_change: Callable[[ValueError], None] | None = None,
+    ) -> list[Effect]:
+        """The changes to Flax variables and to the attributes of modules.
 
         Any other change raises, unless the caller gets the changed container in the `result`.
         """
@@ -78,7 +72,12 @@ class ArgumentWatch:
                 if on_lost_change is None:
                     raise error
                 on_lost_change(error)
-        return updates, list(self._module_changes())
+        contents = [stored.recipe(value, shares=True) for value in updates.values()]
+        effects: list[Effect] = [FlaxWrites(list(updates), contents)] if updates else []
+        return effects + [
+            ModuleWrite(self._name, position, name, stored.recipe(value, shares=True))
+            for position, name, value in self._module_changes()
+        ]
 
     def _is_returned(self, position: int, value: object, result: Flattener) -> bool:
         """Whether the result has the container, or has its successor in the same field of a class.
@@ -152,27 +151,3 @@ def _is_same(old: Any, new: Any) -> bool:
         return strict_key(old) == strict_key(new)
     except (ArrayInKey, TypeError, ValueError):
         return False
-
-
-def split_attribute(value: object, known: Mapping[int, int], outputs: list[Any]) -> Results:
-    """How to rebuild a module's new attribute. `known` objects are the caller's, by position."""
-
-    def is_leaf(part: object) -> bool:
-        is_constant = (
-            isinstance(part, Mapping) and type(part) is not dict and not holds_jax_array(part)
-        )
-        return is_array(part) or id(part) in known or is_constant
-
-    flat, leaves = Flattener(as_found=True, is_leaf=is_leaf), []
-    flat.add("", value)
-    for leaf in flat.leaves:
-        if isinstance(leaf, jax.Array) and not is_variable(leaf):
-            leaves.append(Leaf(output=len(outputs)))
-            outputs.append(leaf)
-        else:
-            leaves.append(Leaf(argument=known[id(leaf)]) if id(leaf) in known else Leaf(value=leaf))
-    return Results(flat.structure(), leaves)
-
-
-def write_attribute(module: object, name: str, value: object) -> None:
-    Attributes(module, "").write(name, value)

@@ -11,13 +11,18 @@ import numpy as np
 from .._base.jax_types import is_symbolic
 from .._objects.classify import is_users, package_of
 from .._objects.containers import Node, is_variable
-from .._objects.keys import NUMBER_TYPES, is_numeric_array, is_token, strict_key
-from .._objects.trees import Structure, flatten
+from .._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_token
+from .._objects.trees import Alias, Flattener, Structure, flatten
 from .._objects.walk import contains
 from .._shapes.symbolic import evaluate_size
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
-from .._state.python_ints import PythonInt, track, tracked
+from .._state.frames import Frame
+from .._state.python_ints import MOST_TURNS, PythonInt, track, tracked
+from .recipes import Built, Module, Recipe, Sources
+from .stored_values import StoredValues
+
+_NARROWED = frozenset(map(np.dtype, ("int32", "uint32", "float32", "complex64")))
 
 
 class Leaf(NamedTuple):
@@ -42,32 +47,84 @@ class Results:
         self.treedef = treedef
         self.ints: dict[int, PythonInt] = {}
         """The leaves that stand for Python ints, which an enclosing trace goes on checking."""
+        self.carried: dict[int, Recipe] = {}
+        """The leaves that came from outside. One that JAX would narrow comes back as it is."""
+        self.shared: dict[int, Recipe] = {}
+        """By position, the containers that a stateful body also keeps."""
         self.count = sum(leaf.output is not None for leaf in leaves)
 
-    def build(
-        self,
-        outputs: Sequence[object],
-        arguments: Sequence[object] | Mapping[int, object],
-        sizes: Mapping[str, object] | None = None,
-        nested: bool = False,
-    ) -> Any:
-        """In a `nested` call Python numbers stay what they are, so a helper can return a size."""
+    def build(self, sources: Sources, nested: bool = False, shares: bool = True) -> Any:
+        """In a `nested` call Python numbers stay what they are, so a helper can return a size.
+
+        It `shares` nothing with stores that are left out.
+        """
         values = []
         for output, value, argument in self.leaves:
             if argument is not None:
-                value = arguments[argument]
+                value = sources.leaves[argument]
             elif output is not None and (value is None or not nested):
-                value = outputs[output]
-            elif sizes:
-                value = evaluate_size(value, sizes)
+                value = sources.outputs[output]
+            elif sources.sizes:
+                value = evaluate_size(value, sources.sizes)
             values.append(value)
         for index, number in self.ints.items() if nested else ():
             track(values[index], number)
+        for index, recipe in self.carried.items():
+            if is_wide(original := recipe.make(sources)):
+                values[index] = original
+        if self.shared and shares:
+
+            def build_node(position: int, node: Node, children: list[object]) -> object:
+                recipe = self.shared.get(position)
+                return node.build(children) if recipe is None else recipe.make(sources)
+
+            return self.structure.fold(values, build_node)[0]
         if self.structure.nodes == (None,):
             return values[0]
         if self.treedef is not None:
             return self.treedef.unflatten(values)
         return self.structure.build(values)[0]
+
+    def note_originals(
+        self, result: object, stored: StoredValues, frame: Frame, is_stateful: bool
+    ) -> None:
+        """Finds the parts of `result` that were there before the call, or stay after it."""
+        flat = Flattener()
+        flat.add("result", result)
+        for index, leaf in enumerate(() if frame.is_jit else flat.leaves):
+            if isinstance(leaf, jax.core.Tracer) and getattr(leaf, "dtype", None) in _NARROWED:
+                recipe = stored.earlier(leaf)
+            else:
+                recipe = (stored.earlier(leaf) or _unless_it_fits(leaf)) if is_wide(leaf) else None
+            self.carried |= {} if recipe is None else {index: recipe}
+        kinds = [node.kind if node else None for node in flat.nodes]
+        if is_stateful and Alias not in kinds:
+            positions = (position for position, kind in enumerate(kinds) if kind is not None)
+            for position, (node, part) in zip(positions, flat.containers, strict=True):
+                recipe = stored.earlier(part) or stored.recipes.get(id(part), (None, None))[1]
+                if recipe is not None and _can_change(node.kind) and not isinstance(recipe, Module):
+                    self.shared[position] = recipe
+
+
+def is_wide(value: object) -> bool:
+    """Whether it is a NumPy array or number that would lose bits as a JAX array."""
+    return isinstance(value, np.ndarray | np.number) and (
+        value.dtype.kind in "iufc" and jax.dtypes.canonicalize_dtype(value.dtype) != value.dtype
+    )
+
+
+def _unless_it_fits(array: Any) -> Recipe | None:
+    """Ints that the body worked out with NumPy stay NumPy's, if JAX would wrap them."""
+    narrow = (
+        np.asarray(array).astype(jax.dtypes.canonicalize_dtype(array.dtype))
+        if array.dtype.kind in "iu"
+        else None
+    )
+    return None if narrow is None or (narrow == array).all() else Built.copy_of(array.copy())
+
+
+def _can_change(kind: type) -> bool:
+    return not (issubclass(kind, tuple) or kind is type(None) or is_frozen(kind))
 
 
 def split_result(
@@ -111,13 +168,17 @@ def split_result(
     return results, outputs
 
 
-def numbers_as_arrays(result: object, signature: Signature) -> object:
-    """A plain run's result in the form that a traced run gives it."""
+def numbers_as_arrays(
+    result: object, signature: Signature, carried: Mapping[int, object]
+) -> object:
+    """A plain run's result in the form that a traced run gives it. `carried` goes by id."""
     values, structure = flatten(result, "result")
     becomes_array = _number_rule(structure, signature)
     for index, value in enumerate(values):
         number = type(value) in NUMBER_TYPES and _fits_an_array(value)
-        if is_variable(value):
+        if id(value) in carried:
+            values[index] = carried[id(value)]
+        elif is_variable(value):
             values[index] = value.read_value()
         elif (number and becomes_array(index, value)) or is_numeric_array(value):
             values[index] = jnp.asarray(value)
@@ -131,18 +192,18 @@ def _hides(aux: object, is_traced: Callable[[object], bool]) -> bool:
     return any(contains(part, is_traced) for part in own)
 
 
-def numbers_that_return_as_arrays(results: Results, signature: Signature) -> list[str]:
-    """The paths of the arguments' Python numbers whose fields are arrays in the result."""
+def counts_in(results: Results, signature: Signature) -> list[str]:
+    """The paths of the arguments' Python ints whose fields are arrays in the result."""
     fields = {
         _field(results.structure, index)
         for index, leaf in enumerate(results.leaves)
-        if leaf.output is not None and type(leaf.value) in (int, float)
+        if leaf.output is not None and type(leaf.value) is int
     } - {None}
     structure = signature.structure
     return [
         structure.paths[structure.leaf_positions[index]]
         for index, leaf in (enumerate(signature.types) if fields else ())
-        if isinstance(leaf, LiteralType) and type(leaf.value) in (int, float)
+        if isinstance(leaf, LiteralType) and type(leaf.value) is int
         if _field(structure, index) in fields
     ]
 
@@ -176,21 +237,26 @@ def field_of(structure: Structure, position: int) -> Hashable:
     return None
 
 
+def is_count(before: object, after: object) -> bool:
+    """Whether an int has gone up or down by one, and is far from outgrowing an array."""
+    are_ints = type(before) is int and type(after) is int
+    return are_ints and abs(after - before) == 1 and abs(after) < MOST_TURNS  # type: ignore[operator, arg-type]
+
+
 def _number_rule(structure: Structure, signature: Signature) -> Callable[[int, object], bool]:
-    """Numbers become arrays in plain containers, and in fields that the body advanced.
+    """Numbers become arrays in plain containers, and in fields in which the body counts.
 
     A training state's `step` would otherwise be a new Python value, and a trace, on every call.
     """
     given = collections.defaultdict(set)
     for index, leaf in enumerate(signature.types):
-        if isinstance(leaf, LiteralType) and type(leaf.value) in NUMBER_TYPES:
-            given[_field(signature.structure, index)].add(leaf.key)
+        if isinstance(leaf, LiteralType) and type(leaf.value) is int:
+            given[_field(signature.structure, index)].add(leaf.value)
 
     def becomes_array(index: int, value: object) -> bool:
-        field = _field(structure, index)
-        if field is None:
+        if (field := _field(structure, index)) is None:
             return True
-        advanced = type(value) in NUMBER_TYPES and strict_key(value) not in given.get(field, ())
-        return field in given and type(value) is not bool and advanced
+        before = given.get(field, set())
+        return any(is_count(number, value) for number in before) and value not in before
 
     return becomes_array

@@ -9,22 +9,33 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Literal
 
 from .._base.compat import get_opaque_trace_state, with_consts_as_inputs
 from .._base.jax_types import AnyJaxpr, Aval
 from .._base.modes import jax_cache_context, modes, using
-from .._objects.trees import flatten, leaves_under
+from .._objects.trees import leaves_under
 from .._shapes.symbolic import Range, SymbolicSizes
 from .._signatures.binding import spell
-from .._signatures.leaf_types import ArrayType, LiteralType, ObjectType, OuterSize, VariableType
+from .._signatures.leaf_types import (
+    ArrayType,
+    LeafType,
+    LiteralType,
+    ObjectType,
+    OuterSize,
+    VariableType,
+)
 from .._signatures.signature import Signature
 from .._state.captures import CallTime, CallTimeValue, Passed
 from .._state.frames import Frame, open_frames, owner_of
 from .._state.variable import Variable
-from .argument_changes import ArgumentWatch, ModuleWrite, split_attribute
+from .argument_changes import ArgumentWatch
+from .effects import Effect, FlaxWrites
 from .errors import explain_error
-from .held_state import HeldState, Store
-from .results import Leaf, Results, split_result
+from .held_state import HeldState
+from .recipes import Argument, Recipe
+from .results import Results, split_result
+from .stored_values import StoredValues
 
 
 @dataclass
@@ -40,16 +51,19 @@ class Trace:
     """An array, a Variable, a `Passed`, a `CallTime` or a `HeldArray` for each first input."""
     results: Results
     frame: Frame
-    write_backs: Mapping[int, Results] = field(default_factory=dict)
-    """The new contents of Flax variables, by their position in the signature's structure."""
-    module_writes: Sequence[ModuleWrite] = ()
-    stores: Sequence[Store] = ()
+    effects: list[Effect] = field(default_factory=list)
+    """Its stores, and its changes to the Flax objects that it is passed."""
     sizes: Any = None
     """The `SymbolicSizes` of a general trace."""
 
     @property
     def inputs(self) -> list[int]:
         return [index for index, _ in self.signature.arrays()]
+
+    @property
+    def flax_written(self) -> list[int]:
+        """The positions of the Flax variables that it updates."""
+        return [at for x in self.effects if isinstance(x, FlaxWrites) for at in x.positions]
 
     @property
     def ranges(self) -> Mapping[str, Range]:
@@ -78,61 +92,78 @@ def trace_body(
     inputs = [index for index, _ in signature.arrays()]
     found: dict[str, Any] = {"results": Results(structure, ())}
 
-    def run_with_held(*arrays: Any) -> list[Any]:
-        with held.traced(arrays[: len(held.captures)]):
-            outputs = run(*arrays[len(held.captures) :])
-            held.add_outputs(outputs)
-        return outputs
-
     def run(*arrays: Any) -> list[Any]:
-        filled = dict(enumerate(leaves)) | dict(zip(inputs, arrays, strict=True))
+        held.lend(arrays[: len(held.captures)])
+        filled = dict(enumerate(leaves)) | dict(
+            zip(inputs, arrays[len(held.captures) :], strict=True)
+        )
         frame.dynamic_numbers = {
             id(filled[index]): structure.leaf_path(index)
             for index in leaves_under(structure, frame.dynamic)
             if getattr(signature.types[index], "weak", False) and not filled[index].shape
         }
+        for index in inputs if frame.counts else ():
+            frame.note_count(structure.leaf_path(index), filled[index])
         values = structure.build(filled.values())
         watch = ArgumentWatch(frame.name, structure, values)
         args, kwargs = spell(structure, values)
         result = body(*args, **kwargs)
-        updates, module_changes = watch.updates(result, frame.on_lost_change)
-        found["results"], outputs = split_result(result, frame.name, signature, sizes, frame.is_jit)
-        found["module_writes"] = [
-            ModuleWrite(position, name, split_attribute(value, watch.flax_positions(), outputs))
-            for position, name, value in module_changes
-        ]
-        found["write_backs"] = {}
-        for position, contents in updates.items():
-            arrays_now, shape = flatten(contents)
-            parts = [Leaf(output=len(outputs) + i) for i in range(len(arrays_now))]
-            found["write_backs"][position] = Results(shape, parts)
-            outputs += arrays_now
+        results, outputs = split_result(result, frame.name, signature, sizes, frame.is_jit)
+        known = _passed(signature, filled, frame) | watch.stand_ins() | dict(held.stand_ins())
+        stored = StoredValues(outputs, known, held.reached)
+        effects = watch.effects(result, stored, frame.on_lost_change)
+        held.find_stores(stored)
+        results.note_originals(result, stored, frame, held.is_stateful)
+        found.update(results=results, effects=[*effects, *held.stores])
         return outputs
 
     aval_of = functools.cache(lambda leaf: _aval(leaf, sizes))
     avals = [*held.avals(), *(aval_of(leaf) for _, leaf in signature.arrays())]
     paths = itertools.chain((c.path for c in held.captures), map(structure.leaf_path, inputs))
     with sizes.watch() if sizes else contextlib.nullcontext():
-        jaxpr, captures = stage(run_with_held, avals, frame, epoch, paths)
+        jaxpr, captures = stage(run, avals, held, frame, epoch, paths)
     held.require_exact_numpy(jaxpr, len(captures))
     passed = {id(variable): Passed(index) for index, variable in stand_ins.values()}
     captures = [passed.get(id(capture), capture) for capture in captures] + held.captures
-    return Trace(signature, jaxpr, captures, frame=frame, stores=held.stores, sizes=sizes, **found)
+    if held.captures and not jaxpr.effects:
+        jaxpr, captures = _in_order_of_use(jaxpr, captures)
+    return Trace(signature, jaxpr, captures, frame=frame, sizes=sizes, **found)
+
+
+def _passed(signature: Signature, leaves: Mapping[int, object], frame: Frame) -> dict[int, Recipe]:
+    """By id, the body's values that stand for a leaf of the call which outlives it."""
+
+    def outlives(leaf: LeafType) -> bool:
+        if not isinstance(leaf, ArrayType):
+            return not isinstance(leaf, LiteralType)
+        return not (frame.donates or (leaf.weak and not leaf.shape))  # The latter was a number.
+
+    return {id(leaves[i]): Argument(i) for i, leaf in enumerate(signature.types) if outlives(leaf)}
+
+
+def _in_order_of_use(jaxpr: AnyJaxpr, captures: list[Any]) -> tuple[AnyJaxpr, list[Any]]:
+    """As JAX has its constants, so that making one an input leaves the program the same."""
+    by_variable = dict(zip(jaxpr.invars, captures, strict=False))
+    atoms = itertools.chain(*(equation.invars for equation in jaxpr.eqns), jaxpr.outvars)
+    used = list(dict.fromkeys(x for x in atoms if not isinstance(x, Literal) and x in by_variable))
+    ordered = jaxpr.replace(invars=[*used, *jaxpr.invars[len(captures) :]])
+    return ordered, [by_variable[variable] for variable in used]
 
 
 def stage(
     run: Callable[..., list[object]],
     avals: Sequence[Aval | jax.ShapeDtypeStruct],
+    held: HeldState,
     frame: Frame,
     epoch: int,
     paths: Any = (),
 ) -> tuple[AnyJaxpr, list[Any]]:
     """The jaxpr of `run` inside `frame`, with what it captured as its first inputs."""
     # JAX keeps the function that it traced in caches and cycles. It must not keep the body too.
-    held: list[Any] = [run, frame, paths]
+    lent: list[Any] = [run, held, frame, paths]
 
     def staged(*tracefn_inputs: object) -> list[jax.Array]:
-        run, frame, paths = held
+        run, held, frame, paths = lent
         frame.state = get_opaque_trace_state()
         outputs = []
         try:
@@ -143,6 +174,8 @@ def stage(
             # The user may hold the new Variables, so they must still get their values.
             explain_error(error, frame.name, list(paths))
             frame.error = error
+        finally:
+            held.take_back()
         return outputs + [pending.value for pending in frame.pending]
 
     try:
@@ -152,10 +185,13 @@ def stage(
         explain_error(error, frame.name, list(paths))
         raise
     finally:
-        held.clear()
+        lent.clear()
+        held.take_back()  # An interrupt may have cut the first one short.
+    held.refuse_edited_captures(closed.consts)
     captures = [_capture(const) for const in closed.consts]
     frame.pending = [pending._replace(value=None) for pending in frame.pending]
     frame.sources.clear()
+    frame.lent.clear()
     frame.keyed_captures.clear()
     return with_consts_as_inputs(closed), captures
 
@@ -171,7 +207,7 @@ def _entered(frame: Frame, epoch: int) -> Iterator[None]:
         open_frames.discard(frame)
         frame.parent = frame.state = frame.on_lost_change = None
         callbacks, frame.exit_callbacks = frame.exit_callbacks, []
-        if modes.trial is None and not modes.rerun:
+        if modes.trial is None:
             for callback in callbacks:
                 callback()
 

@@ -1,7 +1,8 @@
-"""Python's operators, where an operand may be a traced value that stands for a Python int.
+"""Python's operators, where an operand may be a traced value that stands for a Python number.
 
-JAX's ints wrap, divide by zero and have no negative powers. Where the bounds of the operands leave
-any of that open, a scan is unrolled, and anything else gets a run-time check.
+Floats are computed with all their bits. JAX's ints wrap, divide by zero and have no negative
+powers. Where the bounds of the operands leave any of that open, a scan is unrolled, and anything
+else gets a run-time check.
 """
 
 import functools
@@ -15,9 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._base.modes import modes
+from ..._base.config import config
 from ..._objects.keys import is_tracer
-from ..._objects.source_lines import calling_line, warn_at
+from ..._objects.source_lines import calling_line
+from ..._state import python_floats as floats
 from ..._state.checks import check
 from ..._state.python_ints import (
     MOST_TURNS,
@@ -28,6 +30,7 @@ from ..._state.python_ints import (
     track,
     tracked,
 )
+from ..._state.python_numbers import any_int
 from ..context import Unroll, context, fail
 from .regions import really_runs
 from .stand_ins import formatted, summed
@@ -35,7 +38,7 @@ from .stand_ins import formatted, summed
 __tracebackhide__ = True
 
 _OPERATIONS = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
-_PLAIN = {name: getattr(operator, f"__{name}__") for name in _OPERATIONS}
+_PLAIN = {name: getattr(operator, f"__{name}__") for name in (*_OPERATIONS, *floats.COMPARISONS)}
 _IN_PLACE = {name: getattr(operator, f"__i{name}__") for name in _OPERATIONS}
 _DIVISIONS = ("truediv", "floordiv", "mod")
 _BITS = 128  # Bounds beyond this many bits are all alike.
@@ -54,13 +57,61 @@ def in_place(left: Any, name: str, right: Any) -> Any:
 
 
 def _operate(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any]) -> Any:
+    if name == "mod" and isinstance(left, str | bytes):
+        formatted(right)
     if stand_ins and (tracked(left) or tracked(right)):
         return _with_stand_in(left, name, right, apply)
+    if floats.stand_ins and (floats.is_traced_float(left) or floats.is_traced_float(right)):
+        return _with_floats(left, name, right, apply)
+    if type(right) is np.ndarray and isinstance(left, jax.Array):
+        right = _as_it_is_now(right)
+    elif type(left) is np.ndarray and isinstance(right, jax.Array):
+        left = _as_it_is_now(left)
     result = apply(left, right)
     return summed(result) if name == "add" else result
 
 
+def _as_it_is_now(operand: np.ndarray) -> object:
+    """JAX reads a NumPy array only when the trace ends, by when the code may have edited it."""
+    if operand.nbytes > config.full_guard_bytes:
+        return operand
+    key = id(operand), operand.shape, operand.dtype, operand.tobytes()
+    return context.numpy_copies.setdefault(key, operand.copy())
+
+
+def _float_operand(value: object) -> jax.Array | np.ndarray | None:
+    number = tracked(value)
+    return (
+        value
+        if number and not number.is_partial and is_tracer(value)
+        else floats.bits_behind(value)
+    )
+
+
+def _with_floats(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any]) -> Any:
+    """With 64 bits, if Python would have had two numbers."""
+    first, second = _float_operand(left), _float_operand(right)
+    if (
+        first is None
+        or second is None
+        or name not in floats.OPERATIONS
+        or not floats.has_wide_floats()
+    ):
+        return apply(left, right)
+    if name in _DIVISIONS and not is_tracer(right):
+        apply(1.0, right)  # It raises for a zero.
+    elif name in _DIVISIONS and not tracked(right):
+        _Risks(is_static=False).zero_divisor(right)
+    return floats.compute(name, first, second)
+
+
+def _is_stand_in(value: object) -> bool:
+    return bool(tracked(value)) or floats.is_traced_float(value)
+
+
 def negative(value: Any) -> Any:
+    if floats.is_traced_float(value):
+        return binary(-1.0, "mul", value)
     return binary(0, "sub", value) if tracked(value) else -value
 
 
@@ -69,12 +120,20 @@ def inverted(value: Any) -> Any:
 
 
 def _absolute(value: Any, /) -> Any:
+    if floats.is_traced_float(value):
+        return floats.compute("abs", floats.stand_ins[id(value)][1])
     if (number := tracked(value)) is None:
         return abs(value)
     most = max(abs(number.least), abs(number.most))
     if not PythonInt(0, most).fits(value.dtype):
         negative(value)
     return track(abs(value), PythonInt(0, most, number.is_static, number.is_partial))
+
+
+def _round(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and not kwargs and floats.is_traced_float(args[0]):
+        return any_int(floats.rounded(floats.stand_ins[id(args[0])][1]))
+    return round(*args, **kwargs)
 
 
 def _power(*args: Any, **kwargs: Any) -> Any:
@@ -84,7 +143,7 @@ def _power(*args: Any, **kwargs: Any) -> Any:
 
 
 def _divmod(left: Any, right: Any, /) -> Any:
-    if tracked(left) or tracked(right):
+    if _is_stand_in(left) or _is_stand_in(right):
         return binary(left, "floordiv", right), binary(left, "mod", right)
     return divmod(left, right)
 
@@ -93,7 +152,7 @@ def _folding(function: Callable[..., Any], name: str, empty: int) -> Callable[..
     def fold(items: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
         items = list(items)
         start = [*args, *kwargs.values(), empty][0]
-        if not any(map(tracked, [start, *items])):
+        if not any(map(_is_stand_in, [start, *items])):
             return function(items, *args, **kwargs)
         return functools.reduce(lambda total, item: binary(total, name, item), items, start)
 
@@ -107,6 +166,7 @@ def _operation(name: str) -> Callable[[Any, Any], Any]:
 _BUILTINS: dict[int, Callable[..., Any]] = {
     id(abs): _absolute,
     id(pow): _power,
+    id(round): _round,
     id(divmod): _divmod,
     id(sum): _folding(sum, "add", 0),
     id(math.prod): _folding(math.prod, "mul", 1),
@@ -116,7 +176,7 @@ _BUILTINS: dict[int, Callable[..., Any]] = {
 
 
 def checked_builtin(function: object) -> Callable[..., Any] | None:
-    """A version of `function` that knows of Python ints, if it needs one."""
+    """A version of `function` that knows of Python numbers, if it needs one."""
     return _BUILTINS.get(id(function))
 
 
@@ -124,8 +184,6 @@ def _with_stand_in(left: Any, name: str, right: Any, apply: Callable[[Any, Any],
     first, second = int_behind(left), int_behind(right)
     known = [number for number in (first, second) if number is not None]
     is_static = all(number.is_static for number in known)
-    if isinstance(left, str | bytes):
-        formatted(right)
     if is_static and any(isinstance(side, np.ndarray | np.floating) for side in (left, right)):
         raise fail(Unroll("NumPy computes with its index"))
     risk = _Risks(is_static, any(number.is_partial for number in known))
@@ -133,11 +191,13 @@ def _with_stand_in(left: Any, name: str, right: Any, apply: Callable[[Any, Any],
     if name in _DIVISIONS and is_pythons and second and second.least <= 0 <= second.most:
         risk.zero_divisor(right)
     if first is None or second is None or name == "truediv":
-        return apply(left, right)
+        return _with_floats(left, name, right, apply)
+    if name in floats.COMPARISONS:
+        return _compared(left, first, name, right, second)
     if name == "pow" and second.least < 0 and second.most <= 0 and not is_static:
         if first.least <= 0 <= first.most:
             risk.require(lambda: (left != 0) | (right == 0), "raises 0 to a negative power")
-        return (left * 1.0) ** (right * 1.0)
+        return _with_floats(left, name, right, lambda a, b: (a * 1.0) ** (b * 1.0))
     if name in ("pow", "lshift", "rshift") and second.least < 0:
         what = "a negative power of an int" if name == "pow" else "a shift by a negative count"
         risk.require(
@@ -165,10 +225,18 @@ def _with_stand_in(left: Any, name: str, right: Any, apply: Callable[[Any, Any],
     return track(result, number)
 
 
+def _compared(left: Any, first: PythonInt, name: str, right: Any, second: PythonInt) -> object:
+    """An int that the other side's type could not hold is beyond all its values."""
+    for side, other, number in ((left, right, first), (right, left, second)):
+        if not is_tracer(side) and not number.fits(other.dtype):
+            return jnp.asarray(_PLAIN[name](first.least, second.least))
+    return _PLAIN[name](left, right)
+
+
 class _Risks:
     """What is done about an operation whose answer may not be Python's."""
 
-    def __init__(self, is_static: bool, is_partial: bool) -> None:
+    def __init__(self, is_static: bool, is_partial: bool = False) -> None:
         self._is_static, self.is_partial = is_static, is_partial
 
     def _unroll_if_possible(self) -> None:
@@ -186,27 +254,22 @@ class _Risks:
 
     def zero_divisor(self, divisor: Any) -> None:
         if not self.is_partial:
-            self.require(lambda: divisor != 0, "divides by zero", "Test the divisor first")
+            self.require(
+                lambda: binary(divisor, "ne", 0), "divides by zero", "Test the divisor first"
+            )
 
     def require(self, is_safe: Callable[[], Any], what: str, remedy: str = "Use a float") -> None:
         self._unroll_if_possible()
-        reason = "a run-time branch or loop has made a Python int a JAX scalar"
+        reason = "a run-time branch or loop has made a Python number a JAX scalar"
         if self.is_partial:
             reason = "a Python int has taken on the type of an array from another path"
             remedy = "Give it one type on every path, with `.astype`"
-        elif modes.frame is not None:
-            safe = jnp.asarray(is_safe())
-            if (taken := really_runs()) is not True:
-                safe |= ~jnp.asarray(taken)
-            message = f"The code {what}, where {reason}. {remedy}."
-            context.masked_checks.add(message)
-            return check(safe, message)
-        line = calling_line()
-        if line not in context.warned_lines:
-            context.warned_lines.add(line)
-            text = f"The code at {line} may give another answer than Python, if it {what}"
-            warn_at(RuntimeWarning(f"{text}: {reason}. {remedy}."), line)
-        return None
+        safe = jnp.asarray(is_safe())
+        if (taken := really_runs()) is not True:
+            safe |= ~jnp.asarray(taken)
+        message = f"The code {what}, where {reason}. {remedy}."
+        context.masked_checks.add(message)
+        check(safe, message)
 
 
 def _bounds(first: PythonInt, name: str, second: PythonInt, dtype: Any) -> PythonInt:

@@ -22,6 +22,7 @@ from .merging import (
     dissect,
     export,
     is_immutable_value,
+    is_narrowed,
     is_unbound,
     unify,
 )
@@ -136,7 +137,11 @@ def _merge(
     if first.value is DROPPED or second.value is DROPPED:
         return Dissection(DROPPED)
     try:
-        return unify(first, second, str(place or ""))
+        merged = unify(first, second, str(place or ""))
+        for choice in choices(merged) if region.site.kind not in ("for", "while") else ():
+            if is_narrowed(choice):
+                raise CannotMerge(str(place or ""), *map(Dissection, choice.sources))
+        return merged
     except CannotMerge as mismatch:
         if is_unbound(first.value) and is_unbound(second.value):
             return first

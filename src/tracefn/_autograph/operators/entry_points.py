@@ -260,6 +260,7 @@ def holds(test: object, message: _Thunk, site: Site) -> bool:
     try:
         text = message()
     except (TypeError, jax.errors.JAXIndexError):
+        context.failure = None
         text = None  # It needs the values, as `f"{x:.2f}"` does.
     shown = "" if text is None or "Tracer" in str(text) else f": {text}"
     check(condition, f"Assertion failed at {site.line}{shown}")

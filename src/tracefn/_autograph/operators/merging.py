@@ -1,5 +1,6 @@
 """Takes values apart, and works out one form that stands for either of two."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +15,12 @@ from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_trace
 from ..._objects.places import ABSENT, FILLER
 from ..._objects.walk import holds_traced_value
 from ..._signatures.conversion import widens
+from ..._state.python_floats import BITS, bits_behind, has_wide_floats, track_float
 from ..._state.python_ints import PythonInt, either, int_behind, track
 from ..context import Unset, context
 
 _VALUE_TYPES = (*NUMBER_TYPES, str, bytes, range, slice, frozenset, np.dtype, type(None))
+_ROUNDING = 1e-6
 
 
 class ValueType(NamedTuple):
@@ -45,6 +48,24 @@ class Choice:
         self.ints = ints if is_int else (None, None)
         """The Python int that each side has, and `number` the one that the array stands for."""
         self.number = either(*self.ints)
+        self.bits: Choice | None = None
+        """If it stands for a Python float on both sides: the choice between all their bits."""
+
+    def keeping_bits(self, first: object, second: object) -> "Choice":
+        """Gives itself, with `bits` if it needs them. `first` may be an earlier choice."""
+        if self.type.shape or self.type.dtype != jax.dtypes.canonicalize_dtype(float):
+            return self
+        sides = [_bits_behind(side) for side in (first, second)]
+        if sides[0] is not None and sides[1] is not None and has_wide_floats():
+            bits = ValueType(BITS.shape, BITS.dtype, weak=False, varying=self.type.varying)
+            self.bits = Choice(bits, (sides[0], sides[1]), (None, None))
+        return self
+
+
+def _bits_behind(value: object) -> object:
+    if isinstance(value, Choice):
+        return None if value.bits is None else value.bits.sources[0]
+    return value if value is ABSENT else bits_behind(value)
 
 
 class Dissection(NamedTuple):
@@ -113,7 +134,8 @@ def leaves(tree: Dissection) -> Iterator[Any]:
 
 
 def choices(tree: Dissection) -> list[Choice]:
-    return [leaf for leaf in leaves(tree) if isinstance(leaf, Choice)]
+    chosen = [leaf for leaf in leaves(tree) if isinstance(leaf, Choice)]
+    return chosen + [choice.bits for choice in chosen if choice.bits is not None]
 
 
 def same_value(first: object, second: object) -> bool:
@@ -145,7 +167,9 @@ def unify(first: Dissection, second: Dissection, path: str, keep_order: bool = F
             raise CannotMerge(path, first, second)
         start = first.value.sources[0] if isinstance(first.value, Choice) else first.value
         ints = _int_behind(first.value), _int_behind(second.value)
-        return Dissection(Choice(common, (start, second.value), ints))
+        return Dissection(
+            Choice(common, (start, second.value), ints).keeping_bits(first.value, second.value)
+        )
     if form is None or other is None or form.key != other.key:
         raise CannotMerge(path, first, second)
     left = dict(zip(form.keys, first.children, strict=True))
@@ -171,7 +195,7 @@ def export(tree: Dissection, side: int, is_outer: Callable[[object], bool]) -> D
     if array_type is None:
         return tree
     sources, number = (ABSENT, tree.value) if side else (tree.value, ABSENT), int_behind(tree.value)
-    return Dissection(Choice(array_type, sources, (number, number)))
+    return Dissection(Choice(array_type, sources, (number, number)).keeping_bits(*sources))
 
 
 def _int_behind(value: object) -> PythonInt | None:
@@ -180,12 +204,14 @@ def _int_behind(value: object) -> PythonInt | None:
 
 def build(
     tree: Dissection,
-    arrays: Mapping[Choice, object],
+    arrays: Mapping[Choice, Any],
     copies: list[tuple[object, tuple[object, ...]]],
 ) -> Any:
     """The value of `tree`. Each mutable container made for it is added to `copies`."""
     if isinstance(tree.value, Choice):
         array = track(arrays[tree.value], tree.value.number)
+        if tree.value.bits is not None:
+            track_float(array, arrays[tree.value.bits])
         if is_tracer(array):
             context.chosen[id(array)] = array
         if mutable := [source for source in tree.value.sources if isinstance(source, np.ndarray)]:
@@ -244,6 +270,27 @@ def overflowing(value: object, dtype: DType) -> int | None:
     else:
         numbers = [value] if type(value) is int and jnp.issubdtype(dtype, jnp.integer) else []
     return next((number for number in numbers if not fits(number, dtype)), None)
+
+
+def is_narrowed(choice: Choice) -> bool:
+    """Whether a Python number would become a type that computes, or even holds it, differently.
+
+    A zero may, since a sum starts from one. Python's operators are then checked.
+    """
+    dtype = choice.type.dtype
+    if jnp.issubdtype(dtype, jnp.integer):
+        is_narrow = dtype.kind == "u" or dtype.itemsize < 4
+        numbers = (n for n in choice.ints if n is not None and not n.is_partial)
+        return is_narrow and any(number[:2] != (0, 0) for number in numbers)
+    numbers_given = [x for x in choice.sources if isinstance(x, int | float)]
+    if not jnp.issubdtype(dtype, jnp.floating) or choice.bits is not None:
+        return False
+    with np.errstate(all="ignore"):
+        pairs = ((float(np.asarray(x, float).astype(dtype)), x) for x in numbers_given)
+        return any(
+            abs(kept - x) > _ROUNDING * abs(x) or math.isinf(kept) != math.isinf(x)
+            for kept, x in pairs
+        )
 
 
 def _python_type(array_type: ValueType) -> type:

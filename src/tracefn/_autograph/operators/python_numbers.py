@@ -7,6 +7,7 @@ from ..._base.compat import jaxprs_in_params
 from ..._base.jax_types import AnyJaxpr, Atom, Equation
 from ..._jaxprs.interpreter import equations
 from ..._objects.keys import is_inexact
+from ..._state.python_floats import python_float
 from ..context import Unroll
 from .merging import Choice
 from .regions import TracedBlock
@@ -51,6 +52,7 @@ def may_lose_precision(closed: AnyJaxpr) -> bool:
         makes_float = bool(equation.outvars) and _is_number(equation.outvars[0], "f")
         if name in ("convert_element_type", "pow") and makes_float:
             from_ints |= _is_number(operands[-1], "i")
+        from_ints |= equation.primitive is python_float and not all(equation.params["are_bits"])
         floats = [_is_number(atom, "f") for atom in operands]
         is_pythons = any(floats) and all(_is_number(a, "i") or _is_number(a, "f") for a in operands)
         if is_pythons and name not in _GENTLE_PRIMITIVES and equation.outvars:

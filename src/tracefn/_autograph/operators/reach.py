@@ -24,8 +24,8 @@ from ..._objects.classify import (
     is_user_file,
     is_users,
     may_keep_global_state,
-    package_of,
 )
+from ..._objects.containers import is_flax_level
 from ..._objects.hidden import Reading, generator_state, global_generators, memory_state
 from ..._objects.library_objects import LibraryData
 from ..._objects.places import Attributes, ClassAttributes, Globals, Place, contents_of
@@ -66,7 +66,7 @@ class RegionSnapshot(DeepSnapshot):
         return RegionSnapshot(self._outer_roots).seen
 
     def visit_object(self, label: str, value: Any) -> None:
-        kind, package = type(value), package_of(type(value))
+        kind = type(value)
         if kind is types.FunctionType:
             self._visit_function(label, value)
         elif issubclass(kind, type):
@@ -79,7 +79,7 @@ class RegionSnapshot(DeepSnapshot):
                 self._hold_globals(Globals(vars(value), f"{label}.", names))
             else:
                 self._note_library(label, value.__name__)
-        elif (package, kind.__name__) == ("flax", "TraceState"):
+        elif is_flax_level(kind):
             self.flax_levels.append(value)
         else:
             author = author_of_value(kind)

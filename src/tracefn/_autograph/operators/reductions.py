@@ -1,19 +1,20 @@
 """`max`, `min`, `any` and `all`, where Python would ask a traced value for its truth."""
 
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax.numpy as jnp
 
+from ..._state.python_floats import bits_behind, track_float
 from ..._state.python_ints import either, int_behind, track
 from ..context import context
+from .arithmetic import binary
 from .regions import is_traced, truth
 
 __tracebackhide__ = True
 
 
-def _extreme(function: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _extreme(function: Callable[..., Any], beats: str) -> Callable[..., Any]:
     def extreme(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and "key" not in kwargs:
             args = (list(args[0]),)
@@ -22,12 +23,15 @@ def _extreme(function: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> 
             return function(*args, **kwargs)
         best, *others = items
         for item in others:
-            is_better = truth(beats(item, best))
+            is_better = truth(binary(item, beats, best))
             if isinstance(is_better, bool):
                 best = item if is_better else best
             else:
                 number = either(int_behind(item), int_behind(best))
+                bits = [bits_behind(side) for side in (item, best)]
                 best = track(jnp.where(is_better, item, best), number)
+                if number is None and bits[0] is not None and bits[1] is not None:
+                    track_float(best, jnp.where(is_better, bits[0], bits[1]))
         return best
 
     return extreme
@@ -47,8 +51,8 @@ def _quantifier(settled_by: bool, combine: Callable[[Any, Any], Any]) -> Callabl
 
 
 REDUCTIONS: dict[int, Callable[..., Any]] = {
-    id(max): _extreme(max, operator.gt),
-    id(min): _extreme(min, operator.lt),
+    id(max): _extreme(max, "gt"),
+    id(min): _extreme(min, "lt"),
     id(any): _quantifier(True, jnp.logical_or),
     id(all): _quantifier(False, jnp.logical_and),
 }

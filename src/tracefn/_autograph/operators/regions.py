@@ -20,6 +20,7 @@ from ..._objects.keys import is_array, is_tracer
 from ..._objects.places import ClosureVariable, Globals, Place
 from ..._objects.source_lines import SourceLine, calling_line
 from ..._objects.walk import holds_jax_array
+from ..._state.python_floats import bits_behind
 from ..context import Site, Unset, context, fail, raise_swallowed_failure
 from . import messages
 from .aliases import check_aliases, retire_aliases
@@ -274,6 +275,8 @@ class Region:
         trees = [Dissection(jump.code), *changed.values()]
         trees += [tree for way in ways.values() for tree in way.values()]
         outputs = {id(leaf): leaf for tree in trees for leaf in leaves(tree) if is_tracer(leaf)}
+        floats = [bits_behind(leaf) for leaf in outputs.values()]
+        outputs |= {id(bits): bits for bits in floats if is_tracer(bits)}
         return outputs, jump.code, ways, changed
 
 

@@ -1,7 +1,7 @@
 """Guards the few operations that treat a Python number and its traced stand-in differently.
 
 Most differences raise by themselves. These would not: `flag is True`, `isinstance(n, int)`,
-`True + True`, the text of a scan's index, and `best is params`.
+`True + True`, the text of a number, and `best is params`.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,10 @@ import jax
 import numpy as np
 
 from ..._base.modes import modes
+from ..._guards.held_arrays import CannotBeInput
 from ..._objects.keys import is_tracer
 from ..._objects.source_lines import calling_line
+from ..._state import python_floats, python_ints
 from ..context import Unroll, context, fail
 from .merging import dissect, leaves, type_of
 
@@ -25,7 +27,7 @@ _TEXT_BUILTINS = (str, repr, format)
 
 def _python_form(value: object) -> object:
     """A Python number of the kind that `value` may stand for, or None."""
-    if not (context.has_stand_ins or context.indexed_scans) or not is_tracer(value) or value.shape:
+    if not (_has_numbers() or context.indexed_scans) or not is_tracer(value) or value.shape:
         return None
     example = _EXAMPLES.get(getattr(value.dtype, "kind", ""))
     return example if example is True or value.aval.weak_type else None
@@ -49,6 +51,11 @@ def identified(value: object) -> object:
 
 def identical(left: object, right: object) -> bool:
     """`left is right`."""
+    lent = modes.frame.lent if modes.frame is not None and left is not right else {}
+    for one, other in ((left, right), (right, left)) if lent else ():
+        is_alike = type(other) is type(one) or (type_of(other) and not is_tracer(other))
+        if id(one) in lent and is_alike and (id(other) in lent or not is_tracer(other)):
+            raise fail(CannotBeInput([lent[id(one)]]))
     if left is right or not context.chosen:
         return left is right
     alike = type(left) is type(right) or (type_of(left) and type_of(right))
@@ -78,24 +85,44 @@ def summed(result: jax.typing.ArrayLike) -> jax.typing.ArrayLike:
     return result
 
 
+def _has_numbers() -> bool:
+    return context.has_stand_ins or bool(python_ints.stand_ins or python_floats.stand_ins)
+
+
+def _is_pythons(value: object) -> bool:
+    """Whether Python would have a number where this is a traced value."""
+    is_flag = id(value) in context.chosen and _python_form(value) is True
+    return is_flag or bool(python_ints.tracked(value)) or python_floats.is_traced_float(value)
+
+
 def formatted(value: jax.typing.ArrayLike) -> object:
     """Passes on what is about to become text."""
     if context.indexed_scans and _python_form(value) is not None:
         raise fail(Unroll("it uses the text of its index"))
+    if _has_numbers() and any(map(_is_pythons, leaves(dissect(value)))):
+        line, frame = calling_line(), modes.frame
+        if frame is None or line not in frame.lines_showing_text:
+            raise fail(
+                TypeError(
+                    f"The code at {line} makes text of a Python number that is known only at run "
+                    "time, and would get that of a traced value. Branch on the number instead, or "
+                    "show it with `jax.debug.print`."
+                )
+            )
     return value
 
 
 def guarded_builtin(function: Any) -> object:
     """A checking version of `function`, if it is one that needs it just now."""
     has_dynamic = modes.frame is not None and modes.frame.dynamic_numbers
-    if not (context.has_stand_ins or context.indexed_scans or has_dynamic):
+    if not (_has_numbers() or context.indexed_scans or has_dynamic):
         return None
     if function is isinstance:
         return _isinstance
     if function is type:
         return _type
     is_format = type(function) is BuiltinMethodType and function.__name__ == "format"
-    if context.indexed_scans and (is_format or any(function is f for f in _TEXT_BUILTINS)):
+    if is_format or any(function is builtin for builtin in _TEXT_BUILTINS):
         return lambda *args, **kwargs: function(
             *map(formatted, args), **{key: formatted(item) for key, item in kwargs.items()}
         )

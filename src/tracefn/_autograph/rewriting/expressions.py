@@ -30,6 +30,14 @@ OPERATIONS: dict[type, str] = {
     ast.BitXor: "xor",
 }
 """The operators that work on ints, by the names of their special methods."""
+_COMPARISONS: dict[type, str] = {
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
 
 Position = dict[str, Any]
 _Syntax = TypeVar("_Syntax", bound=ast.AST)
@@ -243,8 +251,7 @@ class ExpressionRewriter:
         constants = [
             side.value for side in (node.left, node.right) if isinstance(side, ast.Constant)
         ]
-        has_float = float in map(type, constants) and name in ("add", "sub", "mul", "pow")
-        if name is None or has_float or len(constants) == 2 or not self.unit.checks_arithmetic:
+        if name is None or len(constants) == 2 or not self.unit.checks_arithmetic:
             return self.children(node)
         operands = self.rewrite(node.left), ast.Constant(name, **at), self.rewrite(node.right)
         return ast.copy_location(self.operate("binary", at, *operands), node)
@@ -276,16 +283,23 @@ class ExpressionRewriter:
                     at = position_of(node)
                     same = self.operate("identical", at, *map(self.rewrite, (node.left, right)))
                     return same if isinstance(op, ast.Is) else ast.UnaryOp(ast.Not(), same, **at)
-        if len(node.ops) == 1 or not self.can_defer(*node.comparators[1:]):
+        if len(node.ops) > 1 and not self.can_defer(*node.comparators[1:]):
             return self.children(node)
         at = position_of(node)
+
+        def compare(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+            name = _COMPARISONS.get(type(op))
+            if name is None or not self.unit.checks_arithmetic:
+                return ast.copy_location(ast.Compare(left, [op], [right]), node)
+            checked = self.operate("binary", at, left, ast.Constant(name, **at), right)
+            return ast.copy_location(checked, node)
 
         def chain(left: ast.expr, index: int) -> ast.expr:
             right, op = self.rewrite(node.comparators[index]), node.ops[index]
             if index == len(node.ops) - 1:
-                return ast.Compare(left, [op], [right], **at)
+                return compare(left, op, right)
             # Parameters hold the operands, so that the middle one is evaluated once.
-            first = ast.Compare(load("left__", at), [op], [load("right__", at)], **at)
+            first = compare(load("left__", at), op, load("right__", at))
             later = self.defer(lambda: chain(load("right__", at), index + 1))
             both = self.operate("and_", at, first, later, self._expression_site(node))
             return call(self.lambda_(both, "left__", "right__"), at, left, right)

@@ -6,6 +6,7 @@ import re
 from types import CellType, CodeType, FunctionType
 from typing import NamedTuple
 
+from ..._base.modes import modes
 from ..._objects.classify import is_user_file
 from ..context import Site, context, converted_codes, skipped_codes
 from .expressions import (
@@ -55,8 +56,9 @@ def convert_function(function: FunctionType) -> FunctionType:
     if converted_codes.get(code) or not is_user_file(code.co_filename):
         return function
     conversion = _conversions.get(code)
-    # Only converted code can hand it a traced value that stands for a Python number.
-    is_nested = bool(context.frames or context.regions)
+    # Only converted code and a Function's state can hand it what the operators have to check.
+    frame = modes.frame
+    is_nested = bool(context.frames or context.regions or (frame and frame.checks_arithmetic))
     if conversion is None or (conversion.is_arithmetic and is_nested and not conversion.code):
         conversion = _convert_code(function, is_nested)
         _conversions.set(code, conversion)

@@ -44,25 +44,25 @@ class Kinds:
         for code, _ in frames:
             if id(code) not in self._positions:
                 self._positions[id(code)] = code, list(code.co_positions())
-        return self._number(
+        return self.number(
             tuple([(id(code), self._positions[id(code)][1][at // 2]) for code, at in frames])
         )
 
-    def _number(self, key: object) -> int:
+    def number(self, key: object) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def of(self, equation: Equation) -> int:
         avals = tuple([atom.aval for atom in (*equation.invars, *equation.outvars)])
         is_join = equation.primitive.name in ("concatenate", "stack") and len(avals) > _MOST_JOINED
         if is_join or not all(isinstance(aval, jax.core.ShapedArray) for aval in avals):
-            return self._number(object())
+            return self.number(object())
         try:
             params = self._params(equation)
-            return self._number(
+            return self.number(
                 (self.site(users_frames(equation)), equation.primitive, avals, equation.ctx, params)
             )
         except (TypeError, ArrayInKey):  # A parameter that cannot be compared.
-            return self._number(object())
+            return self.number(object())
 
     def _params(self, equation: Equation) -> Hashable:
         if position_in(equation) is not None:
@@ -87,7 +87,7 @@ class Kinds:
         """Its number, and whether it has a derivative that the user wrote."""
         if id(jaxpr) not in self._programs:
             has_rule = any(map(has_users_rule, equations(jaxpr)))
-            self._programs[id(jaxpr)] = jaxpr, self._number(_essence(jaxpr)), has_rule
+            self._programs[id(jaxpr)] = jaxpr, self.number(_essence(jaxpr)), has_rule
         return self._programs[id(jaxpr)][1:]
 
     def _derivative(self, equation: Equation) -> Hashable:
@@ -112,4 +112,4 @@ class Kinds:
 
 def _essence(jaxpr: Any) -> Hashable:
     found = Fingerprint(jaxpr)
-    return object() if found.obstacle else (found.shape, found.fixed, found.floats)
+    return object() if found.obstacle else (found.shape, found.fixed, found.scalars)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from ..._base.jax_types import AnyJaxpr, Atom, Equation
+from .derivatives import derivative_roles
 from .kinds import Kinds
 
 FEWEST_TURNS = 3
@@ -48,9 +49,12 @@ class Found(NamedTuple):
     irregular: list[Equation]
 
 
-def find_loops(jaxpr: AnyJaxpr, kinds: Kinds) -> Found:
+def find_loops(jaxpr: AnyJaxpr, kinds: Kinds, differentiable: bool = False) -> Found:
     equations, found = jaxpr.eqns, Found([], [])
-    numbers = np.array([kinds.of(equation) for equation in equations], np.int64)
+    keys = list(map(kinds.of, equations))
+    if differentiable:
+        keys = list(map(kinds.number, zip(keys, derivative_roles(jaxpr), strict=True)))
+    numbers = np.array(keys, np.int64)
     makers = {v: (at, i) for at, e in enumerate(equations) for i, v in enumerate(e.outvars)}
     pending = [(0, len(equations))]
     while pending:

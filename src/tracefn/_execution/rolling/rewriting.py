@@ -24,9 +24,9 @@ from .rows import Row, stacked, typed_as
 _REARRANGING = frozenset({"broadcast_in_dim", "convert_element_type", "reshape", "squeeze"})
 
 
-def rolled(jaxpr: Any) -> Any:
+def rolled(jaxpr: Any, differentiable: bool) -> Any:
     """The closed jaxpr of a program of fixed shapes with its loops rolled. None if it has none."""
-    roller = _Roller()
+    roller = _Roller(differentiable)
     if not roller.has_loops(jaxpr):
         return None
     avals = [variable.aval for variable in getattr(jaxpr, "jaxpr", jaxpr).invars]
@@ -54,15 +54,15 @@ class _Values:
 class _Roller:
     """Rewrites one program, and those nested in it."""
 
-    def __init__(self) -> None:
-        self._kinds = Kinds()
+    def __init__(self, differentiable: bool) -> None:
+        self._kinds, self._differentiable = Kinds(), differentiable
         self._loops: dict[int, tuple[AnyJaxpr, list[Loop], bool]] = {}
         self._jitted: dict[int, Any] = {}
 
     def _search(self, closed: Any) -> tuple[list[Loop], bool]:
         jaxpr = getattr(closed, "jaxpr", closed)
         if id(jaxpr) not in self._loops:
-            loops = find_loops(jaxpr, self._kinds).loops
+            loops = find_loops(jaxpr, self._kinds, self._differentiable).loops
             self._loops[id(jaxpr)] = (
                 jaxpr,
                 loops,

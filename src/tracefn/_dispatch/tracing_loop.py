@@ -1,0 +1,258 @@
+"""The one loop that runs a body: trace, get a trace or a reason, adjust, and repeat.
+
+A run that fails as a general one is taken back, and a more exact one follows. A run that succeeds
+is followed by another only to settle new state. Each has its own event.
+"""
+
+import dataclasses
+import enum
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import jax
+
+from .._base.errors import BudgetError, WouldRunBody
+from .._base.events import Cause
+from .._base.modes import modes
+from .._diagnostics.record import record
+from .._execution.initial_values import initialize_variables
+from .._execution.runner import Runner
+from .._guards.guards import Guards
+from .._guards.held_arrays import CannotBeInput
+from .._guards.origins import PlaceId, is_within
+from .._guards.reads import Premises
+from .._objects.tracebacks import failing_line
+from .._shapes.symbolic import Range
+from .._signatures.calls import Call
+from .._signatures.signature import Signature
+from .._tracing.results import counts_in
+from .body_runs import BodyRun
+from .definition import Definition
+from .open_sizes import Aim, OpenSizes
+from .passed_variables import pinned
+
+_NEVER_FOR_WANT_OF_VALUES = (BudgetError, RecursionError, Warning)
+
+
+class Freedom(enum.Enum):
+    """What the loop may change, besides which of the arrays outside the arguments are inputs."""
+
+    NOTHING = enum.auto()
+    SIZES = enum.auto()
+    CALL = enum.auto()  # also which arguments are passed at run time
+
+
+@dataclasses.dataclass
+class Request:
+    """What a trace is wanted for. The loop leaves it as it was for the last run."""
+
+    signature: Signature
+    """As it is to be cached, perhaps with open sizes."""
+    call: Call
+    causes: Sequence[Cause]
+    freedom: Freedom = Freedom.NOTHING
+    sizes: OpenSizes = dataclasses.field(default_factory=OpenSizes)
+    ranges: Mapping[str, Range] = dataclasses.field(default_factory=dict)
+    others: Sequence[Runner] = ()
+    """The traces that the signature has already, with what they have shown in `known`."""
+    known: Premises = dataclasses.field(default_factory=Premises)
+    earlier: Sequence[Runner] = ()
+    """Those that it had, before its guards failed."""
+    defers: bool = False
+    """Whether new Variables wait for an initialisation function."""
+
+    @classmethod
+    def exactly(
+        cls,
+        signature: Signature,
+        causes: Sequence[Cause],
+        ranges: Mapping[str, Range] | None = None,
+    ) -> "Request":
+        """For a signature whose open sizes have names, with no values."""
+        call = Call(signature, signature, [None] * len(signature.types), has_values=False)
+        return cls(signature, call, causes, ranges=ranges or {})
+
+
+def trace(definition: Definition, request: Request) -> Runner:
+    """Runs the body until it gives a trace for `request`."""
+    if modes.asking:
+        raise WouldRunBody
+    with record.tracing_for(definition.log.tried_for or definition.log):
+        loop = _Loop(definition, request)
+        while isinstance(outcome := loop.run_once(), Cause):
+            request.causes = [outcome]
+        return outcome
+
+
+class _Loop:
+    """Each reason to go round is a method, which adjusts what it needs to and gives the cause."""
+
+    def __init__(self, definition: Definition, request: Request) -> None:
+        self._definition, self._request, self._lessons = definition, request, definition.lessons
+        self._started = time.perf_counter()
+        self._first_run: Runner | None = None
+        """If it created Variables."""
+        self._spare: tuple[Request, Runner] | None = None
+        """What serves the call, should a run with its counts as arrays fail."""
+        self._undoing: list[Callable[[], object]] = []
+        """Unlearns what was guessed from failures, should the last run fail too."""
+
+    def run_once(self) -> Runner | Cause:
+        request = self._request
+        guards = self._definition.find_guards(request.call.exact, request.known)
+        aim = self._aim(guards)
+        causes = [c for c in request.causes if not (aim.causes and c.kind == "fallback")]
+        earlier = (r for r in request.earlier if (r.trace.signature, r.trace.ranges) == aim[:2])
+        run = BodyRun(self._definition, aim, guards, request.defers, next(earlier, None))
+        try:
+            runner = run.trace([*causes, *aim.causes])
+            self._give_variables_values(runner)
+        except Exception as error:
+            if (outcome := self._after_failure(run, aim, error)) is None:
+                raise
+            run.take_back()
+            return outcome
+        cause = self._created_variables(run, runner)
+        cause = cause or self._missed_state(run) or self._advanced_counts(runner)
+        if cause is not None:
+            request.known = request.known.union(run.lasting_premises())
+            return cause
+        if self._first_run is not None:
+            runner.trace.frame.created = self._first_run.trace.frame.created
+        runner.seconds["tracing"] = time.perf_counter() - self._started
+        return runner
+
+    def _aim(self, guards: Guards) -> Aim:
+        request = self._request
+        if request.freedom is Freedom.NOTHING:
+            return Aim(request.signature, request.ranges)
+        if request.call.exact.is_general and request.signature.is_general:
+            aim = request.sizes.aim_for_specs(request.signature)
+            assert aim is not None
+            return aim
+        exact, traces = pinned(request.call, guards, request.others), request.others
+        may_fail = not (request.call.has_values and guards.reads.suspects.certain)
+        return request.sizes.aim(request.signature, exact, (r.trace for r in traces), may_fail)
+
+    def _give_variables_values(self, runner: Runner) -> None:
+        """The user may hold those that the run created, even if it then failed."""
+        frame, call = runner.trace.frame, self._request.call
+        if frame.pending and not self._request.defers:
+            initialize_variables(runner, call if call.has_values else None)
+        if frame.error is not None:
+            error, frame.error = frame.error, None
+            try:
+                raise error
+            finally:
+                del error
+        self._definition.has_traced = True
+
+    # After a failure.
+
+    def _after_failure(self, run: BodyRun, aim: Aim, error: Exception) -> Runner | Cause | None:
+        if self._spare is not None:
+            self._lessons.counters.clear()
+            self._lessons.needs_real_counters = True
+            vars(self._request).update(vars(self._spare[0]))
+            return self._spare[1]
+        cause = None
+        if not isinstance(error, _NEVER_FOR_WANT_OF_VALUES):
+            cause = self._needs_real_arrays(run, aim, error) or self._needs_sizes(aim, error)
+        if cause is None and not isinstance(error, _NEVER_FOR_WANT_OF_VALUES):
+            for undo in self._undoing:
+                undo()
+            cause = self._needs_real_arguments(error)
+        if cause is None and self._first_run is not None:
+            self._definition.has_traced = False
+        return cause
+
+    def _needs_real_arrays(self, run: BodyRun, aim: Aim, error: Exception) -> Cause | None:
+        inputs, fixed = run.inputs, self._lessons.fixed
+        blamed: list[PlaceId] = [] if aim.signature.is_general else list(inputs)
+        if isinstance(error, CannotBeInput):
+            blamed = [place for place in error.places if place in inputs]
+        elif paths := getattr(error, "_tracefn_inputs", None):
+            named = ((place, held.origin.path) for place, held in inputs.items())
+            blamed = [place for place, root in named if any(is_within(x, root) for x in paths)]
+        if not blamed:
+            return None
+        fixed.update(blamed)
+        self._undoing.append(lambda: fixed.difference_update(blamed))
+        line = failing_line(error)
+        return Cause("needs_real_array", inputs[blamed[0]].origin.path, source=line and str(line))
+
+    def _needs_sizes(self, aim: Aim, error: Exception) -> Cause | None:
+        request = self._request
+        if not aim.signature.is_general or request.freedom is Freedom.NOTHING:
+            return None
+        cause = request.sizes.note_failure(aim, error, self._definition.options.autograph)
+        if request.call.exact.is_general:
+            return cause if request.sizes.aim_for_specs(request.signature) else None
+        self._undoing.append(lambda: request.sizes.forget_failure(aim))
+        return cause
+
+    def _needs_real_arguments(self, error: Exception) -> Cause | None:
+        """Those are arrays that were left at their defaults, or an outer trace's constants."""
+        definition, lessons, call = self._definition, self._lessons, self._request.call
+        if self._request.freedom is not Freedom.CALL:
+            return None
+        is_about_tracers = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+        is_about_tracers |= hasattr(error, "_tracefn_inputs")
+        if modes.frame is not None and isinstance(error, TypeError):
+            lesson = "needs_real_constants"
+        elif is_about_tracers:
+            lesson = "needs_real_defaults"
+        else:
+            return None
+        if getattr(lessons, lesson):
+            return None
+        setattr(lessons, lesson, True)
+        if (again := definition.describe_again(call)).exact == call.exact:
+            setattr(lessons, lesson, False)
+            return None
+        self._undoing[:] = [lambda: setattr(lessons, lesson, False)]
+        self._start_over(again)
+        line, paths = failing_line(error), getattr(error, "_tracefn_inputs", ())
+        return Cause("needs_real_array", next(iter(paths), ""), source=line and str(line))
+
+    def _start_over(self, call: Call) -> None:
+        request = self._request
+        request.call, request.signature, request.sizes = call, call.signature, OpenSizes()
+
+    # After a success.
+
+    def _created_variables(self, run: BodyRun, runner: Runner) -> Cause | None:
+        """The next run shows that the body does not make them anew each time."""
+        created = runner.trace.frame.created
+        if not created or self._request.defers:
+            return None
+        if modes.frame is not None:
+            modes.frame.created += created
+        if self._request.call.has_values and run.has_advanced_state():
+            return None  # Another run would advance it again, so the next call makes that one.
+        self._first_run = runner
+        names = ", ".join(dict.fromkeys(variable.name for variable in created[:5]))
+        return Cause("variables_created", "", "", names)
+
+    def _missed_state(self, run: BodyRun) -> Cause | None:
+        """A ConcreteFunction has no next call to learn from, and must go on from what it stores."""
+        if self._request.call.has_values or self._request.defers or run.missed_state is None:
+            return None
+        return Cause("array_state", run.missed_state)
+
+    def _advanced_counts(self, runner: Runner) -> Cause | None:
+        """Traces now for the state that the next call will bring, so that there is one compile.
+
+        That is for state such as Flax's `TrainState`, whose `step` starts as a Python int.
+        """
+        request, lessons = self._request, self._lessons
+        is_first_call = request.freedom is Freedom.CALL and request.call.has_values
+        if not is_first_call or modes.frame is not None or self._spare is not None:
+            return None
+        paths = counts_in(runner.trace.results, request.call.exact)
+        if not paths or lessons.needs_real_counters or runner.changes_what_it_reads:
+            return None
+        self._spare = dataclasses.replace(request), runner
+        lessons.counters.update(paths)
+        self._start_over(self._definition.describe_again(request.call))
+        return Cause("array_state", paths[0])

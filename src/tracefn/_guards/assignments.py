@@ -1,0 +1,84 @@
+"""Guards the places that code may assign, since assigning what is there already leaves no mark.
+
+A trace that saw no change there repeats none, and so holds only while the place stays as it was.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._base.describe import describe
+from .._objects.places import ABSENT, Holder, Items
+from .._objects.walk import holds_array, holds_jax_array
+from .conditions import Condition, fingerprint, same_items
+from .origins import Origin, PlaceId, Use
+
+if TYPE_CHECKING:
+    from .reads import Reads
+
+
+class AssignedPlace(NamedTuple):
+    """A variable or an attribute, with the test that it still holds `value`."""
+
+    origin: Origin
+    place: PlaceId
+    value: object
+    test: Condition
+
+
+class Assignments:
+    """What the code in reach assigns, whether or not it does so in this run."""
+
+    def __init__(self) -> None:
+        self.names: set[object] = set()
+        """The variables, attributes and constant keys."""
+        self.has_computed_key = False
+        self.places: list[AssignedPlace] = []
+        self.containers: list[tuple[Origin, Holder]] = []
+        """The lists and dicts that are written to, and not read whole."""
+        self.replaced: set[PlaceId] = set()
+        """The places with JAX arrays that are read too, and so are likely to be state."""
+
+    def guard(self, reads: "Reads") -> None:
+        """For the end of a survey, when it is known what else the code could put there."""
+        for origin, place, value, test in self.places:
+            if reads.is_place_read(place):
+                self.replaced.update([place] if holds_jax_array(value) else [])
+            elif _may_be_assigned_again(value, reads):
+                reads.require((*place, Use.ASSIGN), test.template, *test.operands)
+                reads.observe(origin, fingerprint(value), describe(value))
+            elif holds_array(value):
+                reads.observe(origin, Use.ASSIGN, describe(value))
+        for origin, holder in self.containers:
+            self._guard_items(reads, origin, holder)
+        self.replaced.update(self._replaced_items(reads))
+        self.places, self.containers = [], []
+
+    def _guard_items(self, reads: "Reads", origin: Origin, holder: Holder) -> None:
+        is_any_key = self.has_computed_key or origin.use is Use.ADD or not isinstance(holder, Items)
+        kept = {
+            key: item
+            for key, item in holder.read().items()
+            if (is_any_key or key in self.names) and _may_be_assigned_again(item, reads)
+            if (holder.identity, key) not in reads.premises.stored
+        }
+        if kept:
+            items = tuple(kept.values())
+            test = "{0}([*map({1}, {2})], {3})", same_items, holder.get, tuple(kept), items
+            reads.require((holder.identity, Use.ASSIGN), *test)
+            reads.observe(origin, fingerprint(items), describe(holder.owner))
+
+    def _replaced_items(self, reads: "Reads") -> Iterator[tuple[int, Hashable]]:
+        holders = (*reads.holders.values(), *(holder for holder, _ in reads.wholes.held))
+        for holder in holders if self.names else ():
+            if type(holder) is Items and holder.identity not in reads.library_owned:
+                for key in self.names & holder.owner.keys():
+                    place = holder.identity, key
+                    if holds_jax_array(holder.get(key)) and place in reads.fingerprints:
+                        yield place
+
+
+def _may_be_assigned_again(value: object, reads: "Reads") -> bool:
+    """An array has to come from somewhere. Only a stateful body repeats any other assignment."""
+    if holds_array(value):
+        return id(value) in reads.reached
+    return reads.premises.is_stateful and value is not ABSENT

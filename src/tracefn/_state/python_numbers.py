@@ -1,0 +1,49 @@
+"""Takes a Python number into a program, and out of it as the number that Python would have."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from .python_floats import bits_behind, float_from, has_wide_floats, with_bits
+from .python_ints import PythonInt, limits_of, track, tracked
+
+
+def operand_type(value: object) -> type | None:
+    """`int` or `float`, if a program can take this number with nothing lost."""
+    if type(value) is int:
+        return int if PythonInt(value, value).fits(jax.dtypes.canonicalize_dtype(int)) else None
+    return float if type(value) is float and has_wide_floats() else None
+
+
+def as_operand(value: Any) -> Any:
+    """What a program is given for a number or an array that is read from an object."""
+    if type(value) is np.ndarray:
+        return value.copy()  # JAX may read its memory after the call has returned.
+    return bits_behind(value) if type(value) is float else value
+
+
+def any_int(operand: jax.Array) -> jax.Array:
+    """Passes on a traced input that stands for a Python int, which may be a count."""
+    is_int = operand.dtype.kind == "i"
+    return track(operand, PythonInt(*limits_of(operand.dtype), is_count=True) if is_int else None)
+
+
+def stand_in(operand: jax.Array, kind: type) -> jax.Array:
+    """What the body is given for the traced operand of a number of this `kind`."""
+    return any_int(operand) if kind is int else with_bits(operand)
+
+
+def operand_behind(value: object) -> tuple[Any, type] | None:
+    """If a traced value stands for a Python number on every path: its operand and its kind."""
+    if (number := tracked(value)) is not None:
+        return None if number.is_partial else (value, int)
+    bits = bits_behind(value)
+    return None if bits is None else (bits, float)
+
+
+def number_from(operand: jax.Array, kind: type) -> object:
+    """The number itself, once its program has run."""
+    if isinstance(operand, jax.core.Tracer):
+        return stand_in(operand, kind)
+    return int(jax.device_get(operand)) if kind is int else float_from(operand)

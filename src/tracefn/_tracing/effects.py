@@ -1,0 +1,156 @@
+"""What a call does besides giving its result, and the one function that does it."""
+
+import dataclasses
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+import jax
+
+from .._base.events import Cause
+from .._guards.body_writes import Target
+from .._guards.guards import Guards
+from .._objects.containers import flax_writer, may_update_flax
+from .._objects.places import Attributes
+from .._state.checks import Failure, report_failure
+from .._state.write_back import Updates
+from .recipes import Recipe, Sources
+
+
+class Effect(Protocol):
+    """One of a trace's effects."""
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        """Raises if the call must fail. Changes nothing until what it gives is iterated."""
+
+
+def apply_effects(effects: Iterable[Effect], sources: Sources, made: list[object]) -> None:
+    """Makes all of a call's changes, or raises and makes none. `made` gets an item for each."""
+    writes = [effect.writes(sources) for effect in effects]
+    # Plain stores are written by C code alone, as one step that no interrupt can split.
+    made.extend(itertools.chain(*writes))
+
+
+class Checks(NamedTuple):
+    """The body's `tracefn.check`s. The last output is the number of the first that failed."""
+
+    failures: Sequence[Failure]
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        report_failure(sources.outputs[-1], self.failures)
+        return ()
+
+
+class Completion:
+    """Waits for the program, since XLA may report only later that it ran out of memory."""
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        jax.block_until_ready([x for x in sources.outputs if not isinstance(x, jax.core.Tracer)])
+        return ()
+
+
+class VariableWrites(NamedTuple):
+    """The new values of Variables, which are a stretch of the outputs."""
+
+    updates: Updates
+    outputs: slice
+    is_warm: bool = False
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        return self.updates.writes(sources.outputs[self.outputs], self.is_warm)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class Store:
+    """A write to an attribute, an item, a global or a closure variable, or an append."""
+
+    target: Target
+    value: Recipe
+    moves_jax_array: bool = False
+    """If so, it cannot be made under a transformation, or by a saved file."""
+    is_optional: bool = False
+    """Whether it only fills a cache, and is left out where it cannot be made."""
+    is_once: bool = False
+    """Whether its value is right only for the first call."""
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        value = self.value.make(sources)
+        return map(self.target.writer(value), (value,))
+
+
+class FlaxWrites(NamedTuple):
+    """The new contents of the Flax variables among the arguments, by their positions."""
+
+    positions: Sequence[int]
+    contents: Sequence[Recipe]
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        variables = [sources.modules[position] for position in self.positions]
+        values = [recipe.make(sources) for recipe in self.contents]
+        for variable, value in zip(variables, values, strict=True):
+            if isinstance(value, jax.core.Tracer) and not may_update_flax(variable):
+                raise TypeError(
+                    f"A Flax {type(variable).__name__} is updated under a JAX transformation that "
+                    "it was not passed through. Use Flax's own `nnx.grad` or `nnx.vmap`, or pass "
+                    "it in."
+                )
+        return map(operator.call, list(map(flax_writer, map(type, variables))), variables, values)
+
+
+class ModuleWrite(NamedTuple):
+    """An attribute of the NNX module at `position` that a call sets, as `eval()` and `sow()` do."""
+
+    function: str
+    position: int
+    name: str
+    value: Recipe
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        if self.position not in sources.modules:
+            raise TypeError(
+                f"`{self.function}` changes an NNX module, so call the Function itself."
+            )
+        module = Attributes(sources.modules[self.position], "")
+        return map(module.write, (self.name,), (self.value.make(sources),))
+
+
+class Expiry(NamedTuple):
+    """Ends the use of a trace, after the one call that it is right for."""
+
+    guards: Guards
+    causes: list[Cause]
+
+    def writes(self, sources: Sources) -> Iterable[object]:
+        return map(self.guards.spend, (self.causes,))
+
+
+def after_first_call(effects: Iterable[Effect]) -> list[Effect]:
+    """Those that a later call may repeat."""
+    return [
+        effect
+        for effect in effects
+        if not (isinstance(effect, Expiry) or (isinstance(effect, Store) and effect.is_once))
+    ]
+
+
+def under_transformation(
+    name: str, effects: Sequence[Effect], on_left_out: Callable[[ValueError], None] | None
+) -> list[Effect]:
+    """The effects of a call whose arrays may be traced, and so cannot be stored.
+
+    It raises, or else tells `on_left_out` and leaves out every store.
+    """
+    moving = [x for x in effects if isinstance(x, Store) and x.moves_jax_array]
+    needed = next((store for store in moving if not store.is_optional), None)
+    if needed is None:
+        return [x for x in effects if not (isinstance(x, Store) and x.moves_jax_array)]
+    error = ValueError(
+        f"`{name}` stores an array in `{needed.target}`, which cannot be done under a JAX "
+        "transformation such as `jax.grad`, `jax.vmap` or `jax.jit`. Return the array, and store "
+        "it outside."
+    )
+    if on_left_out is None:
+        raise error
+    on_left_out(error)
+    return [effect for effect in effects if not isinstance(effect, Store | Expiry)]

@@ -1,0 +1,212 @@
+"""Works out the recipe for a value that a body has stored."""
+
+import types
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.compat import is_of_current_trace
+from .._base.jax_messages import shows_a_tracer
+from .._base.jax_types import is_symbolic
+from .._guards.body_writes import Span, Target
+from .._objects.classify import has_hidden_state, is_constant_type, is_machinery, is_users
+from .._objects.containers import StateLeaf, split
+from .._objects.keys import ArrayInKey, is_literal
+from .._objects.places import ABSENT, Attributes, ClosureVariable, Holder, contents_of
+from .._objects.trees import MAX_DEPTH
+from .._objects.walk import holds_run_time_value, holds_traced_value
+from .._state.python_numbers import operand_behind
+from .recipes import Built, Constant, Number, Output, Recipe, Size
+
+
+class Unstorable(Exception):
+    """No call could store the value. The text says why, and goes on from "stores … in `x`"."""
+
+
+class OneOfAKind(Exception):
+    """The value has an object that the body made, and that no later call could make again."""
+
+    def __init__(self, value: object) -> None:
+        self.kind = type(value)
+
+
+_ESCAPED = (
+    " from inside a JAX transformation or a `lax` loop, which the value cannot leave that way. "
+    "Return it from there, with `has_aux` for a gradient, and store it outside."
+)
+_AS_TEXT = " as text, which would not show its numbers. Store the array, and format it outside."
+
+
+class StoredValues:
+    """The values that one run of a body has left behind. Their arrays are added to `outputs`.
+
+    `known` has the recipes of the body's stand-ins, and `reached` the ids of what was there before.
+    """
+
+    def __init__(
+        self, outputs: list[Any], known: Mapping[int, Recipe], reached: Collection[int] = ()
+    ) -> None:
+        self.outputs, self._known, self._reached = outputs, known, reached
+        self._positions = {id(output): position for position, output in enumerate(outputs)}
+        self.recipes: dict[int, tuple[object, Recipe]] = {}
+        """By id, for each object that the body made."""
+        self.keeps_objects = False
+        """Whether new objects are stored themselves, and get their arrays through `patches`."""
+        self.patches: list[tuple[Target, Recipe]] = []
+        self._open: list[int] = []
+
+    def output(self, array: jax.Array) -> int:
+        """Its position among the outputs."""
+        if self._positions.setdefault(id(array), len(self.outputs)) == len(self.outputs):
+            self.outputs.append(array)
+        return self._positions[id(array)]
+
+    def start_over(self, outputs: int) -> None:
+        """Forgets all but the first `outputs`."""
+        for array in self.outputs[outputs:]:
+            del self._positions[id(array)]
+        del self.outputs[outputs:]
+        self.recipes, self.patches, self._open = {}, [], []
+
+    def forget_open(self) -> None:
+        """After a value that could not be stored, whose half-made recipes must not be used."""
+        for identity in self._open:
+            self.recipes.pop(identity, None)
+        self._open = []
+
+    def earlier(self, value: object) -> Recipe | None:
+        """The recipe for a value that is, or stands for, something from before the call."""
+        if id(value) in self._known:
+            return self._known[id(value)]
+        return Constant(value) if id(value) in self._reached else None
+
+    def recipe(self, value: object, shares: bool = False) -> Recipe:
+        """If it `shares`, every call may store the same one of an object that cannot be rebuilt."""
+        if id(value) in self._known:
+            return self._known[id(value)]
+        if id(value) in self.recipes:
+            return self.recipes[id(value)][1]
+        if isinstance(value, jax.core.Tracer):
+            return self._traced(value)
+        if is_symbolic(value):
+            return Size(value)
+        if isinstance(value, str) and shows_a_tracer(value):
+            raise Unstorable(_AS_TEXT)
+        if id(value) in self._reached or _cannot_change(value):
+            return Constant(value)
+        if id(value) in self._open or len(self._open) > MAX_DEPTH:
+            if self.keeps_objects:
+                raise Unstorable(f", nested over {MAX_DEPTH} levels deep. Store something flatter.")
+            raise OneOfAKind(value)
+        self._open.append(id(value))
+        recipe = self._made(value, shares)
+        self._open.pop()
+        self.recipes[id(value)] = value, recipe
+        return recipe
+
+    def _traced(self, tracer: Any) -> Recipe:
+        if not (is_of_current_trace(tracer) or id(tracer) in self._reached):
+            raise Unstorable(_ESCAPED)
+        if (number := operand_behind(tracer)) is not None:
+            return Number(self.output(number[0]), number[1])
+        return Output(self.output(tracer))
+
+    def _made(self, value: Any, shares: bool) -> Recipe:
+        holders = list(_holders(value)) if self.keeps_objects else []
+        if holders:
+            return self._kept(value, holders)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            is_view = id(value.base) in self._reached
+            return Constant(value) if is_view or self.keeps_objects else Built.copy_of(value.copy())
+        is_constant = shares and isinstance(value, Mapping) and type(value) is not dict
+        try:
+            parts = None if is_constant and not self._is_traced(value) else split(value, True)
+        except ArrayInKey:
+            parts = None
+        if parts is not None and not self._is_traced(parts[0].aux):
+            node, children = parts
+            recipes = [self.recipe(child, shares) for child in children]
+            if isinstance(value, tuple) and _are_as_they_are(recipes):
+                return Constant(value)
+            return Built(node.kind, node.build, recipes)
+        if not (shares or self.keeps_objects):
+            if type(value) is set and all(map(_cannot_change, value)):
+                return Built(set, set, list(map(Constant, value)))
+            raise OneOfAKind(value)
+        if self._is_traced(value):
+            raise Unstorable(_hidden_in(value))
+        return Constant(value)
+
+    def _kept(self, value: object, holders: Sequence[Holder]) -> Recipe:
+        """The object itself, whose places are written as those of the user's own objects are."""
+        self.recipes[id(value)] = value, Constant(value)
+        for holder in holders:
+            contents = holder.read()
+            recipes = {key: self.recipe(item) for key, item in contents.items()}
+            changed = {key: x for key, x in recipes.items() if not isinstance(x, Constant)}
+            if changed and not holder.has_places:
+                self.patches.append((Target(holder, Span.ALL), contents_recipe(recipes)))
+            elif changed:
+                self.patches += [(Target(holder, key), recipe) for key, recipe in changed.items()]
+        return Constant(value)
+
+    def _is_traced(self, value: object) -> bool:
+        return holds_run_time_value(value, but=self._reached)
+
+
+def contents_recipe(recipes: Mapping[object, Recipe]) -> Recipe:
+    """That of all that a holder has."""
+    keys = list(recipes)
+    return Built(dict, lambda items: dict(zip(keys, items, strict=True)), list(recipes.values()))
+
+
+def ingredients(recipe: Recipe) -> Iterator[Recipe]:
+    """A recipe and all those in it."""
+    yield recipe
+    for child in recipe.children if isinstance(recipe, Built) else ():
+        yield from ingredients(child)
+
+
+def has_numpy(recipe: Recipe) -> bool:
+    """Whether it gives a NumPy array that was no input."""
+    values = (x.value for x in ingredients(recipe) if isinstance(x, Constant))
+    is_new = any(isinstance(x, Built) and x.kind is np.ndarray for x in ingredients(recipe))
+    return is_new or any(isinstance(value, np.ndarray) for value in values)
+
+
+def _are_as_they_are(recipes: Sequence[Recipe]) -> bool:
+    return all(isinstance(recipe, Constant) for recipe in recipes)
+
+
+def _hidden_in(value: object) -> str:
+    return (
+        f", hidden in a {type(value).__name__} that cannot be given the real one. Store the arrays "
+        "in a tuple, dict or dataclass, or register the class as a pytree."
+    )
+
+
+def _cannot_change(value: object) -> bool:
+    """Whether nothing is lost if every call stores this very object."""
+    if isinstance(value, types.FunctionType):
+        return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
+    if isinstance(value, jax.Array | StateLeaf | np.generic | type | types.ModuleType):
+        return True
+    is_compiled = isinstance(value, types.BuiltinFunctionType | np.ufunc | jax.stages.Wrapped)
+    is_ours = value is ABSENT or is_machinery(value)
+    is_value = is_literal(value) or (is_constant_type(type(value)) and not callable(value))
+    if isinstance(value, tuple | slice) or is_compiled:
+        return not isinstance(value, tuple) and not holds_traced_value(value)
+    return is_ours or is_value
+
+
+def _holders(value: Any) -> Iterator[Holder]:
+    """All that can be written in an object. A tuple has nothing, and is built again."""
+    if isinstance(value, types.FunctionType):
+        yield from (ClosureVariable(cell, "") for cell in value.__closure__ or ())
+    elif not isinstance(value, tuple | types.MethodType | np.ndarray):
+        yield from filter(None, [contents_of(value, "")])
+        is_plain = type(value) is types.SimpleNamespace or not has_hidden_state(type(value))
+        if is_plain or (is_users(type(value)) and contents_of(value, "")):
+            yield Attributes(value, "")
