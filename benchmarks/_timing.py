@@ -64,3 +64,14 @@ def print_ratios(title: str, times: Mapping[str, float]) -> None:
     (baseline, unit), *others = times.items()
     ratios = "; ".join(f"{name} {value / unit:.3g}" for name, value in others)
     print(f"{title} ({baseline} = 1, {duration(unit)}): {ratios}", flush=True)
+
+
+def threaded(step, state, *args):
+    """A call that feeds `step` its own result."""
+    box = [state]
+
+    def call():
+        box[0] = step(box[0], *args)
+        return box[0]
+
+    return call

@@ -1,7 +1,6 @@
 """The cost of a call: warm, first, after a miss, and of the import."""
 
 import gc
-import itertools
 import os
 import statistics
 import subprocess
@@ -16,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from _models import mlp_batch, mlp_params, new_mlp_step
-from _timing import duration, interleaved, print_machine, print_ratios, seconds, seconds_from_clean
+from _timing import duration, interleaved, print_machine, print_ratios, seconds
 
 import tracefn
 
@@ -61,8 +60,6 @@ def warm_calls():
         for size in range(5, 204):
             f(array(size), array(size))
     cases = {
-        "2 arrays": {n: lambda f=f: f(x, y) for n, f in peers(add).items()},
-        "2 arrays by keyword": {n: lambda f=f: f(x=x, y=y) for n, f in peers(add).items()},
         "2 arrays, 200 signatures": {n: lambda f=f: f(x, y) for n, f in crowded.items()},
         "2 arrays, 5 globals, a helper": {
             n: lambda f=f: f(x, y) for n, f in peers(guarded).items()
@@ -83,49 +80,11 @@ def under_grad():
     print_ratios("A call under jax.grad", interleaved(calls, calls=30))
 
 
-def many_leaves():
-    tree, new_keys = {f"p{i}": array(4) for i in range(5000)}, itertools.count()
-
-    def first_call(wrap):
-        key = f"p{next(new_keys)}"
-        return wrap(lambda tree: tree[key] * 2)(tree)
-
-    wrappers = {"jax.jit": jax.jit, "tracefn": tracefn.function, "tracefn.jit": tracefn.jit}
-    calls = {name: lambda w=w: first_call(w) for name, w in wrappers.items()}
-    print_ratios("First call, 5,000 leaves", interleaved(calls, rounds=5, timer=seconds_from_clean))
-
-
 def large_surroundings():
     x, word = array(4), "w3"
     vocab = {f"w{i}": i for i in range(10_000)}
-    params = {f"layer{i}": {"w": array(4), "b": array(4)} for i in range(250)}
-    for title, body in {
-        "one item of a global dict of 10,000": lambda x: x * vocab[word],
-        "a global tree of 500 arrays": lambda x: x * jax.tree.leaves(params)[0],
-    }.items():
-        calls = {name: lambda f=f: f(x) for name, f in peers(body).items()}
-        print_ratios(f"Warm call, {title}", interleaved(calls, calls=500))
-
-
-def state_in_an_object():
-    class Average:
-        def __init__(self):
-            self.mean = array(4)
-
-        @tracefn.function
-        def add(self, x):
-            self.mean = 0.9 * self.mean + 0.1 * x
-            return self.mean
-
-    x, ours, theirs = array(4), Average(), Average()
-    step = jax.jit(lambda mean, x: 0.9 * mean + 0.1 * x)
-
-    def by_hand():
-        theirs.mean = step(theirs.mean, x)
-        return theirs.mean
-
-    calls = {"jax.jit, by hand": by_hand, "tracefn": lambda: ours.add(x)}
-    print_ratios("Warm call, an array in an attribute", interleaved(calls, calls=500))
+    calls = {name: lambda f=f: f(x) for name, f in peers(lambda x: x * vocab[word]).items()}
+    print_ratios("Warm call, one item of a global dict of 10,000", interleaved(calls, calls=500))
 
 
 def growth():
@@ -235,7 +194,7 @@ def import_time():
 
 def main():
     warnings.simplefilter("ignore", tracefn.RetracingWarning)
-    warm = warm_calls, under_grad, many_leaves, large_surroundings, state_in_an_object
+    warm = warm_calls, under_grad, large_surroundings
     for benchmark in (*warm, first_calls, growth, misses, memory, import_time, beside_tensorflow):
         benchmark()
 

@@ -94,7 +94,6 @@ def warm():
             print_ratios(f"Warm padded {title}, {kind} inputs", interleaved(contenders, calls=50))
 
     compare("MLP step", mlp_step, mlp_params(), (*mlp_batch(50), 0.1), (*mlp_batch(64), 0.1))
-    compare("attention", attention, block_params(), [normal(100, 64)], [normal(128, 64)])
 
 
 def main():

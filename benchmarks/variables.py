@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from _timing import duration, interleaved, print_machine, print_ratios, seconds_from_clean
+from _timing import duration, interleaved, print_machine, print_ratios, seconds_from_clean, threaded
 from flax import nnx
 
 import tracefn
@@ -15,40 +15,6 @@ import tracefn
 
 def array(size):
     return jax.device_put(np.ones(size, np.float32))
-
-
-def threaded(step, state):
-    """A call that feeds `step` its own result."""
-    box = [state]
-
-    def call():
-        box[0] = step(box[0])
-        return box[0]
-
-    return call
-
-
-def small_updates():
-    variables = [tracefn.Variable(array(8)) for _ in range(20)]
-    flax_variables = [nnx.Variable(array(8)) for _ in range(20)]
-
-    @tracefn.function
-    def ours():
-        for variable in variables:
-            variable.assign(variable * 0.5 + 1)
-
-    @nnx.jit
-    def flax_step(held):
-        for variable in held:
-            variable[...] = variable[...] * 0.5 + 1
-
-    by_hand = jax.jit(lambda state: [value * 0.5 + 1 for value in state])
-    contenders = {
-        "hand-threaded jax.jit": threaded(by_hand, [array(8) for _ in range(20)]),
-        "tracefn": ours,
-        "nnx.jit": lambda: flax_step(flax_variables),
-    }
-    print_ratios("Updating 20 Variables", interleaved(contenders, calls=200))
 
 
 def large_update():
@@ -131,7 +97,7 @@ def creation():
 
 def main():
     warnings.simplefilter("ignore", tracefn.RetracingWarning)
-    for benchmark in (small_updates, large_update, flax_step, creation):
+    for benchmark in (large_update, flax_step, creation):
         benchmark()
 
 

@@ -117,3 +117,32 @@ def test_a_slow_first_call_points_to_it(monkeypatch):
     assert "profile" not in f.explain()
     monkeypatch.setattr("tracefn._diagnostics.explanation.SLOW_SECONDS", 0)
     assert "%tracefn profile simulate" in f.explain()
+
+
+def test_turns_are_counted_from_what_every_turn_does():
+    @tracefn.jit
+    def sampled(x):
+        path = []
+        for turn in range(150):
+            x = jnp.sin(x) + 1
+            if turn % 10 == 0:
+                path.append(x.sum())
+        return jnp.stack(path)
+
+    sampled(X)
+    assert [loop.turns for loop in sampled.profile().loops] == [150]
+
+
+@pytest.mark.parametrize("roll_loops", [False, True])
+def test_a_loop_is_left_unrolled_if_cutting_out_its_results_would_cost_more(roll_loops):
+    def loss(layers, x):
+        for weight, bias in layers:
+            x = jnp.tanh(x * weight + bias)
+        return x.sum()
+
+    gradient = tracefn.jit(jax.grad(loss), roll_loops=roll_loops)
+    gradient([(X, X)] * 16, X)
+    profile = gradient.profile()
+    assert profile.compiled_equations == profile.equations
+    assert profile.fix is None
+    assert "Rolling would save no time" in repr(profile)

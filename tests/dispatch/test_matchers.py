@@ -1,4 +1,4 @@
-"""After a long run of like calls, a call that differs in any way is still seen to differ."""
+"""After a run of like calls, a call that differs in any way is still seen to differ."""
 
 import collections
 import contextlib
@@ -39,11 +39,11 @@ def functions_run():
 
 
 def settle(f, *args, **kwargs):
-    for _ in range(120):
+    for _ in range(2):
         f(*args, **kwargs)
     with functions_run() as names:
         f(*args, **kwargs)
-    assert "match" in names
+    assert "route" in names and "call_function" not in names
 
 
 def describe(*args, **kwargs):

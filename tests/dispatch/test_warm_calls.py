@@ -70,6 +70,8 @@ KINDS = {
     "containers": (lambda t: {"y": t["b"][0] - t["a"]}, lambda n: [{"b": [f32(n)], "a": 1.0}], {}),
     "namedtuple": (lambda p: Pair(p.right, p.left), lambda n: [Pair(f32(n), f32(0))], {}),
     "registered dataclass": (lambda r: r.w**r.power, lambda n: [Registered(f32(n))], {}),
+    "dataclass": (lambda u: u.w * 2, lambda n: [Unregistered(f32(n))], {}),
+    "many arrays": (lambda t: sum(t.values()), lambda n: [dict.fromkeys(range(50), f32(n))], {}),
     "object": (lambda x, s: x * s.rate, lambda n: [f32(n), SETTINGS], {}),
     "function": (lambda x, g: g(x), lambda n: [f32(n), jnp.tanh], {}),
     "guards and captures": (lambda x: x * CAPTURED * SETTINGS.rate, lambda n: [f32(n)], {}),
@@ -95,7 +97,7 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("by_keyword", [False, True])
-@pytest.mark.parametrize("repeats", [1, 120])
+@pytest.mark.parametrize("repeats", [1, 3])
 def test_a_repeated_call_is_warm_and_agrees_with_the_full_path(kind, by_keyword, repeats):
     body, arguments, options = KINDS[kind]
 
@@ -152,14 +154,6 @@ def test_a_flax_variable_is_written_back_by_a_warm_call():
     assert (built, total[...]) == ([], 3)
 
 
-def test_what_jax_cannot_take_apart_takes_the_full_path():
-    f = function(lambda holder: holder.w * 2)
-    f(Unregistered(f32(1)))
-    with signatures_built() as built:
-        assert f(Unregistered(f32(2))) == 4
-    assert built
-
-
 def test_a_mode_in_one_thread_leaves_the_others_warm():
     f, x = function(lambda x: x + 1), f32(1)
     f(x)
@@ -178,3 +172,13 @@ def test_a_mode_in_one_thread_leaves_the_others_warm():
     done.set()
     thread.join()
     assert (result, built) == (2, [])
+
+
+def test_an_argument_that_contains_itself_leaves_the_interpreter_whole():
+    f, cycle = tracefn.function(lambda x: x[0] + 1), [jnp.ones(2)]
+    cycle.append(cycle)
+    for _ in range(3):
+        f([jnp.ones(2)])
+    with pytest.raises((TypeError, ValueError), match="itself"):
+        f(cycle)
+    assert f([jnp.ones(2)]).tolist() == [2, 2]

@@ -157,3 +157,31 @@ def test_random_edits_give_a_fresh_jits_values_and_gradients(edits):
         f, (expected, gradients) = function(f), jax.jit(jax.value_and_grad(oracle, (0, 1)))(*args)
         assert_close(f(*args), expected)
         assert_close(jax.grad(f, (0, 1))(*args), gradients)
+
+
+@pytest.mark.parametrize("size", [3, 50_000])
+@pytest.mark.parametrize("make", [jnp.full, np.full])
+@pytest.mark.parametrize(
+    "call", ["inner(x)", "jax.lax.scan(turn, x, length=2)[0]", "jax.jit(lambda x: inner(x) + W)(x)"]
+)
+def test_an_array_that_changes_inside_a_jit_or_a_scan_needs_no_compile(call, make, size):
+    source = f"""
+inner = jax.jit(lambda x: x * W)
+def turn(x, _): return inner(x) - W, None
+def f(x): return {call}
+"""
+    x = jnp.ones(size)
+    for value in (1, 2, 3):
+        f = function(define(source, W=make(size, value, "float32"))["f"])
+        expected = define(source, W=make(size, value, "float32"))["f"](x)
+        np.testing.assert_array_equal(f(x), expected)
+        assert f.compile_count == (value == 1)
+
+
+def test_an_inner_jit_outlives_the_array_that_it_was_traced_with():
+    table = jnp.arange(3.0)
+    inner = jax.jit(lambda x: x * table)
+    concrete = function(lambda x: inner(x)).get_concrete_function(ones(3))
+    concrete(ones(3))
+    table.delete()
+    np.testing.assert_array_equal(concrete(ones(3)), [0, 1, 2])

@@ -72,7 +72,8 @@ def test_an_edit_is_seen_under_any_name(name, install):
         set_up, statements, edit = (text.replace("NAME", name) for text in program)
         twins = Twins(f"{set_up}\ndef body(x): {statements}", jit_compile=False)
         twins.call(f32([1])), twins.call(f32([1]))
-        assert twins.function.tracing_count == 1 + ("m.NAME(k)" in statements), program
+        sets_up = "NAME(k)" in program[1]
+        assert twins.function.tracing_count == 1 + sets_up, program
         twins.edit(edit)
         assert twins.call(f32([1])) == 5, program
 

@@ -189,8 +189,10 @@ def test_what_cannot_change_the_answer_raises_no_alarm(set_up, statement):
     twins = Twins(f"{set_up}\ndef body(x):\n {statement}\n return x")
     for size in (2, 3) * 3:
         twins.call(ones(size))
-    is_seeded = "(0)" in statement.replace("Random(0)", "") or "state=0" in statement
-    assert twins.function.tracing_count <= (4 if is_seeded else 2)
+    traces = twins.function.tracing_count
+    twins.call(ones(2)), twins.call(ones(3))
+    assert twins.function.tracing_count == traces
+    assert traces == 2 or "(0)" in statement or "random_state" in statement
     assert "each call" not in twins.function.explain()
 
 

@@ -9,7 +9,7 @@ from .._base.config import config
 from .._base.errors import NotWarm
 from .._base.jax_messages import is_about_deleted_array
 from .._base.modes import active_modes, modes
-from .._dispatch.matchers import MISS
+from .._dispatch.route_source import MISS
 from .._dispatch.warm_calls import WarmCalls
 from .._execution.donation import explain_use_after_donation
 from .._guards.lookups import Guarded
@@ -30,8 +30,7 @@ class WarmCallable(Guarded):
             if not (active_modes and (modes.any_on or config.run_eagerly)):
                 warm_calls = self._warm_calls
                 try:
-                    matcher = warm_calls.matcher
-                    if matcher and (result := matcher(args, kwargs)) is not MISS:
+                    if (result := warm_calls.latest(args, kwargs)) is not MISS:
                         return result
                     if (result := warm_calls.call(args, kwargs)) is not MISS:
                         return result

@@ -130,8 +130,8 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     ) -> "Function[_Others, _Result]": ...
     def __get__(self, instance: object, owner: type | None = None) -> "Function":
         method = self._methods and self._methods.get(id(instance))
-        if method and (bound := method.bound()) is not None:
-            return bound
+        if method:
+            return method.bound() or method.bind(instance)
         fn = self._definition.fn
         binds = hasattr(type(fn), "__get__") and not isinstance(
             fn, functools.partial | types.MethodType
@@ -139,8 +139,6 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         binds |= self._definition.options.jit is not None  # As `jax.jit` does, whatever it wraps.
         if instance is None or not binds or self._instance is not None:
             return self
-        if method:
-            return method.bind(instance)
         if self._takes_whole(instance):
             return _Method(self, self._cache).bind(instance, _ValueMethod)
         return self._new_method(instance).bind(instance)
@@ -389,9 +387,14 @@ class _Method:
 
     def bind(self, instance: Any, kind: type[Function] = Function) -> Function:
         bound = object.__new__(kind)
-        bound._attach(self.cache, instance)
-        bound.__dict__ = self._attributes
-        self.bound = weakref.ref(bound)
+        # As `_attach` does, which is too slow to call on each use of a method.
+        bound._cache, bound._warm_calls, bound._instance = (
+            self.cache,
+            self.cache.warm_calls,
+            instance,
+        )
+        bound._owner = bound._methods = None
+        bound.__dict__, self.bound = self._attributes, weakref.ref(bound)
         return bound
 
 

@@ -54,7 +54,7 @@ class Staging:
 
     def lower(self) -> jax.stages.Lowered:
         lowered = self.trace().lower()
-        if self._whole is None or self._whole[0].constants:
+        if self._whole is None or self._whole[0].constants or self._whole[0].executable.taken:
             return lowered
         program, positions = self._whole
         leaves = jax.tree.leaves((self._args, self._kwargs))

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import jax
 import jax.experimental
 import jax.export
 import jax.extend.core
+from jaxlib import xla_client
 
 from .jax_types import AnyJaxpr, Equation
 
@@ -133,6 +134,10 @@ def named_axes() -> tuple[tuple[str, int], ...]:
     return tuple((name, jax.lax.axis_size(name)) for name in names if type(name) is not object)
 
 
+ARRAY_FUNCTIONS_GLOBALS: dict[str, object] = inspect.unwrap(jax.numpy.convolve).__globals__
+"""The namespace in which most of `jax.numpy` is written."""
+
+
 def with_consts_as_inputs(closed: Any) -> Any:
     """A closed jaxpr's program with its constants as its first inputs, and no hold on them."""
     jaxpr = closed.jaxpr
@@ -143,6 +148,15 @@ def type_reader(array: object) -> Callable[[Any], object]:
     """What reads the type of arrays of this class. A PRNG key builds its `aval` on each request."""
     has_parts = hasattr(array, "_impl") and hasattr(array, "_base_array")
     return operator.attrgetter(*(("_impl", "_base_array.aval") if has_parts else ("aval",)))
+
+
+def placed_on(
+    aval: object, sharding: object, values: object, devices: Iterable[object], committed: bool
+) -> jax.Array:
+    """NumPy's `values` on one device, in a tenth of the time that `jax.device_put` takes."""
+    put: Any = xla_client.batched_device_put
+    placed: jax.Array = put(aval, sharding, [values], list(devices), committed=committed)
+    return placed
 
 
 def as_runnable(exported: jax.export.Exported) -> jax.export.Exported:

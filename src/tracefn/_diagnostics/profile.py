@@ -73,6 +73,8 @@ class Profile:
     captures: tuple[Capture, ...]
     fix: str | None
     """The line that turns on `roll_loops`, if that would roll a loop."""
+    not_worth_rolling: tuple[Line, ...] = ()
+    """The heads of the loops that would take longer to compile if they were rolled."""
 
     def _heading(self) -> str:
         size = count(self.equations, "equation")
@@ -93,7 +95,9 @@ class Profile:
         for head, turns, is_rolled, obstacle in self.loops[:_OTHERS_SHOWN]:
             fate = "are one `scan`" if is_rolled else f"made {count(head.equations, 'equation')}"
             yield f"{_quoted(head)}: {count(turns, 'turn')} {fate}."
-            if obstacle is not None:
+            if head in self.not_worth_rolling:
+                yield "  Rolling would save no time: many results of each turn are needed apart."
+            elif obstacle is not None:
                 yield f"  It cannot be rolled: the turns differ at {_quoted(obstacle)}."
         for name, size in self.captures[:_OTHERS_SHOWN]:
             yield f"It captures `{name}`, of {size / 1e6:,.1f} MB."
@@ -178,6 +182,7 @@ def _profile(
     for step in steps:
         if step.line is not None:
             sizes[step.line] += step.size
+    unrolled = unrolled_loops(steps)
     loops = [
         Loop(
             _line(head, size),
@@ -185,7 +190,7 @@ def _profile(
             rolling_line is None and obstacle is None,
             obstacle and _line(obstacle, sizes[obstacle]),
         )
-        for head, turns, size, obstacle in unrolled_loops(steps)
+        for head, turns, size, obstacle, _ in unrolled
     ]
     tracing, lowering, xla = seconds
     return Profile(
@@ -196,6 +201,7 @@ def _profile(
         loops=tuple(loops),
         captures=tuple(sorted(captures, key=lambda capture: -capture.nbytes)),
         fix=rolling_line if any(loop.obstacle is None for loop in loops) else None,
+        not_worth_rolling=tuple(_line(x.head, x.size) for x in unrolled if x.is_scattered),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._base.compat import is_jaxs_own, jaxprs_in_params
 from .._base.jax_types import AnyJaxpr, Equation
-from .._execution.rolling import FEWEST_TURNS, Kinds, find_loops
+from .._execution.rolling import FEWEST_TURNS, Kinds, Loop, find_loops
 from .._jaxprs.interpreter import equations
 from .._objects.source_lines import SourceLine, line_at, stack_of, users_frames
 
@@ -28,6 +28,9 @@ class Step(NamedTuple):
     kind: int
     rolls: bool
     is_irregular: bool
+    is_scattered: bool
+    is_conditional: bool
+    """Whether it is under an `if` within its loop, and so may be missing from some turns."""
 
 
 class Unrolled(NamedTuple):
@@ -37,6 +40,8 @@ class Unrolled(NamedTuple):
     turns: int
     size: int
     obstacle: SourceLine | None
+    is_scattered: bool
+    """Whether rolling would cost more than it saves, as each turn's results are needed apart."""
 
 
 def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
@@ -44,7 +49,7 @@ def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
     kinds = kinds or Kinds()
     loop_around = functools.cache(_loop_around)
     found = find_loops(jaxpr, kinds)
-    rolled = {position for loop in found.loops for position in range(loop.start, loop.stop)}
+    rolled, scattered = _positions(found.loops), _positions(found.scattered)
     irregular = set(map(id, found.irregular))
     for position, equation in enumerate(jaxpr.eqns):
         inner, size, rolls = list(jaxprs_in_params(equation.params)), 1, position in rolled
@@ -52,12 +57,17 @@ def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
         if equation.primitive.name == "jit" and all(map(is_jaxs_own, inner)):
             size, inner = max(sum(map(size_of, inner)), 1), []
         lines = _lines(equation)
-        loop = next(filter(None, map(loop_around, lines)), None)
+        loop, is_conditional = next(filter(None, map(loop_around, lines)), (None, False))
         line, stack = next(iter(lines), None), (kinds.site(stack_of(equation)), equation.primitive)
-        yield Step(line, loop, size, stack, kinds.of(equation), rolls, id(equation) in irregular)
+        flags = rolls, id(equation) in irregular, position in scattered, is_conditional
+        yield Step(line, loop, size, stack, kinds.of(equation), *flags)
         for nested in inner:
             for step in steps_of(nested, kinds):
                 yield step._replace(line=step.line or line, rolls=step.rolls or rolls)
+
+
+def _positions(loops: list[Loop]) -> set[int]:
+    return {position for loop in loops for position in range(loop.start, loop.stop)}
 
 
 def size_of(jaxpr: AnyJaxpr) -> int:
@@ -79,12 +89,15 @@ def unrolled_loops(steps: list[Step]) -> list[Unrolled]:
         repeats = collections.Counter(step.stack for step in on_its_lines)
         inside = [step for step in on_its_lines if repeats[step.stack] > 1]
         # Most operations run once on each turn, or else the same number of times on each.
-        counts = [times for times in repeats.values() if times > 1]
+        always = {step.stack for step in inside if not step.is_conditional}
+        counts = [repeats[stack] for stack in always or {step.stack for step in inside}]
         turns = min(set(counts), key=lambda n: (sum(c % n > 0 for c in counts), n), default=0)
         if turns >= FEWEST_TURNS:
             rolls = 2 * sum(step.rolls for step in inside) >= len(inside)
             obstacle = None if rolls else _obstacle(inside, turns) or head
-            loops.append(Unrolled(head, turns, sum(step.size for step in inside), obstacle))
+            is_scattered = 2 * sum(step.is_scattered for step in inside) >= len(inside)
+            size = sum(step.size for step in inside)
+            loops.append(Unrolled(head, turns, size, obstacle, is_scattered))
     return sorted(loops, key=lambda loop: -loop.size)
 
 
@@ -100,23 +113,29 @@ def _obstacle(steps: list[Step], turns: int) -> SourceLine | None:
     return suspects[0].line if suspects else None
 
 
-def _loop_around(line: SourceLine) -> SourceLine | None:
+def _loop_around(line: SourceLine) -> tuple[SourceLine, bool] | None:
     head = _loop_heads("".join(linecache.getlines(line[0]))).get(line[1])
-    return None if head is None else SourceLine(line[0], head)
+    return None if head is None else (SourceLine(line[0], head[0]), head[1])
 
 
 @functools.lru_cache(maxsize=32)
-def _loop_heads(source: str) -> dict[int, int]:
-    """For each line, the first line of the innermost loop around it in the same function."""
+def _loop_heads(source: str) -> dict[int, tuple[int, bool]]:
+    """For each line, the first line of the innermost loop around it in the same function.
+
+    With it goes whether an `if` comes between the two.
+    """
     try:
         tree = ast.parse(source)
     except SyntaxError:
         return {}
-    heads: dict[int, int] = {}
+    heads: dict[int, tuple[int, bool]] = {}
     for node in ast.walk(tree):  # Outer ones come first.
         if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS)):
             lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            heads.update(dict.fromkeys(lines, node.lineno))
+            heads.update(dict.fromkeys(lines, (node.lineno, False)))
+        elif isinstance(node, ast.If) and node.lineno in heads:
+            lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+            heads.update(dict.fromkeys(lines, (heads[node.lineno][0], True)))
         elif isinstance(node, ast.FunctionDef):
             for number in range(node.lineno, (node.end_lineno or node.lineno) + 1):
                 heads.pop(number, None)

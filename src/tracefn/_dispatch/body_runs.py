@@ -183,7 +183,8 @@ class BodyRun:
             if change is None or isinstance(store.target.key, Span):
                 continue
             is_new = place not in lessons.moving and place not in lessons.fixed
-            if is_new and store in stale and store.moves_jax_array and holds_jax_array(change.old):
+            could_be_input = holds_jax_array(change.old) or isinstance(store.value, Number)
+            if is_new and store in stale and store.moves_jax_array and could_be_input:
                 self.missed_state = str(store.target)
             lessons.moving.update([place] * store.moves_jax_array)
             if store in stale and store.moves_jax_array:

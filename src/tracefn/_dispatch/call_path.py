@@ -19,6 +19,7 @@ from .._signatures.calls import Call
 from .flat_calls import read_call
 from .plain_calls import call_plainly
 from .prepared_calls import PreparedCall
+from .routes import route_for
 from .signature_traces import SignatureTraces
 from .trace_cache import TraceCache
 from .trials import OptionTrials
@@ -60,7 +61,8 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
         and traces in cache
         and not (modes.recorders or traces.guards.spent_by)
     ):
-        cache.warm_calls.learn(args, kwargs, prepared, traces.guards.hold, log.history)
+        route = route_for(args, kwargs, prepared, traces.guards.others_hold, log.history)
+        cache.warm_calls.learn(args, kwargs, prepared.call, route)
 
     # 6. A call that traced or compiled is remembered for fixes, and may set off the warning.
     if before == (log.traces, log.compiles):
@@ -88,7 +90,7 @@ def call_concrete(
     traces.hits += 1
     # Without guards, only this path checks the types of inputs and warns of repeats.
     if not prepared.runner.held_arrays() and not prepared.runner.changes_what_it_reads:
-        warm_calls.learn(args, kwargs, prepared, lambda: True, CallHistory())
+        warm_calls.learn(args, kwargs, call, route_for(args, kwargs, prepared, None, CallHistory()))
     return result
 
 

@@ -71,13 +71,7 @@ class PreparedCall:
         call, definition = self.call, self.traces.definition
         with using(check_numerics=True) if definition.checks_numerics else contextlib.nullcontext():
             return self.runner.run(
-                self.plan,
-                self._enter,
-                call.leaves,
-                call.flax_objects,
-                self.uses_executable,
-                staged=self.is_staged,
-                evaluated=self.evaluated,
+                self.plan, self._enter, call, self.uses_executable, self.is_staged, self.evaluated
             )
 
     def _enter(self, inputs: list[Any], done: list[object]) -> None:
@@ -121,7 +115,8 @@ class PreparedCall:
         try:
             if self.is_traced:
                 return program.traceable(*inputs)
-            outputs = program.executable.jitted(*inputs, *program.constants)
+            executable = program.executable
+            outputs = executable.jitted(*executable.operands(inputs, program.constants))
         finally:
             modes.compiles = outer
             recorder.close()

@@ -12,7 +12,7 @@ from jax.extend.core import Literal, Primitive
 
 from .._base.compat import ClosedJaxpr, Jaxpr
 from .._base.jax_types import AnyJaxpr, Atom, Equation
-from .._jaxprs.nested import CALLS, CONTROL_FLOW, CUSTOM_DERIVATIVES
+from .._jaxprs.nested import CUSTOM_DERIVATIVES, can_reenter
 from .._objects.keys import strict_key
 from .._objects.source_lines import equation_line
 
@@ -135,16 +135,6 @@ class Fingerprint:
         if isinstance(value, float | complex | np.generic):
             return strict_key(value)
         return type(value), value
-
-
-def can_reenter(equation: Equation) -> bool:
-    """Whether an equation can be rebuilt around new contents with nothing lost."""
-    name, params = equation.primitive.name, equation.params
-    shardings = (*params.get("in_shardings", ()), *params.get("out_shardings", ()))
-    plain = not params.get("branches_platforms") and all(
-        type(sharding).__name__ == "UnspecifiedValue" for sharding in shardings
-    )
-    return plain and (name in CALLS or name in CONTROL_FLOW or name in CUSTOM_DERIVATIVES)
 
 
 def _contents(literal: Any) -> bytes:

@@ -9,9 +9,8 @@ from .._base.compat import jaxprs_in_params
 from .._base.errors import CheckError
 from .._base.jax_types import Equation
 from .._jaxprs.interpreter import bind, equations, evaluate
-from .._jaxprs.nested import reenter
+from .._jaxprs.nested import can_reenter, reenter
 from .._objects.source_lines import calling_line, warn_at
-from .fingerprint import can_reenter
 from .program import Program
 from .replay import is_finite
 

@@ -15,6 +15,7 @@ from .._base.options import Options
 from .._shapes.symbolic import Range, evaluate_size
 from .._state.discharge import Pure
 from .handover import Handover
+from .inner_arrays import with_inner_arrays_outermost
 from .program import Program
 
 
@@ -96,6 +97,7 @@ class Planner:
             from .rolling import rolled
 
             closed = rolled(closed or self._pure.jaxpr, differentiable) or closed
+        closed = with_inner_arrays_outermost(closed or self._pure.jaxpr) or closed
         jaxpr = self._pure.jaxpr if closed is None else with_consts_as_inputs(closed)
         consts = () if closed is None else closed.consts
         handover = self._handover.shifted(len(consts) + true_sizes + len(self._pure.consts))

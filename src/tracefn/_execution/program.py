@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -20,14 +21,16 @@ from .._base.jax_settings import Settings, current_settings
 from .._base.jax_types import AnyJaxpr, Aval, Equation
 from .._base.modes import modes
 from .._jaxprs.interpreter import bind, equations, evaluate
-from .._jaxprs.nested import reenter
+from .._jaxprs.nested import can_reenter, reenter
 from .disk_keeper import earlier_notes
 from .disk_seals import Note
-from .fingerprint import Constant, Fingerprint, can_reenter
+from .fingerprint import Constant, Fingerprint
 from .handover import Handover
 
 # Each input adds to the cost of every call.
 _MOST_CONSTANTS_AS_INPUTS = 64
+_FEWEST_INPUTS_DROPPED = 32
+_Input = TypeVar("_Input")
 
 
 class Executable:
@@ -39,23 +42,50 @@ class Executable:
         self.scalars = program.fingerprint.scalars
         self.varying = varying
         constants = [program.fingerprint.constants[index] for index in sorted(varying)]
+        taken = self.taken = _inputs_taken(program)
+        """The positions of the program's inputs that it is passed, or None for all."""
 
         def run(*inputs: object) -> tuple[Any, ...]:
             # JAX notices a change of settings for free, and comes here. Warm calls rely on that.
             # On the full path, only the body itself can have changed them, as by an import.
             if modes.compiles is None and current_settings() is not settings:
                 raise NotWarm
+            if taken is not None:
+                given = dict(zip(taken, inputs, strict=False))
+                inputs = (*map(given.get, range(len(jaxpr.invars))), *inputs[len(taken) :])
             return tuple(_evaluate_with(jaxpr, inputs, constants))
 
-        if len(program.input_names) == len(jaxpr.invars) and not varying:
+        if len(program.input_names) == len(jaxpr.invars) and not varying and taken is None:
             with contextlib.suppress(ValueError):  # Such as a keyword for a name.
                 named = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in program.input_names]
                 vars(run)["__signature__"] = Signature(named)
-        self.jitted = program.handover.jit(run, self.name, len(varying))
+        handover = program.handover
+        if taken is not None:
+            handover = handover._replace(donated=tuple(map(taken.index, handover.donated)))
+        self.jitted = handover.jit(run, self.name, len(varying))
+
+    def operands(self, inputs: Sequence[_Input], constants: Sequence[_Input]) -> list[_Input]:
+        """What `jitted` is called with."""
+        return [
+            *(inputs if self.taken is None else map(inputs.__getitem__, self.taken)),
+            *constants,
+        ]
 
     def differences(self, floats: Sequence[bytes]) -> frozenset[int]:
         pairs = enumerate(zip(self.scalars, floats, strict=True))
         return frozenset(index for index, (mine, theirs) in pairs if mine != theirs)
+
+
+def _inputs_taken(program: "Program") -> list[int] | None:
+    """JAX drops unused inputs too, but only after it has typed and traced each."""
+    jaxpr, handover = program.jaxpr, program.handover
+    if len(jaxpr.invars) < _FEWEST_INPUTS_DROPPED or handover.in_shardings or handover.for_xla:
+        return None
+    atoms = itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))
+    used = set(map(id, atoms)).union(id(jaxpr.invars[at]) for at in handover.donated)
+    taken = [position for position, variable in enumerate(jaxpr.invars) if id(variable) in used]
+    is_worth_it = taken and len(jaxpr.invars) - len(taken) >= _FEWEST_INPUTS_DROPPED
+    return taken if is_worth_it else None
 
 
 def _evaluate_with(
@@ -229,7 +259,7 @@ class Program:
 
     @functools.cached_property
     def executable(self) -> Executable:
-        """For calls on real arrays. Pass it `constants` after the other inputs."""
+        """For calls on real arrays. Its `operands` end with `constants`."""
         return shared_executables.executable_for(self)
 
     @functools.cached_property

@@ -2,13 +2,11 @@
 
 import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
-from .._base.errors import BudgetError, CancelledError
-from .._base.jax_messages import callback_failure
 from .._base.jax_types import Aval
 from .._base.modes import modes
 from .._base.options import Options
@@ -16,32 +14,26 @@ from .._guards.body_writes import Target
 from .._guards.held_arrays import HeldArray
 from .._guards.volatile import Volatile
 from .._objects.keys import any_tracer
-from .._state.captures import CallTime, Passed, is_state
+from .._signatures.calls import Call
+from .._state.captures import CallTime, Passed
 from .._state.discharge import Pure, discharge
 from .._state.variable import Variable
 from .._state.write_back import Updates
 from .._tracing.effects import (
-    Checks,
-    Completion,
     Effect,
     Expiry,
     Store,
-    VariableWrites,
     after_first_call,
-    apply_effects,
     under_transformation,
 )
-from .._tracing.recipes import Sources
 from .._tracing.trace import Trace
 from .handover import devices_of_outputs, handover_of
+from .launch import Enter, Launch
 from .plans import Plan, Planner
 from .replay import has_callbacks
 
 # Below this a copy costs less than making sure that nobody else holds the buffer.
 OVERWRITE_FROM_BYTES = 1 << 16
-
-Enter = Callable[[list[Any], list[Any]], None]
-"""Runs a program on its inputs, and appends the outputs, as one item, to the second list."""
 
 
 class Repeats(NamedTuple):
@@ -71,7 +63,8 @@ class Runner:
         self.has_reused = False
         self.on_left_out: Callable[[ValueError], None] | None = None
         """Hears of a store that a transformation rules out, or else that raises."""
-        self._stores: list[Effect] = trace.effects
+        self.stores: list[Effect] = trace.effects
+        """Its effects on the user's objects, less those that were for the first call alone."""
         self.changes_outside: Sequence[Target] = ()
         """Those that an argument would miss, if it were the container that is changed."""
         self.seconds = dict.fromkeys(("tracing", "lowering", "xla"), 0.0)
@@ -80,17 +73,15 @@ class Runner:
         """When it last traced or compiled."""
         self.last_compiled: Any = None
         """The exact signature of the last call that compiled."""
-        end = len(pure.jaxpr.outvars) - bool(pure.failures)
-        self._new_values = slice(end - len(pure.written), end)
         devices = devices_of_outputs(pure.jaxpr)
-        self._output_devices = devices if any(devices) else ()
+        self.output_devices = devices if any(devices) else ()
         self.set_captures(trace.captures)
         handover = handover_of(name, trace, options, len(pure.jaxpr.outvars))
         self.donated_leaves = [self.inputs[i - len(self.captures)] for i in handover.donated]
         # A run that can fail must leave the old values intact.
         safe = not (pure.failures or self.has_callbacks)
-        self._overwritten = [index for index in pure.written if safe and self._is_large(index)]
-        handover = handover._replace(donated=(*self._overwritten, *handover.donated))
+        self.overwritten = [index for index in pure.written if safe and self._is_large(index)]
+        handover = handover._replace(donated=(*self.overwritten, *handover.donated))
         settings = trace.signature.settings
         self.planner = Planner(name, pure, settings, handover, options, trace.ranges)
         self.planner.hoists_integers = self.changes_what_it_reads
@@ -101,18 +92,13 @@ class Runner:
         self._call_time = [i for i, c in enumerate(captures) if isinstance(c, CallTime)]
         self._held = [i for i, c in enumerate(captures) if isinstance(c, HeldArray)]
         passes_variables = any(isinstance(capture, Passed) for capture in captures)
-        self._own_updates = None if passes_variables else self._updates(())
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether a call is nothing but inputs in and outputs out."""
-        special = self.pure.failures or self.has_callbacks or self._held or self._stores
-        return not (special or self._output_devices or any(map(is_state, self.captures)))
+        self.uses_variables = bool(self._variables)
+        self.own_updates = None if passes_variables else self.updates(())
 
     @property
     def awaits_its_call(self) -> bool:
         """Whether it serves one call, which has yet to succeed."""
-        return any(isinstance(effect, Expiry) for effect in self._stores)
+        return any(isinstance(effect, Expiry) for effect in self.stores)
 
     @property
     def rolled(self) -> Pure:
@@ -152,7 +138,7 @@ class Runner:
         capture = self.captures[index]
         return leaves[capture.leaf] if isinstance(capture, Passed) else capture
 
-    def _updates(self, leaves: Sequence[Variable | jax.typing.ArrayLike]) -> Updates:
+    def updates(self, leaves: Sequence[Variable | jax.typing.ArrayLike]) -> Updates:
         used = {index: self.variable(index, leaves) for index in self._variables}
         return Updates(self.name, used, self.pure.written)
 
@@ -167,92 +153,28 @@ class Runner:
             inputs[index] = inputs[index].read(evaluated)
         return inputs
 
-    def effects(self, updates: Updates | None, warm: bool) -> list[Effect]:
-        """All that a call does besides giving its result, with what may fail first."""
-        effects: list[Effect] = (
-            [Checks([f.inside(self.name) for f in self.pure.failures])]
-            if self.pure.failures
-            else []
-        )
-        if not warm and (self._stores or self.pure.written):
-            effects.append(Completion())
-        if updates is not None and self.pure.written:
-            effects.append(VariableWrites(updates, self._new_values, warm))
-        return effects + self._stores
-
     def run(
         self,
         plan: Plan,
         enter: Enter,
-        leaves: Sequence[Any],
-        modules: Mapping[int, object],
-        executable: bool = False,
-        warm: bool = False,
-        staged: bool = False,
-        evaluated: dict[Any, list[object]] | None = None,
+        call: Call,
+        executable: bool,
+        staged: bool,
+        evaluated: dict[Any, list[object]],
     ) -> Any:
-        """`executable` says that `enter` leads to one, and `warm` that it will not compile.
+        """For the full path. `executable` says that `enter` leads to one.
 
         A `staged` call is being recorded to run later.
         """
-        inputs = self.gather(leaves, evaluated or {})
-        updates = (self._own_updates or self._updates(leaves)) if self._variables else None
-        all_effects = effects = self.effects(updates, warm)
-        if (
-            self._stores
-            and not executable
-            and modes.frame is None
-            and (staged or any_tracer(inputs))
-        ):
-            effects = under_transformation(self.name, effects, self.on_left_out)
-        if plan.padding is not None:
-            plan.padding.pad(inputs)
-        shares = len(effects) == len(all_effects)
-        done: list[Any] = []
-        made: list[object] = []
-
-        def finish() -> object:
-            outputs = self._as_returned(done[0], plan, executable)
-            sources = Sources(outputs, leaves, modules, plan.sizes)
-            result = self.trace.results.build(sources, staged, shares)
-            apply_effects(effects, sources, made)
-            return result
-
-        def enter_and_finish() -> object:
-            try:
-                self._enter(enter, [*plan.prefix, *inputs], done)
-                return finish()
-            except KeyboardInterrupt:
-                if warm and done and self._overwritten and not made:
-                    finish()  # The Variables' old buffers are gone, so the call must stand.
-                raise
-
-        if updates is None:
-            result = enter_and_finish()
-        else:
-            result = updates.lend(
-                inputs, self._overwritten if executable else None, warm, enter_and_finish
-            )
-        if not warm and shares:
-            self._stores = after_first_call(self._stores)
+        inputs = self.gather(call.leaves, evaluated)
+        may_store = executable or modes.frame is not None or not (staged or any_tracer(inputs))
+        stores = (
+            self.stores
+            if may_store
+            else under_transformation(self.name, self.stores, self.on_left_out)
+        )
+        launch = Launch(self, plan, enter, executable, staged=staged, stores=stores)
+        result = launch.run(inputs, call.leaves, call.flax_objects)
+        if len(stores) == len(self.stores):
+            self.stores = after_first_call(stores)
         return result
-
-    def _as_returned(self, outputs: Sequence[Any], plan: Plan, executable: bool) -> Sequence[Any]:
-        if plan.padding is not None:
-            outputs = plan.padding.cut(outputs)
-        if executable and self._output_devices:
-            placed = zip(outputs, self._output_devices, strict=True)
-            outputs = [x if device is None else jax.device_put(x, device) for x, device in placed]
-        return outputs
-
-    def _enter(self, enter: Enter, inputs: list[object], done: list[Any]) -> None:
-        try:
-            enter(inputs, done)
-            if self.has_callbacks and not any_tracer(done[0]):
-                jax.block_until_ready(done[0])
-        except (BudgetError, CancelledError):
-            raise
-        except (RuntimeError, ValueError) as error:
-            if self.has_callbacks and (cause := callback_failure(error)):
-                raise type(error)(f"`{self.name}` failed in a host callback: {cause}") from error
-            raise

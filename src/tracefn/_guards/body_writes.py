@@ -2,11 +2,10 @@
 
 import collections
 import enum
-import functools
 import operator
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._objects.classify import Author, author_of
@@ -43,15 +42,17 @@ class Target(NamedTuple):
     holder: Holder
     key: Hashable
 
-    def writer(self, value: object) -> Callable[[Any], object]:
-        """What writes `value`."""
+    def writes(self, value: Any) -> Iterator[object]:
+        """Writes `value` once what it gives is iterated, in C code alone if that can be done."""
         holder, key = self
-        if value is ABSENT:
-            return functools.partial(holder.write, key)
         if key is Span.END:
             base = list if isinstance(holder.owner, list) else collections.deque
-            return functools.partial(base.extend, holder.owner)
-        return holder.restore if key is Span.ALL else holder.writer(key)
+            return map(base.extend, [holder.owner], [value])
+        if key is Span.ALL:
+            return map(holder.restore, [value])
+        if value is ABSENT or (access := holder.access(key)) is None:
+            return map(holder.write, [key], [value])
+        return map(access.set, [access.owner()], [access.name], [value])
 
     @property
     def place(self) -> PlaceId:

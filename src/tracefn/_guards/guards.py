@@ -1,6 +1,6 @@
 """Guards: what a trace read from outside its arguments, and whether that has changed."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .._base.audit import hear_audit_events
@@ -8,6 +8,8 @@ from .._base.events import Cause
 from .._objects.keys import Identity
 from .._signatures.leaf_types import LiteralType, ObjectType
 from .._signatures.signature import Signature
+from .conditions import Condition, conjunction
+from .held_arrays import HeldInput
 from .observations import Observation, changes_between, differing
 from .origins import Aspect, Origin, PlaceId
 from .read_finder import ReadFinder
@@ -53,7 +55,9 @@ class Guards:
         """If the trace serves one call only, why."""
         survey = Survey(Reads(premises), MAX_VALUES)
         self.reads = find_reads(body, Origin(name, weak=weak_self), signature, survey)
-        self.hold = self.reads.conjunction()
+        self.others_hold = self.reads.conjunction()
+        """Whether nothing has moved, apart from the inputs."""
+        self.hold = _with_inputs(self.others_hold, [*self.reads.inputs.values()])
         """Whether nothing has moved. If something has, `again` and `changes` tell if it matters."""
 
     def again(
@@ -109,6 +113,11 @@ class Guards:
     def costly_paths(self) -> dict[str, int]:
         """The paths under which so many values are checked that it slows a small call."""
         return {path: n for path, n in self.reads.weights().items() if n >= _COSTLY_WEIGHT}
+
+
+def _with_inputs(others_hold: Callable[[], bool], inputs: list[HeldInput]) -> Callable[[], bool]:
+    tests = [others_hold, *(held.holds for held in inputs)]
+    return conjunction([Condition("{0}()", (test,)) for test in tests]) if inputs else others_hold
 
 
 def _objects(signature: Signature) -> Sequence[Hashable]:

@@ -127,7 +127,7 @@ class HeldInput:
 
     def _fits(self, leaves: Sequence[object]) -> bool:
         return all(
-            self._key_of(leaf) == key if key else _is_same(leaf, other)
+            self._key_of(leaf) == key if key else is_same_leaf(leaf, other)
             for leaf, key, other in zip(leaves, self.keys, self.others, strict=True)
         )
 
@@ -171,7 +171,7 @@ def _children(value: Any, node: Node, static: Hashable) -> Sequence[object] | No
     return parts[1] if strict_key(parts[0].aux) == static else None
 
 
-def _is_same(leaf: object, other: object) -> bool:
+def is_same_leaf(leaf: object, other: object) -> bool:
     return leaf is other or (is_literal(leaf) and strict_key(leaf) == strict_key(other))
 
 

@@ -334,7 +334,6 @@ class Reads:
             return Skipped
         if where in premises.moving and (held := self._input(origin, Place(holder, key), value)):
             self.inputs[where] = held
-            self.require(name, "{0}()", held.holds)
             assert self.on_input is not None
             self.on_input(held)
             return Skipped

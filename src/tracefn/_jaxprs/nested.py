@@ -26,6 +26,16 @@ def called_jaxpr(equation: Any) -> AnyJaxpr:
     return equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
 
 
+def can_reenter(equation: Equation) -> bool:
+    """Whether an equation can be rebuilt around new contents with nothing lost."""
+    name, params = equation.primitive.name, equation.params
+    shardings = (*params.get("in_shardings", ()), *params.get("out_shardings", ()))
+    plain = not params.get("branches_platforms") and all(
+        type(sharding).__name__ == "UnspecifiedValue" for sharding in shardings
+    )
+    return plain and (name in CALLS or name in CONTROL_FLOW or name in CUSTOM_DERIVATIVES)
+
+
 class Carried:
     """A value that equations update in place, and that loops and branches must carry."""
 

@@ -8,9 +8,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .dict_versions import has_version, version_reader
+
 # From here on, comparing addresses as bytes repays the cost of getting at them.
 _MANY = 60
 _MOST_COPIED = 1000
+_MANY_DICTS = 16
 _SEQUENCES = (list, set, collections.deque)
 
 
@@ -25,7 +28,28 @@ def ids_of(items: Sequence[object]) -> list[int]:
 
 
 def bulk_check(holders: Sequence[object]) -> Callable[[], bool]:
-    """A test that `holders` still hold the very same things. It runs none of their code.
+    """A test that `holders` still hold the very same things. It runs none of their code."""
+    are_versioned = list(map(has_version, holders)) if len(holders) >= _MANY_DICTS else []
+    if sum(are_versioned) < _MANY_DICTS:
+        return _comparison(holders)
+    dicts = list(itertools.compress(holders, are_versioned))
+    versions = version_reader(dicts)
+    checked, dicts_hold = [versions()], _comparison(dicts)
+    others = list(itertools.compress(holders, map(operator.not_, are_versioned)))
+    others_hold = _comparison(others) if others else None
+
+    def holds() -> bool:
+        if (now := versions()) != checked[0]:
+            if not dicts_hold():
+                return False
+            checked[0] = now
+        return others_hold is None or others_hold()
+
+    return holds
+
+
+def _comparison(holders: Sequence[object]) -> Callable[[], bool]:
+    """One that looks at everything that is held.
 
     The garbage collector lists what an object holds, but not a dict's string keys, nor where one
     container ends and the next begins, nor the values of a dict that shares an object's memory.

@@ -1,10 +1,9 @@
 """What a library's object stores, and which of that is only a cache."""
 
 import contextlib
-import functools
 import gc
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from .._base.bounded import per_class
 from .classify import Author, author_of_value, has_hidden_state, is_weak_registry
@@ -41,10 +40,6 @@ class LibraryData(Attributes):
             setattr(self.owner, key, None if value is ABSENT else value)
         else:
             super().write(key, value)
-
-    def writer(self, key: str) -> Callable[[object], object]:
-        is_field = key in _field_names(type(self.owner))
-        return functools.partial(self.write, key) if is_field else super().writer(key)
 
     def is_cache(self, key: Hashable, value: object) -> bool:
         """So is a table of the values of the object's cached attributes, and a weak registry."""

@@ -4,12 +4,14 @@ import collections
 import contextlib
 import functools
 import gc
+import itertools
+import keyword
 import operator
 import threading
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.bounded import per_class
 from .classify import package_of
@@ -27,6 +29,20 @@ ABSENT = Absent()
 FILLER = Filler()
 Contents = dict[Any, object]
 """What a holder has under each key, in order."""
+
+
+class Access(NamedTuple):
+    """A place that `set(owner(), name, value)` writes, with no Python code of anyone's."""
+
+    owner: Callable[[], object]
+    name: Hashable
+    set: Callable[[Any, Any, Any], None]
+    spelling: str | None
+    """The place as Python source for `{owner}` and `{name}`, if that runs no such code either."""
+
+
+def _giving(value: object) -> Callable[[], object]:
+    return itertools.repeat(value).__next__
 
 
 class Holder:
@@ -53,9 +69,9 @@ class Holder:
         """Writing `ABSENT` removes the key."""
         raise NotImplementedError
 
-    def writer(self, key: Any) -> Callable[[object], object]:
-        """What writes a value that is not `ABSENT`, if it can without running any Python."""
-        return functools.partial(self.write, key)
+    def access(self, key: Any) -> Access | None:
+        """How C code alone reads and writes a place, if it can."""
+        return None
 
     def get(self, key: Hashable) -> object:
         return self.read().get(key, ABSENT)
@@ -99,8 +115,8 @@ class ClosureVariable(Holder):
         if value is ABSENT:
             del self.owner.cell_contents
 
-    def writer(self, key: None) -> Callable[[object], object]:
-        return functools.partial(setattr, self.owner, "cell_contents")
+    def access(self, key: None) -> Access:
+        return Access(_giving(self.owner), "cell_contents", setattr, "{owner}.cell_contents")
 
     def name(self, key: Hashable) -> str:
         return self.label
@@ -122,8 +138,9 @@ class Items(Holder):
         elif dict.__contains__(self.owner, key):
             self._base().__delitem__(self.owner, key)
 
-    def writer(self, key: Hashable) -> Callable[[object], object]:
-        return functools.partial(self._base().__setitem__, self.owner, key)
+    def access(self, key: Hashable) -> Access:
+        spelling = "{owner}[{name}]" if type(self.owner) is dict else None
+        return Access(_giving(self.owner), key, self._base().__setitem__, spelling)
 
     def name(self, key: Hashable) -> str:
         return f"{self.label}[{key!r}]" if isinstance(key, str | int) else f"{self.label}[...]"
@@ -251,10 +268,22 @@ class Attributes(Holder):
         if value is ABSENT:
             self._slots[key].__delete__(self.owner)
 
-    def writer(self, key: str) -> Callable[[object], object]:
-        if key in self._slots:
-            return functools.partial(self._slots[key].__set__, self.owner)
-        return functools.partial(instance_attributes(self.owner).__setitem__, key)
+    def access(self, key: str) -> Access | None:
+        kind = type(self.owner)
+        is_intercepted = key not in self._slots and hasattr(
+            type(stored_on_class(kind, key)), "__set__"
+        )
+        if is_intercepted or not _has_generic_attributes(kind):
+            return None
+        owner = self._owner if self.is_weak else _giving(self._owner)
+        is_plain = (
+            isinstance(key, str)
+            and key.isidentifier()
+            and key.isascii()
+            and not keyword.iskeyword(key)
+            and not _has_attribute_hooks(kind)
+        )
+        return Access(owner, key, object.__setattr__, f"{{owner}}.{key}" if is_plain else None)
 
     def is_cache(self, key: Hashable, value: object) -> bool:
         return is_cached_attribute(type(self.owner), str(key))
@@ -329,6 +358,23 @@ def instance_attributes(value: object) -> dict[str, object]:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
+
+
+@per_class
+def _has_generic_attributes(kind: type) -> bool:
+    """False if a class that is written in C keeps them in a way of its own."""
+    setters = (vars(base).get("__setattr__") for base in kind.__mro__[:-1])
+    is_compiled = any(isinstance(setter, types.WrapperDescriptorType) for setter in setters)
+    return kind is types.SimpleNamespace or not is_compiled
+
+
+def _has_attribute_hooks(kind: type) -> bool:
+    hooks = (
+        stored_on_class(kind, name) for name in ("__getattribute__", "__getattr__", "__setattr__")
+    )
+    return not all(
+        hook is ABSENT or isinstance(hook, types.WrapperDescriptorType) for hook in hooks
+    )
 
 
 @per_class

@@ -3,7 +3,8 @@
 JAX answers `n == 3` with False, and lets `n` be hashed, printed and truth-tested as if it were
 any object. While a body runs, Python's operator methods on JAX's dimension class are wrapped to
 record such uses. A subclass would miss every derived size, such as `x[1:].shape[0]`. The wrappers
-ignore dimensions that were not made here, and go when the last body ends.
+ignore dimensions that were not made here, and go when the last body ends. For the same time
+`jax.numpy`, some of whose functions take the `len` of an array, gets one that may be symbolic.
 """
 
 import ast
@@ -24,7 +25,7 @@ import jax
 import numpy as np
 from jax import export
 
-from .._base.compat import InconclusiveDimensionOperation
+from .._base.compat import ARRAY_FUNCTIONS_GLOBALS, InconclusiveDimensionOperation
 from .._base.jax_types import AnyJaxpr, Size, SymbolicSize, is_symbolic
 from .._objects.classify import Author, author_of, module_of
 from .._objects.source_lines import SourceLine, calling_line, stack
@@ -323,6 +324,13 @@ _WRAPPERS: Mapping[str, Callable[..., object]] = {
 }
 
 
+def length(value: Any, /) -> Size:
+    """`len`, which Python lets give nothing but an int."""
+    if isinstance(value, jax.core.Tracer) and any(map(is_symbolic, value.shape[:1])):
+        return value.shape[0]
+    return len(value)
+
+
 class _Wrappers:
     """Keeps the wrappers on JAX's dimension class for as long as any thread is watching."""
 
@@ -336,6 +344,7 @@ class _Wrappers:
             if not self._watchers:
                 for name, wrapper in _WRAPPERS.items():
                     setattr(_DIMENSION, name, wrapper)
+                ARRAY_FUNCTIONS_GLOBALS["len"] = length
             self._watchers += 1
         try:
             yield
@@ -349,6 +358,7 @@ class _Wrappers:
         return self._watchers > 0
 
     def _restore(self) -> None:
+        del ARRAY_FUNCTIONS_GLOBALS["len"]
         for name in _WRAPPERS:
             if name in _ORIGINALS:
                 setattr(_DIMENSION, name, _ORIGINALS[name])

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -11,17 +12,19 @@ import jax.numpy as jnp
 from .._base.compat import get_opaque_trace_state
 from .._base.jax_messages import is_about_deleted_array, is_about_devices
 from .._base.modes import modes
+from .._objects.places import Access
 from .frames import TOP_LEVEL
 from .variable import Variable
 
 # Loops written with these run in C, as one step of the interpreter that no interrupt can split.
-_consume = collections.deque[Any](maxlen=0).extend
-_acquire, _release = type(threading.RLock()).acquire, type(threading.RLock()).release
+consume = collections.deque[Any](maxlen=0).extend
+acquire, release = type(threading.RLock()).acquire, type(threading.RLock()).release
+_value = operator.attrgetter("_value")
 _Result = TypeVar("_Result")
 
 
 def _set_all(variables: Sequence[Variable], name: str, values: Any) -> None:
-    _consume(map(setattr, variables, itertools.repeat(name), values))
+    consume(map(setattr, variables, itertools.repeat(name), values))
 
 
 class Updates:
@@ -33,8 +36,20 @@ class Updates:
         self._variables = list(used.values())
         self._written = [used[position] for position in written]
         # One order for all threads, so that they cannot deadlock.
-        self._locks = [variable._lock for variable in sorted(used.values(), key=id)]
-        self._keeps_placement = True
+        self.locks = [variable._lock for variable in sorted(used.values(), key=id)]
+        self._keeps_placement, self._is_transformed = bool(written), True
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether the latest new values could be stored as they came, on any device."""
+        return not self._keeps_placement
+
+    def places(self) -> list[Access | None]:
+        """Where those go."""
+        return [
+            Access(itertools.repeat(v).__next__, "_value", setattr, "{owner}._value")
+            for v in self._written
+        ]
 
     def lend(
         self,
@@ -53,14 +68,16 @@ class Updates:
             for position, variable in self._used.items():
                 inputs[position] = variable.read_value()
             return run()
-        if self._variables and get_opaque_trace_state() != TOP_LEVEL:
+        is_transformed = get_opaque_trace_state() != TOP_LEVEL
+        if is_transformed and self._variables:
             self._variables[0]._refuse_staging()
         held: list[Any] = []
         try:
-            held.extend(filter(_acquire, self._locks))
-            for position, variable in self._used.items():
-                value = variable._value
-                inputs[position] = variable._current() if value is None else value
+            held.extend(filter(acquire, self.locks))
+            self._is_transformed = is_transformed
+            consume(map(inputs.__setitem__, self._used, map(_value, self._variables)))
+            if not warm:
+                consume(map(Variable._current, self._variables))  # It raises if there is none.
             for position in overwritten or ():
                 if not (warm and self._used[position]._private):
                     inputs[position] = jnp.copy(inputs[position])
@@ -71,18 +88,16 @@ class Updates:
                 _set_all(self._variables, "_private", itertools.repeat(None))
             return result
         except (RuntimeError, ValueError) as error:
-            if is_about_deleted_array(error):
-                _consume(map(Variable._current, self._variables))
-            self._name_devices(error)
+            self.explain(error)
             raise
         finally:
-            _consume(map(_release, held))
+            consume(map(release, held))
 
     def writes(self, values: Sequence[object], warm: bool) -> Iterable[object]:
         """Raises unless all can be stored. They are once what it gives is iterated."""
         if modes.frame is not None:
             return map(Variable.assign, self._written, values)
-        if not warm or self._keeps_placement or get_opaque_trace_state() != TOP_LEVEL:
+        if not warm or self._keeps_placement or self._is_transformed:
             pairs = zip(self._written, values, strict=True)
             values = [variable._placed(variable._concrete(value)) for variable, value in pairs]
             self._keeps_placement = any(value.committed for value in values)
@@ -90,7 +105,10 @@ class Updates:
             return map(Variable._store, self._written, values)
         return map(setattr, self._written, itertools.repeat("_value"), values)
 
-    def _name_devices(self, error: Exception) -> None:
+    def explain(self, error: Exception) -> None:
+        """Rewrites an error of the program's that is about these Variables."""
+        if is_about_deleted_array(error):
+            consume(map(Variable._current, self._variables))
         placed = [v for v in self._variables if v._value is not None and v._value.committed]
         if placed and is_about_devices(error):
             where = (f"`{v.name}` on {', '.join(sorted(map(str, v.devices())))}" for v in placed)

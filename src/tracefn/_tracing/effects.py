@@ -2,20 +2,20 @@
 
 import dataclasses
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Sequence
+from operator import call
 from typing import NamedTuple, Protocol
 
 import jax
 
 from .._base.events import Cause
-from .._guards.body_writes import Target
+from .._guards.body_writes import Span, Target
 from .._guards.guards import Guards
 from .._objects.containers import flax_writer, may_update_flax
-from .._objects.places import Attributes
+from .._objects.places import Access, Attributes
 from .._state.checks import Failure, report_failure
 from .._state.write_back import Updates
-from .recipes import Recipe, Sources
+from .recipes import Output, Recipe, Sources
 
 
 class Effect(Protocol):
@@ -30,6 +30,23 @@ def apply_effects(effects: Iterable[Effect], sources: Sources, made: list[object
     writes = [effect.writes(sources) for effect in effects]
     # Plain stores are written by C code alone, as one step that no interrupt can split.
     made.extend(itertools.chain(*writes))
+
+
+def as_assignments(effects: Iterable[Effect], outputs: int) -> list[tuple[Access, int]] | None:
+    """Each place with its output, if the effects come to no more than such assignments."""
+    found: list[tuple[Access | None, int]] = []
+    for effect in effects:
+        if isinstance(effect, VariableWrites) and effect.updates.are_plain:
+            found += zip(effect.updates.places(), range(outputs)[effect.outputs], strict=True)
+        elif isinstance(effect, Store) and isinstance(effect.value, Output):
+            holder, key = effect.target
+            found.append(
+                (None if isinstance(key, Span) else holder.access(key), effect.value.position)
+            )
+        else:
+            return None
+    plain = [(access, position) for access, position in found if access and access.spelling]
+    return plain if len(plain) == len(found) else None
 
 
 class Checks(NamedTuple):
@@ -75,8 +92,7 @@ class Store:
     """Whether its value is right only for the first call."""
 
     def writes(self, sources: Sources) -> Iterable[object]:
-        value = self.value.make(sources)
-        return map(self.target.writer(value), (value,))
+        return self.target.writes(self.value.make(sources))
 
 
 class FlaxWrites(NamedTuple):
@@ -95,7 +111,7 @@ class FlaxWrites(NamedTuple):
                     "it was not passed through. Use Flax's own `nnx.grad` or `nnx.vmap`, or pass "
                     "it in."
                 )
-        return map(operator.call, list(map(flax_writer, map(type, variables))), variables, values)
+        return map(call, list(map(flax_writer, map(type, variables))), variables, values)
 
 
 class ModuleWrite(NamedTuple):

@@ -162,7 +162,7 @@ def stage(
     # JAX keeps the function that it traced in caches and cycles. It must not keep the body too.
     lent: list[Any] = [run, held, frame, paths]
 
-    def staged(*tracefn_inputs: object) -> list[jax.Array]:
+    def staged(tracefn_inputs: list[object]) -> list[jax.Array]:
         run, held, frame, paths = lent
         frame.state = get_opaque_trace_state()
         outputs = []
@@ -180,7 +180,7 @@ def stage(
 
     try:
         with _entered(frame, epoch):
-            closed = jax.make_jaxpr(staged)(*avals)
+            closed = jax.make_jaxpr(staged)(list(avals))
     except Exception as error:
         explain_error(error, frame.name, list(paths))
         raise

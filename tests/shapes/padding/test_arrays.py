@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import tracefn
 from shapes.padding.garbage import numbers
 from support import xla_compiles
 from tracefn._shapes.padding import bucket, cut_array, pad_array
@@ -80,3 +81,12 @@ for place in (devices[1], rows):
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_padding_makes_no_implicit_transfer():
+    doubled = tracefn.jit(lambda x: (x * 2, x.mean()), pad=True)
+    inputs = [jax.device_put(np.arange(size, dtype="float32")) for size in (3, 5, 7, 7, 7)]
+    with jax.transfer_guard("disallow"):
+        results = list(map(doubled, inputs))
+    for x, (twice, mean) in zip(inputs, results, strict=True):
+        assert (twice.tolist(), mean) == ([2 * n for n in range(len(x))], (len(x) - 1) / 2)

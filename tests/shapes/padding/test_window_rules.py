@@ -52,3 +52,17 @@ def test_windows_along_a_padded_axis_and_their_gradients(name):
         for ours, theirs in zip(*pairs, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4, strict=True)
     assert padded.compile_count == 1, padded.explain()
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("slide", [jnp.convolve, jnp.correlate])
+def test_numpys_convolution_and_its_gradients(slide, mode):
+    def body(x, kernel):
+        gradient = jax.grad(lambda x, kernel: (slide(x, kernel, mode) ** 2).sum(), (0, 1))
+        return slide(x, kernel, mode), gradient(x, kernel)
+
+    padded, kernel = tracefn.jit(body, pad=True), np.arange(5, dtype="float32")
+    for size in (6, 7, 9, 12, 16):
+        x = np.arange(size, dtype="float32")
+        jax.tree.map(np.testing.assert_array_equal, padded(x, kernel), jax.jit(body)(x, kernel))
+    assert padded.compile_count == 2

@@ -20,7 +20,7 @@ from ..._base.modes import modes
 from ..._objects.classify import Author, author_of
 from ..._objects.places import ABSENT, ClosureVariable, Place
 from ..._objects.source_lines import calling_line, stack, warn_at
-from ..._shapes.symbolic import is_watching
+from ..._shapes.symbolic import is_watching, length
 from ..._state.checks import check
 from .. import callables
 from ..context import (
@@ -38,7 +38,7 @@ from .arithmetic import binary, checked_builtin, in_place, inverted, negative
 from .branches import branch, nothing, resume
 from .loops import for_, while_
 from .messages import side_effect_error
-from .open_sizes import indexed, length
+from .open_sizes import indexed
 from .reductions import REDUCTIONS
 from .regions import Block, Exit, Jump, truth
 from .sequences import sequence

@@ -1,4 +1,4 @@
-"""Lets an open size stand where Python or JAX takes only an int: in `len`, and as an index."""
+"""Lets an open size stand where JAX takes only an int: as an index."""
 
 from typing import Any
 
@@ -9,12 +9,6 @@ from ..._base.jax_types import is_symbolic
 from ..._shapes.symbolic import is_watching
 
 __tracebackhide__ = True
-
-
-def length(value: Any, /) -> Any:
-    if isinstance(value, jax.core.Tracer) and any(map(is_symbolic, value.shape[:1])):
-        return value.shape[0]
-    return len(value)
 
 
 def indexed(value: object) -> object:

@@ -16,6 +16,9 @@ FEWEST_TURNS = 3
 _PERIODS_TRIED = 16
 _LONGEST_DELAY = 4
 """How many turns back a value may come from, as `x_before` does in Verlet's method."""
+_EQUATIONS_PER_RESULT = 20
+"""XLA compiles a kernel to cut out each row, which costs about what this many equations do."""
+JOINING = ("stack", "concatenate")
 _TURNS_PEELED = ((0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (2, 1))
 
 Slot = tuple[int, int]
@@ -47,10 +50,12 @@ class Found(NamedTuple):
 
     loops: list[Loop]
     irregular: list[Equation]
+    scattered: list[Loop]
+    """Those that are left unrolled, as too many of their turns' results are needed apart."""
 
 
 def find_loops(jaxpr: AnyJaxpr, kinds: Kinds, differentiable: bool = False) -> Found:
-    equations, found = jaxpr.eqns, Found([], [])
+    equations, found = jaxpr.eqns, Found([], [], [])
     keys = list(map(kinds.of, equations))
     if differentiable:
         keys = list(map(kinds.number, zip(keys, derivative_roles(jaxpr), strict=True)))
@@ -67,7 +72,21 @@ def find_loops(jaxpr: AnyJaxpr, kinds: Kinds, differentiable: bool = False) -> F
                 break
             found.irregular.append(loop)
     found.loops.sort(key=lambda loop: loop.start)
+    saved = sum(loop.period * (loop.turns - 1) for loop in found.loops)
+    if saved and _EQUATIONS_PER_RESULT * _results_needed_apart(jaxpr, found.loops) > saved:
+        # All or none: a loop that is left unrolled would take the others' results apart too.
+        return Found([], found.irregular, found.loops)
     return found
+
+
+def _results_needed_apart(jaxpr: AnyJaxpr, loops: Sequence[Loop]) -> int:
+    """How many rows would be cut, one by one, from the stacked results of `loops`."""
+    turns = [jaxpr.eqns[loop.start : loop.stop - loop.period] for loop in loops]
+    rows = {variable for part in turns for equation in part for variable in equation.outvars}
+    looped = {position for loop in loops for position in range(loop.start, loop.stop)}
+    users = (e for at, e in enumerate(jaxpr.eqns) if at not in looped)
+    used = [x for e in users if e.primitive.name not in JOINING for x in e.invars]
+    return len(rows.intersection(x for x in (*used, *jaxpr.outvars) if not isinstance(x, Literal)))
 
 
 def _repeats(numbers: np.ndarray) -> list[tuple[int, int, int]]:

@@ -14,10 +14,9 @@ from jax.extend.core import Literal
 from ..._base.compat import jaxprs_in_params
 from ..._base.jax_types import AnyJaxpr, Atom, Aval, Equation
 from ..._jaxprs.interpreter import as_written, bind
-from ..._jaxprs.nested import CALLS, CUSTOM_DERIVATIVES, called_jaxpr, reenter
-from ..fingerprint import can_reenter
+from ..._jaxprs.nested import CALLS, CUSTOM_DERIVATIVES, called_jaxpr, can_reenter, reenter
 from .kinds import Kinds, position_in
-from .repeats import Link, Loop, Slot, find_loops
+from .repeats import JOINING, Link, Loop, Slot, find_loops
 from .rows import Row, stacked, typed_as
 
 # A loop of nothing but these, as `jnp.stack` makes of a list, is done for all turns at once.
@@ -99,7 +98,7 @@ class _Roller:
         if name == "unstack" and params["axis"] == 0:
             stack = values(atoms[0])
             return [Row(stack, number) for number in range(len(equation.outvars))]
-        if name in ("stack", "concatenate") and len({atom.aval.shape for atom in atoms}) == 1:
+        if name in JOINING and len({atom.aval.shape for atom in atoms}) == 1:
             parts, result = list(map(values.lazily, atoms)), equation.outvars[0].aval
             if any(isinstance(part, Row) for part in parts):
                 axis = params["axis" if name == "stack" else "dimension"]

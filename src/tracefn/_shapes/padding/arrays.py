@@ -1,5 +1,6 @@
 """Rounds sizes up, and pads and cuts arrays. XLA would compile each size, so NumPy does most."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,10 @@ import jax
 import numpy as np
 from jax import lax
 
+from ..._base.compat import placed_on
+from ..._base.jax_settings import flags
+
+_UNGUARDED = frozenset({None, "allow"})
 _SMALLEST_BUCKET = 16
 # From here, a trip through the host on every call soon costs more than a small compile for a size.
 _STAYS_ON_DEVICE_FROM_BYTES = 1 << 22
@@ -38,9 +43,10 @@ def pad_array(x: Any, shape: Sequence[int]) -> object:
         return _keys_like(x, pad_array(data, (*shape, *data.shape[x.ndim :])))
     if _stays_on_device(x):
         widths = [(0, new - old, 0) for new, old in zip(shape, x.shape, strict=True)]
-        return lax.pad(x, lax.full_like(x, 0, shape=()), widths)
-    padded = _pad_on_host(np.asarray(x), shape)
-    return _placed_like(x, padded) if x.committed or x.weak_type else padded
+        return _pad_on_device(x, tuple(widths))
+    padded = _pad_on_host(_on_host(x), shape)
+    is_plain = not (x.committed or x.weak_type or _is_guarded())
+    return padded if is_plain else _placed_like(x, padded)
 
 
 def cut_array(x: Any, shape: Sequence[int]) -> object:
@@ -54,9 +60,19 @@ def cut_array(x: Any, shape: Sequence[int]) -> object:
         data = jax.random.key_data(x)
         return _keys_like(x, cut_array(data, (*shape, *data.shape[x.ndim :])))
     if _stays_on_device(x):
-        return x[corner]
+        return lax.slice(x, [0] * x.ndim, shape)
     # Without the copy the result could share memory with `x`, and neither could be donated.
-    return _placed_like(x, np.asarray(x)[corner].copy())
+    return _placed_like(x, _on_host(x)[corner].copy())
+
+
+def _is_guarded() -> bool:
+    """Whether `jax.transfer_guard` is on. Explicit transfers take ten times as long."""
+    levels = flags.jax_transfer_guard_host_to_device, flags.jax_transfer_guard_device_to_host
+    return not _UNGUARDED.issuperset(levels)
+
+
+def _on_host(x: jax.Array) -> np.ndarray:
+    return jax.device_get(x) if _is_guarded() else np.asarray(x)
 
 
 def _stays_on_device(x: jax.Array) -> bool:
@@ -64,6 +80,11 @@ def _stays_on_device(x: jax.Array) -> bool:
         return True
     is_large = x.size * x.dtype.itemsize >= _STAYS_ON_DEVICE_FROM_BYTES
     return is_large and [device.platform for device in x.devices()] in _ONE_ACCELERATOR
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _pad_on_device(x: jax.Array, widths: tuple[tuple[int, int, int], ...]) -> jax.Array:
+    return lax.pad(x, lax.full_like(x, 0, shape=()), widths)
 
 
 def _pad_on_host(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
@@ -78,17 +99,14 @@ def _keys_like(keys: jax.Array, data: Any) -> object:
 
 def _placed_like(x: Any, values: np.ndarray) -> object:
     sharding = x.sharding
-    if len(sharding.device_set) == 1:
-        # This takes a third as long as `device_put`, but always commits the array.
-        placed = jax.make_array_from_callback(values.shape, sharding, lambda _: values)
-        shards = [placed]
-    else:
-        placed = jax.device_put(values, _fitted(sharding, values.shape))
-        shards = [shard.data for shard in placed.addressable_shards]
+    if len(devices := sharding.device_set) == 1 and not _is_guarded():
+        return placed_on(x.aval.update(shape=values.shape), sharding, values, devices, x.committed)
+    placed = jax.device_put(values, _fitted(sharding, values.shape))
     if x.committed and not x.weak_type:
         return placed
     # Every function that makes an array weakly typed compiles; the array's constructor does not.
     aval = jax.typeof(placed).update(weak_type=True) if x.weak_type else jax.typeof(placed)
+    shards = [shard.data for shard in placed.addressable_shards]
     return type(x)(aval, placed.sharding, shards, committed=x.committed)
 
 

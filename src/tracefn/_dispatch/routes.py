@@ -1,0 +1,282 @@
+"""The one generator of warm calls: it writes what the full path decided as a function."""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.compat import get_opaque_trace_state
+from .._base.jax_settings import flags, is_debugging_numbers
+from .._diagnostics.storms import CallHistory
+from .._execution.compiles import enters_executable
+from .._execution.donation import note_donation
+from .._execution.launch import Launch
+from .._execution.program import Executable
+from .._guards.held_arrays import HeldArray, HeldInput, is_same_leaf
+from .._objects.containers import StateLeaf, split
+from .._objects.places import Access
+from .._signatures.binding import Argument
+from .._signatures.calls import Call
+from .._state.captures import CallTime
+from .._state.frames import TOP_LEVEL
+from .._state.python_numbers import as_operand, operand_type
+from .._state.variable import Variable
+from .._state.write_back import Updates, acquire, consume, release
+from .._tracing.effects import ModuleWrite, as_assignments
+from .._tracing.recipes import Argument as PassedLeaf
+from .._tracing.results import Results, is_wide
+from .matchers import Leaf, Matcher, Unmatchable, require_array, require_leaf, spread
+from .prepared_calls import PreparedCall
+from .route_source import RouteSource, listed
+
+# The primitives that are told which PRNG to use. JAX's cache does not notice that setting.
+_MAKERS_OF_KEYS = frozenset({"random_seed", "random_wrap"})
+
+
+def route_for(
+    args: tuple[object, ...],
+    kwargs: Mapping[str, object],
+    prepared: PreparedCall,
+    hold: Callable[[], bool] | None,
+    history: CallHistory,
+) -> RouteSource | None:
+    """None if calls like this one need the full path. `hold` tests all but the held inputs."""
+    if not _can_be_warm(prepared):
+        return None
+    source = RouteSource()
+    try:
+        matcher = _match_arguments(source, args, kwargs, prepared.call)
+        held = {x: _match_held(source, x) for x in _held_inputs(prepared) if hold}
+    except (Unmatchable, RecursionError):
+        return None
+    _require_same_surroundings(source, prepared, hold)
+    result = _enter(source, prepared, matcher, held)
+    traces, history_name = source.constant(prepared.traces), source.constant(history)
+    log = source.constant(prepared.traces.definition.log)
+    source.actions += [f"{traces}.hits += 1", f"{log}.calls += 1", f"{history_name}.calls += 1"]
+    source.actions.append(f"return {result}")
+    return source
+
+
+def _can_be_warm(prepared: PreparedCall) -> bool:
+    call, runner, guards = prepared.call, prepared.runner, prepared.traces.guards
+    if not prepared.uses_executable or call.converters is None or runner.changes_outside:
+        return False
+    if runner.trace.flax_written and guards and guards.reads.flax_variables:
+        return False  # Each call has to be checked for passing one of those.
+    return not any(isinstance(effect, ModuleWrite) for effect in runner.trace.effects)
+
+
+def _match_arguments(
+    source: RouteSource, args: tuple[object, ...], kwargs: Mapping[str, object], call: Call
+) -> Matcher:
+    source.miss_if(f"len(kwargs) != {len(kwargs)}" if kwargs else "kwargs")
+    names: dict[int | str, str] = dict(enumerate(source.unpack("args", len(args))))
+    names |= {key: source.assign(f"kwargs[{source.constant(key)}]") for key in kwargs}
+    given: dict[int | str, object] = dict([*enumerate(args), *kwargs.items()])
+    structure = call.exact.structure
+
+    def test_leaf(index: int, name: str, leaf: object) -> None:
+        is_converted = index in (call.converters or ())
+        if (
+            not is_converted
+            and leaf is not call.leaves[index]
+            and type(leaf) is not type(call.leaves[index])
+        ):
+            raise Unmatchable
+        require_leaf(source, name, leaf, call.exact.types[index])
+
+    matcher = Matcher(source, structure, test_leaf)
+    starts = [at for at, (parent, _) in enumerate(structure.ancestry) if parent < 0]
+    sizes = [b - a for a, b in itertools.pairwise([*starts, len(structure.nodes)])]
+    for argument, size in zip(call.arguments, sizes, strict=True):
+        if argument.passing == "*":
+            starred = source.assign(f"tuple({listed(names[at] for at in argument.sources)})")
+            matcher.match(starred, tuple(given[at] for at in argument.sources))
+        elif argument.sources:
+            matcher.match(names[argument.sources[0]], given[argument.sources[0]])
+        else:
+            matcher.skip(_leaves_of_default(argument, call), size)
+    if len(flax := matcher.flax_objects) > 1:  # Those that were apart must still be.
+        source.miss_if(f"len(set(map(id, {listed(flax.values())}))) != {len(flax)}")
+    return matcher
+
+
+def _leaves_of_default(argument: Argument, call: Call) -> list[object]:
+    if not _is_fixed(argument.value):
+        raise Unmatchable
+    span = call.exact.structure.spans[call.exact.structure.names.index(argument.name)]
+    return call.leaves[span.start : span.stop]
+
+
+def _is_fixed(default: object) -> bool:
+    """Whether a default's type cannot change."""
+    if isinstance(default, tuple):
+        return all(map(_is_fixed, default))
+    if isinstance(default, np.ndarray) or hasattr(type(default), "__tracing_key__"):
+        return False
+    return default is None or isinstance(default, StateLeaf) or split(default) is None
+
+
+def _held_inputs(prepared: PreparedCall) -> list[HeldInput]:
+    guards = prepared.traces.guards
+    return list(guards.reads.inputs.values()) if guards else []
+
+
+def _match_held(source: RouteSource, held: HeldInput) -> list[Leaf]:
+    """Tests an input from an object or a global as its guard does, and gives its operands."""
+    if not held.holds():
+        raise Unmatchable  # The call has left another type there, and the next one traces.
+    access, reading = held.holder.access(held.key), source.call(held.read)
+    if access is not None and access.spelling is not None:
+        reading = _spelt(source, access)
+
+    def test_leaf(index: int, name: str, leaf: object) -> None:
+        if held.keys[index] is None:
+            other = source.constant(leaf)
+            is_equal = source.call(is_same_leaf, name, other)
+            return source.miss_if(f"{name} is not {other} and not {is_equal}")
+        require_array(source, name, leaf)
+        if type(leaf) is int:
+            source.miss_if(f"not {source.call(operand_type, name)}")
+        return None
+
+    matcher = Matcher(source, held.structure, test_leaf, as_found=True)
+    matcher.match(source.assign(reading), held.read())
+    if held.written and matcher.containers:
+        ids = f"map(id, {listed(matcher.containers.values())})"
+        source.miss_if(f"not {source.constant(frozenset(held.written))}.isdisjoint({ids})")
+    parts = held.parts(held.read()) or []
+    return [
+        leaf
+        if isinstance(parts[held.structure.leaf_positions[index]], jax.Array)
+        else Leaf(source.call(as_operand, leaf.expression))
+        for index in held.positions
+        for leaf in [matcher.leaves[index]]
+    ]
+
+
+def _require_same_surroundings(
+    source: RouteSource, prepared: PreparedCall, hold: Callable[[], bool] | None
+) -> None:
+    traces, plan = prepared.traces, prepared.plan
+    switch = source.constant(traces.definition.switch)
+    source.miss_if(f"not {switch}.on or {source.constant(traces)}.version != {traces.version}")
+    if not _MAKERS_OF_KEYS.isdisjoint(p.name for p in plan.program.fingerprint.primitives):
+        prng = source.constant(flags.jax_default_prng_impl)
+        source.miss_if(f"{source.constant(flags)}.jax_default_prng_impl != {prng}")
+    if plan.padding is not None:
+        source.miss_if(source.call(is_debugging_numbers))
+    if hold is not None:
+        source.miss_if(f"not {source.call(hold)}")
+
+
+def _enter(
+    source: RouteSource,
+    prepared: PreparedCall,
+    matcher: Matcher,
+    held: Mapping[HeldInput, list[Leaf]],
+) -> str:
+    """Writes the actions that run the program and apply its effects. Gives the result."""
+    runner, plan, actions = prepared.runner, prepared.plan, source.actions
+    leaves = matcher.leaves
+    for index, convert in (prepared.call.converters or {}).items():
+        actions.append(f"leaf{index} = {source.call(convert, leaves[index].expression)}")
+        leaves[index] = Leaf(f"leaf{index}")
+    by_place = {x.place: operands for x, operands in held.items()}
+    if any(isinstance(capture, CallTime) for capture in runner.captures):
+        actions.append("evaluated = {}")
+
+    def operand(capture: object) -> Leaf:
+        if isinstance(capture, HeldArray):
+            return by_place[capture.source.place][capture.part]
+        if isinstance(capture, CallTime):
+            return Leaf(source.call(capture.read, "evaluated"))
+        return Leaf(source.constant(capture) + "._value" * isinstance(capture, Variable))
+
+    inputs = [*map(operand, runner.captures), *(leaves[index] for index in runner.inputs)]
+    executable, constants = plan.program.executable, plan.program.constants
+    enter = functools.partial(_enter_executable, executable, constants)
+    launch = Launch(runner, plan, enter, executable=True, warm=True)
+    modules = f"{{{', '.join(f'{at}: {name}' for at, name in matcher.flax_objects.items())}}}"
+    context = listed(spread(leaves)), modules
+    assignments = as_assignments(launch.effects, len(plan.program.jaxpr.outvars))
+    result = _plain_result(source, runner.trace.results, prepared.call)
+    if not launch.is_direct or (runner.uses_variables and (assignments is None or result is None)):
+        actions.append(f"result = {source.call(launch.run, listed(spread(inputs)), *context)}")
+        if runner.donated_leaves:
+            donated = listed(leaves[index].expression for index in runner.donated_leaves)
+            actions.append(source.call(note_donation, source.constant(runner.name), donated))
+        return "result"
+    prefix, suffix = ([Leaf(source.constant(x)) for x in part] for part in (plan.prefix, constants))
+    operands = spread(executable.operands([*prefix, *inputs], suffix))
+    entering = [f"outputs = {source.call(executable.jitted, *operands)}"]
+    if assignments is None or result is None:
+        actions += [*entering, f"result = {source.call(launch.finish, 'outputs', *context, '[]')}"]
+        return "result"
+    # No call comes between these assignments, and so no interrupt can.
+    entering += [f"{_spelt(source, access)} = outputs[{at}]" for access, at in assignments]
+    if runner.uses_variables and runner.own_updates:
+        entering = _under_locks(source, runner.own_updates, entering)
+    actions += entering
+    return result
+
+
+def _spelt(source: RouteSource, access: Access) -> str:
+    is_weak = isinstance(access.owner, weakref.ref)
+    owner = source.assign(source.call(access.owner)) if is_weak else source.constant(access.owner())
+    return str(access.spelling).format(owner=owner, name=source.constant(access.name))
+
+
+def _under_locks(source: RouteSource, updates: Updates, actions: list[str]) -> list[str]:
+    source.miss_if(f"{source.call(get_opaque_trace_state)} != {source.constant(TOP_LEVEL)}")
+    return [
+        "held = []",
+        "try:",
+        f"    held.extend(filter({source.constant(acquire)}, {source.constant(updates.locks)}))",
+        *(f"    {action}" for action in actions),
+        "except (RuntimeError, ValueError) as error:",
+        f"    {source.call(updates.explain, 'error')}",
+        "    raise",
+        "finally:",
+        f"    {source.call(consume, f'map({source.constant(release)}, held)')}",
+    ]
+
+
+def _plain_result(source: RouteSource, results: Results, call: Call) -> str | None:
+    """The expression for a result that is made of outputs alone."""
+    is_carried = any(
+        not isinstance(recipe, PassedLeaf) or is_wide(call.leaves[recipe.leaf])
+        for recipe in results.carried.values()
+    )
+    if (
+        results.treedef is None
+        or results.count != len(results.leaves)
+        or is_carried
+        or results.shared
+    ):
+        return None
+    if (
+        not results.leaves
+        and results.structure.nodes[0]
+        and results.structure.nodes[0].kind is type(None)
+    ):
+        return "None"
+    if results.structure.nodes == (None,):
+        return "outputs[0]"
+    return source.call(results.treedef.unflatten, f"outputs[:{results.count}]")
+
+
+@enters_executable
+def _enter_executable(
+    executable: Executable,
+    constants: tuple[jax.Array, ...],
+    inputs: list[object],
+    done: list[Any],
+) -> None:
+    # An interrupt cannot come between this call and the keeping of its outputs.
+    done.extend(itertools.starmap(executable.jitted, [executable.operands(inputs, constants)]))
