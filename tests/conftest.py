@@ -45,6 +45,7 @@ def own_settings():
     vars(tracefn.config).clear()
     # Otherwise a def that several tests wrap would count as one storm.
     storms._histories.clear()
+    lineage._by_name.clear()
     shared_executables._dropped.clear()
     record.start_over()
     yield
@@ -64,7 +65,6 @@ def nb(tmp_path, monkeypatch):
     """A fresh shell in this process, with the extension loaded."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.chdir(tmp_path)
-    lineage._by_name.clear()
     record.start_over()
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     notebook = Notebook(shell)

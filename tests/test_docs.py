@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import tracefn
+from kernelext.shells import examples_in, start_kernel
 from released.offered import public_names
 
-pytestmark = pytest.mark.quick
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -26,12 +26,14 @@ def listed():
     return entries
 
 
+@pytest.mark.quick
 def test_the_api_page_lists_every_public_name_and_no_other():
     results = ("()", "[]", ".function_type.")  # What calls return is described where they are.
     names = {name for name in public_names() if not any(part in name for part in results)}
     assert listed().keys() == names
 
 
+@pytest.mark.quick
 def test_the_api_page_gives_the_real_arguments():
     for name, shown in listed().items():
         value = tracefn
@@ -43,6 +45,7 @@ def test_the_api_page_gives_the_real_arguments():
             assert re.findall(r"[(,] ?\**(\w+)", shown) == expected, name
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_source_paths_exist(page):
     text = page.read_text()
@@ -55,3 +58,18 @@ def test_links_and_source_paths_exist(page):
     for name in re.findall(r"`([\w/]+/\w+\.py)`", text):
         homes = (ROOT, ROOT / "src/tracefn", ROOT / "kernelext/tracefn_ipython")
         assert any((home / name).exists() for home in homes), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
+def test_examples_run_and_show_what_the_page_says(page, tmp_path):
+    with start_kernel(tmp_path) as kernel:
+        if "%load_ext" not in examples_in(page)[0][0]:
+            kernel.run("%load_ext tracefn\nimport jax, jax.numpy as jnp, numpy as np, tracefn")
+        for cell, expected in examples_in(page):
+            reply = kernel.attempt(cell)
+            errors = "".join(f"{e['ename']}: {e['evalue']}" for e in reply.of_type("error"))
+            assert not errors or expected.startswith(errors.partition(":")[0]), reply.traceback
+            for line in expected.splitlines():
+                pattern = rf"(?<!\d){re.escape(line.strip()).replace('…', '.*')}(?!\d)"
+                assert re.search(pattern, f"{reply.text}\n{errors}"), (cell, reply.text, errors)

@@ -1,5 +1,6 @@
 """The state of the extension in one shell, and the look-up of Functions by name."""
 
+import itertools
 import re
 import weakref
 from collections.abc import Hashable, Iterator
@@ -11,6 +12,7 @@ import tracefn
 from tracefn._notebook import (
     ABSENT,
     Bounded,
+    EventLog,
     FunctionOverview,
     Overview,
     Remedy,
@@ -31,7 +33,6 @@ from .usage import MagicError
 _OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+")
 # Inspectors, each of which is refreshed after every cell.
 _COSTLY_VIEWS = 4
-_OTHERS_LISTED = 50
 
 
 class View(Protocol):
@@ -146,23 +147,23 @@ class Session:
         return [n for n, x in wrappers if not isinstance(x, tracefn.Function) and record.find(x)]
 
     def overviews(self) -> dict[str, Overview]:
-        """The Functions, and the costliest other owners, by the names that commands take."""
+        """The Functions, and all other owners, by the names that commands take."""
         found: dict[str, Overview] = {n: FunctionOverview(f) for n, f in self.functions().items()}
         names: dict[object, str] = {
             record.find(self._value(name)): name for name in reversed(self.jitted_names())
         }
-        others = [
-            owner
-            for owner, share in self.since_load.ranked()
-            if owner.kind != "function" and share.events
-        ]
-        for owner in others[:_OTHERS_LISTED]:
+        logs = [log for x in found.values() if isinstance(x, FunctionOverview) for log in x.logs]
+        for owner, _ in self.since_load.ranked():
+            if isinstance(owner, EventLog) and any(map(owner.is_version_of, logs)):
+                continue
             is_taken = owner.name in found or owner.kind == "eager"
             place = f" at {owner.line.place()}" if owner.line and is_taken else ""
-            name = names.get(owner) or owner.name + place
-            found.setdefault(
-                name, overview_of(owner, name, self._value(name) if owner in names else None)
-            )
+            name = first = names.get(owner) or owner.name + place
+            for number in itertools.count(2):
+                if name not in found:
+                    break
+                name = f"{first} ({number})"
+            found[name] = overview_of(owner, name, self._value(name) if owner in names else None)
         return found
 
     def find_overview(self, name: str) -> Overview | None:

@@ -40,7 +40,6 @@ from ._diagnostics.stale.statement import Findings, following
 from ._diagnostics.static_arrays import static_array_card
 from ._diagnostics.views import View
 from ._diagnostics.wording import duration
-from ._dispatch.definition import source_of
 from ._execution.disk_keeper import keepers
 from ._objects.classify import is_user_file
 from ._objects.places import ABSENT
@@ -74,7 +73,7 @@ def define_function(
     definition = function._definition
     definition.checks_numerics = checks_numerics
     if definition.log.defined_as is None:
-        definition.lineage.take_over((cell or "__main__", name), source_of(fn))
+        definition.lineage.take_over((cell or "__main__", name), fn)
     return function
 
 

@@ -289,3 +289,20 @@ def test_check_numerics_finds_a_nan_that_only_the_compiled_program_makes(capsys)
     with pytest.raises(tracefn.CheckError, match="only when compiled"), tracefn.check_numerics():
         f(x, x * x)
     assert (f.compile_count, capsys.readouterr().out) == (1, "ran\n")
+
+
+def test_check_numerics_stops_at_a_nan_that_comes_from_a_deliberate_infinity():
+    @tracefn.function
+    def attend(scores, mask):
+        return jax.nn.softmax(jnp.where(mask, scores, -jnp.inf))
+
+    scores = jnp.arange(3.0)
+    with tracefn.check_numerics():
+        assert attend(scores, scores > 0)[0] == 0
+        with pytest.raises(tracefn.CheckError, match=r"(?s)`sub` made a NaN.*jax.nn.softmax"):
+            attend(scores, scores < 0)
+
+
+def test_check_numerics_passes_a_nan_from_an_infinity_that_is_dropped():
+    with tracefn.check_numerics():
+        assert tracefn.function(jnp.logaddexp)(*jnp.full((2, 1), -jnp.inf)) == -jnp.inf

@@ -98,6 +98,11 @@ def own_environment(folder, **more):
     return os.environ | {name: str(folder / name) for name in names} | {"PATH": path, **more}
 
 
+def examples_in(page):
+    """Each block of Python on a page of the docs, with the output that is shown right below it."""
+    return re.findall(r"```python\n(.*?)\n```(?:\n```text\n(.*?)\n```)?", page.read_text(), re.S)
+
+
 def without_colour(text):
     return re.sub(r"\x1b\[[0-9;]*m", "", text)
 

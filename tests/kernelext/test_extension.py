@@ -189,7 +189,10 @@ def test_a_long_compile_shows_while_it_lasts_and_leaves_nothing_to_compare(kerne
     kernel.run("is_stalling = False")
     assert [output["data"] for output in reply.of_type("display_data")] == [{}]
     shown, gone = (update["data"] for update in reply.of_type("update_display_data"))
-    assert (shown["text/plain"], gone["text/plain"]) == ("XLA is compiling slow…", "")
+    assert (shown["text/plain"], gone["text/plain"]) == (
+        "XLA is compiling slow… An interrupt waits for its end.",
+        "",
+    )
 
 
 def test_terminal_ipython_shows_the_text_forms(tmp_path):

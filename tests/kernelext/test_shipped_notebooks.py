@@ -63,3 +63,8 @@ def test_the_check_finds_each_kind(fields, fault):
     cell = nbformat.v4.new_code_cell(**{"execution_count": 1} | fields)
     (found,) = faults(nbformat.v4.new_notebook(cells=[cell]))
     assert fault in found
+
+
+def test_the_tour_cuts_nothing_short():
+    (tour,) = (path for path in NOTEBOOKS if path.stem == "tour")
+    assert "…" not in tour.read_text()

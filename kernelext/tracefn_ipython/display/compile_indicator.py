@@ -51,7 +51,7 @@ class CompileIndicator(Observer):
         with self._lock:
             if self._timers.get(thread) is threading.current_thread():
                 self._is_showing = True
-                self._draw(f"XLA is compiling {cut(name, 40)}…")
+                self._draw(f"XLA is compiling {cut(name, 40)}… An interrupt waits for its end.")
 
     def _draw(self, text: str) -> None:
         if reaches_a_front_end(self._shell):

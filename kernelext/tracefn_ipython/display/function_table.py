@@ -16,7 +16,7 @@ def function_table(functions: dict[str, tracefn.Function]) -> Output:
             cut(name, 40),
             *(str(FunctionOverview(function).total(head)) for head in _HEADS[1:4]),
             mode_of(function),
-            cut(FunctionOverview(function).options.summary()),
+            cut(FunctionOverview(function).options.summary(), 200),
         )
         for name, function in functions.items()
     ]

@@ -13,6 +13,7 @@ from tracefn._notebook import (
     Owner,
     Signature,
     as_output,
+    cut,
     log_behind,
     note,
     observers,
@@ -54,6 +55,14 @@ class Notes(Observer):
             self._remarks[str(message)] = None
         else:
             self._show_warning(message, category, *rest, **more)
+
+    def compile_interrupted(self, name: str) -> None:
+        text = (
+            f"Interrupted while XLA compiled `{cut(name, 40)}`. XLA cannot be stopped, so it ran "
+            "to its end, and nothing goes on now. The result was dropped: the next call compiles "
+            "again."
+        )
+        self._remarks[text] = None
 
     def recorded(self, log: Owner, event: Event, signature: Signature | None) -> None:
         if not isinstance(log, EventLog):

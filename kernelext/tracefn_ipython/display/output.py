@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     import ipywidgets
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-# A widget whose kernel has gone is an error message with no element in it.
-_HIDES_A_DEAD_WIDGET = (
-    "<style>.jp-OutputArea-child:has(.tracefn-saved) + .jp-OutputArea-child "
-    ".jp-OutputArea-output.jupyter-widgets:not(:has(*)) {display: none}</style>"
-)
+# A widget whose kernel has gone is a message, of loading or an error, with no element in it. A
+# script brings the rule that hides it, since a sanitised export would print a `style` as text.
+_HIDES_A_DEAD_WIDGET = """\
+document.getElementById("tracefn-saved") ?? document.head.append(Object.assign(
+  document.createElement("style"), {id: "tracefn-saved", textContent:
+    `.jp-OutputArea-child:has(.tracefn-saved) + .jp-OutputArea-child
+    [data-mime-type*="widget-view"]:not(:has(*)) {display: none}`}))"""
 
 
 def publish(output: Output, display_id: str | None = None) -> None:
@@ -42,17 +44,18 @@ class SavedCopy:
 
     def _rendered(self) -> Output:
         output = self._render()
-        html = f'<div class="tracefn-saved">{_HIDES_A_DEAD_WIDGET}{output.html}</div>'
+        html = f'<div class="tracefn-saved">{output.html}</div>'
         return output._replace(html=html)
 
     def show(self, widget: "ipywidgets.Widget | None") -> None:
-        """Two outputs, since a front end shows no fallback for a widget that it fails to draw."""
+        """Separate outputs, since a front end has no fallback for a widget that it cannot draw."""
         self._first = self._latest = self._rendered()
         publish(self._first, self._display_id if widget is not None else None)
         if widget is not None:
             view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
             blank = Output("", "<span></span>")
-            display(blank.data() | {WIDGET_VIEW: view}, raw=True, metadata=blank.metadata())
+            for live in ({WIDGET_VIEW: view}, {"application/javascript": _HIDES_A_DEAD_WIDGET}):
+                display(blank.data() | live, raw=True, metadata=blank.metadata())
 
     def refresh(self) -> None:
         if not reaches_a_front_end(self._shell) or not self._first.text:

@@ -50,7 +50,7 @@ class Completer:
             return [*COMMANDS, "--help"], True
         if (command := COMMANDS.get(words[0])) is None or words[-1] in ("--html", "--json"):
             return (), False
-        if words[-1] == "--stage":
+        if words[-1] == "--stage" or typed.startswith("--stage="):
             return STAGES, True
         if typed.startswith("-"):
             return _flags(command.options), True

@@ -34,6 +34,10 @@ _UNCOUNTED = re.compile(rf"\S.*: {_WORK}(, {_WORK})*$")
 """A report's headings for its totals, and for owners that are no functions."""
 _MESSAGE = re.compile(r"`[\w<>.]+`(?= )|\w+\(\)(?=:? )|The cell\b|Argument `.*?`")
 """How tracefn's own errors and warnings begin."""
+_ASKING_OF_THE_ERROR = (
+    "(lambda sys: sys.modules['tracefn._objects.tracebacks'].is_own_error(sys.last_value))"
+    "(__import__('sys'))"
+)
 _OUR_ERRORS = ("MagicError", "ExpectationError", "BudgetError")
 _LEFT_OUT = re.compile(r"… \d+ items|…|\(as above\)|\d+ (?:\w+ )?(?:array|value)s?\b")
 
@@ -49,7 +53,8 @@ class _Count(NamedTuple):
 class Facts:
     """What one cell's outputs say of tracefn, and what is left of them."""
 
-    def __init__(self, outputs: Sequence[Output]) -> None:
+    def __init__(self, outputs: Sequence[Output], error_is_ours: bool = False) -> None:
+        self._error_is_ours = error_is_ours
         self.counts: dict[_Count, int] = {}
         self.may_be_new: set[_Count] = set()
         self.shown: dict[str, list[str]] = {}
@@ -107,7 +112,7 @@ class Facts:
             rest["text"] = "".join(self._reduced("".join(output["text"])))
         elif output["output_type"] == "error" and output["ename"] != "CheckError":
             reduced = "".join(self._reduced(output["evalue"]))
-            start = _MESSAGE.match(reduced)
+            start = _MESSAGE.match(reduced) if self._error_is_ours else None
             is_own = output["ename"] in _OUR_ERRORS
             rest["evalue"] = "" if is_own else start[0] if start else reduced
         return rest
@@ -199,12 +204,22 @@ def _with_same_cuts(now: Output, saved: Output) -> None:
         now["text"] = "\n".join(lines)  # type: ignore[index]
 
 
+def _last_error_is_ours(item: Any) -> bool:
+    """Asks the kernel, since Python's own messages begin as tracefn's do."""
+    reply = item.parent.kernel.kc.execute(
+        "", silent=True, user_expressions={"ours": _ASKING_OF_THE_ERROR}, reply=True
+    )
+    answer = reply["content"].get("user_expressions", {}).get("ours", {})
+    return _plain(answer) == "True"
+
+
 def compare_by_facts(item: Any) -> None:
     """Has one of nbval's cells compare only the user's own outputs word for word."""
     from nbval.plugin import coalesce_streams
 
     def compare(test: list[Output], ref: list[Output], *rest: object) -> bool:
-        now, saved = Facts(test), Facts(ref)
+        is_ours = any(o["output_type"] == "error" for o in test) and _last_error_is_ours(item)
+        now, saved = Facts(test, is_ours), Facts(ref, is_ours)
         # An output of ours may have split a stream on one side only.
         own, expected = coalesce_streams(now.others), coalesce_streams(saved.others)
         for pair in zip(own, expected, strict=False):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from html import escape
 from typing import Any
 
 import ipywidgets
@@ -46,12 +47,15 @@ class Inspector:
         self.explanation: Explanation | None = None
         self._explained: object = None
         """The state of the log that the causes and fixes describe."""
+        self._applied: object = None
         self.picker = styled(dropdown("What to inspect"), "picker")
         self.toggle = XlaToggle(session, lambda: self.picker.value)
         self.clear = ipywidgets.Button(description="Clear cache", tooltip="Drop all its traces")
         self.check = ipywidgets.Button(
             description="Look for fixes", tooltip="Traces the body abstractly, to try options"
         )
+        self._totals = styled(styled(ipywidgets.HTML(), "status"), "totals")
+        """What the picker says, for a window so narrow that it is cut short there."""
         self.options = styled(ipywidgets.HTML(), "status")
         self.status = styled(ipywidgets.HTML(), "status")
         self.causes = styled(ipywidgets.HTML(), "causes")
@@ -73,7 +77,9 @@ class Inspector:
             ]
         )
         top = styled(row(self.picker, self.toggle.widget, self.clear), "top")
-        self.widget = ipywidgets.VBox([style_sheet(), top, self.options, self.status, self._body])
+        self.widget = ipywidgets.VBox(
+            [style_sheet(), top, self._totals, self.options, self.status, self._body]
+        )
         styled(styled(self.widget, "view"), "inspector")
         self._controls.on_change(self.picker, session.refresh_views)
         self._on_click(self.clear, self._clear_cache)
@@ -109,6 +115,7 @@ class Inspector:
             overviews[asked] = found  # Such as `model.step`, which the listing does not hold.
         options = [(_summary(name, overview), name) for name, overview in overviews.items()]
         self._controls.offer(self.picker, options, self.picker.value or asked)
+        self._totals.value = escape(self.picker.label or "")
         self.toggle.refresh()
         overview = overviews.get(self.picker.value)
         is_function = isinstance(overview, FunctionOverview)
@@ -183,12 +190,15 @@ class Inspector:
         return remedy
 
     def _apply(self, line: str) -> None:
+        if self._applied == (line, _state(self._overview())):
+            return  # The second half of a double click.
         remedy = self._check()
         fix = next((fix for fix in remedy.fixes if fix.can_apply and fix.code == line), None)
         if fix is None:
             self._say(f"Not applied: `{line}` failed its check on the recorded calls.")
             return
         self._session.apply(self.picker.value, fix, remedy)
+        self._applied = line, _state(self._overview())
         self._session.refresh_views()
 
     def _show_profile(self) -> None:
@@ -202,7 +212,9 @@ class Inspector:
             self._say("The cache is cleared, so the next call traces.")
 
 
-def _state(overview: Overview) -> Any:
+def _state(overview: Overview | None) -> object:
+    if overview is None:
+        return None
     owner = overview.owner
     return owner, owner.traces, owner.compiles, len(owner.events), getattr(owner, "fixed_at", None)
 

@@ -21,6 +21,10 @@ class CancellationToken:
 
     XLA cannot be stopped. A cancelled call releases its caller at once and changes no Variable,
     while its computation runs to the end in the background.
+
+        token = tracefn.CancellationToken()
+        threading.Timer(60, token.cancel).start()
+        token.bind(simulate)(x)  # raises CancelledError after a minute
     """
 
     def __init__(self) -> None:

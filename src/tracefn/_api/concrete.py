@@ -43,6 +43,9 @@ class ConcreteFunction(WarmCallable):
 
     It keeps the values and helpers that it was traced with. Call it with the original arguments,
     or with just their arrays, in order or by flat name.
+
+        concrete = predict.get_concrete_function(tracefn.ArraySpec((None, 3), "float32"))
+        concrete(jnp.ones((5, 3)))
     """
 
     __slots__ = ("_traces",)

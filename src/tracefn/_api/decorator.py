@@ -61,7 +61,8 @@ def function(
             return w - lr * grad
 
     Arrays key a trace on their shape and dtype, and Python values on their value. Python side
-    effects happen only while tracing. A change to a global that the body reads retraces.
+    effects happen only while tracing, unless the body stores an array: then its changes to objects
+    happen on every call. A change to a global that the body reads retraces.
 
     Args:
         input_signature: A spec for each parameter, or a dict of specs for some of them.

@@ -21,7 +21,7 @@ from .._diagnostics.explanation import explain
 from .._diagnostics.fixes import Fix, find_fixes
 from .._diagnostics.profile import Profile, profile_of
 from .._dispatch.call_path import call_function
-from .._dispatch.definition import Definition, source_of
+from .._dispatch.definition import Definition
 from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
 from .._dispatch.tracing_loop import Request, trace
@@ -51,7 +51,12 @@ else:
 
 @public
 class Function(WarmCallable, Generic[_Parameters, _Result]):
-    """A Python callable with a cache of traces. Make one with `tracefn.function`."""
+    """A Python callable with a cache of traces. Make one with `tracefn.function`.
+
+    double = tracefn.function(lambda x: x * 2)
+    double(jnp.ones(3)), double(jnp.zeros(3))
+    double.tracing_count  # 1
+    """
 
     __slots__ = ("__dict__", "_cache", "_instance", "_methods", "_owner")
     __name__: str
@@ -72,9 +77,9 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
         self._attach(cache_for(self, fresh) if options.get("jit") else fresh)
         functools.update_wrapper(self, fn, updated=())
         vars(self).update(__name__=name, __signature__=_public_signature(fn))
-        is_named = isinstance(fn, types.FunctionType) and name == fn.__qualname__ != "<lambda>"
-        if is_named and self._cache is fresh:
-            self._definition.lineage.take_over((fn.__module__, name), source_of(fn))
+        path = fn.__qualname__ if isinstance(fn, types.FunctionType) else ""
+        if path.rpartition(".")[2] == name and "<" not in path and self._cache is fresh:
+            self._definition.lineage.take_over((fn.__module__, path), fn)
 
     if TYPE_CHECKING:
 
@@ -156,7 +161,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
             own.lineage.origin = Cause("identity", "self", f"<{kind}>", f"another <{kind}>")
         if self._methods is None:
             self._methods = {}
-        method = self._methods.setdefault(id(instance), _Method(self, TraceCache(own)))
+        method = self._methods.setdefault(id(instance), _Method(self, TraceCache(own, self._cache)))
         if type(instance).__weakrefoffset__:
             weakref.finalize(instance, self._methods.pop, id(instance), None).atexit = False
         return method

@@ -32,7 +32,10 @@ from .._tracing.trace import stage
 def value_and_grad(
     fn: Callable[..., object], wrt: object, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """Like `grad`, but the function that it returns gives `(value, gradients)`."""
+    """Like `grad`, but the function that it returns gives `(value, gradients)`.
+
+    value, gradients = tracefn.value_and_grad(loss, wrt=[w, b])(x, y)
+    """
     if not callable(fn):
         raise TypeError(f"A gradient needs a callable, not {describe(fn)}.")
     if not callable(wrt):

@@ -110,6 +110,9 @@ class Cause:
     `path` is what changed, as the user would type it (`batch['x']`, `cfg.lr`), and `before` and
     `after` describe its two values. `source` is the user's line that read it or forced the
     event, where there is one. docs/causes.md lists the kinds.
+
+        for cause in step.events[-1].causes:
+            print(cause.kind, cause.path, cause.before, cause.after)
     """
 
     kind: str
@@ -127,6 +130,8 @@ class Event:
     `call` counts the Function's calls up to and including the one that caused the event.
     `from_disk` marks a compile that the disk cache served, and `disk_miss` says why it did not,
     if that is known.
+
+        sum(event.seconds for event in step.events if event.kind == "compile")
     """
 
     kind: str

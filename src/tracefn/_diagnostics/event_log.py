@@ -99,6 +99,10 @@ class EventLog(Owner):
     def inherit(self, defined_as: Hashable, events: tuple[Event, ...]) -> None:
         self.defined_as, self.inherited = defined_as, events
 
+    def is_version_of(self, other: "EventLog") -> bool:
+        """Whether the two are one, or were defined under one name."""
+        return self is other or self.defined_as == other.defined_as is not None
+
     def start_over(self, options: Options) -> None:
         """After a fix: the calls so far say nothing about the new options."""
         with self._lock:

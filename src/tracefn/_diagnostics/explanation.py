@@ -93,7 +93,10 @@ def _slow_notes(log: EventLog, events: Sequence[Event]) -> list[str]:
 
 def disk_notes(events: Sequence[Event]) -> list[str]:
     misses = dict.fromkeys(event.disk_miss for event in reversed(events) if event.disk_miss)
-    return [f"Not loaded from disk: {miss}." for miss in list(misses)[:2]]
+    notes = [f"Not loaded from disk: {miss}." for miss in list(misses)[:2]]
+    if loads := sum(event.from_disk for event in events):
+        notes.insert(0, f"{count(loads, 'compile')} came from disk, so XLA did not have to run.")
+    return notes
 
 
 def option_notes(log: EventLog) -> list[str]:
@@ -165,7 +168,7 @@ def _healthy_remark(events: Sequence[Event]) -> str | None:
         if cause.kind == "first_call" and not position:
             remarks.append(f"first call {event.signature}")
         elif cause.kind == "function_redefined" and not position:
-            remarks.append(cause.after)
+            remarks.append(", ".join(filter(None, [cause.after, cause.source])))
         elif event.kind == "reuse" and position:
             remarks += [why(cause, 1)] * (events[0].causes[0].kind != "first_call")
         elif cause.kind in ("variables_created", "array_state") and position:

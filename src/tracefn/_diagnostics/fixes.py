@@ -26,7 +26,13 @@ _REMARKS = ("relaxed", "fallback", "size_range", "new_program")
 @public
 @dataclasses.dataclass(frozen=True)
 class Fix:
-    """A line to write, and the traces and compiles that the recorded calls would have cost."""
+    """A line to write, and the traces and compiles that the recorded calls would have cost.
+
+    best = step.fixes()[0]
+    print(best.code)
+    if best.can_apply:
+        best.apply()
+    """
 
     code: str
     reason: str

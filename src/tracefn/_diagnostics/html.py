@@ -1,4 +1,7 @@
-"""HTML views. Styles are inline and optional, since untrusted notebooks drop those with `var()`."""
+"""HTML views, in the few tags that `nbconvert --sanitize-html` keeps.
+
+Styles are inline and optional, since untrusted notebooks drop those with `var()`.
+"""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -30,17 +33,17 @@ def prose(text: str) -> str:
 def table(rows: Iterable[Sequence[str | None]], heads: Sequence[str] = ()) -> str:
     """`rows` hold HTML. A cell spans the next column too if that holds None."""
 
-    def line(cells: Sequence[str | None], tag: str) -> str:
+    def line(cells: Sequence[str | None]) -> str:
         spans = [' colspan="2"' * (after is None) for after in [*cells[1:], ""]]
         inner = "".join(
-            f'<{tag}{span} style="{_CELL}">{cell}</{tag}>'
+            f'<td{span} style="{_CELL}">{cell}</td>'
             for cell, span in zip(cells, spans, strict=True)
             if cell is not None
         )
         return f'<tr style="background:none">{inner}</tr>\n'
 
-    body = "".join(line(row, "td") for row in rows)
-    head = line([escape(head) for head in heads], "th") if heads else ""
+    body = "".join(map(line, rows))
+    head = line([f"<b>{escape(head)}</b>" for head in heads]) if heads else ""
     return f'<table style="margin:2px 0;font-size:inherit">\n{head}{body}</table>' if body else ""
 
 
@@ -51,7 +54,7 @@ def card(heading: str, body: str, accent: str = ACCENT) -> str:
 
 def _cells(row: Row) -> tuple[str | None, ...]:
     label = escape(row.path).replace(" ", "&nbsp;") if row.path in _LABELS else code(row.path)
-    why = "<br>".join(prose(text) for text in (row.why, row.source) if text)
+    why = "".join(f"<div>{prose(text)}</div>" for text in (row.why, row.source) if text)
     cost = escape(row.cost).replace(" ", "&nbsp;")
     if not label:
         return (escape(row.change), None, why, cost) if row.change else (why, None, "", cost)
@@ -62,8 +65,8 @@ def _cells(row: Row) -> tuple[str | None, ...]:
 def explanation_body(explanation: Explanation) -> str:
     notes = [f"<div>{prose(note)}</div>\n" for note in explanation.notes]
     fixes = [
-        f'<div style="margin-top:3px"><b>{"Or" if index else "Fix"}:</b> {code(fix.code)}<br>'
-        f"{prose(outcome(fix))}</div>\n"
+        f'<div style="margin-top:3px"><b>{"Or" if index else "Fix"}:</b> {code(fix.code)}'
+        f"<div>{prose(outcome(fix))}</div></div>\n"
         for index, fix in enumerate(explanation.fixes)
     ]
     return table(map(_cells, explanation.rows)) + "".join(notes + fixes)

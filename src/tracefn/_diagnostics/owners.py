@@ -127,6 +127,9 @@ class Observer:
     def compile_ended(self, name: str) -> None:
         """That compile is over, even if it failed."""
 
+    def compile_interrupted(self, name: str) -> None:
+        """The user's interrupt ended the call that was waiting for it."""
+
     def recorded(self, owner: Owner, event: Event, signature: Signature | None) -> None:
         """An owner has gained an event."""
 

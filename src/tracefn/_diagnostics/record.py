@@ -13,7 +13,7 @@ from types import CodeType
 
 from .._base.bounded import Bounded
 from .._base.errors import NotWarm
-from .._base.events import Event
+from .._base.events import Cause, Event
 from .._base.modes import modes
 from .._base.monitoring import COMPILE, DISK_HIT, LOWER, TRACE, Listener, announcing_frame
 from .._execution.compiles import is_for_a_function
@@ -177,16 +177,25 @@ class Record(Listener):
         self._account(owner, work, seconds, 1)
         # JAX announces the end of a compile that raises, too.
         has_failed = sys.exception() is not work.being_handled
+        is_interrupted = has_failed and isinstance(sys.exception(), KeyboardInterrupt)
         for observer in list(observers):
             observer.compile_ended(owner.name)
+            if is_interrupted:
+                observer.compile_interrupted(owner.name)
         if work.sighting is None and modes.compiles is not None:
             modes.compiles.end(seconds, from_disk, has_failed)
+        elif work.sighting is not None and is_interrupted:
+            cause = Cause("interrupted", after=KeyboardInterrupt.__name__)
+            owner.announce(Event("interruption", work.sighting.brief, (cause,), seconds, 0))
         elif work.sighting is not None and isinstance(owner, Jitted | LineOwner):
             seconds, self._progress.lowering_seconds = (
                 seconds + self._progress.lowering_seconds,
                 0.0,
             )
             causes = owner.compile_causes(work.sighting)
+            last = owner.events[-1] if owner.events else None
+            if last and (last.kind, last.signature) == ("interruption", work.sighting.brief):
+                causes = (Cause("retry"),)
             miss = why_missed() if isinstance(owner, Jitted) and not from_disk else ""
             owner.announce(
                 Event("compile", work.sighting.brief, causes, seconds, 0, from_disk, miss)

@@ -203,5 +203,7 @@ def report(times: bool = False, format: str = "text") -> str:
 
     It is ranked by count, or with `times` by the seconds lost. `format` is `"text"`, `"html"` (a
     self-contained page) or `"json"`.
+
+        print(tracefn.report(times=True))
     """
     return Report(record.whole, times).render(format)

@@ -32,17 +32,6 @@ from .._signatures.signature import Signature
 from .lessons import Lessons
 
 
-def source_of(fn: object) -> Hashable:
-    """What a definition does, whatever its comments and line numbers."""
-    return _source(code_of(fn))
-
-
-def _source(code: object) -> Hashable:
-    if not isinstance(code, types.CodeType):
-        return repr(code)
-    return code.co_code, code.co_names, code.co_varnames, tuple(map(_source, code.co_consts))
-
-
 def _arrives_as_is(default: object, jax_arrays_do: bool) -> bool:
     if type(default) is tuple:
         return all(_arrives_as_is(item, jax_arrays_do) for item in default)
@@ -70,7 +59,7 @@ class Definition:
         self.fn, self.name, self.options, self.instance = fn, name, options, instance
         self.switch = XlaSwitch(options.jit_compile and config.jit_compile)
         self.log = EventLog(name, options, history_of(code_of(fn)), is_private)
-        self.lineage = Lineage(self.log)
+        self.lineage = Lineage(self.log, self.switch)
         self.has_traced = self.checks_numerics = False
         self.lessons = Lessons()
         self.read_parameters()

@@ -21,6 +21,9 @@ def run_eagerly() -> contextlib.AbstractContextManager[None]:
     """In this block, and this thread, Functions run their bodies as plain Python.
 
     `print`, `breakpoint()` and `%debug` then see real values. Nothing is traced or counted.
+
+        with tracefn.run_eagerly():
+            step(w, x)
     """
     return using(eager=True)
 
@@ -28,7 +31,11 @@ def run_eagerly() -> contextlib.AbstractContextManager[None]:
 def check_numerics() -> contextlib.AbstractContextManager[None]:
     """In this block, and this thread, Functions run op by op and watch for NaN and infinity.
 
-    The first primitive that makes one from finite inputs raises `CheckError`. Nothing retraces.
+    The first primitive that makes one from finite inputs raises `CheckError`. So does a NaN that
+    comes from an infinity, if a NaN reaches the result. Nothing retraces.
+
+        with tracefn.check_numerics():
+            loss(params, batch)
     """
     return using(check_numerics=True)
 

@@ -28,8 +28,11 @@ _LARGE_CAPTURES_BYTES = 1 << 20
 class TraceCache:
     """All that one Function has traced and still keeps."""
 
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, method: "TraceCache | None" = None) -> None:
         self.definition = definition
+        self.family: weakref.WeakSet[TraceCache] = method.family if method else weakref.WeakSet()
+        """The caches of one method: its own, and that of each of its objects."""
+        self.family.add(self)
         self.warm_calls = WarmCalls()
         self._kept: Bounded[Signature, list[SignatureTraces]] = Bounded()
         """Several under one signature differ in the names of their specs."""

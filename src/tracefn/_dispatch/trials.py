@@ -33,8 +33,9 @@ class OptionTrials:
     def apply(self, options: Options) -> None:
         if (cache := self._cache()) is None:
             raise ValueError(f"`{self._name}` no longer exists. Write the line in its definition.")
-        cache.reconfigure(options, "a fix was applied")
-        cache.definition.log.applied_fix = options
+        for relative in list(cache.family):
+            relative.reconfigure(options, "a fix was applied")
+            relative.definition.log.applied_fix = options
 
     def try_options(
         self, options: Options, requests: Mapping[Signature, Request], may_trace: bool

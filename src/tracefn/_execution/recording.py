@@ -46,6 +46,10 @@ def record_ops() -> Iterator[OpLog]:
 
     To follow the branches and loops of a compiled Function, it is also replayed op by op. One with
     callbacks is not, so that they run once; its `cond` and `while` are then single records.
+
+        with tracefn.record_ops() as log:
+            step(w, x)
+        [record.name for record in log.read()]
     """
     log = OpLog()
     with using(recorders=(*modes.recorders, log)):

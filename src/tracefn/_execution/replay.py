@@ -47,7 +47,11 @@ def has_callbacks(jaxpr: Any) -> bool:
 
 def replay(name: str, jaxpr: AnyJaxpr, inputs: Sequence[jax.typing.ArrayLike]) -> list[Any]:
     """The outputs of an open jaxpr, op by op."""
-    return list(map(_as_array, evaluate(jaxpr, (), list(map(_as_array, inputs)), _Replay(name))))
+    rule = _Replay(name)
+    outputs = list(map(_as_array, evaluate(jaxpr, (), list(map(_as_array, inputs)), rule)))
+    if rule.suspect is not None and any(map(_has_nan, outputs)):
+        raise CheckError(rule.suspect)
+    return outputs
 
 
 def _as_array(value: Any) -> jax.Array:
@@ -88,6 +92,8 @@ class _Replay:
         self._functions = [name]
         self._shadow = shadow
         self._callers: list[object] = []
+        self.suspect: str | None = None
+        """The first NaN made from an infinity. Code such as `logaddexp` makes one, and drops it."""
 
     def __call__(self, equation: Any, operands: list[jax.Array]) -> Sequence[jax.typing.ArrayLike]:
         name = equation.primitive.name
@@ -108,8 +114,12 @@ class _Replay:
         return results
 
     def _inside(self, equation: Any, jaxpr: Any, operands: Sequence[jax.Array]) -> list[Any]:
+        earlier = self.suspect
         with _pushed(self._callers, equation):
-            return evaluate_closed(jaxpr, operands, self)
+            results = evaluate_closed(jaxpr, operands, self)
+        if self.suspect is not earlier and not any(map(_has_nan, results)):
+            self.suspect = earlier
+        return results
 
     def _call(self, equation: Any, operands: list[jax.Array]) -> Sequence[jax.typing.ArrayLike]:
         jaxpr, switch = called_jaxpr(equation), _switch_of(equation)
@@ -156,13 +166,19 @@ class _Replay:
 
     def _check_numerics(self, equation: Any, operands: Sequence[jax.Array], results: Any) -> None:
         bad = next((result for result in results if is_finite(result) is False), None)
-        if bad is None or any(is_finite(operand) is False for operand in operands):
+        if bad is None:
             return
+        if all(is_finite(operand) is not False for operand in operands):
+            what = "a NaN" if _has_nan(bad) else "an infinity"
+            raise CheckError(self._blame(equation, operands, f"{what} from finite inputs"))
+        if not self.suspect and any(map(_has_nan, results)) and not any(map(_has_nan, operands)):
+            self.suspect = self._blame(equation, operands, "a NaN from an infinity in its inputs")
+
+    def _blame(self, equation: Equation, operands: Sequence[jax.Array], what: str) -> str:
         lines = (equation_line(e) for e in [equation, *reversed(self._callers)])
         line: SourceLine | None = next(filter(None, lines), None)
-        what = "a NaN" if jnp.isnan(bad).any() else "an infinity"
-        raise CheckError(
-            f"`{equation.primitive.name}` made {what} from finite inputs "
+        return (
+            f"`{equation.primitive.name}` made {what} "
             f"({', '.join(array_text(np.shape(x), jnp.result_type(x)) for x in operands)})"
             + (f"\n  at {line}" if line else "")
             + f"\n  in {' → '.join(self._functions)}"
@@ -178,6 +194,10 @@ def is_finite(value: object) -> bool | None:
     return (
         None if isinstance(value, jax.core.Tracer) else bool(np.isfinite(np.asarray(value)).all())
     )
+
+
+def _has_nan(value: Any) -> bool:
+    return is_finite(value) is False and bool(jnp.isnan(jax.lax.stop_gradient(value)).any())
 
 
 @contextlib.contextmanager

@@ -172,3 +172,9 @@ def has_loose_equality(value: object) -> bool:
     """Whether it has the user's own `==`, which may ignore attributes that a body reads."""
     equals = getattr(type(value).__eq__, "__code__", None)
     return equals is not None and is_user_file(equals.co_filename) and hasattr(value, "__dict__")
+
+
+def code_key(code: types.CodeType) -> Hashable:
+    """Equal for code that does the same, whatever its comments and its place in a file."""
+    constants = (code_key(c) if isinstance(c, types.CodeType) else repr(c) for c in code.co_consts)
+    return code.co_code, code.co_names, *constants

@@ -1,5 +1,6 @@
 """Makes tracebacks end at the user's own line."""
 
+import dis
 import functools
 from collections.abc import Callable
 from types import TracebackType
@@ -12,6 +13,7 @@ from .source_lines import SourceLine
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_IS_OWN = "_is_tracefns_own"
 
 
 def _entries(error: BaseException) -> list[TracebackType]:
@@ -22,11 +24,20 @@ def _entries(error: BaseException) -> list[TracebackType]:
     return entries
 
 
+def is_own_error(error: BaseException) -> bool:
+    """Whether tracefn raised it, and did not just pass it on."""
+    if (known := vars(error).get(_IS_OWN)) is not None or error.__traceback__ is None:
+        return bool(known)
+    last = _entries(error)[-1]
+    is_raise = last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return is_raise and author_of(last.tb_frame).is_ours
+
+
 def hide_library_frames(error: BaseException, depth: int = 5) -> None:
     """Drops tracefn's and JAX's frames from `error`. Follow it with a bare `raise`."""
     if config.full_tracebacks:
         return
-    kept = None
+    kept, vars(error)[_IS_OWN] = None, is_own_error(error)
     for entry in reversed(_entries(error)):
         frame, author = entry.tb_frame, author_of(entry.tb_frame)
         if not (author.is_ours or author is Author.JAX or module_of(frame) == "contextlib"):

@@ -37,6 +37,9 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Each has `variables`, `trainable_variables` and `concrete_functions`. Loading runs no Python
     from the file, but a call runs its XLA programs, so call only what comes from someone you trust.
+
+        predict = tracefn.load("predict.tracefn")
+        predict(jnp.ones((5, 3)))
     """
     from .reader import read
 

@@ -3,13 +3,13 @@
 import collections
 import functools
 import types
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._base.describe import describe
 from .._base.events import Described, Lookalike
 from .._objects.containers import label
-from .._objects.keys import Identity, is_array, is_literal, strict_key
+from .._objects.keys import Identity, code_key, is_array, is_literal, strict_key
 
 _PARTS_COMPARED = 400
 
@@ -73,7 +73,7 @@ def _opened(name: str, value: object) -> tuple[object, Iterable[tuple[str, objec
     if isinstance(value, types.MethodType):
         return kind, [(name, value.__func__), ("self", value.__self__)]
     if isinstance(value, types.FunctionType):
-        return _code_key(value.__code__), _closed_over(value)
+        return code_key(value.__code__), _closed_over(value)
     if isinstance(value, functools.partial):
         return kind, [(name, value.func), ("args", value.args), *value.keywords.items()]
     if isinstance(value, tuple | list | dict):
@@ -89,15 +89,16 @@ def _opened(name: str, value: object) -> tuple[object, Iterable[tuple[str, objec
     return (Identity(value) if kind.__weakrefoffset__ else (id(value), describe(value))), None
 
 
-def _code_key(code: types.CodeType) -> Hashable:
-    constants = (_code_key(c) if isinstance(c, types.CodeType) else repr(c) for c in code.co_consts)
-    return code.co_code, code.co_names, *constants
-
-
 def _closed_over(function: types.FunctionType) -> Iterable[tuple[str, object]]:
-    code, defaults = function.__code__, function.__defaults__ or ()
+    code = function.__code__
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if cell != types.CellType():
             yield name, cell.cell_contents
-    yield from zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
-    yield from (function.__kwdefaults__ or {}).items()
+    yield from defaults_of(function).items()
+
+
+def defaults_of(function: types.FunctionType) -> dict[str, object]:
+    """By parameter."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    positional = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    return dict(positional) | (function.__kwdefaults__ or {})

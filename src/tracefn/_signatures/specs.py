@@ -89,6 +89,8 @@ class RaggedSpec(Unsplit):
     """The type of a `RaggedArray`: the row count, `None` for each ragged axis, then fixed axes.
 
     `ragged_rank` defaults to the number of `None`s that follow the row count.
+
+        RaggedSpec((3, None), "float32")  # three rows of any lengths
     """
 
     shape: Shape
@@ -115,7 +117,10 @@ class RaggedSpec(Unsplit):
 @public
 @dataclass(frozen=True, init=False)
 class SparseSpec(Unsplit):
-    """The type of a `BCOO` array: its dense shape and dtype, with any number of stored elements."""
+    """The type of a `BCOO` array: its dense shape and dtype, with any number of stored elements.
+
+    SparseSpec((100, 100), "float32")
+    """
 
     shape: Shape
     dtype: Any

@@ -100,7 +100,13 @@ def note_real_read(variable: object) -> None:
 
 
 def on_trace_exit(callback: Callable[[], object]) -> None:
-    """Runs `callback` once, when the innermost trace ends."""
+    """Runs `callback` once, when the innermost trace ends.
+
+    @tracefn.function
+    def double(x):
+        tracefn.on_trace_exit(lambda: print("traced"))
+        return x * 2
+    """
     if not callable(callback):
         raise TypeError(f"on_trace_exit needs a callable, not {type(callback).__name__}.")
     if modes.frame is None:
@@ -110,7 +116,14 @@ def on_trace_exit(callback: Callable[[], object]) -> None:
 
 @contextlib.contextmanager
 def init_scope() -> Iterator[None]:
-    """Steps out of the trace: the block runs at once, on real values, and only while tracing."""
+    """Steps out of the trace: the block runs at once, on real values, and only while tracing.
+
+    @tracefn.function
+    def embed(tokens):
+        with tracefn.init_scope():
+            table = jnp.arange(10.0) ** 2  # a real array, computed once
+        return table[tokens]
+    """
     with jax.core.eval_context(), jax_cache_context(None), using(frame=None):
         yield
 

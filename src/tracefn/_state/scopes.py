@@ -26,7 +26,11 @@ def _setting(
 
 
 def name_scope(name: str) -> contextlib.AbstractContextManager[None]:
-    """Puts `name/` before the names of the Variables created in the block."""
+    """Puts `name/` before the names of the Variables created in the block.
+
+    with tracefn.name_scope("encoder"):
+        w = tracefn.Variable(0.0, name="w")  # named "encoder/w"
+    """
     if not isinstance(name, str):
         raise TypeError(f"A scope's name must be a string, not {type(name).__name__}.")
     return _setting(_prefix, f"{_prefix.get()}{name}/")
@@ -37,6 +41,12 @@ def variable_creator_scope(creator: Creator) -> contextlib.AbstractContextManage
 
     The keywords are `initial_value`, `trainable`, `name` and `dtype`. The innermost scope's
     creator runs first, and what it returns is what the caller gets.
+
+        def frozen(next_creator, **kwargs):
+            return next_creator(**kwargs | {"trainable": False})
+
+        with tracefn.variable_creator_scope(frozen):
+            w = tracefn.Variable(0.0)
     """
     if not callable(creator):
         raise TypeError(f"A creator must be callable, not {type(creator).__name__}.")

@@ -1,6 +1,7 @@
 """What the notebook's commands and its inspector ask of an owner, whichever kind it is."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -166,11 +167,7 @@ class FunctionOverview(Overview):
 def _rolling_fix(function: Function, profile: Profile) -> Fix:
     options = dataclasses.replace(function._definition.options, roll_loops=True)
     turns = max(loop.turns for loop in profile.loops if loop.obstacle is None)
-
-    def apply() -> None:
-        for cache in function._caches():
-            OptionTrials(cache).apply(options)
-
+    apply = functools.partial(OptionTrials(function._cache).apply, options)
     return Fix(options.as_code(), f"rolls a loop of {turns} turns into one `scan`", 1, 1, apply)
 
 

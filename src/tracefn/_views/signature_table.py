@@ -25,6 +25,7 @@ _OUTPUT_WIDTH = 60
 _REPEATED_WIDTH = 30
 _DETAILS_SHOWN = 2
 _VARIABLES_SHOWN = 8
+_DIFFERS, _DETAIL = "text-decoration:underline", "font-size:smaller"
 _INDENT = " " * 7
 # A type such as `f32[2,3]` or `Literal[0.1]`, a word, or any other character.
 _PIECE = re.compile(r"(?:weak )?\w+\[[^\]]*\]|\w+|.", re.DOTALL)
@@ -58,10 +59,15 @@ class SignatureRow(NamedTuple):
 
     def cells(self, with_hits: bool) -> list[str]:
         marked = "".join(
-            f"<u><b>{code(text)}</b></u>" if differs else code(text)
+            f'<b class="tracefn-differs" style="{_DIFFERS}">{code(text)}</b>'
+            if differs
+            else code(text)
             for text, differs in [*self.signature, (self.output and f" → {self.output}", False)]
         )
-        details = "".join(f"<br><small>{escape(line)}</small>" for line in self.details)
+        details = "".join(
+            f'<div class="tracefn-detail" style="{_DETAIL}">{escape(line)}</div>'
+            for line in self.details
+        )
         remarks = (remark.replace(" ", "&nbsp;") for remark in self._remarks(with_hits))
         return [f"{self.number}.", marked + details, *remarks]
 

@@ -45,7 +45,7 @@ def test_signatures_marks_what_differs_and_names_reuse(nb):
         "  1. (v: «f32[3]», lr: Literal[1.5]) -> f32[3]   executable reused",
         "  2. (v: «f32[2]», lr: Literal[1.5]) -> f32[2]",
     ]
-    assert shown.html.count("<u>") == 2
+    assert shown.html.count("tracefn-differs") == 2
 
 
 def test_signatures_shows_variables_and_differences_too_deep_for_the_line(nb):

@@ -243,3 +243,20 @@ def test_on_a_pytest_that_it_does_not_support_it_stays_out_of_the_way():
     script = "import pytest; del pytest.version_tuple, pytest.StashKey\n"
     script += "from tracefn_ipython.testing import plugin; print(plugin.pytest_plugins)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_only_tracefns_own_errors_may_change_their_words(tmp_path):
+    sources = {
+        "python": "def f(x): pass\nf(colour=1)",
+        "inside": "def f(x): pass\ntracefn.function(lambda: f(colour=1))()",
+        "users": "def f(): raise TypeError('f(): mine')\ntracefn.function(f)()",
+        "ours": "def f(x): pass\ntracefn.function(f)({1})",
+    }
+    for name, source in sources.items():
+        error = nbformat.v4.new_output("error", ename="TypeError", evalue="f(): it said this")
+        cell = nbformat.v4.new_code_cell(f"import tracefn\n{source}", execution_count=1)
+        cell.outputs, cell.metadata.tags = [error], ["raises-exception"]
+        nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / f"{name}.ipynb")
+    done, failures = run_pytest(tmp_path, "--nbval", "--nbval-current-env")
+    assert {name.partition(".")[0] for name in failures} == {"python", "inside", "users"}
+    assert "1 passed" in done.stdout

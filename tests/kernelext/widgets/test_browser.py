@@ -1,11 +1,12 @@
 """Drives JupyterLab and Notebook 7 in Chromium. TRACEFN_SCREENSHOTS names a folder for pictures.
 
-LAYERS sets the depth of the model, which is 12 in the README's picture.
+Those in `docs/images` come from there, with LAYERS=12 for the depth of the inspector's model.
 """
 
 import contextlib
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -18,7 +19,7 @@ import ipywidgets
 import nbformat
 import pytest
 
-from kernelext.shells import own_environment
+from kernelext.shells import examples_in, own_environment
 
 pytestmark = [
     pytest.mark.slow,
@@ -91,21 +92,23 @@ def page():
         )
         opened = browser.new_page(viewport={"width": 1100, "height": 1700})
         opened.set_default_timeout(120_000)
+        opened.on("dialog", lambda dialog: dialog.accept())
+        opened.route("https://**", lambda route: route.abort())  # An export asks for MathJax.
         yield opened
         browser.close()
 
 
 @contextlib.contextmanager
-def opened(page, folder, application, route):
-    """The notebook of `CELLS`, in JupyterLab or in Notebook 7, which is made of its parts."""
-    environment = own_environment(folder)
-    for name, settings in SETTINGS.items():
+def opened(page, folder, application, route, cells=CELLS, settings=SETTINGS, **variables):
+    """The notebook of `cells`, in JupyterLab or in Notebook 7, which is made of its parts."""
+    environment = own_environment(folder, **variables)
+    for name, values in settings.items():
         path = Path(
             environment["JUPYTERLAB_SETTINGS_DIR"], f"@jupyterlab/{name}.jupyterlab-settings"
         )
         path.parent.mkdir(parents=True)
-        path.write_text(json.dumps(settings))
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+        path.write_text(json.dumps(values))
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(notebook, folder / "live.ipynb")
     with socket.socket() as probe:
@@ -153,7 +156,6 @@ class Lab:
 
     def reopen_with_a_new_kernel(self):
         self.page.evaluate(f"{CONTEXT}.restartKernel()")
-        self.page.on("dialog", lambda dialog: dialog.accept())
         self.page.reload()
         self.wait_until_ready()
 
@@ -294,3 +296,97 @@ def test_notebook_7_has_the_toggle_the_card_and_the_inspector(page, tmp_path):
         assert not notebook.output(INSPECTOR).locator(".tracefn-saved").is_visible()
         assert notebook.kernel_state() == "now False 6 ('lr',)"
         notebook.photograph("notebook-7")
+
+
+# The parts that stick out of the inspector or are cut off, and the controls that cover each other.
+MISPLACED = """inspector => {
+    const frame = inspector.getBoundingClientRect(), box = part => part.getBoundingClientRect()
+    const shown = selector => [...inspector.querySelectorAll(selector)].filter(p => box(p).width)
+    const controls = shown(".tracefn-row > *, td")
+    const overlap = (a, b) => ["left right", "top bottom"].map(ends => ends.split(" ")).every(
+        ([from, to]) => Math.min(a[to], b[to]) - Math.max(a[from], b[from]) > 1)
+    return [
+        ...shown("button, select, td, code").filter(part => box(part).right > frame.right + 1),
+        ...shown(".widget-box, .widget-html, button")
+            .filter(part => part.scrollWidth > part.clientWidth + 2),
+        ...controls.filter(a => controls.some(b => !a.contains(b) && !b.contains(a)
+            && overlap(box(a), box(b)))),
+    ].map(part => `${part.className}: ${part.innerText.slice(0, 40)}`)
+}"""
+
+
+def test_narrow_windows_a_double_click_a_copy_and_a_restart(page, tmp_path):
+    usual = {name: values for name, values in SETTINGS.items() if "windowingMode" not in values}
+    with opened(page, tmp_path, "jupyterlab", "lab/tree", settings=usual) as lab:
+        for index in range(INSPECTOR + 1):
+            lab.run(index)
+        inspector = page.locator(".tracefn-inspector:visible")
+        inspector.get_by_text("Profile").click()
+        inspector.get_by_text("equations").first.wait_for()
+        for width in (600, 420, 1100):
+            page.set_viewport_size({"width": width, "height": 4000 if width < 1100 else 1700})
+            page.wait_for_function(
+                "w => Math.abs(document.querySelector('.jp-Notebook').clientWidth - w) < 100",
+                arg=width,
+            )
+            lab.photograph(f"inspector-{width}", inspector)
+            assert inspector.evaluate(MISPLACED) == []
+
+        inspector.get_by_text("Apply fix").first.dblclick()
+        inspector.get_by_text("Keep this line").wait_for()
+        assert lab.kernel_state() == "now True 6 ('lr',)"
+        assert "Not applied" not in inspector.inner_text()
+
+        lab.command("docmanager:save")
+        shutil.copy(tmp_path / "live.ipynb", tmp_path / "copy.ipynb")
+        export = "-m nbconvert --to html --sanitize-html copy.ipynb".split()
+        subprocess.run([sys.executable, *export], cwd=tmp_path, env=lab.environment, check=True)
+
+        page.reload()
+        lab.wait_until_ready()
+        inspector.get_by_text("Keep this line").wait_for()
+
+        page.evaluate(f"{CONTEXT}.restartKernel()")
+        for view in (inspector, lab.output(DEFINITION).locator(".tracefn-view")):
+            view.and_(page.locator(".jupyter-widgets-disconnected")).wait_for()
+            assert "restarted" in view.evaluate("v => getComputedStyle(v, '::before').content")
+            toggle = view.locator(".tracefn-xla")
+            assert toggle.evaluate("t => getComputedStyle(t).pointerEvents") == "none"
+        lab.photograph("restarted")
+
+        lab.command("docmanager:open", path="copy.ipynb")
+        lab.wait_until_ready()
+        page.wait_for_url("**/copy.ipynb*")
+        page.reload()
+        lab.wait_until_ready()
+        lab.output(INSPECTOR).get_by_text("Keep this line").wait_for()
+        assert "widget" not in lab.output(INSPECTOR).inner_text()
+        lab.photograph("copy")
+    page.goto((tmp_path / "copy.html").as_uri(), wait_until="domcontentloaded")
+    shown = "".join(page.locator(".jp-OutputArea").all_inner_texts())
+    assert "Keep this line" in shown
+    assert re.findall(r"</?(?:style|th|u|br|small|script)\b|display: none", shown) == []
+    lab.photograph("sanitised")
+
+
+def test_the_readmes_first_screen(page, tmp_path):
+    cells = [cell for cell, _ in examples_in(Path(__file__).parents[3] / "README.md")]
+    slow, stale, why = range(3)
+    # Whatever the machine's speed, the cell counts as slow.
+    profile = Path(own_environment(tmp_path)["IPYTHONDIR"], "profile_default")
+    profile.mkdir(parents=True)
+    (profile / "ipython_config.py").write_text("c.TraceFn.slow_seconds = 1")
+    with opened(page, tmp_path, "jupyterlab", "lab/tree", cells, TRACEFN_DISK_CACHE="") as lab:
+
+        def shows(index, text, name):
+            lab.run(index)
+            found = lab.output(index).locator(".jp-OutputArea-output", has_text=text)
+            found.wait_for()
+            lab.photograph(name, found)
+
+        shows(slow, "went to compiling", "account")
+        shows(stale, "still uses gravity = 9.8, which is now 1.6", "stale")
+        page.evaluate(f"{CONTEXT}.restartKernel()")
+        lab.wait_until_ready()
+        lab.run(slow)
+        shows(why, "from disk", "restart")

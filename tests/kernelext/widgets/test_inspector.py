@@ -231,3 +231,24 @@ def test_running_one_inspectors_cell_again_leaves_the_others_live(nb):
     for _ in range(6):
         opened(nb)
     assert other.widget.comm is not None
+
+
+def test_it_lists_every_owner_and_opens_on_the_costliest(nb):
+    nb.run("\n".join(f"jax.jit(lambda v: v + {number})(x)" for number in range(55)))
+    nb.run("import time\ndef unnamed(v): time.sleep(0.6); return v\ntracefn.function(unnamed)(x)")
+    nb.run(STEP), nb.run("step(x, 1.0)")
+    picker = opened(nb).picker
+    names = [name for _, name in picker.options]
+    assert sum(name.startswith("<lambda>") for name in names) == 55
+    assert sum(name.startswith("step") for name in names) == 1
+    seconds = {name: nb.session.overview(name).total("seconds") for name in names}
+    assert seconds[picker.value] == max(seconds.values()) >= seconds["unnamed"] > 0.6
+
+
+def test_a_double_click_applies_a_fix_once(nb):
+    nb.run("for lr in (3.5, 4.5, 5.5): step(x, lr)")
+    inspector = opened(nb, "step")
+    inspector.check.click()
+    button = inspector.fixes.children[0].children[1]
+    button.click(), button.click()
+    assert (words(inspector.status), "Keep this line" in words(inspector.options)) == ("", True)

@@ -18,7 +18,7 @@ from ..._guards.reads import Premises, Reads
 from ..._guards.survey import Survey
 from ..._guards.volatile import Volatile
 from ..._objects.classify import is_user_function, is_users
-from ..._objects.keys import Identity, reference
+from ..._objects.keys import Identity, code_key, reference
 from ..._objects.places import ABSENT
 from ..._signatures.binding import layers
 from ..._signatures.calls import describe_call
@@ -207,7 +207,7 @@ def behaviour(value: object) -> object:
     if isinstance(value, FunctionType):
         return behaviour(value.__code__)
     if isinstance(value, CodeType):
-        return value.co_code, value.co_names, list(map(behaviour, value.co_consts))
+        return code_key(value)
     return repr(value)
 
 
