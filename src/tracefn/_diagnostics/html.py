@@ -62,8 +62,14 @@ def _cells(row: Row) -> tuple[str | None, ...]:
     return label, *middle, cost
 
 
+def _note(text: str) -> str:
+    label, _, line = text.partition(": ")
+    is_to_paste = label in ("Fix", "Or") and "`" not in line
+    return f"<b>{label}:</b> {code(line.strip())}" if is_to_paste else prose(text)
+
+
 def explanation_body(explanation: Explanation) -> str:
-    notes = [f"<div>{prose(note)}</div>\n" for note in explanation.notes]
+    notes = [f"<div>{_note(note)}</div>\n" for note in explanation.notes]
     fixes = [
         f'<div style="margin-top:3px"><b>{"Or" if index else "Fix"}:</b> {code(fix.code)}'
         f"<div>{prose(outcome(fix))}</div></div>\n"
