@@ -148,7 +148,7 @@ def test_a_defining_cell_and_the_inspector_offer_widgets_with_text_beside_them(k
         ("%%tracefn shown(v)\nv", "Function shown: XLA on"),
         ("%tracefn inspect shown", "shown: 0 signatures"),
     ]:
-        saved, live = kernel.run(cell).of_type("display_data")
+        saved, live, _ = kernel.run(cell).of_type("display_data")
         assert text in saved["data"]["text/plain"]
         assert (WIDGET in saved["data"], WIDGET in live["data"]) == (False, True)
     updates = kernel.run("%tracefn xla off shown").of_type("update_display_data")
@@ -221,7 +221,7 @@ def test_terminal_ipython_shows_the_text_forms(tmp_path):
         assert "f: 6 signatures" in enter("%tracefn inspect f")
         assert "MagicError: There is no command `wyh`" in enter("%tracefn wyh")
         enter(f"exec({STALL!r}); jax.monitoring.register_scalar_listener(stall)")
-        indicator = "XLA is compiling f…"
+        indicator = "XLA is compiling f… An interrupt waits for its end."
         assert indicator + "\b" * len(indicator) + "\x1b[K" in enter("f(np.ones(5), 0.5)")
     finally:
         process.kill()

@@ -266,7 +266,7 @@ def test_a_captured_nnx_module_is_updated(wrap):
     ours, plain = wrap(make()), make()
     losses = [(ours(ones(4, 2)), plain(ones(4, 2))) for _ in range(6)]
     np.testing.assert_allclose(*zip(*losses, strict=True), rtol=1e-4)
-    assert ours.tracing_count == 2
+    assert ours.tracing_count <= 3  # It settles after two, or three on the Flax of Colab.
 
 
 # Calls that fail.

@@ -36,6 +36,7 @@ def _from_core(name: str) -> Any:
 InconclusiveDimensionOperation: type[Exception] = _from_core("InconclusiveDimensionOperation")
 get_opaque_trace_state: Callable[[], object] = _from_core("get_opaque_trace_state")
 jaxprs_in_params: Callable[[Mapping[str, object]], Iterator[Any]] = _from_core("jaxprs_in_params")
+_take_current_trace = _from_core("take_current_trace")
 freeze: Callable[[object], jax.Array] = _first_found("freeze", "ref.freeze")
 enable_x64 = _first_found("enable_x64", "experimental.enable_x64")
 _CUSTOM_TREE: Any = jax.tree.structure(jax.tree_util.Partial(max))
@@ -81,7 +82,7 @@ def without_derivative(value: Any) -> Any:
 
 def is_of_current_trace(tracer: Any) -> bool:
     """False for a value of an outer trace, and for one that has escaped from an inner one."""
-    with _core.take_current_trace() as trace:
+    with _take_current_trace() as trace:
         return tracer._trace is trace
 
 

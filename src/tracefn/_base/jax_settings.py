@@ -127,10 +127,14 @@ def manager_of(name: str) -> _Manager | None:
 def carry_settings() -> Callable[[], contextlib.AbstractContextManager[None]]:
     """Lets a new thread take on all that JAX keeps for this one."""
     parts = [(part, part.get_local()) for part in current_settings()._thread_locals]
+    # Colab's JAX keeps a second copy of these, which only their own context managers set.
+    has_x64, device = flags.jax_enable_x64, flags.jax_default_device
 
     @contextlib.contextmanager
     def carried() -> Iterator[None]:
         with contextlib.ExitStack() as undoing:
+            undoing.enter_context(enable_x64(has_x64))
+            undoing.enter_context(jax.default_device(device))
             for part, value in parts:
                 undoing.callback(part.set_local, part.swap_local(value))
             yield

@@ -93,10 +93,7 @@ def _slow_notes(log: EventLog, events: Sequence[Event]) -> list[str]:
 
 def disk_notes(events: Sequence[Event]) -> list[str]:
     misses = dict.fromkeys(event.disk_miss for event in reversed(events) if event.disk_miss)
-    notes = [f"Not loaded from disk: {miss}." for miss in list(misses)[:2]]
-    if loads := sum(event.from_disk for event in events):
-        notes.insert(0, f"{count(loads, 'compile')} came from disk, so XLA did not have to run.")
-    return notes
+    return [f"Not loaded from disk: {miss}." for miss in list(misses)[:2]]
 
 
 def option_notes(log: EventLog) -> list[str]:

@@ -68,7 +68,7 @@ def test_it_follows_a_redefinition_and_lets_the_old_function_go(nb):
     gc.collect()
     assert old() is None
     nb.run("del step")
-    assert "step" not in [name for _, name in inspector.picker.options]
+    assert inspector.toggle.widget.layout.display == "none"  # Only its record is left.
     assert cell_toggle(nb).disabled
 
 
