@@ -88,6 +88,8 @@ def test_each_call_repeats_the_plain_changes_once(statement, capsys):
         ("s.w = x; s.n = 0", "s.n = 5", "s.n"),
         ("s.w = x; setattr(s, 'n', 0)", "s.n = 5", "s.n"),
         ("s.w = x; d.update(n=0)", "d['n'] = 5", "d['n']"),
+        ("s.w = x; d['other'] = 1; d.update(h=H0)", "d['h'] = H0 + 1", "d['h']"),
+        ("s.w = x; d.update(n=0); d['other'] = 1", "d['n'] = 5", "d['n']"),
         ("s.w = x; log.clear()", "log.append(1)", "len(log)"),
         ("s.w = x; tags.add(1)", "tags.clear()", "len(tags)"),
     ],

@@ -32,6 +32,8 @@ class Assignments:
         self.names: set[object] = set()
         """The variables, attributes and constant keys."""
         self.has_computed_key = False
+        self.added_to: set[int] = set()
+        """The ids of the containers that a method such as `update` writes to, under any key."""
         self.places: list[AssignedPlace] = []
         self.containers: list[tuple[Origin, Holder]] = []
         """The lists and dicts that are written to, and not read whole."""
@@ -54,7 +56,8 @@ class Assignments:
         self.places, self.containers = [], []
 
     def _guard_items(self, reads: "Reads", origin: Origin, holder: Holder) -> None:
-        is_any_key = self.has_computed_key or origin.use is Use.ADD or not isinstance(holder, Items)
+        is_any_key = self.has_computed_key or not isinstance(holder, Items)
+        is_any_key |= origin.use is Use.ADD or id(holder.owner) in self.added_to
         kept = {
             key: item
             for key, item in holder.read().items()

@@ -73,6 +73,9 @@ class Survey:
         """Queues a value that may be used in any way."""
         if value is not Skipped and value is not Opaque:
             self.walk.pending.append((origin, value))
+        if origin.use is Use.ADD:  # The visit may be for a use that says more, but not this.
+            target = value.value if type(value) is Unobserved else value
+            self.reads.assignments.added_to.add(id(target))
 
     def add_unobserved(self, origin: Origin, value: object) -> None:
         """Queues a value for what it holds, but not to see whether it is still the same one."""
