@@ -19,7 +19,7 @@ _HIDES_A_DEAD_WIDGET = """\
 document.getElementById("tracefn-saved") ?? document.head.append(Object.assign(
   document.createElement("style"), {id: "tracefn-saved", textContent:
     `.jp-OutputArea-child:has(.tracefn-saved) + .jp-OutputArea-child
-    [data-mime-type*="widget-view"]:not(:has(*)) {display: none}`}))"""
+    .jp-OutputArea-output:not(:has(*)) {display: none}`}))"""
 
 
 def publish(output: Output, display_id: str | None = None) -> None:

@@ -133,7 +133,10 @@ def opened(page, folder, application, route, cells=CELLS, settings=SETTINGS, **v
         yield Lab(page, folder, environment)
     finally:
         server.terminate()
-        server.wait(60)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            server.wait(15)
+        server.kill()  # It can hang on a kernel that is still starting.
+        server.wait()
 
 
 @pytest.fixture
