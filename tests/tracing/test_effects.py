@@ -342,3 +342,19 @@ def test_state_in_a_real_kernel(kernel):
     kernel.run("%%tracefn\ndef add(x):\n    m.total += x.sum()\n    m.count += x.size")
     assert "`add` changes `m.count`" in kernel.run("for _ in range(4): add(x)").text
     assert "1.0 12" in kernel.run("print(m.total / m.count, m.count)").text
+
+
+def test_replacing_a_list_that_contains_itself_leaves_the_interpreter_whole():
+    names = world(
+        "ring = []; ring.append(ring); s = Box(h=ring)\ndef body(x):\n s.h = 0\n return x"
+    )
+
+    def room(depth=0):
+        try:
+            return next(map(room, [depth + 1]))
+        except RecursionError:
+            return depth
+
+    before = room()
+    assert (function(names["body"])(f32(1)), names["s"].h) == (1, 0)
+    assert room() >= before

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._base.bounded import Bounded
 from .._base.config import config
-from .._objects.containers import StateLeaf
+from .._objects.walk import safe_leaf_test
 from .._signatures.calls import Call
 from .._signatures.leaf_types import ObjectType, VariableType
 from .matchers import array_class
@@ -75,17 +75,8 @@ class WarmCalls:
 
 def _hint(args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     array: Any = array_class()
-    opened: dict[int, object] = {}
-
-    def is_leaf(value: object) -> bool:
-        # Flattening a Variable reads it. Flattening a cycle uses up Python's stack for good.
-        if type(value) is array or isinstance(value, StateLeaf) or id(value) in opened:
-            return True
-        opened[id(value)] = value
-        return False
-
     try:
-        leaves = _flatten([args, kwargs] if kwargs else args, is_leaf)[0]
+        leaves = _flatten([args, kwargs] if kwargs else args, safe_leaf_test())[0]
     except Exception:
         return None
     return tuple(

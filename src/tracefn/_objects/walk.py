@@ -136,6 +136,22 @@ def holds_run_time_value(value: object, but: Container[int]) -> bool:
     )
 
 
+def safe_leaf_test() -> Callable[[object], bool]:
+    """An `is_leaf` for one flattening by JAX, which stops at Variables and at what it has met.
+
+    Flattening a Variable reads it. Flattening a cycle uses up Python's stack for good.
+    """
+    opened: dict[int, object] = {}
+
+    def is_leaf(value: object) -> bool:
+        if isinstance(value, StateLeaf) or id(value) in opened:
+            return True
+        opened[id(value)] = value
+        return False
+
+    return is_leaf
+
+
 def holds_jax_array(value: object) -> bool:
     """Whether `value` is a JAX array, traced or not, or a pytree with one among its leaves."""
     return holds_array(value, jax.Array)
@@ -146,7 +162,7 @@ def holds_array(value: object, kinds: type | tuple[type, ...] = (jax.Array, np.n
     if type(value) in _PLAIN:
         return False
     try:
-        leaves = jax.tree.leaves(value, is_leaf=lambda part: isinstance(part, StateLeaf))
+        leaves = jax.tree.leaves(value, is_leaf=safe_leaf_test())
     except Exception:  # Such as keys that cannot be sorted.
         return contains(value, lambda part: isinstance(part, kinds))
     return any(isinstance(leaf, kinds) and not isinstance(leaf, StateLeaf) for leaf in leaves)
