@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._base.compat import is_jaxs_own, jaxprs_in_params
 from .._base.jax_types import AnyJaxpr, Equation
-from .._execution.rolling import FEWEST_TURNS, Kinds, Loop, find_loops
+from .._execution.rolling import FEWEST_TURNS, Kinds, find_loops, positions_of
 from .._jaxprs.interpreter import equations
 from .._objects.source_lines import SourceLine, line_at, stack_of, users_frames
 
@@ -49,7 +49,7 @@ def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
     kinds = kinds or Kinds()
     loop_around = functools.cache(_loop_around)
     found = find_loops(jaxpr, kinds)
-    rolled, scattered = _positions(found.loops), _positions(found.scattered)
+    rolled, scattered = positions_of(found.loops), positions_of(found.scattered)
     irregular = set(map(id, found.irregular))
     for position, equation in enumerate(jaxpr.eqns):
         inner, size, rolls = list(jaxprs_in_params(equation.params)), 1, position in rolled
@@ -64,10 +64,6 @@ def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
         for nested in inner:
             for step in steps_of(nested, kinds):
                 yield step._replace(line=step.line or line, rolls=step.rolls or rolls)
-
-
-def _positions(loops: list[Loop]) -> set[int]:
-    return {position for loop in loops for position in range(loop.start, loop.stop)}
 
 
 def size_of(jaxpr: AnyJaxpr) -> int:

@@ -158,10 +158,10 @@ class _Loop:
         cause = None
         if not isinstance(error, _NEVER_FOR_WANT_OF_VALUES):
             cause = self._needs_real_arrays(run, aim, error) or self._needs_sizes(aim, error)
-        if cause is None and not isinstance(error, _NEVER_FOR_WANT_OF_VALUES):
-            for undo in self._undoing:
-                undo()
-            cause = self._needs_real_arguments(error)
+            if cause is None:
+                for undo in self._undoing:
+                    undo()
+                cause = self._needs_real_arguments(error)
         if cause is None and self._first_run is not None:
             self._definition.has_traced = False
         return cause

@@ -34,6 +34,7 @@ from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_
 from .._objects.places import ABSENT, Elements, Items, instance_attributes
 from .._objects.trees import Structure
 from .._signatures.binding import layers
+from .._signatures.looks import defaults_of
 from .attribute_reads import AttributeReads, has_attributes
 from .code_reads import CodeReads
 from .contents import guard_container, guard_whole
@@ -341,7 +342,7 @@ class ReadFinder:
                     survey.add(origin.then(f".{name}"), defaults)
                 elif isinstance(defaults, dict):
                     reads.hold_whole(origin, Items(defaults, f"{origin.path}.{name}"))
-        for name, default in _defaults(function).items() if is_body else ():
+        for name, default in defaults_of(function).items() if is_body else ():
             if name not in self._passed:
                 survey.add(origin._replace(path=name), default)
         if instance_attributes(function).keys() - {"__wrapped__"}:
@@ -351,13 +352,6 @@ class ReadFinder:
 
 # Comparing these lets an equal array take one's place.
 _ALWAYS_COMPARED_BYTES = 1 << 16
-
-
-def _defaults(function: types.FunctionType) -> dict[str, object]:
-    code = function.__code__
-    names = reversed(code.co_varnames[: code.co_argcount])
-    positional = zip(names, reversed(function.__defaults__ or ()), strict=False)
-    return dict(positional) | (function.__kwdefaults__ or {})
 
 
 def _type_text(leaf: object) -> str:

@@ -6,7 +6,7 @@ comprehensions and a gradient's backward pass too. Start at `rewriting`.
 """
 
 from .kinds import Kinds
-from .repeats import FEWEST_TURNS, Loop, find_loops
+from .repeats import FEWEST_TURNS, find_loops, positions_of
 from .rewriting import rolled
 
-__all__ = ["FEWEST_TURNS", "Kinds", "Loop", "find_loops", "rolled"]
+__all__ = ["FEWEST_TURNS", "Kinds", "find_loops", "positions_of", "rolled"]

@@ -79,11 +79,16 @@ def find_loops(jaxpr: AnyJaxpr, kinds: Kinds, differentiable: bool = False) -> F
     return found
 
 
+def positions_of(loops: Sequence[Loop]) -> set[int]:
+    """Those of the equations that `loops` cover."""
+    return {position for loop in loops for position in range(loop.start, loop.stop)}
+
+
 def _results_needed_apart(jaxpr: AnyJaxpr, loops: Sequence[Loop]) -> int:
     """How many rows would be cut, one by one, from the stacked results of `loops`."""
     turns = [jaxpr.eqns[loop.start : loop.stop - loop.period] for loop in loops]
     rows = {variable for part in turns for equation in part for variable in equation.outvars}
-    looped = {position for loop in loops for position in range(loop.start, loop.stop)}
+    looped = positions_of(loops)
     users = (e for at, e in enumerate(jaxpr.eqns) if at not in looped)
     used = [x for e in users if e.primitive.name not in JOINING for x in e.invars]
     return len(rows.intersection(x for x in (*used, *jaxpr.outvars) if not isinstance(x, Literal)))
