@@ -41,6 +41,7 @@ class View(Protocol):
     widget: Any
 
     def refresh(self) -> None: ...
+    def expect_copy(self, update: int) -> None: ...
     def close(self) -> None: ...
 
 
@@ -97,6 +98,7 @@ class Session:
         for view, saved, _ in list(self.views.values()):
             view.refresh()
             saved.refresh()
+            view.expect_copy(saved.updates)
 
     def _named_values(self) -> Iterator[tuple[str, Any]]:
         for name, value in list(self.shell.user_ns.items()):

@@ -41,16 +41,17 @@ class SavedCopy:
         self._shell, self._render = shell, render
         self._display_id = uuid.uuid4().hex
         self._first = self._latest = Output("")
+        self.updates = 0
+        """How many were sent. The output has the latest one's number in a class."""
 
-    def _rendered(self) -> Output:
-        output = self._render()
-        html = f'<div class="tracefn-saved">{output.html}</div>'
-        return output._replace(html=html)
+    def _numbered(self, output: Output) -> Output:
+        update = f" tracefn-update-{self.updates}" if self.updates else ""
+        return output._replace(html=f'<div class="tracefn-saved{update}">{output.html}</div>')
 
     def show(self, widget: "ipywidgets.Widget | None") -> None:
         """Separate outputs, since a front end has no fallback for a widget that it cannot draw."""
-        self._first = self._latest = self._rendered()
-        publish(self._first, self._display_id if widget is not None else None)
+        self._first = self._latest = self._render()
+        publish(self._numbered(self._first), self._display_id if widget is not None else None)
         if widget is not None:
             view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
             blank = Output("", "<span></span>")
@@ -60,13 +61,11 @@ class SavedCopy:
     def refresh(self) -> None:
         if not reaches_a_front_end(self._shell) or not self._first.text:
             return
-        if (output := self._rendered()).text != self._latest.text:
-            self._latest = output
+        if (output := self._render()).text != self._latest.text:
+            self._latest, self.updates = output, self.updates + 1
             # A test runs the cell anew, and so has to compare with what it showed at first.
-            metadata = self._first.metadata()
-            display(
-                output.data(), raw=True, metadata=metadata, display_id=self._display_id, update=True
-            )
+            data, metadata = self._numbered(output).data(), self._first.metadata()
+            display(data, raw=True, metadata=metadata, display_id=self._display_id, update=True)
 
 
 def reaches_a_front_end(shell: InteractiveShell) -> bool:

@@ -30,7 +30,7 @@ from tracefn._notebook import (
 from ..compat import dropdown
 from ..session import Session
 from .calls_panel import CallsPanel
-from .parts import Controls, close, row, set_visible, style_sheet, styled
+from .parts import Controls, close, copy_note, row, set_visible, style_sheet, styled
 from .signatures_panel import SignaturesPanel
 from .toggle import XlaToggle
 
@@ -76,9 +76,10 @@ class Inspector:
                 _section("First call", row(self.profile), self.costs),
             ]
         )
+        self._behind = styled(ipywidgets.HTML(), "behind")
         top = styled(row(self.picker, self.toggle.widget, self.clear), "top")
         self.widget = ipywidgets.VBox(
-            [style_sheet(), top, self._totals, self.options, self.status, self._body]
+            [style_sheet(), top, self._totals, self.options, self.status, self._behind, self._body]
         )
         styled(styled(self.widget, "view"), "inspector")
         self._controls.on_change(self.picker, session.refresh_views)
@@ -86,6 +87,9 @@ class Inspector:
         self._on_click(self.check, self._check)
         self._on_click(self.profile, self._show_profile)
         self.refresh()
+
+    def expect_copy(self, update: int) -> None:
+        self._behind.value = copy_note(update)
 
     def close(self) -> None:
         for widget in (self.widget, *self._fix_rows.values()):

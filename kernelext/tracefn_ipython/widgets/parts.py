@@ -18,6 +18,21 @@ def style_sheet() -> object:
     return styled(ipywidgets.HTML(f"<style>{_SHEET}</style>"), "sheet")
 
 
+def copy_note(update: int) -> str:
+    """HTML that shows only where the saved copy above it lacks this update.
+
+    A page that was reloaded drops updates of an output, and the kernel is not told.
+    """
+    if not update:
+        return ""
+    return (
+        f"<style>.jp-OutputArea-child:has(.tracefn-saved:not(.tracefn-update-{update})) + *"
+        f" .tracefn-behind:has(.tracefn-expects-{update}) {{display: block}}</style>"
+        f'<span class="tracefn-expects-{update}">This page was reloaded, so the notebook would '
+        "save an earlier state of this output. Run the cell again to save this one.</span>"
+    )
+
+
 def styled(widget: ipywidgets.Widget, name: str) -> Any:
     return widget.add_class(f"tracefn-{name}")
 

@@ -9,7 +9,7 @@ from tracefn._notebook import code, cut
 
 from ..display.function_table import mode_of
 from ..session import Session
-from .parts import Controls, close, row, style_sheet, styled
+from .parts import Controls, close, copy_note, row, style_sheet, styled
 
 
 class XlaToggle:
@@ -58,11 +58,16 @@ class CellToggles:
             row(ipywidgets.HTML(f"Function <b>{code(cut(name))}</b>"), toggle.widget)
             for name, toggle in zip(names, self._toggles, strict=True)
         ]
-        self.widget = styled(styled(ipywidgets.HBox([style_sheet(), *pairs]), "view"), "cell")
+        self._behind = styled(ipywidgets.HTML(), "behind")
+        parts = [style_sheet(), *pairs, self._behind]
+        self.widget = styled(styled(ipywidgets.HBox(parts), "view"), "cell")
 
     def refresh(self) -> None:
         for toggle in self._toggles:
             toggle.refresh()
+
+    def expect_copy(self, update: int) -> None:
+        self._behind.value = copy_note(update)
 
     def close(self) -> None:
         close(self.widget)

@@ -345,9 +345,22 @@ def test_narrow_windows_a_double_click_a_copy_and_a_restart(page, tmp_path):
         export = "-m nbconvert --to html --sanitize-html copy.ipynb".split()
         subprocess.run([sys.executable, *export], cwd=tmp_path, env=lab.environment, check=True)
 
+        behind = page.get_by_text("would save an earlier state").locator("visible=true")
+        assert behind.count() == 0
         page.reload()
         lab.wait_until_ready()
         inspector.get_by_text("Keep this line").wait_for()
+        assert behind.count() == 0
+        inspector.get_by_text("XLA on").click()
+        for index in (DEFINITION, INSPECTOR):
+            lab.output(index).locator(behind).wait_for()
+        lab.photograph("behind")
+        lab.run(INSPECTOR)
+        inspector.get_by_text("XLA off").wait_for()
+        assert lab.output(INSPECTOR).locator(behind).count() == 0
+        lab.command("docmanager:save")
+        saved = nbformat.read(tmp_path / "live.ipynb", 4).cells[INSPECTOR].outputs[0]
+        assert "XLA off" in saved.data["text/plain"]
 
         page.evaluate(f"{CONTEXT}.restartKernel()")
         for view in (inspector, lab.output(DEFINITION).locator(".tracefn-view")):
