@@ -85,6 +85,7 @@ class Owner:
         """The user's line that last made it wait."""
         self.traces = self.compiles = 0
         self.seconds = 0.0
+        """Of all its `Work`, as in any view that has heard of it."""
         self.events: collections.deque[Event] = collections.deque()
         self._lock = threading.RLock()
 
@@ -103,7 +104,6 @@ class Owner:
         with self._lock:
             self.traces += event.kind == "trace"
             self.compiles += event.kind == "compile"
-            self.seconds += event.seconds
             self.events.append(event)
             while len(self.events) > self.events_kept:
                 self.events.popleft()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import json
 import re
 import weakref
 
@@ -46,6 +47,14 @@ def cell_toggle(nb):
 
 def words(widget):
     return re.sub(r"<[^>]*>", "", widget.value).replace("&nbsp;", " ")
+
+
+def test_the_picker_and_the_report_give_the_same_time(nb):
+    nb.run("plain = jax.jit(lambda v: jnp.cumsum(step(v, 3.5)))\nplain(x)")
+    reported = json.loads(tracefn.report(format="json"))["entries"]
+    for name, label in [("step", "step"), ("plain", "<lambda>")]:
+        (seconds,) = (owner["seconds"] for owner in reported if owner["name"] == label)
+        assert nb.session.overview(name).total("seconds") == pytest.approx(seconds)
 
 
 def test_the_picker_has_counts_and_follows_each_cell(nb):
