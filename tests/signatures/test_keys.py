@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from support import assert_close, enable_x64, f32, i32, last_causes, ones, storms_expected
-from tracefn import ArraySpec, function
+from tracefn import ArraySpec, Variable, function, jit
 
 pytestmark = storms_expected
 Pair = collections.namedtuple("Pair", "a b")
@@ -92,6 +92,58 @@ def test_jax_settings_are_part_of_the_key(xla):
     with jax.set_mesh(jax.make_mesh((2,), ("d",), devices=jax.devices("cpu")[:2])):
         f(x)
     assert last_causes(f) == [("jax_setting", "mesh", "no mesh", "Mesh({'d': 2})")]
+
+
+def test_a_flag_that_is_no_part_of_the_key_is_no_cause():
+    f, x = function(lambda x: x + 1), np.float32(1)
+    mesh = jax.make_mesh((2,), ("unheard_of",), devices=jax.devices("cpu")[:2])
+    f(x)
+    before = jax.config.jax_persistent_cache_min_entry_size_bytes
+    jax.config.update("jax_persistent_cache_min_entry_size_bytes", before + 1)
+    try:
+        with jax.log_compiles():
+            with jax.default_matmul_precision("BF16_BF16_F32"):
+                f(x)
+            with jax.set_mesh(mesh):
+                f(x)
+    finally:
+        jax.config.update("jax_persistent_cache_min_entry_size_bytes", before)
+    assert last_causes(f) == [("jax_setting", "mesh", "no mesh", "Mesh({'unheard_of': 2})")]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Layer:
+    weight: jax.Array
+    options: object = dataclasses.field(metadata={"static": True})
+
+
+@dataclasses.dataclass
+class Options:
+    scale: float
+    family: list
+
+
+@pytest.mark.parametrize("wrap", [function, jit])
+def test_static_data_may_contain_itself(wrap):
+    def layer(scale):
+        options = Options(scale, [])
+        options.family.append(options)
+        return Layer(ones(2), options)
+
+    f = wrap(lambda layer: Layer(layer.weight * layer.options.scale, layer.options))
+    first, second = layer(2.0), layer(3.0)
+    assert [f(x).weight[0] for x in (first, first, second, first)] == [2, 2, 3, 2]
+    assert f.tracing_count == 2
+
+
+def test_a_list_that_contains_itself_is_refused_as_an_array():
+    ring = [1.0]
+    ring.append(ring)
+    with pytest.raises(TypeError, match=r"expected f32\[None\]"):
+        function(lambda x: x, input_signature=[ArraySpec([None])])(ring)
+    with pytest.raises(TypeError, match="needs an array"):
+        Variable(ring)
 
 
 def test_the_default_prng_is_part_of_the_key():

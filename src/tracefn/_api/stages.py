@@ -14,6 +14,7 @@ from .._dispatch.definition import Definition
 from .._execution.handover import shardings_by_parameter
 from .._execution.program import Program
 from .._objects.keys import NUMBER_TYPES, is_array
+from .._objects.walk import leaves_in
 
 
 class Staging:
@@ -123,5 +124,5 @@ def _is_python_value(value: object, numbers_are_traced: bool) -> bool:
         is_number = numbers_are_traced and type(leaf) in NUMBER_TYPES
         return is_number or is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
 
-    leaves = jax.tree.leaves(value)
+    leaves = leaves_in(value)
     return bool(leaves) and isinstance(value, Hashable) and not any(map(is_traced, leaves))

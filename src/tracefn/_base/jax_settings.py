@@ -27,6 +27,8 @@ _PRNG = "jax_default_prng_impl"
 _CONTEXTS_KEPT = 4096
 _Manager = Callable[[object], contextlib.AbstractContextManager[object]]
 _numbers = itertools.count(1)
+_first_met: list["Settings"] = []
+"""The context that the others' flags are measured from."""
 
 
 class Settings:
@@ -42,15 +44,28 @@ class Settings:
     @functools.cached_property
     def parts(self) -> list[tuple[str, int]]:
         """The more of these two contexts share, the nearer they are."""
-        named = {**self.flags, "mesh": self.mesh, "named axes": self.named_axes}
+        first = _first_met[0]
+        flags = first.flags | {name: self.flags[name] for name in self._flags_proven_unlike(first)}
+        named = {**flags, "mesh": self.mesh, "named axes": self.named_axes}
         return [(name, hash(str(value))) for name, value in named.items()]
 
+    def _differing_flags(self, other: "Settings") -> list[str]:
+        theirs = other.flags
+        return [name for name, value in self.flags.items() if theirs.get(name, value) != value]
+
+    def _flags_proven_unlike(self, other: "Settings") -> list[str]:
+        names = self._differing_flags(other)
+        return [name for name in names if _tells_apart(name, self.flags[name], other.flags[name])]
+
     def flags_unlike(self, other: "Settings") -> list[str]:
-        """The flags that make `other` another context."""
-        ours, theirs = self.flags, other.flags
-        differing = [name for name in ours if name in theirs and ours[name] != theirs[name]]
-        known = [name for name in differing if _tells_apart(name, ours[name], theirs[name])]
-        return known or [name for name in differing if manager_of(name) is None]
+        """The flags that make `other` another context.
+
+        One that no block can set cannot be tried, so it is blamed only if nothing else differs.
+        """
+        proven = self._flags_proven_unlike(other)
+        if proven or (self.mesh, self.named_axes) != (other.mesh, other.named_axes):
+            return proven
+        return [name for name in self._differing_flags(other) if manager_of(name) is None]
 
     def differences(self, later: "Settings") -> list[tuple[str, str, str]]:
         """The name of each thing that differs, with its two values as text."""
@@ -74,6 +89,7 @@ class Settings:
 @linear_util.cache
 def _settings_in_jaxs_cache(_: linear_util.WrappedFun, prng: object) -> Settings:
     settings = Settings()
+    _first_met[:] = _first_met or [settings]
     if settings.number % _CONTEXTS_KEPT == 0:
         _forget_contexts()
     return settings

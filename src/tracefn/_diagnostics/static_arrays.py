@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 
 from .._base.compat import is_tree_node
-from .._objects.keys import is_array
 from .._objects.tracebacks import failing_line, failing_scope
 from .._objects.trees import Flattener
+from .._objects.walk import leaves_in
 from .explanation import Explanation
 
 _ITEMS_SEARCHED = 1000
@@ -57,7 +58,11 @@ def _fields_with_arrays(values: dict[str, object]) -> Iterator[str]:
             path for path, node in zip(flat.structure().paths, flat.nodes, strict=True) if node
         )
         for path, (node, container) in zip(paths, flat.containers, strict=False):
-            static = [x for x in jax.tree.leaves(node.aux) if is_array(x) and x.size > 1]
+            static = [
+                x
+                for x in leaves_in(node.aux)
+                if isinstance(x, jax.Array | np.ndarray) and x.size > 1
+            ]
             for field, held in getattr(container, "__dict__", {}).items() if static else ():
-                if any(part is x for x in static for part in jax.tree.leaves(held)):
+                if any(part is x for x in static for part in leaves_in(held)):
                     yield f"{path}.{field}"

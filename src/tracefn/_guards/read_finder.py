@@ -33,6 +33,7 @@ from .._objects.hidden import can_change
 from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_key
 from .._objects.places import ABSENT, Elements, Items, instance_attributes
 from .._objects.trees import Structure
+from .._objects.walk import leaves_in
 from .._signatures.binding import layers
 from .._signatures.looks import defaults_of
 from .attribute_reads import AttributeReads, has_attributes
@@ -117,7 +118,7 @@ class ReadFinder:
             if aux and is_tree_node(type(aux)) and not isinstance(aux, tuple):
                 add_users_parts(survey, Origin(structure.paths[position]), aux)  # Flax's GraphDef.
             keys = node.keys if issubclass(node.kind, Mapping) else ()
-            for static in [*keys, *(jax.tree.leaves(aux) if aux else ())]:
+            for static in [*keys, *(leaves_in(aux) if aux else ())]:
                 if not is_literal(static) or isinstance(static, enum.Enum):
                     names = [n for n, (_, text) in node.fields.items() if text == describe(static)]
                     path = f"{structure.paths[position]}.{[*names, '<static>'][0]}"

@@ -125,11 +125,11 @@ class _Unhashable:
         )
 
 
-def strict_key(value: Any, arrays: bool = False) -> Hashable:
+def strict_key(value: Any, arrays: bool = False, within: tuple[int, ...] = ()) -> Hashable:
     """A snapshot of a Python value, which later changes to the value do not alter.
 
     Arrays are refused with `ArrayInKey`, unless `arrays` admits NumPy's by their contents and
-    JAX's by their identity.
+    JAX's by their identity. `within` has the ids of what holds the value, so that a cycle ends.
     """
     kind: Any = type(value)
     if kind in _PLAIN_TYPES:
@@ -140,12 +140,15 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
         return kind, float.hex(value)
     if isinstance(value, complex):
         return kind, value.real.hex(), value.imag.hex()
+    if id(value) in within:
+        return within.index(id(value))
+    within = (*within, id(value))
     if isinstance(value, tuple | list):
-        return kind, *[strict_key(item, arrays) for item in value]
+        return kind, *[strict_key(item, arrays, within) for item in value]
     if isinstance(value, dict):
-        return kind, *[strict_key(item, arrays) for item in value.items()]
+        return kind, *[strict_key(item, arrays, within) for item in value.items()]
     if isinstance(value, set | frozenset):
-        return kind, frozenset(strict_key(item, arrays) for item in value)
+        return kind, frozenset(strict_key(item, arrays, within) for item in value)
     if kind is range or kind is slice:
         return kind, strict_key((value.start, value.stop, value.step))
     if is_array(value):
@@ -154,17 +157,16 @@ def strict_key(value: Any, arrays: bool = False) -> Hashable:
         return kind, Identity(value)
     if is_dataclass_instance(value) and kind.__dataclass_params__.eq:
         fields = [getattr(value, f.name, None) for f in dataclasses.fields(value)]
-        return kind, strict_key(fields, arrays)
+        return kind, strict_key(fields, arrays, within)
     try:
         hash(value)
     except TypeError:
         return kind, _Unhashable(value)
     if has_loose_equality(value):
         attributes = {
-            k: Identity(v) if isinstance(v, jax.Array) or v is value else v
-            for k, v in vars(value).items()
+            k: Identity(v) if isinstance(v, jax.Array) else v for k, v in vars(value).items()
         }
-        return kind, value, strict_key(attributes, arrays=True)
+        return kind, value, strict_key(attributes, True, within)
     return kind, value
 
 

@@ -13,9 +13,10 @@ from typing import Generic, TypeVar
 import jax
 import numpy as np
 
+from .._base.compat import is_tree_node
 from .._base.jax_types import is_symbolic
 from .containers import StateLeaf
-from .keys import is_literal
+from .keys import any_tracer, is_literal
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
 
@@ -150,6 +151,18 @@ def safe_leaf_test() -> Callable[[object], bool]:
         return False
 
     return is_leaf
+
+
+def leaves_in(value: object) -> list[object]:
+    """The leaves of a pytree that may contain itself. A part that it holds twice is opened once."""
+    met = jax.tree.leaves(value, is_leaf=safe_leaf_test())
+    return [part for part in met if isinstance(part, StateLeaf) or not is_tree_node(type(part))]
+
+
+def holds_tracer(value: object) -> bool:
+    """Whether a traced value is among its leaves, or comes of reading one of them."""
+    parts = (jax.tree.leaves(p) if isinstance(p, StateLeaf) else [p] for p in leaves_in(value))
+    return any(map(any_tracer, parts))
 
 
 def holds_jax_array(value: object) -> bool:

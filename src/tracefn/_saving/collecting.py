@@ -13,6 +13,7 @@ from .._dispatch.trace_cache import TraceCache
 from .._dispatch.tracing_loop import Request, trace
 from .._execution.runner import Runner
 from .._objects.keys import is_numeric_array
+from .._objects.walk import leaves_in
 from .._shapes.symbolic import Range
 from .._signatures.binding import spell
 from .._signatures.generalizing import has_unknown_layout, ways_to_name_sizes, with_sizes
@@ -75,7 +76,7 @@ def _with_defaults_given(traces: SignatureTraces) -> list[SignatureTraces]:
         name: parameter.default
         for name, parameter in definition.binder.signature.parameters.items()
         if name not in signature.structure.names and not definition.binder.is_opaque
-        if any(map(is_numeric_array, jax.tree.leaves(parameter.default)))
+        if any(map(is_numeric_array, leaves_in(parameter.default)))
     }
     if not left_out:
         return []

@@ -143,9 +143,10 @@ class Binder:
         self, args: Sequence[object], kwargs: Mapping[str, object], partial: bool
     ) -> list[Argument]:
         if len(args) > len(self.positional) and self.varargs is None:
+            names = f" ({', '.join(self.positional)})" if self.positional else ""
             raise TypeError(
-                f"{self.name}() takes {count(len(self.positional), 'positional argument')} "
-                f"({', '.join(self.positional)}), but too many were given: {len(args)}."
+                f"{self.name}() takes {count(len(self.positional), 'positional argument')}"
+                f"{names}, but too many were given: {len(args)}."
             )
         given: dict[str, tuple[Any, tuple[int | str, ...]]] = {
             name: (value, (position,))

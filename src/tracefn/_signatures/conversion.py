@@ -11,8 +11,9 @@ import numpy as np
 from .._base.describe import cut, describe, with_article
 from .._base.jax_types import DType, is_symbolic
 from .._objects.containers import Node, StateLeaf, is_sparse, label, split
-from .._objects.keys import NUMBER_TYPES, any_tracer, is_array, strict_key
+from .._objects.keys import NUMBER_TYPES, is_array, strict_key
 from .._objects.trees import Alias, Structure
+from .._objects.walk import holds_tracer
 from .composites import expand
 from .leaf_types import (
     ArrayType,
@@ -89,7 +90,7 @@ def _from_host(expected: ArrayType, path: str, value: object) -> jax.typing.Arra
     if type(value) is np.ndarray and value.dtype == expected.dtype:
         return value
     try:
-        traced = any_tracer(jax.tree.leaves(value))
+        traced = holds_tracer(value)
         array = jnp.asarray(value) if traced else np.asarray(value)
     except (TypeError, ValueError):
         raise _mismatch(path, expected, value) from None

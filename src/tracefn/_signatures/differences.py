@@ -12,6 +12,7 @@ from .._base.events import ArrayForm, Cause, Described, Listing, python_value
 from .._base.options import parameter_of
 from .._objects.containers import Node, is_flax_bookkeeping, label
 from .._objects.keys import strict_key
+from .._objects.walk import leaves_in
 from .conversion import container_text
 from .leaf_types import ArrayType, LeafType, LiteralType, ObjectType, VariableType
 from .looks import Looks, another
@@ -181,7 +182,7 @@ def _static_fields(node: Node) -> dict[str, object]:
     return {
         name: value
         for name, value in attributes.items()
-        if not is_flax_bookkeeping(value) and not any(x is blank for x in jax.tree.leaves(value))
+        if not is_flax_bookkeeping(value) and not any(x is blank for x in leaves_in(value))
     }
 
 
@@ -203,7 +204,7 @@ def _static_field_causes(path: str, before: Node, after: Node) -> Iterator[Cause
 
 def _static_causes(path: str, before: object, after: object) -> Iterator[Cause]:
     """For a pytree whose static fields have no names: the parts of its data that differ."""
-    old, new = jax.tree.leaves(before), jax.tree.leaves(after)
+    old, new = leaves_in(before), leaves_in(after)
     pairs = [
         (a, b)
         for a, b in zip(old, new, strict=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.describe import array_text
 from .._base.exports import public
-from .._objects.keys import any_tracer
+from .._objects.walk import holds_tracer
 
 
 @public
@@ -117,7 +117,7 @@ class RaggedArray:
 def _as_array(value: object) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
-    if any_tracer(jax.tree.leaves(value)):
+    if holds_tracer(value):
         return jnp.asarray(value)
     with jax.core.eval_context():  # Unlike jnp.asarray, this compiles nothing for a new size.
         return jax.device_put(np.array(value))

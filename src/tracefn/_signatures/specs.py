@@ -119,7 +119,9 @@ class RaggedSpec(Unsplit):
 class SparseSpec(Unsplit):
     """The type of a `BCOO` array: its dense shape and dtype, with any number of stored elements.
 
-    SparseSpec((100, 100), "float32")
+    It goes wherever an `ArraySpec` does.
+
+        SparseSpec((100, 100), "float32")
     """
 
     shape: Shape

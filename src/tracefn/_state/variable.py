@@ -14,8 +14,8 @@ from .._base.exports import public
 from .._base.jax_settings import flags
 from .._base.jax_types import DType
 from .._base.modes import modes
-from .._objects.keys import any_tracer
 from .._objects.source_lines import calling_line
+from .._objects.walk import holds_tracer
 from .._signatures.conversion import to_array
 from .._signatures.leaf_types import ArrayType
 from .._signatures.specs import as_dtype
@@ -276,7 +276,7 @@ def _initial_array(initial: Any, dtype: Any, name: str) -> jax.Array:
         initial = initial.read_value()
     dtype = None if dtype is None else jax.dtypes.canonicalize_dtype(as_dtype(dtype))
     try:
-        if any_tracer(jax.tree.leaves(initial)):
+        if holds_tracer(initial):
             initial = jnp.asarray(initial)
             return jnp.asarray(initial, dtype or initial.dtype)
         with jax.core.eval_context():

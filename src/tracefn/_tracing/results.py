@@ -13,7 +13,7 @@ from .._objects.classify import is_users, package_of
 from .._objects.containers import Node, is_variable
 from .._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_token
 from .._objects.trees import Alias, Flattener, Structure, flatten
-from .._objects.walk import contains
+from .._objects.walk import contains, leaves_in
 from .._shapes.symbolic import evaluate_size
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
@@ -187,7 +187,7 @@ def numbers_as_arrays(
 
 def _hides(aux: object, is_traced: Callable[[object], bool]) -> bool:
     """A library's own callables and programs may remember tracers that they no longer use."""
-    parts = (part for part in jax.tree.leaves(aux) if not callable(part) or is_users(type(part)))
+    parts = (part for part in leaves_in(aux) if not callable(part) or is_users(type(part)))
     own = (part for part in parts if is_traced(part) or package_of(type(part)) != "jax")
     return any(contains(part, is_traced) for part in own)
 
