@@ -21,7 +21,12 @@ from .._state.discharge import discharge
 from .._state.frames import Frame, is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
-from .._tracing.effects import Checks, Effect, VariableWrites, apply_effects, under_transformation
+from .._tracing.effects import (
+    Effect,
+    apply_effects,
+    checks_and_writes,
+    under_transformation,
+)
 from .._tracing.held_state import HeldState
 from .._tracing.recipes import Sources
 from .._tracing.results import Results, split_result
@@ -34,7 +39,9 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """Like `grad`, but the function that it returns gives `(value, gradients)`.
 
-    value, gradients = tracefn.value_and_grad(loss, wrt=[w, b])(x, y)
+    With `has_aux`, it gives `((value, aux), gradients)`.
+
+        value, gradients = tracefn.value_and_grad(loss, wrt=[w, b])(x, y)
     """
     if not callable(fn):
         raise TypeError(f"A gradient needs a callable, not {describe(fn)}.")
@@ -143,8 +150,7 @@ def _differentiate(
     if frame.error is not None:
         raise frame.error
     written = Updates(name, {index: captures[index] for index in pure.written}, pure.written)
-    effects: list[Effect] = [Checks(pure.failures)] if pure.failures else []
-    effects += [VariableWrites(written, slice(end, end + len(pure.written))), *stores]
+    effects = checks_and_writes(pure.failures, written, waits=False) + stores
     sources = Sources(outputs)
     aux = rebuild[0].build(sources, nested=outer is not None)
     written.lend([None] * len(captures), None, False, lambda: apply_effects(effects, sources, []))

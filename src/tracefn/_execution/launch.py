@@ -11,11 +11,9 @@ from .._base.jax_messages import callback_failure
 from .._objects.keys import any_tracer
 from .._state.write_back import Updates
 from .._tracing.effects import (
-    Checks,
-    Completion,
     Effect,
-    VariableWrites,
     apply_effects,
+    checks_and_writes,
 )
 from .._tracing.recipes import Sources
 from .plans import Plan
@@ -61,17 +59,10 @@ class Launch:
         return not (needs_care or self._plan.padding or self._devices)
 
     def _effects(self, updates: Updates | None) -> list[Effect]:
-        """With what may fail first."""
         runner, pure = self._runner, self._runner.pure
-        effects: list[Effect] = []
-        if pure.failures:
-            effects.append(Checks([failure.inside(runner.name) for failure in pure.failures]))
-        if not self._warm and (self._stores or pure.written):
-            effects.append(Completion())
-        if updates is not None and pure.written:
-            end = len(pure.jaxpr.outvars) - bool(pure.failures)
-            effects.append(VariableWrites(updates, slice(end - len(pure.written), end), self._warm))
-        return effects + self._stores
+        failures = [failure.inside(runner.name) for failure in pure.failures]
+        waits = not self._warm and bool(self._stores or pure.written)
+        return checks_and_writes(failures, updates, waits, self._warm) + self._stores
 
     def run(self, inputs: list[Any], leaves: Sequence[Any], modules: Mapping[int, object]) -> Any:
         if self._plan.padding is not None:

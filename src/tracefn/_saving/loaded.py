@@ -17,7 +17,10 @@ from .._signatures.specs import ArraySpec, VariableSpec
 from .._state.checks import Failure
 from .._state.variable import Variable
 from .._state.write_back import Updates
-from .._tracing.effects import Checks, Completion, Effect, VariableWrites, apply_effects
+from .._tracing.effects import (
+    apply_effects,
+    checks_and_writes,
+)
 from .._tracing.recipes import Sources
 from .matching import DoesNotFit, Fit, SizesDoNotFit
 from .sizes import size_value
@@ -110,13 +113,10 @@ class LoadedFunction(Guarded):
 
         def run() -> list[Any]:
             outputs = list(trace.run(*operands))
-            end = len(outputs) - bool(failures)
-            effects: list[Effect] = [Checks(failures)] if failures else []
-            outputs[end:] = map(jax.lax.stop_gradient, outputs[end:])
-            if written := len(described["written"]):
-                effects += [] if id(trace) in self._have_run else [Completion()]
-                effects.append(VariableWrites(updates, slice(end - written, end)))
-            apply_effects(effects, Sources(outputs), [])
+            if failures:
+                outputs[-1] = jax.lax.stop_gradient(outputs[-1])
+            waits = bool(updates.written) and id(trace) not in self._have_run
+            apply_effects(checks_and_writes(failures, updates, waits), Sources(outputs), [])
             self._have_run.add(id(trace))
             return outputs
 

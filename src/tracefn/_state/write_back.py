@@ -34,7 +34,7 @@ class Updates:
         self._name = name
         self._used = used
         self._variables = list(used.values())
-        self._written = [used[position] for position in written]
+        self.written = [used[position] for position in written]
         # One order for all threads, so that they cannot deadlock.
         self.locks = [variable._lock for variable in sorted(used.values(), key=id)]
         self._keeps_placement, self._is_transformed = bool(written), True
@@ -48,7 +48,7 @@ class Updates:
         """Where those go."""
         return [
             Access(itertools.repeat(v).__next__, "_value", setattr, "{owner}._value")
-            for v in self._written
+            for v in self.written
         ]
 
     def lend(
@@ -96,14 +96,14 @@ class Updates:
     def writes(self, values: Sequence[object], warm: bool) -> Iterable[object]:
         """Raises unless all can be stored. They are once what it gives is iterated."""
         if modes.frame is not None:
-            return map(Variable.assign, self._written, values)
+            return map(Variable.assign, self.written, values)
         if not warm or self._keeps_placement or self._is_transformed:
-            pairs = zip(self._written, values, strict=True)
+            pairs = zip(self.written, values, strict=True)
             values = [variable._placed(variable._concrete(value)) for variable, value in pairs]
             self._keeps_placement = any(value.committed for value in values)
         if modes.trial is not None:
-            return map(Variable._store, self._written, values)
-        return map(setattr, self._written, itertools.repeat("_value"), values)
+            return map(Variable._store, self.written, values)
+        return map(setattr, self.written, itertools.repeat("_value"), values)
 
     def explain(self, error: Exception) -> None:
         """Rewrites an error of the program's that is about these Variables."""

@@ -78,6 +78,23 @@ class VariableWrites(NamedTuple):
         return self.updates.writes(sources.outputs[self.outputs], self.is_warm)
 
 
+def checks_and_writes(
+    failures: Sequence[Failure], updates: Updates | None, waits: bool, is_warm: bool = False
+) -> list[Effect]:
+    """The effects that a program's last outputs stand for, with what may fail first.
+
+    Those outputs are the new values of `updates`, and then one for all the checks, if it has any.
+    """
+    effects: list[Effect] = [Checks(failures)] if failures else []
+    if waits:
+        effects.append(Completion())
+    if updates is not None and updates.written:
+        after = bool(failures)
+        outputs = slice(-len(updates.written) - after, -after or None)
+        effects.append(VariableWrites(updates, outputs, is_warm))
+    return effects
+
+
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Store:
     """A write to an attribute, an item, a global or a closure variable, or an append."""
