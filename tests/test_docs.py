@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,36 @@ def test_examples_run_and_show_what_the_page_says(page, tmp_path):
             for line in expected.splitlines():
                 pattern = rf"(?<!\d){re.escape(line.strip()).replace('…', '.*')}(?!\d)"
                 assert re.search(pattern, f"{reply.text}\n{errors}"), (cell, reply.text, errors)
+
+
+NAMES_IN_DOCSTRINGS = """%load_ext tracefn
+import threading, types, jax, jax.numpy as jnp, tracefn
+from tracefn import ArraySpec, RaggedArray, RaggedSpec, SparseSpec
+x = y = params = batch = jnp.ones(3)
+w, b, schedule = tracefn.Variable(1.0), tracefn.Variable(0.0), types.SimpleNamespace(now=0.1)
+loss = lambda x, y: jnp.sum((w * x + b - y) ** 2)
+predict = simulate = tracefn.function(lambda x: x.sum(-1))
+step = tracefn.function(lambda w, x: w * x)
+for rate in (0.1, 0.2, 0.3, 0.4): step(rate, x)
+predict.get_concrete_function(ArraySpec((None, 3)))
+tracefn.save(predict, "predict.tracefn")
+train = train_one_epoch = lambda: step(0.1, x)
+train()
+"""
+
+
+def example_in(value):
+    """The first indented block of its docstring."""
+    found = re.search(r"\n\n((?:    .*\n+)+)", inspect.getdoc(value) + "\n")
+    return found and textwrap.dedent(found[1])
+
+
+@pytest.mark.slow
+def test_each_public_docstring_has_an_example_that_runs(tmp_path):
+    values = {name: getattr(tracefn, name) for name in tracefn.__all__}
+    with start_kernel(tmp_path) as kernel:
+        for name, value in values.items():
+            if not (isinstance(value, type) and issubclass(value, Exception)):
+                assert example_in(value), name
+                kernel.run(NAMES_IN_DOCSTRINGS)
+                kernel.run(example_in(value))

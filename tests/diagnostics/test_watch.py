@@ -123,3 +123,5 @@ def test_the_report_ranks_everything_as_text_html_and_json():
     assert json.loads(tracefn.report(format="json"))["version"] == 1
     with pytest.raises(ValueError, match="Did you mean `json`"):
         tracefn.report(format="jsno")
+    with pytest.raises(TypeError, match="`times` must be True or False"):
+        tracefn.report("json")

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import jax
 
-from .._base.compat import is_tree_node
 from .._base.describe import describe
 from .._base.events import Cause, Event
 from .._base.exports import public
@@ -27,7 +26,6 @@ from .._dispatch.trace_cache import TraceCache
 from .._dispatch.tracing_loop import Request, trace
 from .._execution.initial_values import initialize_variables
 from .._objects.classify import adopt_caller, module_of
-from .._objects.keys import is_frozen, reference
 from .._objects.source_lines import stack
 from .._objects.tracebacks import ends_at_users_line
 from .._signatures.binding import layers
@@ -36,6 +34,7 @@ from .._signatures.specs import ArraySpec
 from .base import WarmCallable
 from .comparison import Comparison, compare
 from .concrete import ConcreteFunction
+from .methods import Method, add_method, binds, takes_whole
 from .rewrapping import cache_for
 from .stages import Staging
 
@@ -53,9 +52,11 @@ else:
 class Function(WarmCallable, Generic[_Parameters, _Result]):
     """A Python callable with a cache of traces. Make one with `tracefn.function`.
 
-    double = tracefn.function(lambda x: x * 2)
-    double(jnp.ones(3)), double(jnp.zeros(3))
-    double.tracing_count  # 1
+    A call traces only if its signature is new, or something that the body read has changed.
+
+        double = tracefn.function(lambda x: x * 2)
+        double(jnp.ones(3)), double(jnp.zeros(3))
+        double.tracing_count  # 1
     """
 
     __slots__ = ("__dict__", "_cache", "_instance", "_methods", "_owner")
@@ -88,7 +89,7 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     def _attach(self, cache: TraceCache, instance: object = None) -> None:
         self._cache, self._warm_calls = cache, cache.warm_calls
         self._instance, self._owner = instance, None
-        self._methods: dict[int, _Method] | None = None
+        self._methods: dict[int, Method] | None = None
 
     @property
     def _definition(self) -> Definition:
@@ -101,7 +102,8 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
 
     def _call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         owner = self._owner and self._owner()
-        if owner and args and isinstance(args[0], owner) and not self._takes_whole(args[0]):
+        is_given_self = owner and args and isinstance(args[0], owner)
+        if is_given_self and not takes_whole(self._definition, args[0]):
             method: Function = self  # Called as `Class.method(obj)`.
             return method.__get__(args[0])(*args[1:], **kwargs)
         return call_function(self._cache, args, kwargs)
@@ -136,35 +138,14 @@ class Function(WarmCallable, Generic[_Parameters, _Result]):
     def __get__(self, instance: object, owner: type | None = None) -> "Function":
         method = self._methods and self._methods.get(id(instance))
         if method:
-            return method.bound() or method.bind(instance)
-        fn = self._definition.fn
-        binds = hasattr(type(fn), "__get__") and not isinstance(
-            fn, functools.partial | types.MethodType
-        )
-        binds |= self._definition.options.jit is not None  # As `jax.jit` does, whatever it wraps.
-        if instance is None or not binds or self._instance is not None:
+            return method.bound() or method.bind(instance, Function)
+        if instance is None or not binds(self._definition) or self._instance is not None:
             return self
-        if self._takes_whole(instance):
-            return _Method(self, self._cache).bind(instance, _ValueMethod)
-        return self._new_method(instance).bind(instance)
-
-    def _takes_whole(self, instance: object) -> bool:
-        """Whether a method's object is an argument like any other, without a cache of its own."""
-        return self._definition.options.jit is not None or _is_value(instance)
-
-    def _new_method(self, instance: object) -> "_Method":
-        definition = self._definition
-        own = Definition(definition.fn, definition.name, definition.options, reference(instance))
-        own.switch.on = definition.switch.on
-        if definition.log.history.signatures:
-            kind = type(instance).__name__
-            own.lineage.origin = Cause("identity", "self", f"<{kind}>", f"another <{kind}>")
+        if takes_whole(self._definition, instance):
+            return Method(self, self._cache).bind(instance, _ValueMethod)
         if self._methods is None:
             self._methods = {}
-        method = self._methods.setdefault(id(instance), _Method(self, TraceCache(own, self._cache)))
-        if type(instance).__weakrefoffset__:
-            weakref.finalize(instance, self._methods.pop, id(instance), None).atexit = False
-        return method
+        return add_method(self, self._methods, instance).bind(instance, Function)
 
     def _caches(self) -> list[TraceCache]:
         """Its own cache, and those of the objects whose method it is."""
@@ -374,43 +355,9 @@ class _ValueMethod(Function):
         return super().get_concrete_function(*args, **kwargs)._bound_to(self._instance)
 
 
-class _Method:
-    """One object's own cache. Neither keeps the other alive."""
-
-    def __init__(self, function: Function, cache: TraceCache) -> None:
-        self.cache = cache
-        self.bound: Callable[[], Function | None] = lambda: None
-        signature = vars(function)["__signature__"]
-        if signature is not None and signature.parameters:
-            first, *rest = signature.parameters.values()
-            signature = (
-                signature
-                if first.kind is first.VAR_POSITIONAL
-                else signature.replace(parameters=rest)
-            )
-        self._attributes = vars(function) | {"__signature__": signature}
-
-    def bind(self, instance: Any, kind: type[Function] = Function) -> Function:
-        bound = object.__new__(kind)
-        # As `_attach` does, which is too slow to call on each use of a method.
-        bound._cache, bound._warm_calls, bound._instance = (
-            self.cache,
-            self.cache.warm_calls,
-            instance,
-        )
-        bound._owner = bound._methods = None
-        bound.__dict__, self.bound = self._attributes, weakref.ref(bound)
-        return bound
-
-
 def _pickles_by_value() -> bool:
     """Whether the pickler sends code to a process that does not have this one's `__main__`."""
     return any("cloudpickle" in module_of(f) or module_of(f).startswith("dill") for f in stack())
-
-
-def _is_value(instance: object) -> bool:
-    kind = type(instance)
-    return is_frozen(kind) or isinstance(instance, tuple) or is_tree_node(kind)
 
 
 def _is_spec(leaf: object) -> bool:

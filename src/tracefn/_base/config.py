@@ -10,7 +10,12 @@ from .modes import XlaSwitch, active_modes
 
 @public
 class Config:
-    """The settings behind `tracefn.config`. Assign to an attribute to change it."""
+    """The settings behind `tracefn.config`.
+
+    Assign to an attribute to change it. A name or a value that does not fit raises.
+
+        tracefn.config.full_tracebacks = True
+    """
 
     jit_compile: bool = True
     """Assigning it flips every Function's XLA switch; False also holds for later Functions."""

@@ -28,10 +28,12 @@ _REMARKS = ("relaxed", "fallback", "size_range", "new_program")
 class Fix:
     """A line to write, and the traces and compiles that the recorded calls would have cost.
 
-    best = step.fixes()[0]
-    print(best.code)
-    if best.can_apply:
-        best.apply()
+    One that only changes options can be applied to the live Function.
+
+        best = step.fixes()[0]
+        print(best.code)
+        if best.can_apply:
+            best.apply()
     """
 
     code: str

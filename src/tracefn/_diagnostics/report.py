@@ -10,6 +10,7 @@ import jax
 
 from .._base.describe import count, describe, suggest
 from .._base.events import Cause, Event
+from .._base.options import require_bool
 from .event_log import EventLog
 from .explanation import Count, Explanation, disk_notes
 from .fixes import Fix, find_fixes
@@ -109,6 +110,7 @@ class Report:
     """A view as it is now. It is ranked by count, or with `times` by the seconds lost."""
 
     def __init__(self, view: View, times: bool = False, with_cells: bool = True) -> None:
+        require_bool("times", times)
         self._view, self._times, self._with_cells = view, times, with_cells
         # Functions of one name and one definition, such as the methods of many objects, share one.
         groups: dict[object, tuple[Owner, Tally, list[Event]]] = {}

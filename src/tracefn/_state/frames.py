@@ -102,10 +102,12 @@ def note_real_read(variable: object) -> None:
 def on_trace_exit(callback: Callable[[], object]) -> None:
     """Runs `callback` once, when the innermost trace ends.
 
-    @tracefn.function
-    def double(x):
-        tracefn.on_trace_exit(lambda: print("traced"))
-        return x * 2
+    A call that does not trace does not run it.
+
+        @tracefn.function
+        def double(x):
+            tracefn.on_trace_exit(lambda: print("traced"))
+            return x * 2
     """
     if not callable(callback):
         raise TypeError(f"on_trace_exit needs a callable, not {type(callback).__name__}.")
@@ -118,11 +120,13 @@ def on_trace_exit(callback: Callable[[], object]) -> None:
 def init_scope() -> Iterator[None]:
     """Steps out of the trace: the block runs at once, on real values, and only while tracing.
 
-    @tracefn.function
-    def embed(tokens):
-        with tracefn.init_scope():
-            table = jnp.arange(10.0) ** 2  # a real array, computed once
-        return table[tokens]
+    Use it for set-up that should not become part of the program.
+
+        @tracefn.function
+        def embed(tokens):
+            with tracefn.init_scope():
+                table = jnp.arange(10.0) ** 2  # a real array, computed once
+            return table[tokens]
     """
     with jax.core.eval_context(), jax_cache_context(None), using(frame=None):
         yield

@@ -28,8 +28,10 @@ def _setting(
 def name_scope(name: str) -> contextlib.AbstractContextManager[None]:
     """Puts `name/` before the names of the Variables created in the block.
 
-    with tracefn.name_scope("encoder"):
-        w = tracefn.Variable(0.0, name="w")  # named "encoder/w"
+    Scopes nest.
+
+        with tracefn.name_scope("encoder"):
+            w = tracefn.Variable(0.0, name="w")  # named "encoder/w"
     """
     if not isinstance(name, str):
         raise TypeError(f"A scope's name must be a string, not {type(name).__name__}.")
