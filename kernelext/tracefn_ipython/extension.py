@@ -118,7 +118,7 @@ class TraceFn(Magics):
         if line.header is not None:
             made = define_from_header(source, line)
         elif line.names or (has_def and not {"--run", "--name"} & line.flags.keys()):
-            made, value = define_from_defs(source, line)
+            made, value = define_from_defs(source, line, self.statements)
         else:
             run_cell = session.run_cells.pop((text, cell), None) or RunCell(
                 source, line, session.cell
@@ -248,6 +248,7 @@ def unload(shell: InteractiveShell) -> None:
     session.notes.remove()
     session.stop_recording()
     cell_numbers[:] = [known for known in cell_numbers if known is not magics.cell_numbers]
-    for live in session.views.values():
-        live.view.close()
     tracefn.config.run_eagerly = False
+    for live in session.views.values():
+        live.saved.refresh()
+        live.view.close()

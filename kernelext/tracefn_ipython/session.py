@@ -1,5 +1,6 @@
 """The state of the extension in one shell, and the look-up of Functions by name."""
 
+import inspect
 import itertools
 import re
 import weakref
@@ -116,12 +117,24 @@ class Session:
                 found.setdefault(id(value), (name, value))
         return dict(sorted(found.values(), key=lambda entry: entry[0]))
 
+    def _place(self, name: str) -> tuple[object, str]:
+        """What holds the last part of a name, with that part. A jitted method is its class's."""
+        path, _, attribute = name.rpartition(".")
+        if not path:
+            return self.shell.user_ns, name
+        holder = self._value(path)
+        kind = holder if isinstance(holder, type) else type(holder)
+        stored = inspect.getattr_static(holder, attribute, ABSENT)
+        home = next((c for c in kind.__mro__ if vars(c).get(attribute, None) is stored), None)
+        is_plain_jit = home and not isinstance(getattr(home, attribute, None), tracefn.Function)
+        is_shared = is_plain_jit and is_jit_wrapper(getattr(home, attribute, None))
+        return (home if is_shared else holder), attribute
+
     def _value(self, name: str) -> Any:
-        first, *attributes = name.split(".")
-        value = self.shell.user_ns.get(first, ABSENT)
-        for attribute in attributes:
-            value = getattr(value, attribute, ABSENT)
-        return value
+        holder, attribute = self._place(name)
+        if "." not in name:
+            return self.shell.user_ns.get(name, ABSENT)
+        return getattr(holder, attribute, ABSENT)
 
     def find(self, name: str) -> tracefn.Function | None:
         """The Function that a name, or a dotted one such as `model.step`, now stands for."""
@@ -130,16 +143,32 @@ class Session:
 
     def apply(self, name: str, fix: tracefn.Fix, remedy: Remedy) -> None:
         """Applies one of a remedy's fixes. A plain jitted function is replaced by a Function."""
-        holder, _, attribute = name.rpartition(".")
-        if remedy.replacement is not None and not callable(self._value(name)):
+        if remedy.replacement is None:
+            return fix.apply()
+        if not callable(self._value(name)):
             raise MagicError(
                 f"`{cut(name)}` is no name in the notebook, so write the fix yourself: {fix.code}"
             )
         fix.apply()
-        if remedy.replacement is not None and holder:
-            setattr(self._value(holder), attribute, remedy.replacement)
-        elif remedy.replacement is not None:
+        holder, attribute = self._place(name)
+        is_static = isinstance(inspect.getattr_static(holder, attribute, None), staticmethod)
+        if "." not in name:
             self.shell.user_ns[name] = remedy.replacement
+        else:
+            setattr(
+                holder,
+                attribute,
+                staticmethod(remedy.replacement) if is_static else remedy.replacement,
+            )
+        return None
+
+    def switch_xla(self, name: str, on: bool) -> None:
+        """For a method it holds for all objects, and so also once the class is defined again."""
+        function, (holder, attribute) = self.function(name), self._place(name)
+        method = getattr(type(holder), attribute, None)
+        function.jit_compile = on
+        if isinstance(method, tracefn.Function):
+            method.jit_compile = on
 
     def jitted_names(self) -> list[str]:
         """The notebook's names for functions that have traced under plain `jit`."""

@@ -1,5 +1,6 @@
 """Has each statement of a cell followed as it runs. IPython's own hooks are only around a cell."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from types import CodeType
 
@@ -29,10 +30,14 @@ class Statements:
             vars(self._shell).update({"run_code": self._earlier} if self._earlier else {})
 
     async def _run(self, code: CodeType, *args: object, **kwargs: object) -> object:
+        with self.following(code):
+            return await self._run_code(code, *args, **kwargs)
+
+    def following(self, code: CodeType) -> contextlib.AbstractContextManager[None]:
+        """Around the run of some of a cell's code."""
         if not (self._is_installed and self._is_wanted()):
-            return await self._run_code(code, *args, **kwargs)
-        with following(code, self._shell.user_ns, self._findings):
-            return await self._run_code(code, *args, **kwargs)
+            return contextlib.nullcontext()
+        return following(code, self._shell.user_ns, self._findings)
 
     def take_findings(self) -> Findings:
         findings, self._findings = self._findings, Findings()

@@ -14,7 +14,7 @@ from ._base.options import Options, parameter_of
 from ._cells.in_cell import printing_afterwards
 from ._cells.key_order import key_orders
 from ._cells.outcome import SHOWN
-from ._cells.reach import holds_arrays, read_by_helpers
+from ._cells.reach import holds_arrays, holds_wide_ints, read_by_helpers
 from ._diagnostics.account import account_of
 from ._diagnostics.alarms import storm_cards
 from ._diagnostics.event_log import EventLog
@@ -43,7 +43,7 @@ from ._diagnostics.wording import duration
 from ._execution.disk_keeper import keepers
 from ._objects.classify import is_user_file
 from ._objects.places import ABSENT
-from ._objects.source_lines import cell_numbers
+from ._objects.source_lines import cell_numbers, has_decorator
 from ._objects.tracebacks import ends_at_users_line
 from ._signatures.binding import layers
 from ._signatures.signature import Signature

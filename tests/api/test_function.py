@@ -499,3 +499,24 @@ def test_settings_check_their_names_and_values():
         tracefn.config.jit_compile = 0
     with pytest.raises(ValueError, match="at least 1"):
         tracefn.config.max_cached_traces = 0
+
+
+class Notes:
+    def __init__(self, source):
+        self.items, self.source = [], source
+
+
+def test_a_result_that_the_body_made_is_a_new_object_on_every_call(xla):
+    source = Notes(None)
+    f = function(lambda x: (x, set(), notes := Notes(source), notes))
+    for _ in range(3):
+        _, marks, notes, same = f(ones(2))
+        assert (marks, notes.items, notes.source, same) == (set(), [], source, notes)
+        marks.add(1), notes.items.append(1)
+    assert f.tracing_count == 1
+
+
+def test_a_result_that_was_there_before_or_is_kept_stays_that_object():
+    earlier, cached = Notes(None), functools.cache(lambda: Notes(None))
+    f = function(lambda x: (earlier, cached()))
+    assert [f(ones(2)) for _ in range(3)] == [(earlier, cached())] * 3

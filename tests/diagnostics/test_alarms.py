@@ -130,6 +130,46 @@ def test_healthy_code_shows_none(nb, cell):
     assert "⚠" not in nb.run(cell).text + nb.run("_ = 'W' in dir() and amplify(x)").text
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%time\n_ = amplify(x)\n",
+        "%%timeit -n 1 -r 1\nfor _ in range(2):\n    amplify(x)\n",
+        "%%tracefn\ndef other(v): return v\n_ = amplify(x)",
+    ],
+)
+def test_a_cell_magic_gets_its_card(nb, cell):
+    nb.run(SET_UP.format(jit="jax.jit")), nb.run("gain = 7.0")
+    assert "still uses gain = 2.0" in nb.run(cell).text
+
+
+@pytest.mark.parametrize(
+    ("library", "made", "again", "read"),
+    [
+        ("flax.linen", "class Net(flax.linen.Module):\n def __call__(self, v): return v", "m = Net()", "m.apply({}, v)"),
+        ("optax", "", "m = optax.cosine_decay_schedule(0.1, 100)", "m(v)"),
+        ("enum", "", "class Mode(enum.Enum): A = 1\nm = Mode.A", "v * (m is Mode.A)"),
+        ("functools", "m = functools.cache(lambda n: np.ones(n)); sizes = [3]", "sizes.append(sizes[-1] + 1); m(sizes[-1])", "v * m(3)"),
+        ("functools", "m = functools.lru_cache(lambda n: n); sizes = [3]", "sizes.append(sizes[-1] + 1); m(sizes[-1])", "v * m(3)"),
+    ],
+)  # fmt: skip
+def test_what_is_made_again_alike_is_no_edit(nb, library, made, again, read):
+    model_library(library)
+    nb.run(f"import {library}\n{made}\n{again}\nf = jax.jit(lambda v: {read})\n_ = f(x)")
+    assert nb.run(f"{again}\n_ = f(x)").text == ""
+
+
+def test_a_jitted_model_gets_a_card_and_a_new_function_that_calls_it_none(nb):
+    model_library("equinox")
+    nb.run(
+        "import equinox as eqx\nk = 1.0\nclass Net(eqx.Module):\n def __call__(s, v): return v * k"
+    )
+    nb.run("model = Net(); fast = eqx.filter_jit(model); _ = fast(x); k = 2.0")
+    assert "still uses k = 1.0" in nb.run("_ = fast(x)").text
+    nb.run("loss = eqx.filter_jit(lambda model, v: model(v).sum())")
+    assert nb.run("_ = loss(model, x)").text + nb.run("_ = loss(model, x)").text == ""
+
+
 @pytest.mark.parametrize("jit", ["jax.jit", "nnx.jit", "eqx.filter_jit"])
 @pytest.mark.parametrize("inner", ["", "@jax.jit"])
 @pytest.mark.parametrize("choice", [0, 1])

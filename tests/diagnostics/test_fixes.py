@@ -55,6 +55,38 @@ def test_a_number_that_is_used_as_a_shape_is_never_made_dynamic():
     assert 'dynamic=("n"' not in f.explain()
 
 
+def in_a_loop(x, t):
+    return jax.lax.fori_loop(0, 2, lambda _, y: y * 2**-t, x)
+
+
+@pytest.mark.parametrize(
+    ("body", "values", "is_offered"),
+    [
+        (lambda x, t: x * 2**-t, range(1, 5), False),
+        (lambda x, t: x * 10 ** -(t // 2), range(4), False),
+        (in_a_loop, range(1, 5), False),
+        (lambda x, t: x * float(2) ** -t, range(1, 5), True),
+        (lambda x, t: x * 7**t, range(1, 5), True),
+        (lambda x, t: x * (0.5 * 2**t), range(30, 34), False),
+        (lambda x, t: x * (1.0 / t**2), range(50_000, 50_004), False),
+        (lambda x, t: x * (0.5 * (1 << t)), range(30, 34), False),
+        (lambda x, t: x * (t % 1000), range(1_700_000_000_001, 1_700_000_000_005), False),
+        (lambda x, t: x * (t % 3 + t // 2 + (t & 1)), range(-2, 2), True),
+        (lambda x, t: x * round(t, 1), (0.15, 0.25, 0.35, 0.45), False),
+        (lambda x, t: x * round(t, 1), (0.12, 0.23, 0.34, 0.46), True),
+        (lambda x, t: x * (1 - t), [1 - n * 1e-9 for n in range(1, 5)], False),
+    ],
+)
+def test_dynamic_is_offered_only_if_the_answers_stay(body, values, is_offered):
+    f = function(body)
+    before = [float(f(f32(1), value)) for value in values]
+    fixes = [fix for fix in f.fixes() if fix.can_apply]
+    assert bool(fixes) == is_offered
+    for fix in fixes[:1]:
+        fix.apply()
+    assert [float(f(f32(1), value)) for value in values] == pytest.approx(before)
+
+
 def test_a_number_whose_type_is_tested_is_never_made_dynamic():
     def body(x, rate):
         return x * (rate if isinstance(rate, float) else 0.0)

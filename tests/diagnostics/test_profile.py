@@ -146,3 +146,27 @@ def test_a_loop_is_left_unrolled_if_cutting_out_its_results_would_cost_more(roll
     assert profile.compiled_equations == profile.equations
     assert profile.fix is None
     assert "Rolling would save no time" in repr(profile)
+
+
+def alternating(x):
+    for turn in range(40):
+        if turn % 3 == 0:
+            x = jnp.cos(x) * 2
+        elif turn % 3 == 1:
+            x = jnp.tanh(x)
+        else:
+            x = jnp.sin(x) + 1
+    return x
+
+
+def descending(x):
+    tree = {"a": x, "b": x, "c": x}
+    for _ in range(40):
+        slopes = jax.tree.map(jnp.sin, tree)
+        tree = jax.tree.map(lambda value, slope: value - 0.1 * slope, tree, slopes)
+    return tree
+
+
+@pytest.mark.parametrize("body", [alternating, descending])
+def test_turns_are_counted_through_branches_and_over_trees(body):
+    assert [loop.turns for loop in tracefn.jit(body).profile(X).loops] == [40]

@@ -306,3 +306,20 @@ def test_check_numerics_stops_at_a_nan_that_comes_from_a_deliberate_infinity():
 def test_check_numerics_passes_a_nan_from_an_infinity_that_is_dropped():
     with tracefn.check_numerics():
         assert tracefn.function(jnp.logaddexp)(*jnp.full((2, 1), -jnp.inf)) == -jnp.inf
+
+
+@pytest.mark.parametrize("transform", [jax.vmap, lambda f: jax.vmap(jax.grad(f))])
+def test_check_numerics_sees_every_lane(transform):
+    log = transform(tracefn.function(jnp.log))
+    with tracefn.check_numerics():
+        assert np.isfinite(log(f32([1, 2]))).all()
+        with pytest.raises(tracefn.CheckError, match="`log` made a NaN from finite"):
+            log(f32([1, -2]))
+
+
+def test_check_numerics_sees_an_overflow_beside_a_deliberate_infinity():
+    weights = tracefn.function(lambda scores: jnp.exp(jnp.where(scores > 0, scores, -jnp.inf)))
+    with tracefn.check_numerics():
+        assert weights(f32([-1, 1]))[0] == 0
+        with pytest.raises(tracefn.CheckError, match="`exp` made an infinity from finite"):
+            weights(f32([-1, 100]))

@@ -89,6 +89,7 @@ ROUTES = [
     ("c = Box(a=2.0); members = frozenset([c])", "sum(m.a for m in members)", "c.a = 5.0"),
     ("@functools.lru_cache\ndef settings(): return {'a': 2.0}", "settings()['a']", "settings()['a'] = 5.0"),
     ("@functools.cache\ndef settings(): return Box(a=2.0)", "settings().a", "settings().a = 5.0"),
+    ("k = 2\n@functools.cache\ndef h(): return k", "h()", "k = 5; h.cache_clear()"),
     ("k = 2\n@functools.singledispatch\ndef f(v): return k", "f(1)", "k = 5"),
     ("c = {'k': 2.0}; g = jax.vmap(functools.partial(lambda x, c: x * c['k'], c=c))", "g(x)", "c['k'] = 5.0"),
     ("w = np.ones(2); g = jax.grad(functools.partial(lambda x, w: (x * w).sum(), w=w))", "g(x)", "w[0] = 5"),
@@ -127,6 +128,62 @@ def test_an_edit_is_seen_and_nothing_else_costs_a_trace(set_up, factor, edit):
     assert not np.array_equal(twins.call(x), before)
     twins.call(x), twins.call(x)
     assert twins.function.tracing_count - settled in (1, 2)
+
+
+@pytest.mark.parametrize("decorator", ["functools.cache", "functools.lru_cache(2)"])
+@pytest.mark.parametrize("value", ["k", "np.full(2, k)"])
+def test_a_cache_that_is_cleared_gives_new_results(decorator, value):
+    twins = Twins(f"k = 2\n@{decorator}\ndef h(n): return {value}\ndef body(x): return x * h(0)")
+    for edit in ("", "k = 3", "h.cache_clear()", "k = 4", "h.cache_clear(); h(0)", "h(1)"):
+        twins.edit(edit)
+        for _ in range(2):
+            twins.call(f32([1, 2]))
+    traces = twins.function.tracing_count
+    twins.edit("h(1)")
+    twins.call(f32([1, 2]))
+    assert twins.function.tracing_count == traces
+
+
+def test_objects_in_a_frozenset_argument_are_guarded():
+    class Part:
+        weight = 1
+
+    parts = frozenset([Part()])
+    f = tracefn.function(lambda x, parts: x * sum(part.weight for part in parts))
+    assert f(f32(1), parts) == f(f32(1), parts) == 1
+    next(iter(parts)).weight = 3
+    assert f(f32(1), parts) == 3
+
+
+@pytest.mark.parametrize(
+    "text", ["str(pathlib.Path.cwd())", "os.path.abspath('a')", "os.path.expandvars('$PLACE')"]
+)
+def test_the_folder_and_environment_behind_a_path_are_guarded(text, monkeypatch, tmp_path):
+    twins = Twins(f"import os, pathlib\ndef body(x): return x * len({text})")
+    for name in ("near", "further"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        monkeypatch.setenv("PLACE", name)
+        for index in range(2):
+            twins.call(f32(1))
+            (tmp_path / name / str(index)).touch()
+    assert twins.function.tracing_count == 2
+
+
+def test_numpys_now_is_a_clock():
+    f = tracefn.function(lambda x: x * (np.datetime64("now") > np.datetime64("2020")))
+    with pytest.warns(tracefn.RetracingWarning, match="reads the clock"):
+        f(f32(1))
+    fixed = tracefn.function(lambda x: x * (np.datetime64("2021") > np.datetime64("2020")))
+    assert fixed(f32(1)) == fixed(f32(1)) == fixed.tracing_count == 1
+
+
+def test_a_stateful_body_writes_to_text_in_memory_on_every_call():
+    twins = Twins("import io; log, d = io.StringIO(), {}\ndef body(x): d['v'] = x; log.write('a')")
+    with pytest.warns(tracefn.RetracingWarning, match="writes to `log`"):
+        for _ in range(4):
+            twins.function(f32(1))
+    assert twins.traced["log"].getvalue() == "aaaa"
 
 
 def test_a_librarys_setting_that_is_imported_in_the_body_is_guarded(monkeypatch):

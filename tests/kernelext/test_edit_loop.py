@@ -52,8 +52,9 @@ def test_an_edit_of_the_switch_itself_counts(nb):
         assert ("XLA on" in nb.run(f"%%tracefn f(x) {flag}\nx").text) == is_on
 
 
-def test_a_methods_switch_outlasts_its_class(nb):
-    nb.run(MODEL), nb.run("%tracefn xla off Model.scale"), nb.run(MODEL)
+@pytest.mark.parametrize("name", ["first.scale", "Model.scale"])
+def test_a_methods_switch_outlasts_its_class(nb, name):
+    nb.run(MODEL), nb.run(f"%tracefn xla off {name}"), nb.run(MODEL)
     assert nb.value("first.scale.jit_compile") is False
 
 

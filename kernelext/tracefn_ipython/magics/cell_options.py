@@ -52,7 +52,7 @@ class CellLine:
         """This line, with other options."""
         flags = self.flags | {"--pad": bool(options.pad), "--roll-loops": options.roll_loops}
         flags["--dynamic"] = ",".join(dict.fromkeys([*self.options.dynamic, *options.dynamic]))
-        if options.jit is not None:
+        if self.is_jit:
             static = [name for name in self.static if name not in options.dynamic]
             flags |= {"--dynamic": "", "--static": ",".join(static)}
             flags["--jit"] = "--jit" in flags or bool(self.static)

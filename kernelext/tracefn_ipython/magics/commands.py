@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import tracefn
 from tracefn._notebook import (
     FunctionOverview,
+    Output,
     Report,
     as_output,
     count,
     cut,
+    has_decorator,
     outcome,
     program_text,
     record,
@@ -91,7 +93,11 @@ def fix(session: Session, text: str) -> None:
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
         session.apply(name, best, remedy)
-        kept = [best.code]
+        kept, where = [best.code], "in"
+        if remedy.replacement is not None and not has_decorator(remedy.replacement.python_function):
+            maker, _, options = best.code.removeprefix("@").partition("(")
+            given = ", ".join(filter(None, [f"{name}.__wrapped__", options[:-1]]))
+            kept, where = [f"{name} = {maker}({given})"], "below"
         if best.code.startswith("@") and session.shell.user_ns.get("tracefn") is not tracefn:
             kept.insert(0, "import tracefn")
         lines = "this line" if len(kept) == 1 else "these lines"
@@ -99,7 +105,7 @@ def fix(session: Session, text: str) -> None:
             "\n".join(
                 [
                     f"Applied to {name}; it {outcome(best)}.",
-                    f"Keep {lines} in its definition:",
+                    f"Keep {lines} {where} its definition:",
                     *kept,
                 ]
             )
@@ -117,7 +123,7 @@ def xla(session: Session, text: str) -> None:
         state, names = names[0], [state]
     on = _is_on(state)
     if names:
-        session.function(names[0]).jit_compile = on
+        session.switch_xla(names[0], on)
     else:
         tracefn.config.jit_compile = on
     how = "one fused executable" if on else "replayed primitive by primitive"
@@ -137,7 +143,8 @@ def compare(session: Session, text: str) -> None:
             raise MagicError("Write one call, as in `%tracefn compare f(x)`.")
     call.func = ast.Name("_tracefn_compare", ast.Load())
     code = compile(ast.fix_missing_locations(ast.Expression(call)), "<tracefn compare>", "eval")
-    show(str(eval(code, session.shell.user_ns | {"_tracefn_compare": function.compare})))
+    comparison = eval(code, session.shell.user_ns | {"_tracefn_compare": function.compare})
+    publish(Output(str(comparison), timed=["text/plain"]))
 
 
 def profile(session: Session, text: str) -> None:
@@ -146,7 +153,7 @@ def profile(session: Session, text: str) -> None:
         found = overview.profile()
     except ValueError as error:
         raise MagicError(str(error)) from None
-    show(str(found), found._repr_html_())
+    publish(Output(str(found), found._repr_html_(), timed=["text/plain", "text/html"]))
 
 
 def ir(session: Session, text: str) -> None:

@@ -12,6 +12,7 @@ import tracefn
 from tracefn._notebook import JitOptions, Options, define_function, layers, parameter_of, suggest
 from tracefn.autograph import register_source
 
+from ..statements import Statements
 from ..usage import MagicError
 from .annotations import make_parsable, take_specs
 from .cell_options import CellLine
@@ -122,7 +123,9 @@ def define_from_header(source: CellSource, line: CellLine) -> list[tracefn.Funct
     return [function]
 
 
-def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.Function], object]:
+def define_from_defs(
+    source: CellSource, line: CellLine, statements: Statements
+) -> tuple[list[tracefn.Function], object]:
     """Runs the cell with its top-level defs as Functions. Gives them, and the cell's value."""
     body, shell = source.tree.body, source.shell
     defs = [node for node in body if isinstance(node, ast.FunctionDef)]
@@ -179,8 +182,9 @@ def define_from_defs(source: CellSource, line: CellLine) -> tuple[list[tracefn.F
     earlier = {node.name: shell.user_ns[node.name] for node in defs if node.name in shell.user_ns}
     shell.user_global_ns[_HOOK] = define
     try:
-        exec(code, shell.user_global_ns, shell.user_ns)
-        value = eval(last, shell.user_global_ns, shell.user_ns) if last else None
+        for part_code in filter(None, [code, last]):
+            with statements.following(part_code):
+                value = eval(part_code, shell.user_global_ns, shell.user_ns)
     except MagicError:
         for node in defs:
             shell.user_ns.pop(node.name, None)

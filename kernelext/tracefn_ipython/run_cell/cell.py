@@ -15,6 +15,7 @@ from tracefn._notebook import (
     Bounded,
     FunctionOverview,
     holds_arrays,
+    holds_wide_ints,
     key_orders,
     parameter_of,
     printing_afterwards,
@@ -79,6 +80,11 @@ class RunCell:
             for name in self._reads
             if name in namespace and (name in always or _is_tree_of_arrays(namespace[name]))
         )
+        if wide := next((name for name in names if holds_wide_ints(namespace[name])), None):
+            raise MagicError(
+                f"The cell reads and assigns `{wide}`, whose ints do not fit in JAX's 32 bits. "
+                'Assign another name, or first run `jax.config.update("jax_enable_x64", True)`.'
+            )
         if (names, lent) not in self._functions:
             self._functions[names, lent] = self._define(names, lent)
         function, arguments = (
@@ -162,6 +168,6 @@ def _require_traceable(tree: ast.Module) -> None:
 
 def _is_tree_of_arrays(value: object) -> bool:
     try:
-        return holds_arrays(value)
+        return holds_arrays(value) and not holds_wide_ints(value)
     except (TypeError, ValueError):
         return False

@@ -29,8 +29,8 @@ class XlaToggle:
         name, on = self._name(), self.widget.value
 
         def switch() -> None:
-            if name is not None and (function := self._session.find(name)) is not None:
-                function.jit_compile = on
+            if name is not None and self._session.find(name) is not None:
+                self._session.switch_xla(name, on)
             self._session.refresh_views()
 
         self._session.clicks.carry_out(switch, self._show_wait)

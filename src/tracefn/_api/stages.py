@@ -13,8 +13,8 @@ from .._base.options import EVERYTHING, parameter_of
 from .._dispatch.definition import Definition
 from .._execution.handover import shardings_by_parameter
 from .._execution.program import Program
+from .._objects.containers import leaves_in
 from .._objects.keys import NUMBER_TYPES, is_array
-from .._objects.walk import leaves_in
 
 
 class Staging:

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 
 from .._base.jax_types import is_symbolic
 from .._base.modes import modes
+from .._objects.copies import Memo
 from .._objects.places import ABSENT, FILLER
 from .._objects.trees import flatten
 from .._state.variable import Variable
 from .changes import NotebookSnapshot
 from .key_order import reorder
-from .outcome import CellResult, Rest, require_portable
+from .outcome import CellResult, Rest, has_text_of_a_tracer, require_portable
 
 UNASSIGNED = FILLER
 """What a name holds until the cell assigns it, if it may not."""
@@ -112,6 +113,12 @@ def print_later(show: Callable[..., object], *values: jax.Array) -> None:
         if index in sizes or isinstance(leaf, jax.core.Tracer | Variable)
     }
     leaves = [None if index in traced else leaf for index, leaf in enumerate(leaves)]
+
+    if has_text_of_a_tracer(leaves, Memo({id(x): x for x in sys._getframe(1).f_globals.values()})):
+        raise TypeError(
+            "This shows text that was made from a traced value, not from its numbers. Format it "
+            'in the call itself, as in `print(f"{loss:.3f}")`, or show it in another cell.'
+        )
 
     def arrived(real: Mapping[int, jax.Array]) -> None:
         known = dict(enumerate(leaves)) | {i: int(x) if i in sizes else x for i, x in real.items()}

@@ -8,10 +8,12 @@ import jax
 from .._api.concrete import ConcreteFunction
 from .._api.function import Function
 from .._objects.classify import is_users
+from .._objects.containers import leaves_in
 from .._objects.walk import GAVE_UP, global_names, reachable, referents
 from .._signatures.binding import Argument
 from .._signatures.calls import describe_call
 from .._state.variable import Variable
+from .._tracing.results import would_wrap
 
 OPAQUE = (types.ModuleType, jax.Array, Variable, ConcreteFunction)
 
@@ -59,3 +61,8 @@ def read_by_helpers(names: Iterable[str], namespace: Mapping[str, object]) -> se
 def holds_arrays(value: object) -> bool:
     """Whether any part of it would be traced, were it an argument."""
     return any(True for _ in describe_call([Argument("", value, ())]).exact.arrays())
+
+
+def holds_wide_ints(value: object) -> bool:
+    """Whether it has NumPy ints that would wrap as a JAX array."""
+    return any(map(would_wrap, leaves_in(value)))

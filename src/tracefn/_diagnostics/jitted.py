@@ -135,6 +135,8 @@ class Jitted(Owner):
             return [Cause("unknown")]
         signature = seen.call.exact
         earlier = self._neighbours.nearest(signature)
+        if is_redefined:  # The earlier definition's traces serve none of this one's calls.
+            self._neighbours = Neighbours(_SIGNATURES_COMPARED)
         for _, leaf in signature.objects():
             leaf.remember()
         self._neighbours.add(signature, signature)

@@ -3,6 +3,7 @@
 import ast
 import collections
 import functools
+import itertools
 import linecache
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,13 @@ from .._jaxprs.interpreter import equations
 from .._objects.source_lines import SourceLine, line_at, stack_of, users_frames
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+class _Branch(NamedTuple):
+    """The first lines of an `if` statement, and of one of its blocks."""
+
+    statement: int
+    block: int
 
 
 class Step(NamedTuple):
@@ -29,8 +37,10 @@ class Step(NamedTuple):
     rolls: bool
     is_irregular: bool
     is_scattered: bool
-    is_conditional: bool
-    """Whether it is under an `if` within its loop, and so may be missing from some turns."""
+    branch: _Branch | None
+    """If it is under an `if` within its loop, and so may be missing from some turns."""
+    offset: int
+    """That of the instruction which made it, in the loop's own code."""
 
 
 class Unrolled(NamedTuple):
@@ -57,9 +67,13 @@ def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
         if equation.primitive.name == "jit" and all(map(is_jaxs_own, inner)):
             size, inner = max(sum(map(size_of, inner)), 1), []
         lines = _lines(equation)
-        loop, is_conditional = next(filter(None, map(loop_around, lines)), (None, False))
+        around = list(map(loop_around, lines))
+        loop, branch = next(filter(None, around), (None, None))
+        # Not the first such frame, which may be that of a lambda in the loop.
+        frames = zip(around, users_frames(equation), strict=True)
+        offset = [0, *(at for found, (_, at) in frames if found and found[0] == loop)][-1]
         line, stack = next(iter(lines), None), (kinds.site(stack_of(equation)), equation.primitive)
-        flags = rolls, id(equation) in irregular, position in scattered, is_conditional
+        flags = rolls, id(equation) in irregular, position in scattered, branch, offset
         yield Step(line, loop, size, stack, kinds.of(equation), *flags)
         for nested in inner:
             for step in steps_of(nested, kinds):
@@ -84,10 +98,7 @@ def unrolled_loops(steps: list[Step]) -> list[Unrolled]:
     for head, on_its_lines in by_loop.items():
         repeats = collections.Counter(step.stack for step in on_its_lines)
         inside = [step for step in on_its_lines if repeats[step.stack] > 1]
-        # Most operations run once on each turn, or else the same number of times on each.
-        always = {step.stack for step in inside if not step.is_conditional}
-        counts = [repeats[stack] for stack in always or {step.stack for step in inside}]
-        turns = min(set(counts), key=lambda n: (sum(c % n > 0 for c in counts), n), default=0)
+        turns = _turns(inside)
         if turns >= FEWEST_TURNS:
             rolls = 2 * sum(step.rolls for step in inside) >= len(inside)
             obstacle = None if rolls else _obstacle(inside, turns) or head
@@ -95,6 +106,29 @@ def unrolled_loops(steps: list[Step]) -> list[Unrolled]:
             size = sum(step.size for step in inside)
             loops.append(Unrolled(head, turns, size, obstacle, is_scattered))
     return sorted(loops, key=lambda loop: -loop.size)
+
+
+def _turns(steps: list[Step]) -> int:
+    """How often a loop has made these steps, each of which it has repeated."""
+    if always := [step for step in steps if step.branch is None]:
+        return _repeats(always)
+    by_branch: dict[_Branch, list[Step]] = collections.defaultdict(list)
+    for step in steps:
+        by_branch[step.branch or _Branch(0, 0)].append(step)
+    # A turn takes one of the blocks of each `if`.
+    by_statement = collections.Counter[int]()
+    for branch, own in by_branch.items():
+        by_statement[branch.statement] += _repeats(own)
+    return max(by_statement.values(), default=0)
+
+
+def _repeats(steps: list[Step]) -> int:
+    # Most operations run once on each turn, or else the same number of times on each.
+    counts = collections.Counter(step.stack for step in steps).values()
+    common = min(set(counts), key=lambda n: (sum(count % n > 0 for count in counts), n))
+    # The code goes back only to start a turn.
+    starts = 1 + sum(after.offset < before.offset for before, after in itertools.pairwise(steps))
+    return starts if starts > 1 and common % starts == 0 else common
 
 
 def _obstacle(steps: list[Step], turns: int) -> SourceLine | None:
@@ -109,29 +143,33 @@ def _obstacle(steps: list[Step], turns: int) -> SourceLine | None:
     return suspects[0].line if suspects else None
 
 
-def _loop_around(line: SourceLine) -> tuple[SourceLine, bool] | None:
+def _loop_around(line: SourceLine) -> tuple[SourceLine, _Branch | None] | None:
     head = _loop_heads("".join(linecache.getlines(line[0]))).get(line[1])
     return None if head is None else (SourceLine(line[0], head[0]), head[1])
 
 
 @functools.lru_cache(maxsize=32)
-def _loop_heads(source: str) -> dict[int, tuple[int, bool]]:
+def _loop_heads(source: str) -> dict[int, tuple[int, _Branch | None]]:
     """For each line, the first line of the innermost loop around it in the same function.
 
-    With it goes whether an `if` comes between the two.
+    With it goes the branch of the outermost `if` that comes between the two.
     """
     try:
         tree = ast.parse(source)
     except SyntaxError:
         return {}
-    heads: dict[int, tuple[int, bool]] = {}
+    heads: dict[int, tuple[int, _Branch | None]] = {}
     for node in ast.walk(tree):  # Outer ones come first.
         if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS)):
             lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            heads.update(dict.fromkeys(lines, (node.lineno, False)))
+            heads.update(dict.fromkeys(lines, (node.lineno, None)))
         elif isinstance(node, ast.If) and node.lineno in heads:
-            lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            heads.update(dict.fromkeys(lines, (heads[node.lineno][0], True)))
+            head, outer = heads[node.lineno]
+            is_first = outer is None or outer.block == node.lineno  # As in an `elif`.
+            for block in filter(None, [node.body, node.orelse]) if is_first else ():
+                lines = range(block[0].lineno, (block[-1].end_lineno or node.lineno) + 1)
+                branch = _Branch(outer.statement if outer else node.lineno, block[0].lineno)
+                heads.update(dict.fromkeys(lines, (head, branch)))
         elif isinstance(node, ast.FunctionDef):
             for number in range(node.lineno, (node.end_lineno or node.lineno) + 1):
                 heads.pop(number, None)

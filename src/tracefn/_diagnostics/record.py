@@ -77,6 +77,11 @@ class Record(Listener):
     def is_on(self) -> bool:
         return bool(self._users)
 
+    @property
+    def _hears_others(self) -> bool:
+        """Work that answers a question about the record is no part of it."""
+        return self.is_on and not modes.asking
+
     def turn_on(self, user: object) -> None:
         self._users.add(user)
         self.listen()
@@ -131,7 +136,7 @@ class Record(Listener):
                 # coming, every warm call would have to read the placement of every array.
                 raise NotWarm
             work.owner = modes.compiles.start(fun_name)
-        if work.owner is None and self.is_on:
+        if work.owner is None and self._hears_others:
             work.sighting = sighting_of(fun_name, self._jitted_named)
             work.owner = owner = self._owner_of(work.sighting)
             owner.before_compile(work.sighting)
@@ -164,7 +169,9 @@ class Record(Listener):
         announced = 1 + work.inner_traces * (work.stage is Stage.TRACING)
         if modes.compiles is not None and modes.compiles.is_named(fun_name):
             self._account(modes.compiles.log, work, seconds, announced)
-        elif self.is_on and (sighting := sighting_of(fun_name, self._jitted_named, work.stage)):
+        elif self._hears_others and (
+            sighting := sighting_of(fun_name, self._jitted_named, work.stage)
+        ):
             owner = self._owner_of(sighting)
             self._account(owner, work, seconds, announced)
             if work.stage is Stage.TRACING and sys.exception() is work.being_handled:

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from .._base.compat import is_tree_node
+from .._objects.containers import leaves_in
 from .._objects.tracebacks import failing_line, failing_scope
 from .._objects.trees import Flattener
-from .._objects.walk import leaves_in
 from .explanation import Explanation
 
 _ITEMS_SEARCHED = 1000

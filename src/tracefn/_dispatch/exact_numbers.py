@@ -1,23 +1,33 @@
 """Whether Python's arithmetic on an argument gives the same once that is passed at run time.
 
-Python computes in 64 bits, and a program usually in 32: `now - 1.7e9` loses whole seconds.
+Python's floats have 64 bits and its ints no limit, and a program's usually have 32: `now - 1.7e9`
+loses whole seconds. `2**-step` is not even a float there.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.extend.core import Literal
 
-from .._base.jax_types import Equation
+from .._base.compat import jaxprs_in_params, scan_layout
+from .._base.jax_types import AnyJaxpr, Atom, Aval, Equation
+from .._jaxprs.nested import CALLS, split_while
 from .._objects.source_lines import SourceLine, equation_line
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
 from .._tracing.trace import Trace
 
+_Operation = Callable[..., Any]
+
+
+def _on_bits(operation: _Operation) -> _Operation:
+    return lambda *operands: operation(*(x.astype(np.int64) for x in operands))
+
+
 # Rounding to 32 bits moves `1 - 0.999` by a hundred-thousandth, which nobody minds.
 _TOLERANCE = 1e-4
-_OPERATIONS: Mapping[str, Callable[..., Any]] = {
+_OPERATIONS: Mapping[str, _Operation] = {
     **{name: getattr(np, name) for name in ("floor", "ceil", "abs", "sqrt", "exp", "log", "sign")},
     "add": np.add,
     "sub": np.subtract,
@@ -26,6 +36,7 @@ _OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "rem": np.fmod,
     "neg": np.negative,
     "pow": np.power,
+    "round": np.rint,
     "max": np.maximum,
     "min": np.minimum,
     "lt": np.less,
@@ -34,56 +45,149 @@ _OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "ge": np.greater_equal,
     "eq": np.equal,
     "ne": np.not_equal,
+    "and": _on_bits(np.bitwise_and),
+    "or": _on_bits(np.bitwise_or),
+    "xor": _on_bits(np.bitwise_xor),
+    "not": lambda x: ~x if x.dtype == bool else -x - 1,
+    "shift_left": lambda x, by: x * 2.0**by,
+    "shift_right_arithmetic": _on_bits(np.right_shift),
+    "shift_right_logical": _on_bits(np.right_shift),
     "convert_element_type": lambda x: x,
     "select_n": lambda which, *cases: cases[int(which)],
 }
-_Pair = tuple[Any, Any]
-"""A number as Python has it, and as the program does."""
+
+
+class _Number(NamedTuple):
+    """A number as Python has it, and as the program does."""
+
+    exact: np.ndarray
+    rounded: np.ndarray
+    is_passed: bool = False
+    """Whether it depends on an argument. The others are computed as they were before."""
+    differs_since: Equation | None = None
+
+    @classmethod
+    def of(cls, exact: object, rounded: object, aval: Aval) -> "_Number":
+        narrow, wide = np.asarray(rounded).astype(aval.dtype), np.asarray(exact)
+        if np.issubdtype(aval.dtype, np.floating):
+            return cls(wide.astype(np.float64), narrow)
+        if np.issubdtype(aval.dtype, np.signedinteger):
+            return cls(np.trunc(wide.astype(np.float64)), narrow)
+        return cls(wide.astype(aval.dtype), narrow)
+
+    @property
+    def differs(self) -> bool:
+        if not self.is_passed:
+            return False
+        if self.rounded.dtype.kind == "f" and self.rounded.dtype.itemsize >= 4:
+            return not np.isclose(self.rounded, self.exact, _TOLERANCE, 0, equal_nan=True)
+        # A narrower float has met an array, as it would in Python.
+        return self.rounded.dtype.kind in "ib" and bool(self.rounded != self.exact)
+
+
+class _Inexact(Exception):
+    """The program goes on with another number than Python would, from this equation on."""
+
+    def __init__(self, equation: Equation | None) -> None:
+        self.equation = equation
 
 
 def inexact_line(trace: Trace, recorded: Signature) -> SourceLine | bool:
     """The first line whose result differs for a recorded call, True if it has none, else False."""
     variables = dict(zip(trace.inputs, trace.jaxpr.invars[len(trace.captures) :], strict=True))
-    known: dict[object, _Pair] = {}
-    for index, leaf in enumerate(recorded.types):
-        if isinstance(leaf, LiteralType) and index in variables:
-            known[variables[index]] = _both(leaf.value, leaf.value, variables[index].aval)
-    with np.errstate(all="ignore"):
-        differing = _evaluate(trace.jaxpr, known)
-    return False if differing is None else equation_line(differing) or True
+    known: dict[Atom, _Number] = {}
+    try:
+        with np.errstate(all="ignore"):
+            for index, leaf in enumerate(recorded.types):
+                if isinstance(leaf, LiteralType) and index in variables:
+                    known[variables[index]] = _passed(leaf.value, variables[index].aval)
+            _require_same(_evaluate(trace.jaxpr, known))
+    except _Inexact as inexact:
+        return (inexact.equation and equation_line(inexact.equation)) or True
+    return False
 
 
-def _both(exact: Any, rounded: Any, aval: Any) -> _Pair:
-    dtype = aval.dtype
-    wide = np.float64 if np.issubdtype(dtype, np.floating) else dtype
-    return np.asarray(exact).astype(wide), np.asarray(rounded).astype(dtype)
+def _passed(value: object, aval: Aval) -> _Number:
+    try:
+        return _Number.of(value, np.asarray(value, aval.dtype), aval)._replace(is_passed=True)
+    except OverflowError:
+        raise _Inexact(None) from None
 
 
-def _evaluate(jaxpr: Any, known: dict[object, _Pair]) -> Equation | None:
-    """Adds to `known` what is computed from it and from constants. Stops at what differs."""
+def _require_same(numbers: Sequence[_Number | None]) -> None:
+    for number in numbers:
+        if number is not None and number.differs:
+            raise _Inexact(number.differs_since)
+
+
+def _evaluate(
+    jaxpr: AnyJaxpr, known: dict[Atom, _Number], caller: Equation | None = None
+) -> list[_Number | None]:
+    """Those outputs that come from `known` and from constants. No other equation may differ."""
+
+    def number(atom: Atom) -> _Number | None:
+        if isinstance(atom, Literal) and _is_a_number(atom.aval):
+            return _Number.of(atom.val, atom.val, atom.aval)
+        return None if isinstance(atom, Literal) else known.get(atom)
+
     for equation in jaxpr.eqns:
-        atoms = equation.invars
-        is_python = all(isinstance(x, Literal) or x in known for x in atoms)
-        if not is_python or all(isinstance(x, Literal) for x in atoms):
+        operands, name = list(map(number, equation.invars)), equation.primitive.name
+        given = [operand for operand in operands if operand is not None]
+        if not (0 < len(given) == len(operands) or any(x.is_passed for x in given)):
             continue
-        operands = [
-            _both(x.val, x.val, x.aval) if isinstance(x, Literal) else known[x] for x in atoms
-        ]
-        name, outputs = equation.primitive.name, equation.outvars
-        if name == "jit":
-            inner = equation.params["jaxpr"].jaxpr
-            values: dict[object, _Pair] = dict(zip(inner.invars, operands, strict=True))
-            if _evaluate(inner, values) is not None:
-                return equation
-            pairs = zip(outputs, inner.outvars, strict=True)
-            known.update(
-                (x, values[y]) for x, y in pairs if not isinstance(y, Literal) and y in values
-            )
-        elif (name in _OPERATIONS or name == "integer_pow") and not outputs[0].aval.shape:
-            operate = _OPERATIONS.get(name) or (lambda x, y=equation.params["y"]: x**y)
-            exact, rounded = (operate(*side) for side in zip(*operands, strict=True))
-            known[outputs[0]] = pair = _both(exact, rounded, outputs[0].aval)
-            is_narrow = outputs[0].aval.dtype.itemsize < 4  # It has met an array, as in Python.
-            if not (is_narrow or np.allclose(*pair[::-1], rtol=_TOLERANCE, atol=0, equal_nan=True)):
-                return equation
-    return None
+        blamed = caller if caller and not equation_line(equation) else equation
+        results: Sequence[_Number | None] = ()
+        if name in CALLS:
+            ((inner, inputs),) = _inner_programs(equation, operands)
+            results = _evaluate(inner, inputs, blamed)
+        elif len(given) == len(operands) and (result := _computed(equation, given, blamed)):
+            results = [result]
+        else:
+            _require_same(operands)
+            for inner, inputs in _inner_programs(equation, operands):
+                _require_same(_evaluate(inner, inputs, blamed))
+        known.update((x, y) for x, y in zip(equation.outvars, results, strict=False) if y)
+    return list(map(number, jaxpr.outvars))
+
+
+def _computed(equation: Equation, operands: list[_Number], blamed: Equation) -> _Number | None:
+    name = equation.primitive.name
+    operate = (
+        (lambda x: x ** equation.params["y"]) if name == "integer_pow" else _OPERATIONS.get(name)
+    )
+    if operate is None or not _is_a_number(aval := equation.outvars[0].aval):
+        return None
+    if operands[0].is_passed and _is_another_operation_in_python(name, operands[0].exact):
+        raise _Inexact(blamed)
+    exact, rounded = operate(*(x.exact for x in operands)), operate(*(x.rounded for x in operands))
+    result = _Number.of(exact, rounded, aval)._replace(is_passed=any(x.is_passed for x in operands))
+    earlier = (operand.differs_since for operand in operands if operand.differs_since)
+    return result._replace(differs_since=next(earlier, blamed) if result.differs else None)
+
+
+def _is_a_number(aval: Aval) -> bool:
+    return getattr(aval, "shape", None) == () and isinstance(aval.dtype, np.dtype)
+
+
+def _is_another_operation_in_python(name: str, operand: np.ndarray) -> bool:
+    if name == "round":  # For `round(0.15, 1)`, JAX rounds 1.5, where Python has a little less.
+        return bool(abs(operand % 1 - 0.5) < _TOLERANCE)
+    # Python has no such shift. It is how JAX raises an int to a power, of which it reads six bits.
+    return name == "shift_right_logical" and operand.dtype.kind == "f" and not 0 <= operand < 64
+
+
+def _inner_programs(
+    equation: Equation, operands: list[_Number | None]
+) -> Iterator[tuple[AnyJaxpr, dict[Atom, _Number]]]:
+    """Each with those of its inputs that are known, and stay the same in every turn."""
+    name, params = equation.primitive.name, equation.params
+    programs = list(jaxprs_in_params(params))
+    shares = [operands[1:] if name == "cond" else operands] * len(programs)
+    if name == "while":
+        programs = [params["cond_jaxpr"].jaxpr, params["body_jaxpr"].jaxpr]
+        shares = list(split_while(equation, operands)[:2])
+    elif name == "scan":
+        shares = [operands[: scan_layout(equation)[0]]]
+    for program, share in zip(programs, shares, strict=True):
+        if name in ("while", "scan") or len(share) == len(program.invars):
+            yield program, {x: y for x, y in zip(program.invars, share, strict=False) if y}

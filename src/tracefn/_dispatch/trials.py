@@ -77,6 +77,15 @@ class OptionTrials:
         traces, compiles = (round(n * len(requests) / len(plans)) for n in counts)
         return Cost(traces, compiles, is_checked=len(plans) == len(requests))
 
+    def returns_numbers(self, options: Options, requests: Mapping[Signature, Request]) -> bool:
+        """Whether a call that was tried, or the latest, gives a number that becomes an array."""
+        self.try_options(options, dict(list(requests.items())[-1:]), may_trace=True)
+        cache = self._cache()
+        tried = [x for x in cache.trials.values() if isinstance(x, TraceCache)] if cache else []
+        traces = (runner.trace for trial in tried for group in trial for runner in group.runners)
+        leaves = (leaf for trace in traces for leaf in trace.results.leaves)
+        return any(leaf.output is not None and leaf.value is not None for leaf in leaves)
+
 
 def _objection(error: Exception, before: Options, after: Options) -> Objection | None:
     added = [path for path in after.dynamic if path not in before.dynamic]

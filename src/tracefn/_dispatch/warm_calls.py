@@ -12,7 +12,7 @@ import numpy as np
 
 from .._base.bounded import Bounded
 from .._base.config import config
-from .._objects.walk import safe_leaf_test
+from .._objects.containers import safe_leaf_test
 from .._signatures.calls import Call
 from .._signatures.leaf_types import ObjectType, VariableType
 from .matchers import array_class

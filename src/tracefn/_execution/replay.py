@@ -13,6 +13,7 @@ from .._base.describe import array_text
 from .._base.errors import CheckError
 from .._base.jax_types import AnyJaxpr, Equation
 from .._base.modes import XlaSwitch, modes, using
+from .._jaxprs.elementwise import ELEMENTWISE
 from .._jaxprs.interpreter import bind, equations, evaluate, evaluate_closed
 from .._jaxprs.nested import (
     CALLS,
@@ -168,8 +169,8 @@ class _Replay:
         bad = next((result for result in results if is_finite(result) is False), None)
         if bad is None:
             return
-        if all(is_finite(operand) is not False for operand in operands):
-            what = "a NaN" if _has_nan(bad) else "an infinity"
+        if (made := _made_from_finite(equation, operands, bad)).size:
+            what = "a NaN" if np.isnan(made).any() else "an infinity"
             raise CheckError(self._blame(equation, operands, f"{what} from finite inputs"))
         if not self.suspect and any(map(_has_nan, results)) and not any(map(_has_nan, operands)):
             self.suspect = self._blame(equation, operands, "a NaN from an infinity in its inputs")
@@ -189,15 +190,38 @@ def is_finite(value: object) -> bool | None:
     """None for a value that is not known yet."""
     if not jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact) or isinstance(value, jax.Ref):
         return True
+    numbers = _numbers_behind(value)
+    return None if numbers is None else bool(np.isfinite(numbers).all())
+
+
+def _made_from_finite(equation: Equation, operands: Sequence[object], result: object) -> np.ndarray:
+    """Those of a result's NaNs and infinities that no such operand accounts for."""
+    numbers = np.asarray(_numbers_behind(result))
+    is_new = ~np.isfinite(numbers)
+    for spoilt in (np.asarray(_numbers_behind(x)) for x in operands if is_finite(x) is False):
+        is_aligned = equation.primitive.name in ELEMENTWISE and spoilt.shape == numbers.shape
+        is_new &= np.isfinite(spoilt) if is_aligned else False
+    return numbers[is_new]
+
+
+def _has_nan(value: object) -> bool:
+    return is_finite(value) is False and bool(np.isnan(np.asarray(_numbers_behind(value))).any())
+
+
+def _numbers_behind(value: object) -> np.ndarray | None:
+    """Under `jax.grad` or `jax.vmap` they are known, though the value is traced."""
     if isinstance(value, jax.core.Tracer):
-        value = jax.lax.stop_gradient(value)
-    return (
-        None if isinstance(value, jax.core.Tracer) else bool(np.isfinite(np.asarray(value)).all())
-    )
+        value = _all_lanes(jax.lax.stop_gradient(value))
+    return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
 
-def _has_nan(value: Any) -> bool:
-    return is_finite(value) is False and bool(jnp.isnan(jax.lax.stop_gradient(value)).any())
+@jax.custom_batching.custom_vmap
+def _all_lanes(value: jax.Array) -> jax.Array:
+    return value
+
+
+# Every lane gets the values of all of them, which are then no longer batched.
+_all_lanes.def_vmap(lambda size, batched, value: (_all_lanes(value), False))
 
 
 @contextlib.contextmanager

@@ -211,6 +211,9 @@ class _BlockReads:
                 case [Operand(_, Step(Access.ITEM, Constant(str(name))))]:
                     self._follow_globals([name], line)
                     return True
+        if meaning is Meaning.PARSES_TIME and {"now", "today"} & set(_texts(arguments)):
+            result = self._fates.of(call.result)
+            survey.reads.suspects.note_call(Meaning.READS_CLOCK, self._line(line), result, True)
         if meaning is Meaning.DRAWS_THEN_SEEDS:
             if arguments and self._fates.object_of(arguments[0]) is not None:
                 survey.reads.suspects.seeded_lines.add(self._line(line))

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from .._base.describe import count
 from .._objects.source_lines import SourceLine
 
-Stamp = tuple[int, ...] | None
+Stamp = tuple[int, ...] | str | None
 """None for a file that is not there."""
+WORKING_FOLDER = ""
+"""In place of a path, for whichever folder is the working one. Its stamp is its path."""
 _BYTES_COMPARED = 4096
 
 
@@ -19,9 +21,15 @@ class OpenedFile(NamedTuple):
     path: str
     line: SourceLine | None
 
+    @property
+    def spelling(self) -> str:
+        return "os.getcwd()" if self.path == WORKING_FOLDER else f"open({self.path!r})"
+
 
 def stamp_of(path: str) -> Stamp:
     try:
+        if path == WORKING_FOLDER:
+            return os.getcwd()
         status = os.stat(path)
     except (OSError, ValueError):
         return None
@@ -54,4 +62,6 @@ def _without_waiting(path: str, flags: int) -> int:
 
 
 def stamp_text(stamp: Stamp) -> str:
+    if isinstance(stamp, str):
+        return repr(stamp)
     return "no file" if stamp is None else count(stamp[0], "byte")

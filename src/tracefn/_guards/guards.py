@@ -30,11 +30,15 @@ def find_reads(body: object, origin: Origin, signature: Signature, survey: Surve
     for index, leaf in enumerate(signature.types):
         if isinstance(leaf, ObjectType):
             survey.add_unobserved(Origin(structure.leaf_path(index), weak=True), leaf.get())
-        elif isinstance(leaf, LiteralType) and type(leaf.value).__module__ != "builtins":
+        elif isinstance(leaf, LiteralType) and _may_hold_objects(type(leaf.value)):
             survey.add(Origin(structure.leaf_path(index)), leaf.value)
     finder.add_containers(structure)
     finder.finish()
     return survey.reads
+
+
+def _may_hold_objects(kind: type) -> bool:
+    return kind is frozenset or kind.__module__ != "builtins"
 
 
 class Guards:

@@ -10,18 +10,20 @@ import contextvars
 import functools
 import gc
 import io
+import itertools
 import operator
 import os
 import random
 import threading
 import types
 import weakref
-from collections.abc import Callable, MappingView
+from collections.abc import Callable, Iterable, MappingView
 from typing import Any
 
 import jax
 
 from .._base.compat import is_tree_node
+from .._base.describe import describe
 from .._objects.classify import (
     Author,
     author_of_value,
@@ -44,6 +46,7 @@ from .._objects.places import (
 from .anatomy import users_parts
 from .conditions import fingerprint
 from .contents import guard_container, guard_whole
+from .observations import Observation
 from .origins import Aspect, Origin
 from .reads import Skipped
 from .survey import Survey
@@ -123,7 +126,7 @@ def visit_hidden_state(survey: Survey, origin: Origin, value: Any) -> bool:
     elif suspects.note_generator(origin, value) or isinstance(value, random.SystemRandom):
         return is_users(kind)
     elif hasattr(kind, "__next__") or issubclass(kind, io.IOBase):
-        suspects.note_iterator(origin, value)
+        suspects.note_iterator(origin, value, survey.reads.premises.is_stateful)
         if origin.in_library:
             _visit_referents(survey, origin, value)
         if origin.in_library and isinstance(value, io.StringIO | io.BytesIO) and not value.closed:
@@ -222,7 +225,7 @@ def add_users_parts(survey: Survey, origin: Origin, constant: object) -> None:
 
 
 def _visit_cache(survey: Survey, origin: Origin, cached: Any) -> None:
-    """The function behind an `lru_cache`, and those of its results that can be changed."""
+    """The function behind an `lru_cache`, and the results that it has."""
     survey.add(origin, cached.__wrapped__)
     if not is_users(cached.__wrapped__):
         return
@@ -230,7 +233,31 @@ def _visit_cache(survey: Survey, origin: Origin, cached: Any) -> None:
     survey.reads.is_complete = False  # Tracing may add results.
     parts = [part for part in gc.get_referents(cached) if part is not vars(cached)]
     table = next((part for part in reversed(parts) if type(part) is dict), {})
-    results = table.values() if cached.cache_parameters()["maxsize"] is None else parts
-    for result in sorted(results, key=id):
-        if not (result is table or callable(result) or is_literal(result)):
-            survey.add(origin.then("()"), result)
+    if not survey.walk.affords(len(table)):
+        survey.reads.suspects.note_too_large(origin, survey.limit)
+        return
+    was = cached.cache_info().misses, [*table, *table.values()]
+    survey.reads.require(
+        (id(cached), Aspect.CONTENTS), "{0}({1}, {2}, {3})", _is_uncleared, cached, table, was
+    )
+    results: Iterable[tuple[object, object]] = table.items()
+    if table and cached.cache_parameters()["maxsize"] is not None:
+        # Its table holds links, and the garbage collector lists each one's key and result.
+        kinds = _LRU_CACHE, type(next(iter(table.values())))
+        linked = [part for part in parts if not any(part is kind for kind in kinds)]
+        results = zip(linked[: 2 * len(table) : 2], linked[1::2], strict=False)
+    for key, result in list(results):
+        given = ", ".join(map(describe, key if isinstance(key, tuple | list) else [key]))
+        entry = origin.then(f"({given})")
+        survey.reads.observed.append(Observation(True, "a cached result", entry, may_be_added=True))
+        survey.add(entry, result)
+
+
+def _is_uncleared(cached: Any, table: dict[object, object], was: tuple[int, list[object]]) -> bool:
+    """A cache may gain results, and lose some once it is full."""
+    misses, entries = was
+    info, count = cached.cache_info(), len(entries) // 2
+    if info.currsize == info.maxsize and info.misses > misses:
+        return True
+    now = itertools.chain(itertools.islice(table, count), table.values())
+    return info.currsize >= count and all(map(operator.is_, entries, now))

@@ -46,6 +46,7 @@ class Meaning(enum.Enum):
     EVALUATES = enum.auto()
     FINDS_MODULE = enum.auto()
     READS_CLOCK = enum.auto()
+    PARSES_TIME = enum.auto()  # reads the clock if it is given "now" or "today"
     DRAWS_ENTROPY = enum.auto()
     ASKS_SYSTEM = enum.auto()
     SEEDS = enum.auto()  # sets the state of a global generator
@@ -93,6 +94,7 @@ def _meanings() -> dict[int, Meaning]:
             *_members(datetime.date, "today"),
             os.times,
         ],
+        Meaning.PARSES_TIME: [np.datetime64],
         Meaning.DRAWS_ENTROPY: [
             *_members(os, "urandom getrandom"),
             uuid.uuid1,

@@ -53,6 +53,8 @@ class Observation(NamedTuple):
     is_array: bool = False
     is_optional: bool = False
     """Whether it is in a cache, so that its coming or going changes nothing."""
+    may_be_added: bool = False
+    """Whether it is a function's cached result, so that only its going can change anything."""
 
     @property
     def text(self) -> str:
@@ -77,11 +79,15 @@ def differing(before: Observations, after: Observations) -> list[_Pair]:
     changed = [
         (old, new) for name, old in before.items() if (new := after.get(name, old))[0] != old[0]
     ]
+    added = [
+        seen.origin.path for name, seen in after.items() if seen.may_be_added and name not in before
+    ]
     # Values that came or went only matter when no change explains them.
     return changed or [
         (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
         for name, seen in {**before, **after}.items()
         if (name in before) != (name in after) and seen.key is not None and not seen.is_optional
+        if name in before or not any(is_within(seen.origin.path, path) for path in added)
     ]
 
 

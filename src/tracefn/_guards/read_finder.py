@@ -28,12 +28,11 @@ from .._objects.classify import (
     is_users,
     is_weak_registry,
 )
-from .._objects.containers import StateLeaf, is_flax_variable, is_namespace
+from .._objects.containers import StateLeaf, is_flax_variable, is_namespace, leaves_in
 from .._objects.hidden import can_change
 from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_key
 from .._objects.places import ABSENT, Elements, Items, instance_attributes
 from .._objects.trees import Structure
-from .._objects.walk import leaves_in
 from .._signatures.binding import layers
 from .._signatures.looks import defaults_of
 from .attribute_reads import AttributeReads, has_attributes
@@ -262,7 +261,7 @@ class ReadFinder:
         elif isinstance(value, types.ModuleType):
             if is_users(value) or not origin.in_library:
                 self._attributes.add(origin.out_of_library(), value)
-        elif value is os.getenv:
+        elif any(value is reader for reader in _READ_THE_ENVIRONMENT):
             survey.add(origin, os.environ)
         else:
             is_unseen = is_compiled_function(value) and author_of_value(value) is Author.LIBRARY
@@ -351,6 +350,7 @@ class ReadFinder:
         self._code.visit(origin, function)
 
 
+_READ_THE_ENVIRONMENT = (os.getenv, os.path.expandvars, os.path.expanduser)
 # Comparing these lets an equal array take one's place.
 _ALWAYS_COMPARED_BYTES = 1 << 16
 

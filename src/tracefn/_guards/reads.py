@@ -394,7 +394,7 @@ class Reads:
         self._weights[origin.path] += array.nbytes // _BYTES_PER_VALUE
 
     def guard_file(self, file: OpenedFile) -> None:
-        stamp, origin = stamp_of(file.path), Origin(f"open({file.path!r})", line=file.line)
+        stamp, origin = stamp_of(file.path), Origin(file.spelling, line=file.line)
         self.require(file.path, "{0}({1}) == {2}", stamp_of, file.path, stamp)
         self.note_read(stamp_of, file.path, stamp)
         self.observe(origin, (stamp,), stamp_text(stamp))

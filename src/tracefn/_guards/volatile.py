@@ -114,14 +114,17 @@ class Suspects:
             self.if_moved.setdefault(id(value), (RANDOM.at(origin.line), value))
         return is_generator
 
-    def note_iterator(self, origin: Origin, iterator: object) -> None:
+    def note_iterator(self, origin: Origin, iterator: object, is_stateful: bool) -> None:
         """Also for a file, and for text in memory."""
         path, is_file = origin.spelt, isinstance(iterator, io.IOBase)
         action = f"reads from `{path}`" if is_file else f"advances the iterator `{path}`"
         volatile = Volatile(action, "Take the next item outside, and pass it in", origin.line)
         if isinstance(iterator, io.IOBase):
             is_written = origin.use is not Use.READ or iterator.closed or not iterator.readable()
-            if is_written or (origin.in_library and iterator is sys.stdin):
+            is_in_memory = isinstance(iterator, io.StringIO | io.BytesIO) and not iterator.closed
+            if is_written and is_in_memory and is_stateful and not origin.in_library:
+                volatile = Volatile(f"writes to `{path}`", "Write to it outside", origin.line)
+            elif is_written or (origin.in_library and iterator is sys.stdin):
                 return
         elif origin.use is not Use.READ and type(iterator) is itertools.count:
             return

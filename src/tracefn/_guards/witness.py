@@ -25,7 +25,7 @@ from .._objects.hidden import HiddenState, generator_state, global_generators, m
 from .._objects.source_lines import SourceLine, stack
 from .._objects.walk import reachable, referents
 from .bytecode import is_same_definition
-from .files import OpenedFile, Stamp, can_be_stamped, first_bytes, stamp_of
+from .files import WORKING_FOLDER, OpenedFile, Stamp, can_be_stamped, first_bytes, stamp_of
 from .volatile import RANDOM, SYSTEM, Suspects, Volatile
 
 _OBJECTS_SEARCHED_IN_A_CALL = 2000
@@ -36,6 +36,9 @@ _DRAWS_ENTROPY = {
 _SEEDING = random.Random.seed.__code__
 _ASKS_SYSTEM = {
     getattr(pathlib.Path, name).__code__ for name in ("stat", "exists", "is_file", "is_dir")
+}
+_START_FROM_THE_FOLDER = {
+    function.__code__ for function in (os.path.abspath, pathlib.Path.absolute, pathlib.Path.cwd)
 }
 # Python's audit events.
 _OPENS = frozenset({"open", "os.listdir", "os.scandir"})
@@ -109,10 +112,17 @@ class Witness(CodeListener):
             self.ran.add(code)
         if author is Author.PYTHON and (code in _DRAWS_ENTROPY or _is_unseeded(frame)):
             self._note_entropy(frame)
+        elif code in _START_FROM_THE_FOLDER:
+            self._note_folder(frame)
         elif author is not Author.USER and caller is not None:
             calling = author_of_file(caller.f_code.co_filename)
             if calling is Author.USER or (calling is Author.JAX and author is Author.LIBRARY):
                 self._note_entry(frame, caller if calling is Author.USER else None, author)
+
+    def _note_folder(self, frame: FrameType) -> None:
+        if (asker := _asker(frame)) is not None and author_of(asker) is Author.USER:
+            folder = OpenedFile(WORKING_FOLDER, _users_line(asker))
+            self.files.setdefault(WORKING_FOLDER, (folder, stamp_of(WORKING_FOLDER)))
 
     def _note_entry(self, frame: FrameType, user: FrameType | None, author: Author) -> None:
         """The user's code, or JAX for it, calls a library or Python's own."""
@@ -227,8 +237,9 @@ def _asker(frame: FrameType) -> FrameType | None:
         if author is Author.TRACEFN:
             break
     is_through_numpy = asker is not None and author_of(asker) is Author.NUMPY
-    outside = (f for f in stack(asker) if author_of(f) is not Author.NUMPY)
-    return next(outside, asker) if is_through_numpy else asker
+    outside = (f for f in stack(asker) if author_of(f) not in (Author.NUMPY, Author.PYTHON))
+    asker = next(outside, asker) if is_through_numpy else asker
+    return None if asker is None or author_of(asker) is Author.TRACEFN else asker
 
 
 _IMPORTING = vars(sys.modules["_frozen_importlib"])

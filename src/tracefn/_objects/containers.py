@@ -137,7 +137,7 @@ def _is_known_by_identity(value: object) -> bool:
     kind: Any = type(value)
     if not is_dataclass_instance(value) or kind.__eq__ is not object.__eq__:
         return False
-    return all(map(is_literal, tree_util.tree_leaves(_split_dataclass(value, False)[1])))
+    return all(map(is_literal, leaves_in(_split_dataclass(value, False)[1])))
 
 
 def _holds_only_items(mapping: Mapping[object, object]) -> bool:
@@ -201,12 +201,35 @@ def is_flax_bookkeeping(value: object) -> bool:
     return type(value).__name__ == "PytreeState"
 
 
+def safe_leaf_test() -> Callable[[object], bool]:
+    """An `is_leaf` for one flattening by JAX, which stops at Variables and at what it has met.
+
+    Flattening a Variable reads it. Flattening a cycle uses up Python's stack for good.
+    """
+    opened: dict[int, object] = {}
+
+    def is_leaf(value: object) -> bool:
+        if isinstance(value, StateLeaf) or id(value) in opened:
+            return True
+        opened[id(value)] = value
+        return False
+
+    return is_leaf
+
+
+def leaves_in(value: object) -> list[object]:
+    """The leaves of a pytree that may contain itself. A part that it holds twice is opened once."""
+    met = tree_util.tree_leaves(value, is_leaf=safe_leaf_test())
+    return [part for part in met if isinstance(part, StateLeaf) or not is_tree_node(type(part))]
+
+
 def _holds_state(value: object) -> bool:
     def is_state(part: object) -> bool:
         kind: type = type(part)
         return is_flax_node(kind) or is_flax_variable(kind) or is_array(part)
 
-    return any(map(is_state, tree_util.tree_leaves(value, is_state)))
+    stops = safe_leaf_test()
+    return any(map(is_state, tree_util.tree_leaves(value, lambda x: is_state(x) or stops(x))))
 
 
 def _split_graph_node(value: object) -> tuple[Node, list[object]]:

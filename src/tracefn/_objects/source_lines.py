@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._base.describe import cut
-from .classify import author_of, is_user_file
+from .classify import author_of, is_user_file, is_user_function
 
 
 def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
@@ -118,3 +118,9 @@ def stack_of(equation: Any) -> list[tuple[types.CodeType, int]]:
     """The whole stack that made an equation, JAX's own frames too, with each offset."""
     traceback = equation.source_info.traceback
     return list(zip(*traceback.raw_frames(), strict=True)) if traceback is not None else []
+
+
+def has_decorator(function: object) -> bool:
+    """Whether it is the function of one of the user's `def`s, with a decorator above that."""
+    code = function.__code__ if is_user_function(function) else None
+    return code is not None and SourceLine(code.co_filename, code.co_firstlineno).text[:1] == "@"

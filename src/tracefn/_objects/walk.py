@@ -13,9 +13,8 @@ from typing import Generic, TypeVar
 import jax
 import numpy as np
 
-from .._base.compat import is_tree_node
 from .._base.jax_types import is_symbolic
-from .containers import StateLeaf
+from .containers import StateLeaf, leaves_in, safe_leaf_test
 from .keys import any_tracer, is_literal
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -135,28 +134,6 @@ def holds_run_time_value(value: object, but: Container[int]) -> bool:
     return contains(
         value, lambda x: isinstance(x, jax.core.Tracer) or is_symbolic(x), but, 1_000_000
     )
-
-
-def safe_leaf_test() -> Callable[[object], bool]:
-    """An `is_leaf` for one flattening by JAX, which stops at Variables and at what it has met.
-
-    Flattening a Variable reads it. Flattening a cycle uses up Python's stack for good.
-    """
-    opened: dict[int, object] = {}
-
-    def is_leaf(value: object) -> bool:
-        if isinstance(value, StateLeaf) or id(value) in opened:
-            return True
-        opened[id(value)] = value
-        return False
-
-    return is_leaf
-
-
-def leaves_in(value: object) -> list[object]:
-    """The leaves of a pytree that may contain itself. A part that it holds twice is opened once."""
-    met = jax.tree.leaves(value, is_leaf=safe_leaf_test())
-    return [part for part in met if isinstance(part, StateLeaf) or not is_tree_node(type(part))]
 
 
 def holds_tracer(value: object) -> bool:

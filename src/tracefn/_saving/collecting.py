@@ -12,8 +12,8 @@ from .._dispatch.signature_traces import SignatureTraces
 from .._dispatch.trace_cache import TraceCache
 from .._dispatch.tracing_loop import Request, trace
 from .._execution.runner import Runner
+from .._objects.containers import leaves_in
 from .._objects.keys import is_numeric_array
-from .._objects.walk import leaves_in
 from .._shapes.symbolic import Range
 from .._signatures.binding import spell
 from .._signatures.generalizing import has_unknown_layout, ways_to_name_sizes, with_sizes

@@ -10,9 +10,8 @@ import jax
 from .._base.describe import cut, describe, dtype_name
 from .._base.events import ArrayForm, Cause, Described, Listing, python_value
 from .._base.options import parameter_of
-from .._objects.containers import Node, is_flax_bookkeeping, label
+from .._objects.containers import Node, is_flax_bookkeeping, label, leaves_in
 from .._objects.keys import strict_key
-from .._objects.walk import leaves_in
 from .conversion import container_text
 from .leaf_types import ArrayType, LeafType, LiteralType, ObjectType, VariableType
 from .looks import Looks, another

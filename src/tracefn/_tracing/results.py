@@ -1,7 +1,7 @@
 """Splits a body's result into the program's outputs and the Python around them."""
 
 import collections
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,16 +10,16 @@ import numpy as np
 
 from .._base.jax_types import is_symbolic
 from .._objects.classify import is_users, package_of
-from .._objects.containers import Node, is_variable
-from .._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_token
+from .._objects.containers import Node, is_variable, leaves_in
+from .._objects.keys import NUMBER_TYPES, is_frozen, is_literal, is_numeric_array, is_token
 from .._objects.trees import Alias, Flattener, Structure, flatten
-from .._objects.walk import contains, leaves_in
+from .._objects.walk import contains
 from .._shapes.symbolic import evaluate_size
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
 from .._state.frames import Frame
-from .._state.python_ints import MOST_TURNS, PythonInt, track, tracked
-from .recipes import Built, Module, Recipe, Sources
+from .._state.python_ints import MOST_TURNS, PythonInt, limits_of, track, tracked
+from .recipes import Built, Fresh, Module, Recipe, Sources
 from .stored_values import StoredValues
 
 _NARROWED = frozenset(map(np.dtype, ("int32", "uint32", "float32", "complex64")))
@@ -49,6 +49,8 @@ class Results:
         """The leaves that stand for Python ints, which an enclosing trace goes on checking."""
         self.carried: dict[int, Recipe] = {}
         """The leaves that came from outside. One that JAX would narrow comes back as it is."""
+        self.made: dict[int, Fresh] = {}
+        """The leaves that are objects which the body made, and which can be changed."""
         self.shared: dict[int, Recipe] = {}
         """By position, the containers that a stateful body also keeps."""
         self.count = sum(leaf.output is not None for leaf in leaves)
@@ -72,6 +74,8 @@ class Results:
         for index, recipe in self.carried.items():
             if is_wide(original := recipe.make(sources)):
                 values[index] = original
+        for index, fresh in self.made.items():
+            values[index] = fresh.make(sources)
         if self.shared and shares:
 
             def build_node(position: int, node: Node, children: list[object]) -> object:
@@ -97,6 +101,11 @@ class Results:
             else:
                 recipe = (stored.earlier(leaf) or _unless_it_fits(leaf)) if is_wide(leaf) else None
             self.carried |= {} if recipe is None else {index: recipe}
+        fresh: dict[int, Fresh] = {}
+        for index, (_, value, _) in enumerate(self.leaves):
+            is_kept = stored.earlier(value) or id(value) in stored.recipes
+            if _is_changeable_object(value) and not is_kept:
+                self.made[index] = fresh.setdefault(id(value), Fresh(value, stored.earlier))
         kinds = [node.kind if node else None for node in flat.nodes]
         if is_stateful and Alias not in kinds:
             positions = (position for position, kind in enumerate(kinds) if kind is not None)
@@ -104,6 +113,10 @@ class Results:
                 recipe = stored.earlier(part) or stored.recipes.get(id(part), (None, None))[1]
                 if recipe is not None and _can_change(node.kind) and not isinstance(recipe, Module):
                     self.shared[position] = recipe
+
+    def keep_identities(self, reached: Collection[int]) -> None:
+        """For the objects that the run has left within the body's reach, as in a cache."""
+        self.made = {i: x for i, x in self.made.items() if id(self.leaves[i].value) not in reached}
 
 
 def is_wide(value: object) -> bool:
@@ -113,14 +126,24 @@ def is_wide(value: object) -> bool:
     )
 
 
+def would_wrap(value: object) -> bool:
+    """Whether it has NumPy ints that do not fit in a JAX array."""
+    if not (isinstance(value, np.ndarray | np.integer) and is_wide(value) and value.size):
+        return False
+    if value.dtype.kind not in "iu":
+        return False
+    least, most = limits_of(jax.dtypes.canonicalize_dtype(value.dtype))
+    return not least <= int(value.min()) <= int(value.max()) <= most
+
+
 def _unless_it_fits(array: Any) -> Recipe | None:
     """Ints that the body worked out with NumPy stay NumPy's, if JAX would wrap them."""
-    narrow = (
-        np.asarray(array).astype(jax.dtypes.canonicalize_dtype(array.dtype))
-        if array.dtype.kind in "iu"
-        else None
-    )
-    return None if narrow is None or (narrow == array).all() else Built.copy_of(array.copy())
+    return Built.copy_of(array.copy()) if would_wrap(array) else None
+
+
+def _is_changeable_object(value: object) -> bool:
+    is_value = is_literal(value) or is_symbolic(value) or isinstance(value, type)
+    return not is_value and (is_users(type(value)) or not isinstance(value, Hashable))
 
 
 def _can_change(kind: type) -> bool:

@@ -209,13 +209,17 @@ class JittedOverview(Overview):
         log = twin._definition.log
         # The twin is given the recorded calls, so that options are tried on those.
         rehearsal = EventLog(log.name, log.options, log.history, is_private=True)
-        rehearsal.trials = OptionTrials(twin._cache)
+        rehearsal.trials = trials = OptionTrials(twin._cache)
         own = list(owner.events)[-(self.total("traces") + self.total("compiles")) :]
         rehearsal.events += (dataclasses.replace(event, call=1) for event in own)
         rehearsal.requests.update((known, Request(known, 1)) for known in owner.signatures)
         fixes, objections = find_fixes(rehearsal, may_try=True)
         if not any(fix.can_apply for fix in fixes):
             fixes[:0] = self._other_fixes(twin)
+        keeps_numbers = owner.traces_only_arrays and any(fix.can_apply for fix in fixes)
+        if keeps_numbers and trials.returns_numbers(log.options, rehearsal.requests):
+            why = f"`{self._name}` returns a Python number, which a Function would make an array."
+            return Remedy([fix for fix in fixes if not fix.can_apply], [*objections, why])
         return Remedy(fixes, objections, twin)
 
     def _other_fixes(self, twin: Function) -> list[Fix]:

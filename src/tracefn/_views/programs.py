@@ -4,6 +4,7 @@ import re
 
 import jax
 
+from .._base.modes import using
 from .overviews import HeldSignature, ShownSignature
 
 # Optimised HLO opens with pages of these, and they describe the kernel's stack, not the program.
@@ -14,11 +15,12 @@ _SOURCE_TABLES = re.compile(
 
 def program_text(entry: ShownSignature | HeldSignature, stage: str) -> tuple[str, str]:
     """The text, and for `hlo` XLA's estimates. It raises `ValueError` if there is none."""
-    if stage == "jaxpr":
-        return str(entry.jaxpr().pretty_print(use_color=False)), ""
-    if stage == "stablehlo":
-        return entry.stablehlo(), ""
-    compiled = entry.compiled()
+    with using(asking=True):
+        if stage == "jaxpr":
+            return str(entry.jaxpr().pretty_print(use_color=False)), ""
+        if stage == "stablehlo":
+            return entry.stablehlo(), ""
+        compiled = entry.compiled()
     return _SOURCE_TABLES.sub("", compiled.as_text() or ""), _estimates(compiled)
 
 

@@ -59,6 +59,87 @@ def test_fix_keeps_the_functions_own_options(nb):
     assert nb.value("g(np.ones(5), 'abc')") == 15
 
 
+@pytest.mark.parametrize(
+    ("decorators", "parameters", "name"),
+    [
+        ("@partial(jax.jit, static_argnums=0)", "self, v", "m.total"),
+        ("@partial(jax.jit, static_argnums=0)", "self, v", "M.total"),
+        ("@staticmethod\n    @jax.jit", "v", "M.total"),
+        ("@staticmethod\n    @jax.jit", "v", "m.total"),
+    ],
+)
+def test_a_fix_of_a_jitted_method_serves_all_its_objects(nb, decorators, parameters, name):
+    nb.run("from functools import partial")
+    nb.run(f"class M:\n    {decorators}\n    def total({parameters}): return v.sum()\nm = M()")
+    nb.run("for n in range(2, 6): m.total(np.ones(n))")
+    assert "Applied" in nb.run(f"%tracefn fix {name}").text
+    assert [nb.value(f"{owner}.total(np.ones(7))") for owner in ("m", "M()")] == [7, 7]
+    assert isinstance(nb["M"]().total, tracefn.Function)
+
+
+@pytest.mark.parametrize(
+    ("library", "definition"),
+    [
+        ("equinox", "class M(equinox.Module):\n    @equinox.filter_jit"),
+        ("flax.nnx", "class M(flax.nnx.Module):\n    @flax.nnx.jit"),
+    ],
+)
+def test_a_model_librarys_jitted_method_is_an_owner(nb, library, definition):
+    model_library(library)
+    nb.run(f"import {library}\n{definition}\n    def total(self, v): return v.sum()\nm = M()")
+    nb.run("for n in range(2, 6): m.total(np.ones(n))")
+    assert "4 traces" in nb.run("%tracefn why m.total").text
+    assert "Applied" in nb.run("%tracefn fix m.total").text
+    assert nb.value("m.total(np.ones(7)) + M().total(np.ones(6))") == 13
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "def loss(w, v): return (w * v).sum()\nf = jax.jit(jax.grad(loss))",
+        "def f(w, v): return (w * v).sum()\nf = jax.jit(f)",
+    ],
+)
+def test_the_line_for_a_function_with_no_decorator_saves_compiles(nb, cell):
+    calls = "for n in range(9, 15): f(1.0, np.ones(n))"
+    nb.run(cell), nb.run(calls)
+    said = nb.run("%tracefn fix f").text
+    assert "below its definition" in said
+    nb.run(f"{cell}\n{said.splitlines()[-1]}"), nb.run(calls)
+    assert nb["f"].compile_count == 2
+
+
+def test_the_line_for_a_cell_over_a_jit_decorator_saves_traces(nb):
+    body = "@functools.partial(jax.jit, static_argnums=1)\ndef f(v, lr): return v * lr"
+    calls = "for n in range(4): f(x, n + 0.5)"
+    nb.run("import functools"), nb.run(f"%%tracefn\n{body}"), nb.run(calls)
+    line = nb.run("%tracefn fix f").text.splitlines()[-1]
+    assert "undid" not in nb.run(f"{line}\n{body}").text
+    nb.run(calls)
+    assert nb["f"].tracing_count == 1
+
+
+def test_no_fix_turns_a_returned_python_number_into_an_array(nb):
+    model_library("equinox")
+    nb.run("import equinox as eqx\n@eqx.filter_jit\ndef f(v, t): return v.mean(), t + 0.25")
+    nb.run("for n in range(2, 6): f(np.ones(n), 1.7e9)")
+    assert "returns a Python number" in nb.run("%tracefn fix f").text
+    assert nb.value("f(x, 1.7e9)[1]") == 1_700_000_000.25
+
+
+def test_a_definition_that_is_run_again_has_the_causes_of_its_own_calls(nb):
+    for _ in range(2):
+        nb.run("@jax.jit\ndef f(v): return v.sum()\nfor n in (2, 3, 4): f(np.ones(n))")
+    assert "unknown" not in nb.run("%tracefn why f").text
+
+
+def test_asking_for_a_functions_hlo_adds_nothing_to_the_record(nb):
+    nb.run("%%tracefn g(v)\nv * 7"), nb.run("y = g(x)")
+    before = nb.run("%tracefn report").text
+    assert "multiply" in nb.run("%tracefn ir g --stage hlo").text
+    assert nb.run("%tracefn report").text == before
+
+
 def test_a_budget_with_no_name_covers_the_notebook(nb):
     nb.run("import jax, numpy as np\nfor n in (2, 3, 4): jax.lax.cumlogsumexp(np.ones(n + 70))")
     made = nb.session.since_load.total.compiles

@@ -298,6 +298,28 @@ def test_print_shows_real_values_on_every_run(nb, option):
     assert traces(nb, "y") == 1
 
 
+@pytest.mark.parametrize(
+    "line", ["print([str(v) for v in y])", "text = f'{y[0]}'; print(text); del text"]
+)
+def test_print_refuses_text_that_was_made_from_a_traced_value(nb, line):
+    error = nb.fails(f"%%tracefn\ny = x * 3\n{line}")
+    assert "Format it in the call itself" in str(error)
+
+
+def test_ints_beyond_32_bits_stay_numpys(nb):
+    nb.run("stamps = np.array([1_700_000_000_123, 1_700_000_000_456])")
+    nb.run("%%tracefn\nfirst, y = stamps[0], x * (stamps[1] - stamps[0])")
+    assert (nb["first"], nb["y"][1]) == (1_700_000_000_123, 333)
+    assert "do not fit" in str(nb.fails("%%tracefn\nstamps = stamps + 1"))
+
+
+def test_a_cell_that_seeds_its_own_generator_stays_warm(nb):
+    for _ in range(4):
+        shown = nb.run("%%tracefn\nrng = np.random.default_rng(0)\ny = x * rng.normal()")
+    assert not shown.text
+    assert nb["y"][1] == pytest.approx(nb.value("np.random.default_rng(0).normal()"))
+
+
 def test_print_follows_run_time_branches_and_display_works_too(nb):
     cell = "%%tracefn --quiet\nif x.sum() > 0:\n    print('up')\nelse:\n    display(x.min())"
     assert nb.run(cell).stdout == "up\n"

@@ -25,7 +25,7 @@ _NAME_FIELDS = ("id", "attr", "value")
 @functools.lru_cache(maxsize=32)
 def _parsed(source: str) -> list[ast.AST]:
     # Parsing would repeat Python's warning of an unknown escape, such as LaTeX's `\sigma`.
-    source = re.sub(r"\\(.)", lambda m: m[0] if m[1] in "\\'\"" else f"_{m[1]}", source)
+    source = re.sub(r"\\(.)", lambda m: m[0] if m[1] in "\\'\"nrt" else f"_{m[1]}", source)
     try:
         return list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
@@ -150,7 +150,9 @@ def values_run(
     is_plain_class = isinstance(callee, type) and callee is not map
     if is_plain_class or isinstance(callee, types.BuiltinFunctionType):
         return []
-    return [callee, *(() if _only_wraps(call) else _arguments(call, scope))]
+    given = [] if _only_wraps(call) else _arguments(call, scope)
+    # What a jitted function does with a plain callable is a part of its own trace.
+    return [callee, *(filter(is_jit_wrapper, given) if is_jit_wrapper(callee) else given)]
 
 
 def _arguments(call: ast.Call, scope: Scope) -> list[object]:

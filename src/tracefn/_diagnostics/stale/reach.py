@@ -4,6 +4,8 @@ import gc
 import types
 from collections.abc import Callable, Iterable, Iterator, Sized
 
+import jax
+
 from ..._objects.classify import Author, author_of_value, is_users
 from ..._objects.places import instance_attributes
 from ..._objects.walk import global_names, reachable
@@ -39,6 +41,8 @@ def parts_of(value: object) -> Iterable[object]:
         return [*members, *(value.__bases__ if isinstance(value, type) else ())]
     if kind in (types.MethodType, property, classmethod, staticmethod):
         return gc.get_referents(value)
+    if isinstance(value, jax.tree_util.PyTreeDef):  # As in a model that a wrapper has taken apart.
+        return (value.node_data() or ())[:1]
     if (author := author_of_value(kind)) is Author.JAX:
         return [instance_attributes(value).get("__wrapped__")] if callable(value) else ()
     if author is Author.TRACEFN or not (

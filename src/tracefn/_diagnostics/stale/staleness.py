@@ -1,6 +1,8 @@
 """The surroundings in which JAX traced a function, and what has been edited since."""
 
+import builtins
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable
 from types import CodeType, FunctionType, MethodType
@@ -11,13 +13,14 @@ import numpy as np
 
 from ..._base.events import Cause
 from ..._base.jax_settings import Settings, on_clear_caches
+from ..._base.options import parameter_of
 from ..._guards.guards import find_reads
 from ..._guards.observations import Observation, changes_between, differing
 from ..._guards.origins import Origin, Use
 from ..._guards.reads import Premises, Reads
 from ..._guards.survey import Survey
 from ..._guards.volatile import Volatile
-from ..._objects.classify import is_user_function, is_users
+from ..._objects.classify import extends_a_library, is_user_function, is_users
 from ..._objects.keys import Identity, code_key, reference
 from ..._objects.places import ABSENT
 from ..._signatures.binding import layers
@@ -95,14 +98,14 @@ class Surroundings:
         if self.is_dead:
             return causes
         now = survey(self._called(), self._signature, self._unrun)
-        is_cut_short = bool(self.unfollowed or now.suspects.unfollowed)
-        ignores = functools.partial(self._is_of_no_account, is_cut_short)
+        ignores = functools.partial(self._is_of_no_account, now)
         return [*changes_between(self._traced, now.observations, ignores), *causes]
 
-    def _is_of_no_account(self, is_cut_short: bool, old: Observation, new: Observation) -> bool:
+    def _is_of_no_account(self, now: Reads, old: Observation, new: Observation) -> bool:
         # A library that jits its own function knows what it has put in its data since.
         is_librarys = new.origin.in_library and not self._is_users
-        return is_librarys or (is_cut_short and old.key is None) or _is_harmless(old, new)
+        is_new_in_sight = old.key is None and bool(self.unfollowed or now.suspects.unfollowed)
+        return is_librarys or is_new_in_sight or _is_harmless(old, new) or _is_a_tag(new, now)
 
 
 @dataclasses.dataclass(eq=False)
@@ -189,6 +192,8 @@ def _is_harmless(old: Observation, new: Observation) -> bool:
         return True
     if isinstance(old.key, CodeType):
         return behaviour(old.key) == behaviour(new.key)
+    if _are_like_values(old, new):
+        return True
     if not (isinstance(old.key, Identity) and isinstance(new.key, Identity)):
         return False
     if not old.is_array:  # What it holds is observed by itself.
@@ -197,6 +202,28 @@ def _is_harmless(old: Observation, new: Observation) -> bool:
     if before is None or isinstance(before, jax.core.Tracer):
         return before is not None
     return old.text == new.text and _are_equal(before, after)
+
+
+def _is_a_tag(seen: Observation, reads: Reads) -> bool:
+    """Whether a library has put it on a dataclass, beside the fields that say what that is."""
+    for owner in reads.observed if seen.origin.in_library else ():
+        kind = owner.key.get() if isinstance(owner.key, Identity) else None
+        rest = seen.origin.path.removeprefix(f"{owner.origin.path}.")
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind) and rest != seen.origin.path:
+            name = parameter_of(rest)
+            if name not in kind.__dataclass_fields__ and name not in reads.read_names:
+                return extends_a_library(kind)
+    return False
+
+
+def _are_like_values(old: Observation, new: Observation) -> bool:
+    """A member of an enum that is defined again, or an int that a library has made a float."""
+    match old.key, new.key:
+        case (_, enum.Enum() as before), (_, enum.Enum() as after):
+            return (old.text, before.name) == (new.text, after.name)
+        case (builtins.float, str(digits)), (builtins.int, int(number)):
+            return new.origin.in_library and float.fromhex(digits) == number
+    return False
 
 
 def behaviour(value: object) -> object:

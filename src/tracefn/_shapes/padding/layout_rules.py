@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._base.jax_types import Equation
+from ..._jaxprs.elementwise import ELEMENTWISE
 from ..specializing import Unsupported
 from .extents import (
     Extents,
@@ -17,17 +18,6 @@ from .extents import (
     padded_axes,
 )
 
-_ELEMENTWISE = """
-    abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
-    bessel_i0e bessel_i1e bitcast_convert_type cbrt ceil clamp clz complex conj
-    convert_element_type copy cos cosh cospi device_put digamma div eq eq_to erf erf_inv erfc exp
-    exp2 exp2m1 expm1 floor fma fmuladd ge gt imag integer_pow is_finite le le_to lgamma log log1p
-    log2 log2p1 logistic lt lt_to max min mul mulhi name ne neg nextafter not one_minus_square
-    optimization_barrier or polygamma polynomial population_count pow random_clone random_unwrap
-    random_wrap real reduce_precision rem round rsqrt select_n sharding_constraint shift_left
-    shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square stage
-    stop_gradient sub tan tanh tanpi xor zeta
-"""
 _KEEP_THE_CORNER = "broadcast_in_dim empty iota squeeze stack transpose unstack"
 _ITERATIVE = "igamma igamma_grad_a igammac regularized_incomplete_beta"
 
@@ -194,7 +184,7 @@ def _top_k(extents: Extents, equation: Equation, operands: list[jax.Array]) -> l
 
 
 RULES: dict[str, PaddingRule] = {
-    **dict.fromkeys([*_ELEMENTWISE.split(), *_KEEP_THE_CORNER.split()], _unchanged),
+    **dict.fromkeys([*ELEMENTWISE, *_KEEP_THE_CORNER.split()], _unchanged),
     **dict.fromkeys(_ITERATIVE.split(), _iterative),
     "concatenate": _concatenate,
     "pad": _pad,
