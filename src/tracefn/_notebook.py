@@ -14,7 +14,7 @@ from ._base.options import Options, parameter_of
 from ._cells.in_cell import printing_afterwards
 from ._cells.key_order import key_orders
 from ._cells.outcome import SHOWN
-from ._cells.reach import holds_arrays, holds_wide_ints, read_by_helpers
+from ._cells.reach import holds_arrays, holds_wide_ints, read_by_helpers, wide_ints_computed_with
 from ._diagnostics.account import account_of
 from ._diagnostics.alarms import storm_cards
 from ._diagnostics.event_log import EventLog

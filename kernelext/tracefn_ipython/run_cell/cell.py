@@ -21,6 +21,7 @@ from tracefn._notebook import (
     printing_afterwards,
     read_by_helpers,
     suggest,
+    wide_ints_computed_with,
 )
 
 from ..display.output import show
@@ -80,11 +81,6 @@ class RunCell:
             for name in self._reads
             if name in namespace and (name in always or _is_tree_of_arrays(namespace[name]))
         )
-        if wide := next((name for name in names if holds_wide_ints(namespace[name])), None):
-            raise MagicError(
-                f"The cell reads and assigns `{wide}`, whose ints do not fit in JAX's 32 bits. "
-                'Assign another name, or first run `jax.config.update("jax_enable_x64", True)`.'
-            )
         if (names, lent) not in self._functions:
             self._functions[names, lent] = self._define(names, lent)
         function, arguments = (
@@ -127,6 +123,11 @@ class RunCell:
         shell = self._source.shell
         with printing_afterwards():
             outcome = function(*arguments.values())
+        if wide := wide_ints_computed_with(function, list(arguments.values())):
+            raise MagicError(
+                f"The cell computes with `{wide}`, whose ints do not fit in JAX's 32 bits. Assign "
+                'the result to another name, or run `jax.config.update("jax_enable_x64", True)`.'
+            )
         values, rest = outcome.rest.unpack(outcome.arrays, arguments), outcome.rest
         shown = values.pop(SHOWN, None)
         statements = (s for s in self._source.tree.body if isinstance(s, ast.Delete))

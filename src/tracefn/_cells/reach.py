@@ -1,7 +1,7 @@
 """What a run cell can get at, starting from the notebook's names that it reads."""
 
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import jax
 
@@ -66,3 +66,18 @@ def holds_arrays(value: object) -> bool:
 def holds_wide_ints(value: object) -> bool:
     """Whether it has NumPy ints that would wrap as a JAX array."""
     return any(map(would_wrap, leaves_in(value)))
+
+
+def wide_ints_computed_with(function: Function, arguments: Sequence[object]) -> str | None:
+    """After a call: the path of such ints, if its program does more than carry them along."""
+    if not holds_wide_ints(arguments):
+        return None
+    call = function._definition.describe(tuple(arguments), {})
+    served = (traces for traces in function._cache if traces.signature.accepts(call.exact))
+    for trace in (runner.trace for traces in served for runner in traces.runners):
+        used = {id(atom) for equation in trace.jaxpr.eqns for atom in equation.invars}
+        variables = trace.jaxpr.invars[len(trace.captures) :]
+        for index, variable in zip(trace.inputs, variables, strict=True):
+            if id(variable) in used and would_wrap(call.leaves[index]):
+                return call.exact.structure.leaf_path(index)
+    return None
