@@ -1,8 +1,11 @@
 """Small helpers that many tests share."""
 
+import collections
 import contextlib
 import importlib
 import os
+import sys
+import warnings
 
 import jax
 import jax.experimental
@@ -10,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import tracefn
 from tracefn._base.monitoring import COMPILE, Listener
 
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
@@ -85,3 +89,20 @@ def xla_compiles():
     names = []
     with on_compile("ended", names.append):
         yield names
+
+
+def tally_seeds(run):
+    """Runs a generator of programs on the seeds FIRST to LAST of the command line."""
+    warnings.simplefilter("ignore", tracefn.RetracingWarning)
+    outcomes = collections.Counter()
+    for seed in range(*map(int, sys.argv[1:])):
+        try:
+            outcomes[run(seed)] += 1
+        except Exception as failure:
+            outcomes["WRONG"] += 1
+            story = getattr(failure, "__notes__", [""])[-1]
+            print(f"--- {seed}: {type(failure).__name__}: {failure}\n{story}", flush=True)
+        if seed % 250 == 249:
+            jax.clear_caches()
+            print(seed, dict(outcomes), flush=True)
+    print(dict(outcomes))

@@ -5,6 +5,7 @@ import itertools
 import re
 import weakref
 from collections.abc import Hashable, Iterator
+from types import MethodType
 from typing import Any, NamedTuple, Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -126,9 +127,20 @@ class Session:
         kind = holder if isinstance(holder, type) else type(holder)
         stored = inspect.getattr_static(holder, attribute, ABSENT)
         home = next((c for c in kind.__mro__ if vars(c).get(attribute, None) is stored), None)
-        is_plain_jit = home and not isinstance(getattr(home, attribute, None), tracefn.Function)
-        is_shared = is_plain_jit and is_jit_wrapper(getattr(home, attribute, None))
+        member = getattr(home, attribute, None)
+        is_plain_jit = isinstance(stored, classmethod) or is_jit_wrapper(member)
+        is_shared = home and is_plain_jit and not isinstance(member, tracefn.Function)
         return (home if is_shared else holder), attribute
+
+    def assignable(self, name: str) -> str:
+        """How to write the place that a name's value is kept in."""
+        path, _, attribute = name.rpartition(".")
+        is_of_class = path and self._place(name)[0] is not self._value(path)
+        return (
+            f"type({path}).{attribute}"
+            if is_of_class and not isinstance(self._value(path), type)
+            else name
+        )
 
     def _value(self, name: str) -> Any:
         holder, attribute = self._place(name)
@@ -143,24 +155,28 @@ class Session:
 
     def apply(self, name: str, fix: tracefn.Fix, remedy: Remedy) -> None:
         """Applies one of a remedy's fixes. A plain jitted function is replaced by a Function."""
-        if remedy.replacement is None:
-            return fix.apply()
-        if not callable(self._value(name)):
+        if remedy.replacement is not None and not self._replace(name, remedy.replacement):
             raise MagicError(
-                f"`{cut(name)}` is no name in the notebook, so write the fix yourself: {fix.code}"
+                f"`{cut(name)}` cannot be assigned to, so write the fix yourself: {fix.code}"
             )
         fix.apply()
-        holder, attribute = self._place(name)
-        is_static = isinstance(inspect.getattr_static(holder, attribute, None), staticmethod)
+
+    def _replace(self, name: str, function: tracefn.Function) -> bool:
+        """Says whether that could be done."""
+        value, (holder, attribute) = self._value(name), self._place(name)
+        stored = inspect.getattr_static(holder, attribute, ABSENT)
+        is_wrapped = isinstance(stored, staticmethod | classmethod)
+        # The Function would not be given a bound method's object.
+        if not callable(value) or (isinstance(value, MethodType) and not is_wrapped):
+            return False
         if "." not in name:
-            self.shell.user_ns[name] = remedy.replacement
-        else:
-            setattr(
-                holder,
-                attribute,
-                staticmethod(remedy.replacement) if is_static else remedy.replacement,
-            )
-        return None
+            self.shell.user_ns[name] = function
+            return True
+        try:
+            setattr(holder, attribute, type(stored)(function) if is_wrapped else function)
+        except AttributeError:
+            return False
+        return True
 
     def switch_xla(self, name: str, on: bool) -> None:
         """For a method it holds for all objects, and so also once the class is defined again."""

@@ -14,7 +14,7 @@ from ._base.options import Options, parameter_of
 from ._cells.in_cell import printing_afterwards
 from ._cells.key_order import key_orders
 from ._cells.outcome import SHOWN
-from ._cells.reach import holds_arrays, holds_wide_ints, read_by_helpers, wide_ints_computed_with
+from ._cells.reach import holds_arrays, read_by_helpers, wide_ints_computed_with
 from ._diagnostics.account import account_of
 from ._diagnostics.alarms import storm_cards
 from ._diagnostics.event_log import EventLog
@@ -48,6 +48,7 @@ from ._objects.tracebacks import ends_at_users_line
 from ._signatures.binding import layers
 from ._signatures.signature import Signature
 from ._signatures.specs import DTYPE_NAMES
+from ._tracing.results import would_wrap
 from ._views import calls
 from ._views.output import Output, as_output
 from ._views.overviews import FunctionOverview, Overview, Remedy, overview_of

@@ -506,14 +506,21 @@ class Notes:
         self.items, self.source = [], source
 
 
-def test_a_result_that_the_body_made_is_a_new_object_on_every_call(xla):
-    source = Notes(None)
-    f = function(lambda x: (x, set(), notes := Notes(source), notes))
+def test_a_set_that_the_body_made_is_a_new_one_on_every_call(xla):
+    f = function(lambda x: (x, marks := {0}, marks))
     for _ in range(3):
-        _, marks, notes, same = f(ones(2))
-        assert (marks, notes.items, notes.source, same) == (set(), [], source, notes)
-        marks.add(1), notes.items.append(1)
+        _, marks, same = f(ones(2))
+        assert marks == {0} and same is marks
+        marks.add(1)
     assert f.tracing_count == 1
+
+
+def test_a_body_that_returns_a_new_object_runs_on_each_call():
+    f = function(lambda x: (x + 1, first := Notes(None), Notes(first)))
+    with pytest.warns(tracefn.RetracingWarning, match="returns a new Notes"):
+        results = [f(ones(2)) for _ in range(3)]
+    assert all(second.source is first for _, first, second in results)
+    assert (len({first for _, first, _ in results}), f.compile_count) == (3, 1)
 
 
 def test_a_result_that_was_there_before_or_is_kept_stays_that_object():

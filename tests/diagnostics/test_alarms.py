@@ -119,6 +119,8 @@ def test_an_edit_that_it_misses_gets_a_card_at_each_use(nb, jit, edit, words):
         "gain = 3.0; amplify.clear_cache()",
         "gain = 3.0; amplify.clear_cache(); _ = amplify(x)",
         "del W",
+        "%%time\n" + SET_UP.format(jit="jax.jit").replace("2.0", "3.0"),
+        "%%time\ngain = 3.0\namplify.clear_cache()\n_ = amplify(x)",
         "for n in range(1, 9): jnp.sin(jnp.ones(n))",
         "for k in range(9): amplify(x * k)",
         "%tracefn watch off\ngain = 3.0",
@@ -157,6 +159,12 @@ def test_what_is_made_again_alike_is_no_edit(nb, library, made, again, read):
     model_library(library)
     nb.run(f"import {library}\n{made}\n{again}\nf = jax.jit(lambda v: {read})\n_ = f(x)")
     assert nb.run(f"{again}\n_ = f(x)").text == ""
+
+
+@pytest.mark.parametrize("text", ["def later(): return amplify(x)", "_ = amplify(np.ones((2, 3)))"])
+def test_a_cell_magic_that_uses_no_stale_trace_gets_none(nb, text):
+    nb.run(SET_UP.format(jit="jax.jit")), nb.run("gain = 7.0")
+    assert "⚠" not in nb.run(f"%%time\n{text}").text
 
 
 def test_a_jitted_model_gets_a_card_and_a_new_function_that_calls_it_none(nb):

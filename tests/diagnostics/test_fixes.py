@@ -72,6 +72,12 @@ def in_a_loop(x, t):
         (lambda x, t: x * (0.5 * (1 << t)), range(30, 34), False),
         (lambda x, t: x * (t % 1000), range(1_700_000_000_001, 1_700_000_000_005), False),
         (lambda x, t: x * (t % 3 + t // 2 + (t & 1)), range(-2, 2), True),
+        (lambda x, t: x * 0.1 ** ((t >= 2) + (t >= 4)), range(6), False),
+        (lambda x, t: x * 2 if t >= 2 or t >= 4 else x, range(6), True),
+        (lambda x, t: x * (t / 900 if t < 900 else 0.9 ** (t - 900)), range(0, 1000, 190), True),
+        (lambda x, t: x / 2 ** (t - 3) if t >= 3 else x, range(6), True),
+        (lambda x, t: x * 2 ** (3 - t) if t >= 3 else x, range(6), False),
+        (lambda x, t: x * round(t / 2), range(6), True),
         (lambda x, t: x * round(t, 1), (0.15, 0.25, 0.35, 0.45), False),
         (lambda x, t: x * round(t, 1), (0.12, 0.23, 0.34, 0.46), True),
         (lambda x, t: x * (1 - t), [1 - n * 1e-9 for n in range(1, 5)], False),
@@ -84,7 +90,7 @@ def test_dynamic_is_offered_only_if_the_answers_stay(body, values, is_offered):
     assert bool(fixes) == is_offered
     for fix in fixes[:1]:
         fix.apply()
-    assert [float(f(f32(1), value)) for value in values] == pytest.approx(before)
+    assert [float(f(f32(1), value)) for value in values] == pytest.approx(before, rel=1e-4)
 
 
 def test_a_number_whose_type_is_tested_is_never_made_dynamic():

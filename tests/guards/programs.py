@@ -6,19 +6,16 @@ and methods renamed; and a fresh trace after every edit.
 `python -m guards.programs 20000`, in the `tests` folder, runs many.
 """
 
-import collections
 import random
 import re
-import sys
 import warnings
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 import tracefn
 from guards.worlds import Twins
-from support import f32
+from support import f32, tally_seeds
 from tracefn._execution.fingerprint import Fingerprint
 
 
@@ -264,18 +261,4 @@ def _state(names, place, last):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", tracefn.RetracingWarning)
-    outcomes = collections.Counter()
-    for seed in range(*map(int, sys.argv[1:])):
-        try:
-            outcomes[run(seed)] += 1
-        except Exception as failure:
-            outcomes["WRONG"] += 1
-            print(
-                f"--- {seed}: {type(failure).__name__}: {str(failure).replace(DEFINITIONS, '')}",
-                flush=True,
-            )
-        if seed % 250 == 0:
-            jax.clear_caches()
-            print(seed, dict(outcomes), flush=True)
-    print(dict(outcomes))
+    tally_seeds(run)

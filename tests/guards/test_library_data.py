@@ -134,14 +134,31 @@ def test_an_edit_is_seen_and_nothing_else_costs_a_trace(set_up, factor, edit):
 @pytest.mark.parametrize("value", ["k", "np.full(2, k)"])
 def test_a_cache_that_is_cleared_gives_new_results(decorator, value):
     twins = Twins(f"k = 2\n@{decorator}\ndef h(n): return {value}\ndef body(x): return x * h(0)")
-    for edit in ("", "k = 3", "h.cache_clear()", "k = 4", "h.cache_clear(); h(0)", "h(1)"):
+    for edit in (
+        "",
+        "k = 3",
+        "h.cache_clear()",
+        "k = 4",
+        "h.cache_clear(); h(0); h(1)",
+        "k = 5",
+        "h(2); h(3)",
+    ):
         twins.edit(edit)
         for _ in range(2):
             twins.call(f32([1, 2]))
     traces = twins.function.tracing_count
-    twins.edit("h(1)")
+    twins.edit("h(3), h(0)")
     twins.call(f32([1, 2]))
     assert twins.function.tracing_count == traces
+
+
+@pytest.mark.parametrize("other", ["np.int64(2**40)", "datetime.date(2020, 1, 1)"])
+def test_a_tree_of_arrays_may_be_replaced_with_an_equal_value_beside_them(other):
+    twins = Twins("import datetime\ndef body(x): return x * tree['w'] + len(tree)")
+    for number in range(4):
+        twins.edit(f"tree = dict(w=jnp.full(2, {number}.0), other={other})")
+        twins.call(f32([1, 2]))
+    assert twins.function.tracing_count == 2
 
 
 def test_objects_in_a_frozenset_argument_are_guarded():

@@ -5,14 +5,13 @@ Run `python -m tracing.stateful_programs FIRST LAST` in this folder's parent for
 
 import collections
 import random
-import sys
-import warnings
 
 import jax
 import numpy as np
 
 import tracefn
 from guards.worlds import world
+from support import tally_seeds
 
 SET_UP = """
 @dataclasses.dataclass
@@ -216,16 +215,4 @@ def run(seed):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", tracefn.RetracingWarning)
-    outcomes = collections.Counter()
-    for seed in range(*map(int, sys.argv[1:])):
-        try:
-            outcomes[run(seed)] += 1
-        except Exception as failure:
-            outcomes["WRONG"] += 1
-            notes = getattr(failure, "__notes__", [""])[-1]
-            print(f"--- {type(failure).__name__}: {failure}\n{notes}", flush=True)
-        if seed % 500 == 499:
-            jax.clear_caches()
-            print(seed, dict(outcomes), flush=True)
-    print(dict(outcomes))
+    tally_seeds(run)

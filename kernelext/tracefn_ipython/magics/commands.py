@@ -92,12 +92,13 @@ def fix(session: Session, text: str) -> None:
     fixes, objections = remedy.fixes, remedy.objections
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
+        place = session.assignable(name)
         session.apply(name, best, remedy)
         kept, where = [best.code], "in"
         if remedy.replacement is not None and not has_decorator(remedy.replacement.python_function):
             maker, _, options = best.code.removeprefix("@").partition("(")
-            given = ", ".join(filter(None, [f"{name}.__wrapped__", options[:-1]]))
-            kept, where = [f"{name} = {maker}({given})"], "below"
+            given = ", ".join(filter(None, [f"{place}.__wrapped__", options[:-1]]))
+            kept, where = [f"{place} = {maker}({given})"], "below"
         if best.code.startswith("@") and session.shell.user_ns.get("tracefn") is not tracefn:
             kept.insert(0, "import tracefn")
         lines = "this line" if len(kept) == 1 else "these lines"

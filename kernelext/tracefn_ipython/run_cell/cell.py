@@ -15,13 +15,13 @@ from tracefn._notebook import (
     Bounded,
     FunctionOverview,
     holds_arrays,
-    holds_wide_ints,
     key_orders,
     parameter_of,
     printing_afterwards,
     read_by_helpers,
     suggest,
     wide_ints_computed_with,
+    would_wrap,
 )
 
 from ..display.output import show
@@ -125,8 +125,9 @@ class RunCell:
             outcome = function(*arguments.values())
         if wide := wide_ints_computed_with(function, list(arguments.values())):
             raise MagicError(
-                f"The cell computes with `{wide}`, whose ints do not fit in JAX's 32 bits. Assign "
-                'the result to another name, or run `jax.config.update("jax_enable_x64", True)`.'
+                f"The cell computes with `{wide}`, whose ints do not fit in JAX's 32 bits. Take "
+                "them out under a name that it only reads, or run "
+                '`jax.config.update("jax_enable_x64", True)`.'
             )
         values, rest = outcome.rest.unpack(outcome.arrays, arguments), outcome.rest
         shown = values.pop(SHOWN, None)
@@ -169,6 +170,6 @@ def _require_traceable(tree: ast.Module) -> None:
 
 def _is_tree_of_arrays(value: object) -> bool:
     try:
-        return holds_arrays(value) and not holds_wide_ints(value)
+        return holds_arrays(value) and not would_wrap(value)
     except (TypeError, ValueError):
         return False

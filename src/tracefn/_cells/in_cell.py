@@ -10,7 +10,6 @@ import jax.numpy as jnp
 
 from .._base.jax_types import is_symbolic
 from .._base.modes import modes
-from .._objects.copies import Memo
 from .._objects.places import ABSENT, FILLER
 from .._objects.trees import flatten
 from .._state.variable import Variable
@@ -114,7 +113,7 @@ def print_later(show: Callable[..., object], *values: jax.Array) -> None:
     }
     leaves = [None if index in traced else leaf for index, leaf in enumerate(leaves)]
 
-    if has_text_of_a_tracer(leaves, Memo({id(x): x for x in sys._getframe(1).f_globals.values()})):
+    if has_text_of_a_tracer(leaves, set(map(id, sys._getframe(1).f_globals.values()))):
         raise TypeError(
             "This shows text that was made from a traced value, not from its numbers. Format it "
             'in the call itself, as in `print(f"{loss:.3f}")`, or show it in another cell.'

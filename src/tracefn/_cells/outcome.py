@@ -5,16 +5,17 @@ that changing it in the notebook does not alter what the next run gives.
 """
 
 import contextlib
+import copy
 import dataclasses
 import types
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 
 from .._base.jax_messages import shows_a_tracer
 from .._base.jax_types import is_symbolic
-from .._objects.copies import Memo, copy_of
+from .._objects.classify import is_users
 from .._objects.trees import Flattener, Structure
 from .._objects.walk import holds_traced_value, reachable, referents
 from .._state.variable import Variable
@@ -34,6 +35,19 @@ class CellResult:
 
 class _Output(int):
     """In place of the array at this position."""
+
+
+class _Memo(dict[int, Any]):
+    """Has `deepcopy` leave the notebook's own objects as they are, and notes which it met."""
+
+    def __init__(self, shared: Mapping[int, object]) -> None:
+        self.shared = shared
+        self.met: dict[int, object] = {}
+
+    def get(self, key: int, default: Any = None) -> Any:
+        if key in self.shared:
+            return self.met.setdefault(key, self.shared[key])
+        return super().get(key, default)
 
 
 class Rest:
@@ -63,7 +77,7 @@ class Rest:
         self._conditional = list(conditions)
         parameters = {id(value): name for name, value in arguments.items()}
         seen: dict[int, int] = {}
-        memo = Memo({id(value): value for value in shared})
+        memo = _Memo({id(value): value for value in shared})
         for name, value in values.items():
             if id(value) in parameters:
                 self._aliases[name] = parameters[id(value)]
@@ -77,17 +91,17 @@ class Rest:
                     leaves[index] = _Output(len(arrays))
                     arrays.append(leaf)
                 else:
-                    leaves[index] = copy_of(leaf, memo)
+                    leaves[index] = _copy(leaf, memo)
             self._values.append((structure, leaves))
         self._shared = memo.met
         self._sizes = {i for i, array in enumerate(arrays) if is_symbolic(array)}
         return CellResult(arrays, self)
 
     def unpack(self, arrays: list[Any], arguments: Mapping[str, object]) -> dict[str, Any]:
-        memo, built = Memo(self._shared), []
+        memo, built = _Memo(self._shared), []
         arrays = [int(x) if index in self._sizes else x for index, x in enumerate(arrays)]
         for structure, kept in self._values:
-            leaves = [arrays[x] if type(x) is _Output else copy_of(x, memo) for x in kept]
+            leaves = [arrays[x] if type(x) is _Output else _copy(x, memo) for x in kept]
             built.append(leaves[0] if structure is None else structure.build(leaves)[0])
         values = {name: built[position] for name, position in self._positions.items()}
         values |= {name: arguments[parameter] for name, parameter in self._aliases.items()}
@@ -100,7 +114,7 @@ def _is_output(leaf: object) -> bool:
     return is_array or is_symbolic(leaf)
 
 
-def _taken_apart(name: str, value: object, memo: Memo) -> tuple[list[object], Structure | None]:
+def _taken_apart(name: str, value: object, memo: _Memo) -> tuple[list[object], Structure | None]:
     """A value with nothing traced in it stays whole."""
     if memo.get(id(value)) is not None:
         return [value], None
@@ -110,7 +124,7 @@ def _taken_apart(name: str, value: object, memo: Memo) -> tuple[list[object], St
         flat.add(name, value)
         if any(map(_is_output, flat.leaves)):
             leaves, structure = flat.leaves, flat.structure()
-    if has_text_of_a_tracer(value, memo):
+    if has_text_of_a_tracer(value, memo.shared):
         raise _refusal(name, "text that was made from a traced value, not from its numbers")
     for leaf in leaves:
         if not _is_output(leaf) and holds_traced_value(leaf):
@@ -118,20 +132,29 @@ def _taken_apart(name: str, value: object, memo: Memo) -> tuple[list[object], St
     return leaves, structure
 
 
-def has_text_of_a_tracer(value: object, memo: Memo) -> bool:
-    return any(isinstance(text, str) and shows_a_tracer(text) for text in _texts(value, memo))
+def has_text_of_a_tracer(value: object, earlier: Container[int]) -> bool:
+    return any(isinstance(text, str) and shows_a_tracer(text) for text in _texts(value, earlier))
 
 
-def _texts(value: object, memo: Memo) -> Iterator[object]:
+def _texts(value: object, earlier: Container[int]) -> Iterator[object]:
     """All that `value` holds, apart from what the notebook had before."""
 
     def parts(part: object) -> list[object]:
-        is_closed = isinstance(part, jax.Array) or callable(part) or memo.is_shared(part)
+        is_closed = isinstance(part, jax.Array) or callable(part) or id(part) in earlier
         return [] if is_closed else [*referents(part), *(part if type(part) is dict else ())]
 
     yield value
     for holder in reachable([value], parts):
         yield from parts(holder)
+
+
+def _copy(value: object, memo: _Memo) -> object:
+    if isinstance(value, Variable) or (callable(value) and not is_users(type(value))):
+        return value
+    try:
+        return copy.deepcopy(value, memo)
+    except Exception:  # Such as a module, or a device.
+        return value
 
 
 def require_portable(name: str, value: object, cell: types.CodeType, own: Collection[str]) -> None:

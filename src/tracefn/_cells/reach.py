@@ -63,14 +63,9 @@ def holds_arrays(value: object) -> bool:
     return any(True for _ in describe_call([Argument("", value, ())]).exact.arrays())
 
 
-def holds_wide_ints(value: object) -> bool:
-    """Whether it has NumPy ints that would wrap as a JAX array."""
-    return any(map(would_wrap, leaves_in(value)))
-
-
 def wide_ints_computed_with(function: Function, arguments: Sequence[object]) -> str | None:
     """After a call: the path of such ints, if its program does more than carry them along."""
-    if not holds_wide_ints(arguments):
+    if not any(map(would_wrap, leaves_in(arguments))):
         return None
     call = function._definition.describe(tuple(arguments), {})
     served = (traces for traces in function._cache if traces.signature.accepts(call.exact))

@@ -202,7 +202,6 @@ class BodyRun:
         if may_be_seeded and all(found.at(None) == RANDOM for found in volatile):
             volatile, doubts = [], volatile + doubts
         self._learn_from_stores(reuse.stale)
-        trace.results.keep_identities(reuse.guards.reads.reached)
         repeats = reuse.judge(volatile, doubts, self._earlier)
         runner = Runner(definition.name, trace, definition.options, reuse.guards, repeats)
         runner.on_left_out = definition.on_lost_change()

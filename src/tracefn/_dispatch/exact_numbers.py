@@ -4,6 +4,7 @@ Python's floats have 64 bits and its ints no limit, and a program's usually have
 loses whole seconds. `2**-step` is not even a float there.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -65,6 +66,8 @@ class _Number(NamedTuple):
     is_passed: bool = False
     """Whether it depends on an argument. The others are computed as they were before."""
     differs_since: Equation | None = None
+    is_unlike: bool = False
+    """Whether it comes from an operation that Python does otherwise, so `exact` is unknown."""
 
     @classmethod
     def of(cls, exact: object, rounded: object, aval: Aval) -> "_Number":
@@ -73,16 +76,18 @@ class _Number(NamedTuple):
             return cls(wide.astype(np.float64), narrow)
         if np.issubdtype(aval.dtype, np.signedinteger):
             return cls(np.trunc(wide.astype(np.float64)), narrow)
-        return cls(wide.astype(aval.dtype), narrow)
+        return cls(wide if aval.dtype == bool else wide.astype(aval.dtype), narrow)
 
     @property
     def differs(self) -> bool:
-        if not self.is_passed:
-            return False
+        if self.is_unlike or not self.is_passed:
+            return self.is_unlike
+        if self.rounded.dtype == bool:
+            return bool(self.rounded) != bool(self.exact)
         if self.rounded.dtype.kind == "f" and self.rounded.dtype.itemsize >= 4:
             return not np.isclose(self.rounded, self.exact, _TOLERANCE, 0, equal_nan=True)
         # A narrower float has met an array, as it would in Python.
-        return self.rounded.dtype.kind in "ib" and bool(self.rounded != self.exact)
+        return self.rounded.dtype.kind == "i" and bool(self.rounded != self.exact)
 
 
 class _Inexact(Exception):
@@ -130,7 +135,7 @@ def _evaluate(
             return _Number.of(atom.val, atom.val, atom.aval)
         return None if isinstance(atom, Literal) else known.get(atom)
 
-    for equation in jaxpr.eqns:
+    for previous, equation in zip([None, *jaxpr.eqns], jaxpr.eqns, strict=False):
         operands, name = list(map(number, equation.invars)), equation.primitive.name
         given = [operand for operand in operands if operand is not None]
         if not (0 < len(given) == len(operands) or any(x.is_passed for x in given)):
@@ -140,8 +145,19 @@ def _evaluate(
         if name in CALLS:
             ((inner, inputs),) = _inner_programs(equation, operands)
             results = _evaluate(inner, inputs, blamed)
-        elif len(given) == len(operands) and (result := _computed(equation, given, blamed)):
-            results = [result]
+        elif len(given) == len(operands) and (result := _computed(equation, given)):
+            is_unlike = result.is_unlike or _is_unlike_pythons(equation, previous, given[0])
+            result = result._replace(is_unlike=is_unlike)
+            earlier = (operand.differs_since for operand in given if operand.differs_since)
+            since = next(earlier, blamed) if result.differs else None
+            results = [result._replace(differs_since=since)]
+        elif name == "cond" and (index := operands[0]) is not None:
+            branches = list(_inner_programs(equation, operands))
+            taken = np.clip([index.exact, index.rounded], 0, len(branches) - 1).astype(int)
+            if index.is_unlike or taken[0] != taken[1]:
+                raise _Inexact(index.differs_since)
+            inner, inputs = branches[int(taken[0])]
+            results = _evaluate(inner, inputs, blamed)
         else:
             _require_same(operands)
             for inner, inputs in _inner_programs(equation, operands):
@@ -150,30 +166,38 @@ def _evaluate(
     return list(map(number, jaxpr.outvars))
 
 
-def _computed(equation: Equation, operands: list[_Number], blamed: Equation) -> _Number | None:
-    name = equation.primitive.name
-    operate = (
-        (lambda x: x ** equation.params["y"]) if name == "integer_pow" else _OPERATIONS.get(name)
-    )
+def _computed(equation: Equation, operands: list[_Number]) -> _Number | None:
+    name, params = equation.primitive.name, equation.params
+    operate = _OPERATIONS.get(name)
+    if name == "integer_pow":
+        operate = functools.partial(pow, exp=params["y"])
     if operate is None or not _is_a_number(aval := equation.outvars[0].aval):
         return None
-    if operands[0].is_passed and _is_another_operation_in_python(name, operands[0].exact):
-        raise _Inexact(blamed)
-    exact, rounded = operate(*(x.exact for x in operands)), operate(*(x.rounded for x in operands))
-    result = _Number.of(exact, rounded, aval)._replace(is_passed=any(x.is_passed for x in operands))
-    earlier = (operand.differs_since for operand in operands if operand.differs_since)
-    return result._replace(differs_since=next(earlier, blamed) if result.differs else None)
+    exact = [x.exact for x in operands]
+    if name == "or" and aval.dtype == bool:  # It is also how JAX adds bools, which Python counts.
+        operate, exact = np.add, [x.astype(int) for x in exact]
+    elif name != "convert_element_type":
+        exact = [x.exact.astype(bool) if x.rounded.dtype == bool else x.exact for x in operands]
+    result = _Number.of(operate(*exact), operate(*(x.rounded for x in operands)), aval)
+    used = [operands[0], operands[1 + int(exact[0])]] if name == "select_n" else operands
+    return result._replace(
+        is_passed=any(x.is_passed for x in used), is_unlike=any(x.is_unlike for x in used)
+    )
 
 
 def _is_a_number(aval: Aval) -> bool:
     return getattr(aval, "shape", None) == () and isinstance(aval.dtype, np.dtype)
 
 
-def _is_another_operation_in_python(name: str, operand: np.ndarray) -> bool:
+def _is_unlike_pythons(equation: Equation, previous: Equation | None, operand: _Number) -> bool:
+    name, value = equation.primitive.name, operand.exact
+    if not operand.is_passed or value.dtype.kind != "f":
+        return False
     if name == "round":  # For `round(0.15, 1)`, JAX rounds 1.5, where Python has a little less.
-        return bool(abs(operand % 1 - 0.5) < _TOLERANCE)
+        is_scaled = previous is not None and previous.primitive.name == "mul"
+        return is_scaled and bool(abs(value % 1 - 0.5) < _TOLERANCE)
     # Python has no such shift. It is how JAX raises an int to a power, of which it reads six bits.
-    return name == "shift_right_logical" and operand.dtype.kind == "f" and not 0 <= operand < 64
+    return name == "shift_right_logical" and not 0 <= value < 64
 
 
 def _inner_programs(

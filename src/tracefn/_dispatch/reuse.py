@@ -61,6 +61,10 @@ class Reuse:
         if (kept := self._held.kept) is not None:
             action = f"stores {with_article(f'new {kept[1].__name__}')} in `{kept[0].target}`"
             volatile = [*volatile, Volatile(action, _AS_A_TREE, self._origin(kept[0]).line)]
+        self._trace.results.keep_identities(self.guards.reads.reached)
+        if (kind := self._trace.results.one_of_a_kind()) is not None:
+            action = f"returns {with_article(f'new {kind.__name__}')}"
+            volatile = [*volatile, Volatile(action, "Return a tuple, dict, dataclass or pytree")]
         causes = self._causes_left()
         if earlier and (causes or doubts) and self._has_settled(earlier):
             causes, doubts = [], []

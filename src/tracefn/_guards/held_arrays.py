@@ -125,22 +125,22 @@ class HeldInput:
         parts = self.parts(self.read())
         return parts and [parts[position] for position in self.structure.leaf_positions]
 
-    def _fits(self, leaves: Sequence[object]) -> bool:
-        return all(
-            self._key_of(leaf) == key if key else is_same_leaf(leaf, other)
-            for leaf, key, other in zip(leaves, self.keys, self.others, strict=True)
-        )
+    def _has_its_types(self, leaves: Sequence[object]) -> bool:
+        return all(self._key_of(leaves[index]) == self.keys[index] for index in self.positions)
 
     def holds(self) -> bool:
         """False for traced arrays too, with which no call may go straight to an executable."""
         leaves = self._leaves()
         if leaves is None or any(isinstance(leaves[i], jax.core.Tracer) for i in self.positions):
             return False
-        return self._fits(leaves)
+        others = zip(leaves, self.keys, self.others, strict=True)
+        return self._has_its_types(leaves) and all(
+            key or is_same_leaf(leaf, other) for leaf, key, other in others
+        )
 
     def arrays(self, is_guarded: bool = True) -> list[Any]:
         leaves = self._leaves()
-        if leaves is None or not (is_guarded or self._fits(leaves)):
+        if leaves is None or not (is_guarded or self._has_its_types(leaves)):
             now = describe(self.read())
             raise TypeError(
                 f"`{self.origin.path}` is now {now}, which is not of the type that was traced. "
@@ -172,7 +172,8 @@ def _children(value: Any, node: Node, static: Hashable) -> Sequence[object] | No
 
 
 def is_same_leaf(leaf: object, other: object) -> bool:
-    return leaf is other or (is_literal(leaf) and strict_key(leaf) == strict_key(other))
+    is_value = is_literal(leaf) or isinstance(leaf, np.generic)
+    return leaf is other or (is_value and strict_key(leaf) == strict_key(other))
 
 
 class HeldArray(NamedTuple):

@@ -10,14 +10,13 @@ import contextvars
 import functools
 import gc
 import io
-import itertools
 import operator
 import os
 import random
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, MappingView
+from collections.abc import Callable, MappingView
 from typing import Any
 
 import jax
@@ -44,14 +43,14 @@ from .._objects.places import (
     instance_attributes,
 )
 from .anatomy import users_parts
+from .caches import LRU_CACHE, CacheMark, results_of
 from .conditions import fingerprint
 from .contents import guard_container, guard_whole
-from .observations import Observation
+from .observations import PLAIN_TYPES, Observation
 from .origins import Aspect, Origin
 from .reads import Skipped
 from .survey import Survey
 
-_LRU_CACHE: Any = type(functools.cache(id))
 # Written in C, with nothing in them but what the garbage collector lists.
 _TRANSPARENT = (
     *(types.MappingProxyType, MappingView, property, staticmethod, classmethod, types.CellType),
@@ -75,14 +74,14 @@ def visit_library_object(survey: Survey, origin: Origin, value: Any) -> None:
         origin = origin.out_of_library() if is_users(value.func) else origin
         survey.add(origin.then(".args"), value.args)
         survey.add(origin.then(".keywords"), value.keywords)
-    elif kind is not _LRU_CACHE and is_compiled_function(value):
+    elif kind is not LRU_CACHE and is_compiled_function(value):
         owner = getattr(value, "__self__", None)
         if not isinstance(owner, types.ModuleType | None):
             survey.add(receiver(origin, value), owner)
         survey.add(origin.into_library(), getattr(value, "__wrapped__", Skipped))
     elif value is os.environ:
         guard_container(survey, origin, getattr(value, "_data", {}), secret=True)
-    elif kind is _LRU_CACHE:
+    elif kind is LRU_CACHE:
         _visit_cache(survey, origin, value)
     elif issubclass(kind, weakref.ref):
         if not origin.in_library:  # A library's are its way back to those who hold it.
@@ -231,33 +230,14 @@ def _visit_cache(survey: Survey, origin: Origin, cached: Any) -> None:
         return
     survey.reads.caches.append(cached)
     survey.reads.is_complete = False  # Tracing may add results.
-    parts = [part for part in gc.get_referents(cached) if part is not vars(cached)]
-    table = next((part for part in reversed(parts) if type(part) is dict), {})
-    if not survey.walk.affords(len(table)):
-        survey.reads.suspects.note_too_large(origin, survey.limit)
-        return
-    was = cached.cache_info().misses, [*table, *table.values()]
-    survey.reads.require(
-        (id(cached), Aspect.CONTENTS), "{0}({1}, {2}, {3})", _is_uncleared, cached, table, was
-    )
-    results: Iterable[tuple[object, object]] = table.items()
-    if table and cached.cache_parameters()["maxsize"] is not None:
-        # Its table holds links, and the garbage collector lists each one's key and result.
-        kinds = _LRU_CACHE, type(next(iter(table.values())))
-        linked = [part for part in parts if not any(part is kind for kind in kinds)]
-        results = zip(linked[: 2 * len(table) : 2], linked[1::2], strict=False)
-    for key, result in list(results):
-        given = ", ".join(map(describe, key if isinstance(key, tuple | list) else [key]))
-        entry = origin.then(f"({given})")
-        survey.reads.observed.append(Observation(True, "a cached result", entry, may_be_added=True))
-        survey.add(entry, result)
-
-
-def _is_uncleared(cached: Any, table: dict[object, object], was: tuple[int, list[object]]) -> bool:
-    """A cache may gain results, and lose some once it is full."""
-    misses, entries = was
-    info, count = cached.cache_info(), len(entries) // 2
-    if info.currsize == info.maxsize and info.misses > misses:
-        return True
-    now = itertools.chain(itertools.islice(table, count), table.values())
-    return info.currsize >= count and all(map(operator.is_, entries, now))
+    mark = CacheMark(cached)
+    survey.reads.require((id(cached), Aspect.CONTENTS), "{0}()", mark.holds)
+    survey.reads.observe(origin.then(".cache_info()"), mark, "its cache")
+    for key, result in list(results_of(cached)):
+        if type(result) not in PLAIN_TYPES and not is_literal(result):
+            given = ", ".join(map(describe, key if isinstance(key, tuple | list) else [key]))
+            entry = origin.then(f"({given})")
+            survey.reads.observed.append(
+                Observation(True, "a cached result", entry, may_be_added=True)
+            )
+            survey.add(entry, result)

@@ -350,7 +350,7 @@ class ReadFinder:
         self._code.visit(origin, function)
 
 
-_READ_THE_ENVIRONMENT = (os.getenv, os.path.expandvars, os.path.expanduser)
+_READ_THE_ENVIRONMENT = (os.getenv, os.path.expandvars)
 # Comparing these lets an equal array take one's place.
 _ALWAYS_COMPARED_BYTES = 1 << 16
 

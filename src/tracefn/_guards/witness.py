@@ -120,8 +120,14 @@ class Witness(CodeListener):
                 self._note_entry(frame, caller if calling is Author.USER else None, author)
 
     def _note_folder(self, frame: FrameType) -> None:
-        if (asker := _asker(frame)) is not None and author_of(asker) is Author.USER:
-            folder = OpenedFile(WORKING_FOLDER, _users_line(asker))
+        path = frame.f_locals.get(frame.f_code.co_varnames[0])
+        if isinstance(path, str | pathlib.PurePath) and os.path.isabs(path):
+            return
+        authors = (
+            x for x in map(author_of, stack(frame)) if x not in (Author.PYTHON, Author.OPERATOR)
+        )
+        if next(authors, None) is Author.USER:
+            folder = OpenedFile(WORKING_FOLDER, _users_line(frame))
             self.files.setdefault(WORKING_FOLDER, (folder, stamp_of(WORKING_FOLDER)))
 
     def _note_entry(self, frame: FrameType, user: FrameType | None, author: Author) -> None:

@@ -1,16 +1,13 @@
 """How each call makes a value that the body stored or handed back."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import FunctionType
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from .._guards.held_arrays import HeldInput
-from .._objects.copies import Memo, copy_of
-from .._objects.walk import reachable, referents
 from .._shapes.symbolic import evaluate_size
 from .._state.python_numbers import number_from
 
@@ -127,24 +124,3 @@ class Built:
         if self not in made:
             made[self] = self.build([child.make(sources) for child in self.children])
         return made[self]
-
-
-class Fresh:
-    """An object that the body made. The first call gets it, and later ones a copy of how it was."""
-
-    def __init__(self, value: object, is_earlier: Callable[[object], object]) -> None:
-        def parts(part: object) -> Iterable[object]:
-            return (
-                () if is_earlier(part) or isinstance(part, type | FunctionType) else referents(part)
-            )
-
-        memo = Memo({id(part): part for part in reachable([value], parts) if is_earlier(part)})
-        self._unused, self._pristine, self._shared = [value], copy_of(value, memo), memo.met
-
-    def make(self, sources: Sources) -> object:
-        if self not in sources.made:
-            unused, self._unused = self._unused, []
-            sources.made[self] = (
-                unused[0] if unused else copy_of(self._pristine, Memo(self._shared))
-            )
-        return sources.made[self]

@@ -19,8 +19,8 @@ from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
 from .._state.frames import Frame
 from .._state.python_ints import MOST_TURNS, PythonInt, limits_of, track, tracked
-from .recipes import Built, Fresh, Module, Recipe, Sources
-from .stored_values import StoredValues
+from .recipes import Built, Module, Recipe, Sources
+from .stored_values import StoredValues, set_recipe
 
 _NARROWED = frozenset(map(np.dtype, ("int32", "uint32", "float32", "complex64")))
 
@@ -49,8 +49,8 @@ class Results:
         """The leaves that stand for Python ints, which an enclosing trace goes on checking."""
         self.carried: dict[int, Recipe] = {}
         """The leaves that came from outside. One that JAX would narrow comes back as it is."""
-        self.made: dict[int, Fresh] = {}
-        """The leaves that are objects which the body made, and which can be changed."""
+        self.made: dict[int, Recipe | None] = {}
+        """The leaves that the body made and that can be changed. Only a run makes one with None."""
         self.shared: dict[int, Recipe] = {}
         """By position, the containers that a stateful body also keeps."""
         self.count = sum(leaf.output is not None for leaf in leaves)
@@ -74,8 +74,8 @@ class Results:
         for index, recipe in self.carried.items():
             if is_wide(original := recipe.make(sources)):
                 values[index] = original
-        for index, fresh in self.made.items():
-            values[index] = fresh.make(sources)
+        for index, made in self.made.items():
+            values[index] = values[index] if made is None else made.make(sources)
         if self.shared and shares:
 
             def build_node(position: int, node: Node, children: list[object]) -> object:
@@ -101,11 +101,11 @@ class Results:
             else:
                 recipe = (stored.earlier(leaf) or _unless_it_fits(leaf)) if is_wide(leaf) else None
             self.carried |= {} if recipe is None else {index: recipe}
-        fresh: dict[int, Fresh] = {}
+        recipes: dict[int, Recipe | None] = {}
         for index, (_, value, _) in enumerate(self.leaves):
             is_kept = stored.earlier(value) or id(value) in stored.recipes
             if _is_changeable_object(value) and not is_kept:
-                self.made[index] = fresh.setdefault(id(value), Fresh(value, stored.earlier))
+                self.made[index] = recipes.setdefault(id(value), set_recipe(value))
         kinds = [node.kind if node else None for node in flat.nodes]
         if is_stateful and Alias not in kinds:
             positions = (position for position, kind in enumerate(kinds) if kind is not None)
@@ -117,6 +117,11 @@ class Results:
     def keep_identities(self, reached: Collection[int]) -> None:
         """For the objects that the run has left within the body's reach, as in a cache."""
         self.made = {i: x for i, x in self.made.items() if id(self.leaves[i].value) not in reached}
+
+    def one_of_a_kind(self) -> type | None:
+        """The class of a leaf that each call has to make by running the body."""
+        unmade = (index for index, recipe in self.made.items() if recipe is None)
+        return next((type(self.leaves[index].value) for index in unmade), None)
 
 
 def is_wide(value: object) -> bool:

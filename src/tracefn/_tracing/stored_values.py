@@ -132,9 +132,9 @@ class StoredValues:
                 return Constant(value)
             return Built(node.kind, node.build, recipes)
         if not (shares or self.keeps_objects):
-            if type(value) is set and all(map(_cannot_change, value)):
-                return Built(set, set, list(map(Constant, value)))
-            raise OneOfAKind(value)
+            if (recipe := set_recipe(value)) is None:
+                raise OneOfAKind(value)
+            return recipe
         if self._is_traced(value):
             raise Unstorable(_hidden_in(value))
         return Constant(value)
@@ -154,6 +154,13 @@ class StoredValues:
 
     def _is_traced(self, value: object) -> bool:
         return holds_run_time_value(value, but=self._reached)
+
+
+def set_recipe(value: object) -> Recipe | None:
+    """If it is a set of things that cannot change."""
+    if type(value) is set and all(map(_cannot_change, value)):
+        return Built(set, set, list(map(Constant, value)))
+    return None
 
 
 def contents_recipe(recipes: Mapping[object, Recipe]) -> Recipe:

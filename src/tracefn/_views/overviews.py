@@ -219,6 +219,7 @@ class JittedOverview(Overview):
         keeps_numbers = owner.traces_only_arrays and any(fix.can_apply for fix in fixes)
         if keeps_numbers and trials.returns_numbers(log.options, rehearsal.requests):
             why = f"`{self._name}` returns a Python number, which a Function would make an array."
+            why += " Return `jnp.asarray` of it, or work it out outside, and ask again."
             return Remedy([fix for fix in fixes if not fix.can_apply], [*objections, why])
         return Remedy(fixes, objections, twin)
 

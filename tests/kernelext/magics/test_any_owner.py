@@ -66,6 +66,7 @@ def test_fix_keeps_the_functions_own_options(nb):
         ("@partial(jax.jit, static_argnums=0)", "self, v", "M.total"),
         ("@staticmethod\n    @jax.jit", "v", "M.total"),
         ("@staticmethod\n    @jax.jit", "v", "m.total"),
+        ("@classmethod\n    @partial(jax.jit, static_argnums=0)", "cls, v", "m.total"),
     ],
 )
 def test_a_fix_of_a_jitted_method_serves_all_its_objects(nb, decorators, parameters, name):
@@ -74,7 +75,26 @@ def test_a_fix_of_a_jitted_method_serves_all_its_objects(nb, decorators, paramet
     nb.run("for n in range(2, 6): m.total(np.ones(n))")
     assert "Applied" in nb.run(f"%tracefn fix {name}").text
     assert [nb.value(f"{owner}.total(np.ones(7))") for owner in ("m", "M()")] == [7, 7]
-    assert isinstance(nb["M"]().total, tracefn.Function)
+    nb.run("m.total(np.ones(9))")
+    with tracefn.budget(compiles=0, jit=True):
+        nb.run("m.total(np.ones(6))")
+
+
+def test_the_line_for_a_method_that_is_jitted_by_assignment_runs(nb):
+    cell = "class M:\n    def plain(self, v): return v.sum()\n"
+    cell += "    total = jax.jit(plain, static_argnums=0)\nm = M()"
+    nb.run(cell), nb.run("for n in range(2, 6): m.total(np.ones(n))")
+    line = nb.run("%tracefn fix m.total").text.splitlines()[-1]
+    assert nb.value(f"{cell}\n{line}\nm.total(np.ones(7))") == 7
+
+
+@pytest.mark.parametrize("name", ["bound", "m.fixed"])
+def test_a_name_that_cannot_take_the_fix_is_left_as_it_is(nb, name):
+    nb.run("f = jax.jit(lambda v: v.sum())\nclass M:\n    fixed = property(lambda _: f)")
+    nb.run("M.total = jax.jit(lambda self, v: v.sum(), static_argnums=0); m = M(); bound = m.total")
+    nb.run(f"for n in range(2, 6): {name}(np.ones(n))")
+    assert "write the fix yourself" in str(nb.fails(f"%tracefn fix {name}"))
+    assert nb.value(f"{name}(np.ones(7))") == 7
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,14 @@ def calls_in_magic(call: ast.Call) -> list[ast.Call]:
     while words and words[0].startswith("-"):  # Options, as in `%timeit -n 3 f(x)`.
         words = words[2:] if words[1:] and words[1].isdecimal() else words[1:]
     sources = [" ".join(words), *texts[1:]] if name != "tracefn" else []
-    return [node for text in sources for node in _parsed(text) if isinstance(node, ast.Call)]
+    nodes = [node for text in sources for node in _parsed(text)]
+    definitions = [x for x in nodes if isinstance(x, ast.FunctionDef | ast.ClassDef | ast.Lambda)]
+    inside = {id(node) for definition in definitions for node in ast.walk(definition)}
+    # What a name will stand for, once the text has bound it, is not known yet.
+    bound = {getattr(definition, "name", "") for definition in definitions}
+    bound |= {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+    calls = (node for node in nodes if isinstance(node, ast.Call) and id(node) not in inside)
+    return [x for x in calls if bound.isdisjoint(getattr(y, "id", None) for y in ast.walk(x.func))]
 
 
 def is_updated_from_itself(name: str, code: CodeType) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from ..._base.events import Cause
 from ..._base.jax_settings import Settings, on_clear_caches
 from ..._base.options import parameter_of
+from ..._guards.caches import CacheMark
 from ..._guards.guards import find_reads
 from ..._guards.observations import Observation, changes_between, differing
 from ..._guards.origins import Origin, Use
@@ -188,7 +189,7 @@ def _is_harmless(old: Observation, new: Observation) -> bool:
     is_deleted = new.key is None or new.key == Identity(
         ABSENT
     )  # That frees memory, and is no edit.
-    if is_deleted or old.origin.use is not Use.READ:
+    if is_deleted or old.origin.use is not Use.READ or isinstance(old.key, CacheMark):
         return True
     if isinstance(old.key, CodeType):
         return behaviour(old.key) == behaviour(new.key)

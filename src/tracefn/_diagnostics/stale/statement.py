@@ -179,6 +179,8 @@ class _Statement:
             ran_at = runs.transformed.get(id(layers(staleness.called() or id)[-1]), 0)
             if ran_at > max(use.began, runs.noted.get(staleness, 0)):
                 continue  # Its body ran, as under a bare `jax.vmap`.
+            if self._in_magics and runs.noted.get(staleness, 0) > 0:
+                continue  # JAX traced it, and a magic's text has no lines to say for which call.
             if runs.noted.get(staleness, 0) > use.began and staleness.surroundings:
                 # It may have entered another of JAX's contexts on its way.
                 use.settings = staleness.surroundings[-1].calls[-1].settings

@@ -1,0 +1,72 @@
+"""Follows what one of the user's functions keeps under `functools.lru_cache`."""
+
+import functools
+import gc
+import itertools
+import weakref
+from collections.abc import Iterable
+from typing import Protocol
+
+from .._objects.keys import Identity, is_literal
+
+LRU_CACHE = type(functools.cache(id))
+# A cache says nothing of being cleared and filled again, but its first results then show it.
+_RESULTS_WATCHED = 32
+
+
+class Cached(Protocol):
+    """What `functools.lru_cache` makes of a function."""
+
+    __wrapped__: object
+
+    def cache_info(self) -> "functools._CacheInfo": ...
+
+
+def _table(cached: Cached) -> dict[object, object]:
+    parts = (part for part in reversed(gc.get_referents(cached)) if part is not vars(cached))
+    return next((part for part in parts if type(part) is dict), {})
+
+
+def results_of(cached: Cached) -> Iterable[tuple[object, object]]:
+    """Each with its key."""
+    table = _table(cached)
+    if not table or cached.cache_info().maxsize is None:
+        return table.items()
+    # Its table holds links, and the garbage collector lists each one's key and result.
+    link = type(next(iter(table.values())))
+    parts = [x for x in gc.get_referents(cached) if x is not link and x is not LRU_CACHE]
+    return zip(parts[: 2 * len(table) : 2], parts[1::2], strict=False)
+
+
+class CacheMark:
+    """A cache at one moment. Two are equal unless it has lost a result since the first."""
+
+    def __init__(self, cached: Cached) -> None:
+        self._cached, self._info = Identity(cached), cached.cache_info()
+        first = itertools.islice(results_of(cached), _RESULTS_WATCHED)
+        results = [result for _, result in first]
+        self._ids = list(map(id, results))
+        # Another object could take the id of one that has gone.
+        self._literals = list(filter(is_literal, results))
+        self._references = [weakref.ref(x) for x in results if type(x).__weakrefoffset__]
+
+    def holds(self) -> bool:
+        if (cached := self._cached.get()) is None:
+            return False
+        then, now = self._info, cached.cache_info()
+        # Each miss adds a result, unless it takes the place of another.
+        if now.misses < then.misses or now.misses - now.currsize != then.misses - then.currsize:
+            return not then.currsize
+        if now.maxsize is None:
+            is_there = self._ids == list(
+                map(id, itertools.islice(_table(cached).values(), len(self._ids)))
+            )
+        else:
+            is_there = set(self._ids).issubset(map(id, gc.get_referents(cached)))
+        return is_there and all(alive() is not None for alive in self._references)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CacheMark) and self.holds() and other.holds()
+
+    def __hash__(self) -> int:
+        return hash(self._cached)
