@@ -45,10 +45,10 @@ from ._objects.classify import is_user_file
 from ._objects.places import ABSENT
 from ._objects.source_lines import cell_numbers, has_decorator
 from ._objects.tracebacks import ends_at_users_line
+from ._objects.wide_numbers import would_wrap
 from ._signatures.binding import layers
 from ._signatures.signature import Signature
 from ._signatures.specs import DTYPE_NAMES
-from ._tracing.results import would_wrap
 from ._views import calls
 from ._views.output import Output, as_output
 from ._views.overviews import FunctionOverview, Overview, Remedy, overview_of

@@ -25,8 +25,9 @@ __all__ = ["Status", "clear", "disable", "enable", "status"]
 _DEFAULT_MAX_BYTES = 1 << 30
 _JAX_SETTINGS = {
     "jax_enable_compilation_cache": True,
-    "jax_persistent_cache_min_compile_time_secs": 0.0,
-    "jax_persistent_cache_min_entry_size_bytes": -1,
+    # Not the usual 0 and -1, so that `disable` can tell if the user has since set those.
+    "jax_persistent_cache_min_compile_time_secs": -2.0,
+    "jax_persistent_cache_min_entry_size_bytes": -2,
     "jax_raise_persistent_cache_errors": False,
     "jax_compilation_cache_max_size": -1,  # `DiskEntries.trim` keeps the bound.
     # XLA's own side caches have no bound, and are not entries that `clear` would know.

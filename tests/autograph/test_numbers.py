@@ -268,3 +268,35 @@ def f(xs):
     f = define(source, array=array, queue=queue, pd=pd, jnp=jnp, np=np)
     xs = np.ones(100 if "0.35" in term else 40, np.float32)
     np.testing.assert_allclose(tracefn.function(f)(xs), f(xs), rtol=1e-6)
+
+
+def count_up_to(limit):
+    n = 0
+    while n < limit:
+        n += 1
+    return n
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: str(count_up_to(x)),
+        lambda x: ",".join(map(str, [count_up_to(x)])),
+        lambda x: isinstance(count_up_to(x), int),
+    ],
+)
+def test_a_number_that_an_argument_carries_is_guarded_too(body):
+    with pytest.raises(TypeError, match="Python number"):
+        tracefn.function(body)(np.float32(3))
+
+
+@pytest.mark.parametrize("places", [0, 1, 2, 7])
+def test_round_gives_pythons_float(places, xla):
+    rng = np.random.default_rng(0)
+    halves = (rng.integers(-9999, 9999, 12) + 0.5) / 10**places
+    values = [2.675, 0.125, 0.15, 2.5, 1e30, *halves.tolist()]
+
+    def agreements(x):
+        return [round(v if x > 0 else -v, places) == round(v, places) for v in values]
+
+    assert all(tracefn.function(agreements)(np.float32(1)))

@@ -69,3 +69,8 @@ def test_a_sharded_variable_keeps_its_sharding(cpus, xla):
     for _ in range(3):
         reset()
         assert v.sharding == sharding
+
+
+def test_a_misspelt_name_in_in_shardings_is_refused():
+    with pytest.raises(TypeError, match="Did you mean `batch`"):
+        function(lambda batch: batch, in_shardings={"bacth": None})

@@ -111,6 +111,25 @@ def test_disable_restores_the_settings_from_before_the_first_enable(folder, tmp_
         jax.config.update("jax_compilation_cache_dir", None)
 
 
+def test_jaxs_usual_recipe_works_once_the_cache_is_on(folder, tmp_path):
+    recipe = {
+        "jax_compilation_cache_dir": str(tmp_path / "theirs"),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_persistent_cache_min_entry_size_bytes": -1,
+    }
+    before = {name: jax.config.values[name] for name in recipe}
+    disk_cache.enable(folder)
+    try:
+        for name, value in recipe.items():
+            jax.config.update(name, value)
+        compiles_from_disk(), compiles_from_disk(4)
+        assert os.listdir(tmp_path / "theirs")
+    finally:
+        for name, value in before.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+
 def test_programs_that_differ_only_in_a_capture_or_a_callback_keep_their_own_answers(folder):
     disk_cache.enable(folder)
     for value in (1.0, 2.0, 1.0):

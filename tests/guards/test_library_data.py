@@ -158,7 +158,7 @@ def test_a_tree_of_arrays_may_be_replaced_with_an_equal_value_beside_them(other)
     for number in range(4):
         twins.edit(f"tree = dict(w=jnp.full(2, {number}.0), other={other})")
         twins.call(f32([1, 2]))
-    assert twins.function.tracing_count == 2
+    assert twins.function.compile_count == 1
 
 
 def test_objects_in_a_frozenset_argument_are_guarded():

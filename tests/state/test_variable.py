@@ -545,3 +545,55 @@ def test_random_programs_match_a_plain_model(program, calls):
             expected = run_model(program, [cells[a], cells[b], cells[0], cells[1]], 0)
             assert f(variables[a], variables[b]) == expected
             assert [v.numpy() for v in variables] == [cell[0] for cell in cells]
+
+
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        "s.key, part = jax.random.split(s.key); s.w = Variable(jax.random.normal(part, (2,)))",
+        "s.w = Variable(jnp.zeros(2)); s.w.assign(x * 10)",
+        "s.w = Variable(x); s.mean = x * 3",
+        "s.w = Variable(x); s.made.assign_add(1)",
+        "s.w = Variable(x); return x * 7",
+    ],
+)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_call_that_creates_variables_does_all_else_that_python_does(set_up, is_nested, xla):
+    names = {"jax": jax, "jnp": jnp, "Variable": Variable, "__name__": "__main__"}
+    exec(
+        "class Layer:\n"
+        " def __init__(s): s.w, s.key, s.mean, s.made = None, jax.random.key(0), jnp.zeros(2), Variable(0)\n"
+        f" def run(s, x):\n  if s.w is None: {set_up}\n"
+        "  s.w.assign_add(x)\n"
+        "  return s.w * x - s.mean + s.made + jax.random.normal(s.key)",
+        names,
+    )
+    plain, inner = names["Layer"]().run, function(names["Layer"]().run)
+    ours = function(lambda x: inner(x)) if is_nested else inner
+    for step in range(1, 4):
+        assert_close(ours(jnp.full(2, step * 1.0)), plain(jnp.full(2, step * 1.0)))
+
+
+def test_a_call_that_only_creates_variables_compiles_once():
+    made, scale = [], Variable(2.0)
+
+    @function
+    def step(x):
+        if not made:
+            made.append(Variable(x * scale))
+        return made[0].assign_add(x)
+
+    assert [step(f32(1)) for _ in range(3)] == [3, 4, 5]
+    assert (step.tracing_count, step.compile_count) == (2, 1)
+
+
+@pytest.mark.parametrize("value", [3_000_000_000, [2**40], np.array([-(2**40), 0])])
+def test_an_int_that_does_not_fit_is_refused(value):
+    with pytest.raises(OverflowError, match="does not fit in int32"):
+        Variable(value)
+
+
+def test_copying_one_in_a_body_says_what_to_do():
+    v = Variable(1.0)
+    with pytest.raises(TypeError, match="Use its `read_value"):
+        function(lambda: copy.copy(v) + 0)()

@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from .._base.errors import CancelledError
 from .._base.exports import public
 from .._base.jax_settings import carry_settings
 from .._base.modes import modes, using
+
+_LONGEST_PAUSE = 0.01
 
 
 @public
@@ -54,6 +57,14 @@ class CancellationToken:
         if self._cancelled.done():
             raise CancelledError("The call's CancellationToken was cancelled.")
 
+    def _when_ready(self, outputs: object) -> object:
+        """It polls, since a thread that is still waiting inside XLA can crash Python's exit."""
+        began, arrays = time.perf_counter(), jax.tree.leaves(outputs)
+        while not all(x.is_ready() for x in arrays if hasattr(x, "is_ready")):
+            self._raise_if_cancelled()
+            time.sleep(min((time.perf_counter() - began) / 20, _LONGEST_PAUSE))
+        return jax.block_until_ready(outputs)
+
     def _run(self, run: Callable[[list[Any]], object], inputs: list[object]) -> Sequence[jax.Array]:
         """Runs a program on another thread, since a host callback can block the one it is on."""
         self._raise_if_cancelled()
@@ -63,7 +74,7 @@ class CancellationToken:
         def work() -> None:
             try:
                 with settings(), using(**own_modes):
-                    outcome.set_result(jax.block_until_ready(run(inputs)))
+                    outcome.set_result(self._when_ready(run(inputs)))
             except BaseException as error:
                 outcome.set_exception(error)
 

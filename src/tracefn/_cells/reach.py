@@ -10,10 +10,10 @@ from .._api.function import Function
 from .._objects.classify import is_users
 from .._objects.containers import leaves_in
 from .._objects.walk import GAVE_UP, global_names, reachable, referents
+from .._objects.wide_numbers import would_wrap
 from .._signatures.binding import Argument
 from .._signatures.calls import describe_call
 from .._state.variable import Variable
-from .._tracing.results import would_wrap
 
 OPAQUE = (types.ModuleType, jax.Array, Variable, ConcreteFunction)
 

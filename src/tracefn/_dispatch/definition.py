@@ -103,6 +103,8 @@ class Definition:
         named = [parameter_of(path) for path in options.dynamic if path != EVERYTHING]
         binder.require_parameters(named, "dynamic")
         binder.require_parameters(options.donate_argnames, "donate_argnames")
+        if isinstance(options.in_shardings, Mapping) and options.jit is None:
+            binder.require_parameters(list(options.in_shardings), "in_shardings")
         self.fixed: Mapping[str, Expected] = {}
         if options.input_signature is not None:
             self.fixed = fixed_types(binder, options.input_signature, self._takes_self(binder))

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 
 from .._base.modes import modes, using
 from .._objects.keys import is_token
+from .._objects.wide_numbers import is_wide
 from .._signatures.binding import spell
 from .._signatures.calls import Call
 from .._tracing.argument_changes import ArgumentWatch
 from .._tracing.effects import apply_effects
 from .._tracing.recipes import Sources
-from .._tracing.results import is_wide, numbers_as_arrays
+from .._tracing.results import numbers_as_arrays
 from .._tracing.stored_values import StoredValues
 
 

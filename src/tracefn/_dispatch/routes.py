@@ -19,6 +19,7 @@ from .._execution.program import Executable
 from .._guards.held_arrays import HeldArray, HeldInput, is_same_leaf
 from .._objects.containers import StateLeaf, split
 from .._objects.places import Access
+from .._objects.wide_numbers import is_wide
 from .._signatures.binding import Argument
 from .._signatures.calls import Call
 from .._state.captures import CallTime
@@ -28,7 +29,7 @@ from .._state.variable import Variable
 from .._state.write_back import Updates, acquire, consume, release
 from .._tracing.effects import ModuleWrite, as_assignments
 from .._tracing.recipes import Argument as PassedLeaf
-from .._tracing.results import Results, is_wide
+from .._tracing.results import Results
 from .matchers import Leaf, Matcher, Unmatchable, require_array, require_leaf, spread
 from .prepared_calls import PreparedCall
 from .route_source import RouteSource, listed

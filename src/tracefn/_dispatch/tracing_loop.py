@@ -17,6 +17,7 @@ from .._base.modes import modes
 from .._diagnostics.record import record
 from .._execution.initial_values import initialize_variables
 from .._execution.runner import Runner
+from .._execution.sameness import only_adds_initial_values
 from .._guards.guards import Guards
 from .._guards.held_arrays import CannotBeInput
 from .._guards.origins import PlaceId, is_within
@@ -25,6 +26,7 @@ from .._objects.tracebacks import failing_line
 from .._shapes.symbolic import Range
 from .._signatures.calls import Call
 from .._signatures.signature import Signature
+from .._tracing.effects import Expiry
 from .._tracing.results import counts_in
 from .body_runs import BodyRun
 from .definition import Definition
@@ -92,6 +94,7 @@ class _Loop:
         self._started = time.perf_counter()
         self._first_run: Runner | None = None
         """If it created Variables."""
+        self._is_compared = False
         self._spare: tuple[Request, Runner] | None = None
         """What serves the call, should a run with its counts as arrays fail."""
         self._undoing: list[Callable[[], object]] = []
@@ -113,6 +116,8 @@ class _Loop:
             run.take_back()
             return outcome
         cause = self._created_variables(run, runner)
+        if cause is None and (first := self._first_run_if_needed(runner)) is not None:
+            return first
         cause = cause or self._missed_state(run) or self._advanced_counts(runner)
         if cause is not None:
             request.known = request.known.union(run.lasting_premises())
@@ -231,8 +236,20 @@ class _Loop:
         if self._request.call.has_values and run.has_advanced_state():
             return None  # Another run would advance it again, so the next call makes that one.
         self._first_run = runner
-        names = ", ".join(dict.fromkeys(variable.name for variable in created[:5]))
-        return Cause("variables_created", "", "", names)
+        return _creation_cause(runner)
+
+    def _first_run_if_needed(self, second: Runner) -> Runner | None:
+        """It serves this one call if it did more than create Variables, such as split a key."""
+        if (first := self._first_run) is None or self._is_compared:
+            return None
+        self._is_compared = True
+        if not self._request.call.has_values:
+            return None
+        if only_adds_initial_values(first.trace, second.trace):
+            return None
+        first.stores.append(Expiry(first.guards, [_creation_cause(first)]))
+        first.seconds["tracing"] = time.perf_counter() - self._started
+        return first
 
     def _missed_state(self, run: BodyRun) -> Cause | None:
         """A ConcreteFunction has no next call to learn from, and must go on from what it stores."""
@@ -256,3 +273,8 @@ class _Loop:
         lessons.counters.update(paths)
         self._start_over(self._definition.describe_again(request.call))
         return Cause("array_state", paths[0])
+
+
+def _creation_cause(runner: Runner) -> Cause:
+    names = dict.fromkeys(variable.name for variable in runner.trace.frame.created[:5])
+    return Cause("variables_created", "", "", ", ".join(names))

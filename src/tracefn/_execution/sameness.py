@@ -1,18 +1,21 @@
 """Whether two traces of one signature would serve every call alike."""
 
+import dataclasses
 from collections.abc import Hashable
 
 import jax
 import numpy as np
 
+from .._base.jax_types import Equation
 from .._guards.held_arrays import HeldArray
 from .._objects.keys import is_literal, strict_key
+from .._objects.source_lines import stack_of
 from .._state.captures import CallTime, Passed
 from .._state.variable import Variable
 from .._tracing.effects import FlaxWrites, ModuleWrite, Store
 from .._tracing.recipes import Built, Constant, HeldPart, Recipe
 from .._tracing.results import Results
-from .._tracing.trace import Trace
+from .._tracing.trace import Trace, in_order_of_use
 from .fingerprint import Fingerprint
 
 
@@ -20,6 +23,32 @@ def are_alike(first: Trace, second: Trace) -> bool:
     if _outline(first) != _outline(second) or len(first.captures) != len(second.captures):
         return False
     return all(map(_is_same_capture, first.captures, second.captures))
+
+
+def only_adds_initial_values(first: Trace, second: Trace) -> bool:
+    """Whether a trace that created Variables does nothing else that the next one does not."""
+    return are_alike(_essence(first), _essence(second))
+
+
+def _essence(trace: Trace) -> Trace:
+    """Without the initial values of its Variables, or anything else that a call has no use for."""
+    jaxpr = trace.jaxpr
+    outputs = jaxpr.outvars[: len(jaxpr.outvars) - len(trace.frame.pending)]
+    needed, kept = set(map(id, outputs)), []
+    for equation in reversed(jaxpr.eqns):
+        is_read = equation.primitive.name == "get"
+        acts = equation.effects and not is_read and not _starts_a_variable(equation)
+        if acts or not needed.isdisjoint(map(id, equation.outvars)):
+            kept.append(equation)
+            needed.update(map(id, equation.invars))
+    pruned, captures = in_order_of_use(
+        jaxpr.replace(eqns=kept[::-1], outvars=outputs), trace.captures
+    )
+    return dataclasses.replace(trace, jaxpr=pruned, captures=captures)
+
+
+def _starts_a_variable(equation: Equation) -> bool:
+    return any(code is Variable._begin.__code__ for code, _ in stack_of(equation))
 
 
 def _outline(trace: Trace) -> tuple[object, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from .._base.describe import array_text
 from .._base.exports import public
 from .._objects.walk import holds_tracer
+from .._objects.wide_numbers import on_device
 
 
 @public
@@ -119,5 +120,5 @@ def _as_array(value: object) -> jax.Array:
         return value
     if holds_tracer(value):
         return jnp.asarray(value)
-    with jax.core.eval_context():  # Unlike jnp.asarray, this compiles nothing for a new size.
-        return jax.device_put(np.array(value))
+    with jax.core.eval_context():
+        return on_device(np.array(value))

@@ -41,6 +41,8 @@ OPERATIONS = COMPARISONS | {
     "abs": "absolute",
 }
 """NumPy's name for each of Python's operations."""
+PLACES = range(12)
+"""Those whose power of ten has at most 26 significant bits."""
 
 stand_ins: dict[int, tuple[Callable[[], object], jax.Array]] = {}
 """By id, the live traced values that stand for Python floats, each with its bits."""
@@ -93,6 +95,21 @@ def rounded(bits: jax.Array | np.ndarray) -> jax.Array:
     return with_type(_bind("rint", dtype, bits), dtype, weak=True)
 
 
+def rounded_to(bits: jax.Array | np.ndarray, places: int) -> jax.Array:
+    """What `round` gives for one of the `PLACES`."""
+    scale = np.array([10.0**places]).view(np.uint32)
+    return with_bits(_bind("round_to", BITS.dtype, bits, scale))
+
+
+def _round_to(library: ModuleType, value: Any, scale: Any) -> Any:
+    """A product that looks like a tie may be none, which its rounding error shows (Dekker's)."""
+    scaled, spread = value * scale, value * (2.0**27 + 1)
+    high = spread - (spread - value)
+    error = (high * scale - scaled) + (value - high) * scale
+    nudge = library.where(scaled % 1 == 0.5, library.sign(error) / 4, 0)
+    return library.where(abs(scaled) < 2.0**51, library.rint(scaled + nudge) / scale, value)
+
+
 def _bind(function: str, dtype: np.dtype, *operands: jax.Array | np.ndarray) -> jax.Array:
     are_bits = tuple(operand.shape == BITS.shape for operand in operands)
     result = python_float.bind(*operands, function=function, dtype=dtype, are_bits=are_bits)
@@ -107,7 +124,12 @@ def _evaluate(
         operand.view(np.float64)[..., 0] if is_bits else operand.astype(np.float64)
         for operand, is_bits in zip(operands, are_bits, strict=True)
     ]
-    result = library.asarray(getattr(library, function)(*floats))
+    apply = (
+        functools.partial(_round_to, library)
+        if function == "round_to"
+        else getattr(library, function)
+    )
+    result = library.asarray(apply(*floats))
     return result[..., None].view(dtype) if dtype == BITS.dtype else result.astype(dtype)
 
 

@@ -16,6 +16,7 @@ from .._base.jax_types import DType
 from .._base.modes import modes
 from .._objects.source_lines import calling_line
 from .._objects.walk import holds_tracer
+from .._objects.wide_numbers import on_device
 from .._signatures.conversion import to_array
 from .._signatures.leaf_types import ArrayType
 from .._signatures.specs import as_dtype
@@ -233,6 +234,11 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         return set(self.sharding.device_set)
 
     def __reduce__(self) -> tuple[object, ...]:
+        if modes.frame is not None:
+            raise TypeError(
+                f"`{modes.frame.name}` copies Variable `{self.name}`, which has no value while it "
+                "traces. Use its `read_value()`, or copy it outside."
+            )
         return object.__new__, (Variable,), (self.name, self.trainable, self.read_value())
 
     def __setstate__(self, state: tuple[str, bool, jax.Array]) -> None:
@@ -281,7 +287,7 @@ def _initial_array(initial: Any, dtype: Any, name: str) -> jax.Array:
             return jnp.asarray(initial, dtype or initial.dtype)
         with jax.core.eval_context():
             if not isinstance(initial, jax.Array):
-                return jax.device_put(np.array(initial, dtype))
+                return on_device(np.array(initial, dtype))
             exact = not jax.typeof(initial).weak_type and dtype in (None, initial.dtype)
             return initial if exact else initial.astype(dtype or initial.dtype)
     except (TypeError, ValueError) as error:

@@ -17,6 +17,11 @@ from .._objects.tracebacks import failing_line
 # The parameter under which JAX knows a trace's arrays, and so says where a value came from.
 INPUTS = "tracefn_inputs"
 
+
+def _is_about_a_ref(error: BaseException) -> bool:
+    return isinstance(error, AttributeError) and hasattr(error.obj, "inner_aval")
+
+
 _STATIC = "Pass a Python number, which becomes part of the signature, or use an array's `.shape`."
 _WAYS_OUT: tuple[tuple[type, str, str], ...] = (
     (
@@ -42,6 +47,8 @@ _WAYS_OUT: tuple[tuple[type, str, str], ...] = (
     ),
 )
 _VARIABLE_CLUES = {
+    _is_about_a_ref: "If the body uses a tracefn.Variable inside `shard_map` or the like, pass its "
+    "value in.",
     is_about_array_likes: "If this is a tracefn.Variable, pass its `read_value()`.",
     is_state_in_a_checkpoint: "If that effect is a tracefn.Variable's, it needs JAX 0.10.2 or "
     "later. Read and write it outside `jax.checkpoint`, or upgrade JAX.",

@@ -14,11 +14,12 @@ from .._objects.containers import Node, is_variable, leaves_in
 from .._objects.keys import NUMBER_TYPES, is_frozen, is_literal, is_numeric_array, is_token
 from .._objects.trees import Alias, Flattener, Structure, flatten
 from .._objects.walk import contains
+from .._objects.wide_numbers import is_wide, would_wrap
 from .._shapes.symbolic import evaluate_size
 from .._signatures.leaf_types import LiteralType
 from .._signatures.signature import Signature
 from .._state.frames import Frame
-from .._state.python_ints import MOST_TURNS, PythonInt, limits_of, track, tracked
+from .._state.python_ints import MOST_TURNS, PythonInt, track, tracked
 from .recipes import Built, Module, Recipe, Sources
 from .stored_values import StoredValues, set_recipe
 
@@ -122,23 +123,6 @@ class Results:
         """The class of a leaf that each call has to make by running the body."""
         unmade = (index for index, recipe in self.made.items() if recipe is None)
         return next((type(self.leaves[index].value) for index in unmade), None)
-
-
-def is_wide(value: object) -> bool:
-    """Whether it is a NumPy array or number that would lose bits as a JAX array."""
-    return isinstance(value, np.ndarray | np.number) and (
-        value.dtype.kind in "iufc" and jax.dtypes.canonicalize_dtype(value.dtype) != value.dtype
-    )
-
-
-def would_wrap(value: object) -> bool:
-    """Whether it has NumPy ints that do not fit in a JAX array."""
-    if not (isinstance(value, np.ndarray | np.integer) and is_wide(value) and value.size):
-        return False
-    if value.dtype.kind not in "iu":
-        return False
-    least, most = limits_of(jax.dtypes.canonicalize_dtype(value.dtype))
-    return not least <= int(value.min()) <= int(value.max()) <= most
 
 
 def _unless_it_fits(array: Any) -> Recipe | None:

@@ -126,7 +126,7 @@ def trace_body(
     passed = {id(variable): Passed(index) for index, variable in stand_ins.values()}
     captures = [passed.get(id(capture), capture) for capture in captures] + held.captures
     if held.captures and not jaxpr.effects:
-        jaxpr, captures = _in_order_of_use(jaxpr, captures)
+        jaxpr, captures = in_order_of_use(jaxpr, captures)
     return Trace(signature, jaxpr, captures, frame=frame, sizes=sizes, **found)
 
 
@@ -141,7 +141,7 @@ def _passed(signature: Signature, leaves: Mapping[int, object], frame: Frame) ->
     return {id(leaves[i]): Argument(i) for i, leaf in enumerate(signature.types) if outlives(leaf)}
 
 
-def _in_order_of_use(jaxpr: AnyJaxpr, captures: list[Any]) -> tuple[AnyJaxpr, list[Any]]:
+def in_order_of_use(jaxpr: AnyJaxpr, captures: list[Any]) -> tuple[AnyJaxpr, list[Any]]:
     """As JAX has its constants, so that making one an input leaves the program the same."""
     by_variable = dict(zip(jaxpr.invars, captures, strict=False))
     atoms = itertools.chain(*(equation.invars for equation in jaxpr.eqns), jaxpr.outvars)

@@ -76,7 +76,9 @@ def _as_it_is_now(operand: np.ndarray) -> object:
     if operand.nbytes > config.full_guard_bytes:
         return operand
     key = id(operand), operand.shape, operand.dtype, operand.tobytes()
-    return context.numpy_copies.setdefault(key, operand.copy())
+    if key not in context.numpy_copies:
+        context.numpy_copies[key] = operand.copy()
+    return context.numpy_copies[key]
 
 
 def _float_operand(value: object) -> jax.Array | np.ndarray | None:
@@ -133,6 +135,9 @@ def _absolute(value: Any, /) -> Any:
 def _round(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs and floats.is_traced_float(args[0]):
         return any_int(floats.rounded(floats.stand_ins[id(args[0])][1]))
+    match [*args, *kwargs.values()]:
+        case [value, int(places)] if floats.is_traced_float(value) and places in floats.PLACES:
+            return floats.rounded_to(floats.stand_ins[id(value)][1], places)
     return round(*args, **kwargs)
 
 

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
@@ -192,8 +192,15 @@ def callee(function: Any) -> Any:
         return _Suppress
     if function is len and is_watching():
         return length
+    if function is map:
+        return _map
     replacement = guarded_builtin(function) or checked_builtin(function)
     return replacement or REDUCTIONS.get(id(function)) or callables.callee(function)
+
+
+def _map(function: object, /, *items: Iterable[object], **options: object) -> object:
+    known = guarded_builtin(function) or checked_builtin(function)
+    return callables.callee(map)(known or function, *items, **options)
 
 
 def _next(iterator: Any, /, *default: Any) -> object:

@@ -14,6 +14,7 @@ from ..._objects.containers import Node, label, split
 from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_tracer
 from ..._objects.places import ABSENT, FILLER
 from ..._objects.walk import holds_traced_value
+from ..._objects.wide_numbers import wrapping_int
 from ..._signatures.conversion import widens
 from ..._state.python_floats import BITS, bits_behind, has_wide_floats, track_float
 from ..._state.python_ints import PythonInt, either, int_behind, track
@@ -262,14 +263,9 @@ def overflowing(value: object, dtype: DType) -> int | None:
     if isinstance(value, Choice):
         return overflowing(value.sources[0], dtype)
     if isinstance(value, np.ndarray | np.generic):
-        # JAX narrows 64-bit integers without looking at them, whatever they become next.
-        dtype = jax.dtypes.canonicalize_dtype(value.dtype)
-        narrowed = dtype != value.dtype and dtype.kind in "iu" and value.size
-        array = np.asarray(value)
-        numbers = [int(array.min()), int(array.max())] if narrowed else []
-    else:
-        numbers = [value] if type(value) is int and jnp.issubdtype(dtype, jnp.integer) else []
-    return next((number for number in numbers if not fits(number, dtype)), None)
+        return wrapping_int(value)  # JAX narrows these first, whatever they become next.
+    is_int = type(value) is int and jnp.issubdtype(dtype, jnp.integer)
+    return value if isinstance(value, int) and is_int and not fits(value, dtype) else None
 
 
 def is_narrowed(choice: Choice) -> bool:

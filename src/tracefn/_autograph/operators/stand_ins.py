@@ -4,6 +4,7 @@ Most differences raise by themselves. These would not: `flag is True`, `isinstan
 `True + True`, the text of a number, and `best is params`.
 """
 
+import sys
 from collections.abc import Callable
 from types import BuiltinMethodType
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from ..._base.modes import modes
 from ..._guards.held_arrays import CannotBeInput
+from ..._objects.classify import module_of
 from ..._objects.keys import is_tracer
 from ..._objects.source_lines import calling_line
 from ..._state import python_floats, python_ints
@@ -112,11 +114,8 @@ def formatted(value: jax.typing.ArrayLike) -> object:
     return value
 
 
-def guarded_builtin(function: Any) -> object:
-    """A checking version of `function`, if it is one that needs it just now."""
-    has_dynamic = modes.frame is not None and modes.frame.dynamic_numbers
-    if not (_has_numbers() or context.indexed_scans or has_dynamic):
-        return None
+def guarded_builtin(function: Any) -> Callable[..., object] | None:
+    """A checking version of `function`. Its arguments may yet make the trace's first stand-in."""
     if function is isinstance:
         return _isinstance
     if function is type:
@@ -151,4 +150,7 @@ def _isinstance(value: object, classes: type, /) -> bool:
 
 def _type(value: object, /, *definition: object, **options: object) -> object:
     _refuse_dynamic(value, lambda _: True)
+    match definition:
+        case (bases, dict(members)):  # `type` would take the class's module from this frame.
+            definition = bases, {"__module__": module_of(sys._getframe(1))} | members
     return type(classified(value), *definition, **options)
