@@ -1,11 +1,9 @@
 """The state of the extension in one shell, and the look-up of Functions by name."""
 
-import inspect
 import itertools
 import re
 import weakref
 from collections.abc import Hashable, Iterator
-from types import MethodType
 from typing import Any, NamedTuple, Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -30,6 +28,7 @@ from tracefn._notebook import View as RecordView
 from .clicks import Clicks
 from .display.notes import Notes
 from .display.output import SavedCopy
+from .places import Place
 from .usage import MagicError
 
 _OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+")
@@ -118,35 +117,11 @@ class Session:
                 found.setdefault(id(value), (name, value))
         return dict(sorted(found.values(), key=lambda entry: entry[0]))
 
-    def _place(self, name: str) -> tuple[object, str]:
-        """What holds the last part of a name, with that part. A jitted method is its class's."""
-        path, _, attribute = name.rpartition(".")
-        if not path:
-            return self.shell.user_ns, name
-        holder = self._value(path)
-        kind = holder if isinstance(holder, type) else type(holder)
-        stored = inspect.getattr_static(holder, attribute, ABSENT)
-        home = next((c for c in kind.__mro__ if vars(c).get(attribute, None) is stored), None)
-        member = getattr(home, attribute, None)
-        is_plain_jit = isinstance(stored, classmethod) or is_jit_wrapper(member)
-        is_shared = home and is_plain_jit and not isinstance(member, tracefn.Function)
-        return (home if is_shared else holder), attribute
-
-    def assignable(self, name: str) -> str:
-        """How to write the place that a name's value is kept in."""
-        path, _, attribute = name.rpartition(".")
-        is_of_class = path and self._place(name)[0] is not self._value(path)
-        return (
-            f"type({path}).{attribute}"
-            if is_of_class and not isinstance(self._value(path), type)
-            else name
-        )
+    def place(self, name: str) -> Place:
+        return Place(self.shell.user_ns, name)
 
     def _value(self, name: str) -> Any:
-        holder, attribute = self._place(name)
-        if "." not in name:
-            return self.shell.user_ns.get(name, ABSENT)
-        return getattr(holder, attribute, ABSENT)
+        return self.place(name).value()
 
     def find(self, name: str) -> tracefn.Function | None:
         """The Function that a name, or a dotted one such as `model.step`, now stands for."""
@@ -155,35 +130,16 @@ class Session:
 
     def apply(self, name: str, fix: tracefn.Fix, remedy: Remedy) -> None:
         """Applies one of a remedy's fixes. A plain jitted function is replaced by a Function."""
-        if remedy.replacement is not None and not self._replace(name, remedy.replacement):
+        if remedy.replacement is not None and not self.place(name).replace(remedy.replacement):
             raise MagicError(
                 f"`{cut(name)}` cannot be assigned to, so write the fix yourself: {fix.code}"
             )
         fix.apply()
 
-    def _replace(self, name: str, function: tracefn.Function) -> bool:
-        """Says whether that could be done."""
-        value, (holder, attribute) = self._value(name), self._place(name)
-        stored = inspect.getattr_static(holder, attribute, ABSENT)
-        is_wrapped = isinstance(stored, staticmethod | classmethod)
-        # The Function would not be given a bound method's object.
-        if not callable(value) or (isinstance(value, MethodType) and not is_wrapped):
-            return False
-        if "." not in name:
-            self.shell.user_ns[name] = function
-            return True
-        try:
-            setattr(holder, attribute, type(stored)(function) if is_wrapped else function)
-        except AttributeError:
-            return False
-        return True
-
     def switch_xla(self, name: str, on: bool) -> None:
         """For a method it holds for all objects, and so also once the class is defined again."""
-        function, (holder, attribute) = self.function(name), self._place(name)
-        method = getattr(type(holder), attribute, None)
-        function.jit_compile = on
-        if isinstance(method, tracefn.Function):
+        self.function(name).jit_compile = on
+        if (method := self.place(name).method()) is not None:
             method.jit_compile = on
 
     def jitted_names(self) -> list[str]:

@@ -137,6 +137,8 @@ def test_healthy_code_shows_none(nb, cell):
     [
         "%%time\n_ = amplify(x)\n",
         "%%timeit -n 1 -r 1\nfor _ in range(2):\n    amplify(x)\n",
+        "%%time\ndef run(): return amplify(x)\n_ = run()",
+        "%%time\n_ = amplify(x)\n_ = amplify(np.ones((2, 3)))",
         "%%tracefn\ndef other(v): return v\n_ = amplify(x)",
     ],
 )

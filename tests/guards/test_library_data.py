@@ -140,14 +140,12 @@ def test_a_cache_that_is_cleared_gives_new_results(decorator, value):
         "h.cache_clear()",
         "k = 4",
         "h.cache_clear(); h(0); h(1)",
-        "k = 5",
-        "h(2); h(3)",
     ):
         twins.edit(edit)
         for _ in range(2):
             twins.call(f32([1, 2]))
     traces = twins.function.tracing_count
-    twins.edit("h(3), h(0)")
+    twins.edit("h(1), h(2), h(3), h(0)")
     twins.call(f32([1, 2]))
     assert twins.function.tracing_count == traces
 

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import signal
+import types
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
+from jax.experimental import io_callback
 
 import tracefn
 from support import (
@@ -555,6 +557,7 @@ def test_random_programs_match_a_plain_model(program, calls):
         "s.w = Variable(x); s.mean = x * 3",
         "s.w = Variable(x); s.made.assign_add(1)",
         "s.w = Variable(x); return x * 7",
+        "s.w = Variable(x); s.mean = jnp.cumsum(x); s.made = s.mean + 1",
     ],
 )
 @pytest.mark.parametrize("is_nested", [False, True])
@@ -572,6 +575,62 @@ def test_a_call_that_creates_variables_does_all_else_that_python_does(set_up, is
     ours = function(lambda x: inner(x)) if is_nested else inner
     for step in range(1, 4):
         assert_close(ours(jnp.full(2, step * 1.0)), plain(jnp.full(2, step * 1.0)))
+
+
+def test_a_block_that_creates_a_variable_may_set_an_array_too():
+    holder = types.SimpleNamespace(w=None)
+
+    @function
+    def masked(x):
+        if holder.w is None:
+            holder.w, holder.mask = Variable(2.0), jnp.tril(jnp.ones((2, 2)))
+        return holder.w * holder.mask @ x
+
+    assert [masked(f32([1, 1])).tolist() for _ in range(3)] == [[2, 4]] * 3
+
+
+def test_a_block_that_creates_a_variable_is_not_repeated_by_a_loop():
+    made = []
+
+    def add(_, x):
+        if not made:
+            made.append(Variable(0.0))
+            made[0].assign(0.0)
+        return None, made[0].assign_add(x)
+
+    assert function(lambda xs: jax.lax.scan(add, None, xs)[1])(f32([1, 2, 3]))[-1] == 6
+
+
+def test_an_initial_values_callback_runs_once():
+    made, calls = [], []
+
+    def draw():
+        calls.append(None)
+        return np.float32(len(calls))
+
+    @function
+    def read():
+        if not made:
+            made.append(Variable(io_callback(draw, jax.ShapeDtypeStruct((), "float32"))))
+        return made[0] + 0
+
+    assert (read(), read(), len(calls)) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("splits_a_key", [False, True])
+def test_variables_that_are_created_under_a_gradient(splits_a_key):
+    layer = types.SimpleNamespace(w=None, key=jax.random.PRNGKey(0))
+
+    def loss(x):
+        if layer.w is None:
+            layer.w = Variable(jnp.ones(2))
+            if splits_a_key:
+                layer.key = jax.random.split(layer.key)[0]
+        return (layer.w * x).sum()
+
+    step = function(tracefn.grad(loss, lambda: layer.w))
+    assert [step(f32([1, 2])).tolist() for _ in range(2)] == [[1, 2]] * 2
+    assert (bool(layer.key.any()), step.compile_count > 1) == (splits_a_key, splits_a_key)
 
 
 def test_a_call_that_only_creates_variables_compiles_once():

@@ -92,13 +92,10 @@ def fix(session: Session, text: str) -> None:
     fixes, objections = remedy.fixes, remedy.objections
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
-        place = session.assignable(name)
-        session.apply(name, best, remedy)
         kept, where = [best.code], "in"
         if remedy.replacement is not None and not has_decorator(remedy.replacement.python_function):
-            maker, _, options = best.code.removeprefix("@").partition("(")
-            given = ", ".join(filter(None, [f"{place}.__wrapped__", options[:-1]]))
-            kept, where = [f"{place} = {maker}({given})"], "below"
+            kept, where = [session.place(name).assignment(best.code)], "below"
+        session.apply(name, best, remedy)
         if best.code.startswith("@") and session.shell.user_ns.get("tracefn") is not tracefn:
             kept.insert(0, "import tracefn")
         lines = "this line" if len(kept) == 1 else "these lines"

@@ -18,7 +18,7 @@ from .._objects.trees import Structure, flatten
 from .._signatures.calls import describe_call
 from .._state.captures import CallTime
 from .._state.discharge import discharge
-from .._state.frames import Frame, is_staged
+from .._state.frames import Creation, Frame, is_staged
 from .._state.variable import Variable
 from .._state.write_back import Updates
 from .._tracing.effects import (
@@ -145,7 +145,7 @@ def _differentiate(
     for entry, initial in zip(frame.pending, outputs[end - len(frame.pending) : end], strict=True):
         entry.variable._begin(jnp.asarray(initial), entry.device)
     if outer is not None:
-        outer.created += frame.created
+        outer.note_creation(frame.created, max(frame.creation, Creation.UNDER_GRAD))
         outer.inner |= frame.inner
     if frame.error is not None:
         raise frame.error

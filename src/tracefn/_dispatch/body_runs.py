@@ -112,9 +112,12 @@ class BodyRun:
             writes.undo(filter(writes.is_read, own) if only_read else own)
             self._witness.restore_generators()
 
-    def has_advanced_state(self) -> bool:
-        """Whether a stateful run that created Variables has done more than set things up."""
+    def cannot_run_again(self) -> bool:
+        """After creating Variables: whether another run would advance state twice, or miss some."""
         held, created = self._held, set(map(id, self._frame.created))
+        stored = (change for store, change in held.stores.items() if not store.is_optional)
+        if any(change and (change.old is ABSENT or change.old is None) for change in stored):
+            return True  # That array is not there until the program has run.
         left = filter(held.is_users_state, held.writes.changes())
         return held.is_stateful and not all(_sets_up(change, created) for change in left)
 

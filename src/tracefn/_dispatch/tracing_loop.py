@@ -17,7 +17,7 @@ from .._base.modes import modes
 from .._diagnostics.record import record
 from .._execution.initial_values import initialize_variables
 from .._execution.runner import Runner
-from .._execution.sameness import only_adds_initial_values
+from .._execution.sameness import did_more_than_create
 from .._guards.guards import Guards
 from .._guards.held_arrays import CannotBeInput
 from .._guards.origins import PlaceId, is_within
@@ -26,7 +26,6 @@ from .._objects.tracebacks import failing_line
 from .._shapes.symbolic import Range
 from .._signatures.calls import Call
 from .._signatures.signature import Signature
-from .._tracing.effects import Expiry
 from .._tracing.results import counts_in
 from .body_runs import BodyRun
 from .definition import Definition
@@ -232,9 +231,9 @@ class _Loop:
         if not created or self._request.defers:
             return None
         if modes.frame is not None:
-            modes.frame.created += created
-        if self._request.call.has_values and run.has_advanced_state():
-            return None  # Another run would advance it again, so the next call makes that one.
+            modes.frame.note_creation(created, runner.trace.frame.creation)
+        if self._request.call.has_values and run.cannot_run_again():
+            return None  # The next call makes that run.
         self._first_run = runner
         return _creation_cause(runner)
 
@@ -245,9 +244,9 @@ class _Loop:
         self._is_compared = True
         if not self._request.call.has_values:
             return None
-        if only_adds_initial_values(first.trace, second.trace):
+        if not did_more_than_create(first.trace, second.trace):
             return None
-        first.stores.append(Expiry(first.guards, [_creation_cause(first)]))
+        first.guards.spend([_creation_cause(first)])
         first.seconds["tracing"] = time.perf_counter() - self._started
         return first
 

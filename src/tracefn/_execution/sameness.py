@@ -11,6 +11,7 @@ from .._guards.held_arrays import HeldArray
 from .._objects.keys import is_literal, strict_key
 from .._objects.source_lines import stack_of
 from .._state.captures import CallTime, Passed
+from .._state.frames import Creation
 from .._state.variable import Variable
 from .._tracing.effects import FlaxWrites, ModuleWrite, Store
 from .._tracing.recipes import Built, Constant, HeldPart, Recipe
@@ -25,9 +26,16 @@ def are_alike(first: Trace, second: Trace) -> bool:
     return all(map(_is_same_capture, first.captures, second.captures))
 
 
-def only_adds_initial_values(first: Trace, second: Trace) -> bool:
-    """Whether a trace that created Variables does nothing else that the next one does not."""
-    return are_alike(_essence(first), _essence(second))
+def did_more_than_create(first: Trace, second: Trace) -> bool:
+    """Whether a trace that created Variables does something else too, which the next does not."""
+    if first.frame.creation is Creation.IN_A_BLOCK:
+        return False  # Running it would repeat that on every turn, or never do it.
+    if first.frame.creation is Creation.UNDER_GRAD:  # Its program computes with the initial values.
+        stores = [
+            {x.target.place for x in t.effects if isinstance(x, Store)} for t in (first, second)
+        ]
+        return not stores[0] <= stores[1]
+    return not are_alike(_essence(first), _essence(second))
 
 
 def _essence(trace: Trace) -> Trace:
@@ -35,9 +43,12 @@ def _essence(trace: Trace) -> Trace:
     jaxpr = trace.jaxpr
     outputs = jaxpr.outvars[: len(jaxpr.outvars) - len(trace.frame.pending)]
     needed, kept = set(map(id, outputs)), []
+    initial = set(map(id, jaxpr.outvars[len(outputs) :]))
     for equation in reversed(jaxpr.eqns):
-        is_read = equation.primitive.name == "get"
-        acts = equation.effects and not is_read and not _starts_a_variable(equation)
+        if is_initial := not initial.isdisjoint(map(id, equation.outvars)):
+            initial.update(map(id, equation.invars))
+        is_passive = is_initial or equation.primitive.name == "get"
+        acts = equation.effects and not is_passive and not _starts_a_variable(equation)
         if acts or not needed.isdisjoint(map(id, equation.outvars)):
             kept.append(equation)
             needed.update(map(id, equation.invars))

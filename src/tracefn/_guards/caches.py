@@ -39,7 +39,7 @@ def results_of(cached: Cached) -> Iterable[tuple[object, object]]:
 
 
 class CacheMark:
-    """A cache at one moment. Two are equal unless it has lost a result since the first."""
+    """A cache at one moment. Two are equal unless it has been cleared since the first."""
 
     def __init__(self, cached: Cached) -> None:
         self._cached, self._info = Identity(cached), cached.cache_info()
@@ -54,13 +54,11 @@ class CacheMark:
         if (cached := self._cached.get()) is None:
             return False
         then, now = self._info, cached.cache_info()
-        # Each miss adds a result, unless it takes the place of another.
-        if now.misses < then.misses or now.misses - now.currsize != then.misses - then.currsize:
-            return not then.currsize
         if now.maxsize is None:
-            is_there = self._ids == list(
-                map(id, itertools.islice(_table(cached).values(), len(self._ids)))
-            )
+            first = itertools.islice(_table(cached).values(), len(self._ids))
+            is_there = self._ids == list(map(id, first))
+        elif now.misses - now.currsize > then.misses - then.currsize:
+            return True  # It has made room, which a busy one does all the time.
         else:
             is_there = set(self._ids).issubset(map(id, gc.get_referents(cached)))
         return is_there and all(alive() is not None for alive in self._references)

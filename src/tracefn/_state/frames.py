@@ -1,6 +1,7 @@
 """The trace that is under way, and the ways to step in and out of it."""
 
 import contextlib
+import enum
 import threading
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -25,6 +26,14 @@ class Pending(NamedTuple):
     variable: Any
     value: Any
     device: Any
+
+
+class Creation(enum.IntEnum):
+    """Where a trace has created Variables. The later ones leave less that a call can repeat."""
+
+    IN_THE_BODY = enum.auto()
+    UNDER_GRAD = enum.auto()
+    IN_A_BLOCK = enum.auto()  # a run-time loop or branch, or one of JAX's transformations
 
 
 class Frame:
@@ -70,6 +79,7 @@ class Frame:
         self.carried: set[Any] = self.parent.carried if self.parent else set()
         """The places outside the body that a run-time branch or loop has changed."""
         self.created: list[Any] = []
+        self.creation = Creation.IN_THE_BODY
         self.pending: list[Pending] = []
         self.sources: list[Any] = []
         """Keeps alive what owns the handles that the body used."""
@@ -83,6 +93,12 @@ class Frame:
         if self.on_lost_change is None:
             raise error
         self.on_lost_change(error)
+
+    def note_creation(self, variables: list[Any], where: Creation = Creation.IN_THE_BODY) -> None:
+        if variables:
+            self.created += variables
+            is_in_a_block = self.state != get_opaque_trace_state()
+            self.creation = Creation.IN_A_BLOCK if is_in_a_block else max(self.creation, where)
 
     def note_count(self, path: str, value: Any) -> None:
         if path in self.counts and is_tracer(value) and value.weak_type and not value.shape:

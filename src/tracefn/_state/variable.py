@@ -82,7 +82,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         if frame is None:
             self._value = self._concrete(value)
             return
-        frame.created.append(self)
+        frame.note_creation([self])
         self._begin(value, flags.jax_default_device)
 
     def _set_up(self, name: str, trainable: bool) -> None:

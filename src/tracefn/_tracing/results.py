@@ -131,7 +131,7 @@ def _unless_it_fits(array: Any) -> Recipe | None:
 
 
 def _is_changeable_object(value: object) -> bool:
-    is_value = is_literal(value) or is_symbolic(value) or isinstance(value, type)
+    is_value = is_literal(value) or is_symbolic(value) or callable(value)
     return not is_value and (is_users(type(value)) or not isinstance(value, Hashable))
 
 

@@ -12,7 +12,7 @@ from .._base.jax_messages import shows_a_tracer
 from .._base.jax_types import is_symbolic
 from .._guards.body_writes import Span, Target
 from .._objects.classify import has_hidden_state, is_constant_type, is_machinery, is_users
-from .._objects.containers import StateLeaf, split
+from .._objects.containers import StateLeaf, leaves_in, split
 from .._objects.keys import ArrayInKey, is_literal
 from .._objects.places import ABSENT, Attributes, ClosureVariable, Holder, contents_of
 from .._objects.trees import MAX_DEPTH
@@ -158,7 +158,7 @@ class StoredValues:
 
 def set_recipe(value: object) -> Recipe | None:
     """If it is a set of things that cannot change."""
-    if type(value) is set and all(map(_cannot_change, value)):
+    if type(value) is set and all(map(_cannot_change, leaves_in(list(value)))):
         return Built(set, set, list(map(Constant, value)))
     return None
 

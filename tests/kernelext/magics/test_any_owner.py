@@ -80,9 +80,16 @@ def test_a_fix_of_a_jitted_method_serves_all_its_objects(nb, decorators, paramet
         nb.run("m.total(np.ones(6))")
 
 
-def test_the_line_for_a_method_that_is_jitted_by_assignment_runs(nb):
-    cell = "class M:\n    def plain(self, v): return v.sum()\n"
-    cell += "    total = jax.jit(plain, static_argnums=0)\nm = M()"
+@pytest.mark.parametrize(
+    "member",
+    [
+        "jax.jit(lambda self, v: v.sum(), static_argnums=0)",
+        "staticmethod(jax.jit(lambda v: v.sum()))",
+        "classmethod(jax.jit(lambda cls, v: v.sum(), static_argnums=0))",
+    ],
+)
+def test_the_line_for_a_method_that_is_jitted_by_assignment_runs(nb, member):
+    cell = f"class M:\n    total = {member}\nm = M()"
     nb.run(cell), nb.run("for n in range(2, 6): m.total(np.ones(n))")
     line = nb.run("%tracefn fix m.total").text.splitlines()[-1]
     assert nb.value(f"{cell}\n{line}\nm.total(np.ones(7))") == 7

@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
@@ -132,13 +132,14 @@ def _absolute(value: Any, /) -> Any:
     return track(abs(value), PythonInt(0, most, number.is_static, number.is_partial))
 
 
-def _round(*args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and not kwargs and floats.is_traced_float(args[0]):
-        return any_int(floats.rounded(floats.stand_ins[id(args[0])][1]))
-    match [*args, *kwargs.values()]:
-        case [value, int(places)] if floats.is_traced_float(value) and places in floats.PLACES:
-            return floats.rounded_to(floats.stand_ins[id(value)][1], places)
-    return round(*args, **kwargs)
+def _round(number: Any, ndigits: SupportsIndex | None = None) -> Any:
+    if floats.is_traced_float(number):
+        bits = floats.stand_ins[id(number)][1]
+        if ndigits is None:
+            return any_int(floats.rounded(bits))
+        if isinstance(ndigits, int | np.integer) and ndigits in floats.PLACES:
+            return floats.rounded_to(bits, int(ndigits))
+    return round(number) if ndigits is None else round(number, ndigits)
 
 
 def _power(*args: Any, **kwargs: Any) -> Any:

@@ -62,7 +62,9 @@ def calls_in_magic(call: ast.Call) -> list[ast.Call]:
     sources = [" ".join(words), *texts[1:]] if name != "tracefn" else []
     nodes = [node for text in sources for node in _parsed(text)]
     definitions = [x for x in nodes if isinstance(x, ast.FunctionDef | ast.ClassDef | ast.Lambda)]
-    inside = {id(node) for definition in definitions for node in ast.walk(definition)}
+    called = {getattr(x.func, "id", None) for x in nodes if isinstance(x, ast.Call)}
+    unused = (x for x in definitions if getattr(x, "name", "") not in called)
+    inside = {id(node) for definition in unused for node in ast.walk(definition)}
     # What a name will stand for, once the text has bound it, is not known yet.
     bound = {getattr(definition, "name", "") for definition in definitions}
     bound |= {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}

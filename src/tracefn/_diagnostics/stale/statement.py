@@ -62,6 +62,9 @@ class _Use:
         has_its_arrays = bool(call.shapes) and call.shapes <= self.shapes
         return call.settings is self.settings, has_its_arrays, call.line == self.line
 
+    def names_stale_arrays(self) -> bool:
+        return any(self.fit(call)[1] for each in self.stale for call in each.calls)
+
     def served_by(self) -> list[Surroundings]:
         """The stale traces, unless it looks more like a call that was traced since."""
         known = self.staleness.surroundings
@@ -167,7 +170,7 @@ class _Statement:
                 shapes,
                 current_settings(),
             )
-            if stale:
+            if stale and not (frame is None and staleness in self._pending and not shapes):
                 self._pending[staleness] = use
             if is_last:
                 self._unheard[staleness] = use
@@ -179,7 +182,7 @@ class _Statement:
             ran_at = runs.transformed.get(id(layers(staleness.called() or id)[-1]), 0)
             if ran_at > max(use.began, runs.noted.get(staleness, 0)):
                 continue  # Its body ran, as under a bare `jax.vmap`.
-            if self._in_magics and runs.noted.get(staleness, 0) > 0:
+            if self._in_magics and staleness in runs.noted and not use.names_stale_arrays():
                 continue  # JAX traced it, and a magic's text has no lines to say for which call.
             if runs.noted.get(staleness, 0) > use.began and staleness.surroundings:
                 # It may have entered another of JAX's contexts on its way.
