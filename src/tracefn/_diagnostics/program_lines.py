@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from .._base.compat import is_jaxs_own, jaxprs_in_params
-from .._base.jax_types import AnyJaxpr, Equation
+from .._base.jax_types import AnyJaxpr
 from .._execution.rolling import FEWEST_TURNS, Kinds, find_loops, positions_of
 from .._jaxprs.interpreter import equations
 from .._objects.source_lines import SourceLine, line_at, stack_of, users_frames
@@ -66,12 +66,13 @@ def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
         # JAX keeps these from their first use, with the lines of that time.
         if equation.primitive.name == "jit" and all(map(is_jaxs_own, inner)):
             size, inner = max(sum(map(size_of, inner)), 1), []
-        lines = _lines(equation)
+        frames = users_frames(equation)
+        lines = [line_at(code.co_filename, code, at) for code, at in frames]
         around = list(map(loop_around, lines))
         loop, branch = next(filter(None, around), (None, None))
         # Not the first such frame, which may be that of a lambda in the loop.
-        frames = zip(around, users_frames(equation), strict=True)
-        offset = [0, *(at for found, (_, at) in frames if found and found[0] == loop)][-1]
+        paired = zip(around, frames, strict=True)
+        offset = [0, *(at for found, (_, at) in paired if found and found[0] == loop)][-1]
         line, stack = next(iter(lines), None), (kinds.site(stack_of(equation)), equation.primitive)
         flags = rolls, id(equation) in irregular, position in scattered, branch, offset
         yield Step(line, loop, size, stack, kinds.of(equation), *flags)
@@ -82,10 +83,6 @@ def steps_of(closed: Any, kinds: Kinds | None = None) -> Iterator[Step]:
 
 def size_of(jaxpr: AnyJaxpr) -> int:
     return sum(1 for _ in equations(jaxpr))
-
-
-def _lines(equation: Equation) -> list[SourceLine]:
-    return [line_at(code.co_filename, code, offset) for code, offset in users_frames(equation)]
 
 
 def unrolled_loops(steps: list[Step]) -> list[Unrolled]:

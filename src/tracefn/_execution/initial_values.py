@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 
 from .._base.compat import get_opaque_trace_state, with_consts_as_inputs
 from .._base.jax_types import AnyJaxpr, Equation
 from .._base.modes import modes
 from .._jaxprs.interpreter import bind, evaluate
+from .._jaxprs.liveness import equations_behind
 from .._objects.keys import any_tracer
 from .._signatures.calls import Call
 from .._state.captures import Passed
@@ -71,13 +71,11 @@ def initialize_variables(runner: Runner, call: Call | None) -> None:
 
 def _initializer(jaxpr: AnyJaxpr, outputs: slice) -> tuple[list[int], Callable[..., list[object]]]:
     """The inputs that some outputs of an open jaxpr need, and one computation of those outputs."""
-    needed = {atom for atom in jaxpr.outvars[outputs] if not isinstance(atom, Literal)}
-    live = set()
-    for equation in reversed(jaxpr.eqns):
-        if not needed.isdisjoint(equation.outvars):
-            live.add(id(equation))
-            needed.update(atom for atom in equation.invars if not isinstance(atom, Literal))
-    positions = [index for index, variable in enumerate(jaxpr.invars) if variable in needed]
+    equations = equations_behind(jaxpr, jaxpr.outvars[outputs])
+    live = set(map(id, equations))
+    needed = {id(atom) for equation in equations for atom in equation.invars}
+    needed.update(map(id, jaxpr.outvars[outputs]))
+    positions = [index for index, variable in enumerate(jaxpr.invars) if id(variable) in needed]
 
     def rule(equation: Equation, operands: Sequence[object]) -> Any:
         return bind(equation, operands) if id(equation) in live else [None] * len(equation.outvars)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._base.jax_types import Equation
 from .._guards.held_arrays import HeldArray
+from .._jaxprs.liveness import equations_behind
 from .._objects.keys import is_literal, strict_key
 from .._objects.source_lines import stack_of
 from .._state.captures import CallTime, Passed
@@ -42,19 +43,14 @@ def _essence(trace: Trace) -> Trace:
     """Without the initial values of its Variables, or anything else that a call has no use for."""
     jaxpr = trace.jaxpr
     outputs = jaxpr.outvars[: len(jaxpr.outvars) - len(trace.frame.pending)]
-    needed, kept = set(map(id, outputs)), []
-    initial = set(map(id, jaxpr.outvars[len(outputs) :]))
-    for equation in reversed(jaxpr.eqns):
-        if is_initial := not initial.isdisjoint(map(id, equation.outvars)):
-            initial.update(map(id, equation.invars))
-        is_passive = is_initial or equation.primitive.name == "get"
-        acts = equation.effects and not is_passive and not _starts_a_variable(equation)
-        if acts or not needed.isdisjoint(map(id, equation.outvars)):
-            kept.append(equation)
-            needed.update(map(id, equation.invars))
-    pruned, captures = in_order_of_use(
-        jaxpr.replace(eqns=kept[::-1], outvars=outputs), trace.captures
-    )
+    initial = set(map(id, equations_behind(jaxpr, jaxpr.outvars[len(outputs) :])))
+
+    def acts(equation: Equation) -> bool:
+        is_passive = id(equation) in initial or equation.primitive.name == "get"
+        return bool(equation.effects) and not is_passive and not _starts_a_variable(equation)
+
+    pruned = jaxpr.replace(eqns=equations_behind(jaxpr, outputs, acts), outvars=outputs)
+    pruned, captures = in_order_of_use(pruned, trace.captures)
     return dataclasses.replace(trace, jaxpr=pruned, captures=captures)
 
 

@@ -79,11 +79,12 @@ def differing(before: Observations, after: Observations) -> list[_Pair]:
     changed = [
         (old, new) for name, old in before.items() if (new := after.get(name, old))[0] != old[0]
     ]
+    if changed:  # Values that came or went only matter when no change explains them.
+        return changed
     added = [
         seen.origin.path for name, seen in after.items() if seen.may_be_added and name not in before
     ]
-    # Values that came or went only matter when no change explains them.
-    return changed or [
+    return [
         (before.get(name, _unset(seen)), after.get(name, _unset(seen)))
         for name, seen in {**before, **after}.items()
         if (name in before) != (name in after) and seen.key is not None and not seen.is_optional

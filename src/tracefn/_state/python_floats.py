@@ -53,10 +53,14 @@ def has_wide_floats() -> bool:
     return jax.default_backend() in ("cpu", "gpu")
 
 
+def _bits_of(number: float) -> np.ndarray:
+    return np.array([number], np.float64).view(np.uint32)
+
+
 def bits_behind(value: object) -> jax.Array | np.ndarray | None:
     """Those of the Python number that `value` is, or of the float that it stands for."""
     if isinstance(value, float | int):
-        return np.array([value], np.float64).view(np.uint32)
+        return _bits_of(value)
     reference, bits = stand_ins.get(id(value), (None, None))
     return bits if reference is not None and reference() is value else None
 
@@ -97,8 +101,7 @@ def rounded(bits: jax.Array | np.ndarray) -> jax.Array:
 
 def rounded_to(bits: jax.Array | np.ndarray, places: int) -> jax.Array:
     """What `round` gives for one of the `PLACES`."""
-    scale = np.array([10.0**places]).view(np.uint32)
-    return with_bits(_bind("round_to", BITS.dtype, bits, scale))
+    return with_bits(_bind("round_to", BITS.dtype, bits, _bits_of(10.0**places)))
 
 
 def _round_to(library: ModuleType, value: Any, scale: Any) -> Any:

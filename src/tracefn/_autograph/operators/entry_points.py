@@ -194,13 +194,16 @@ def callee(function: Any) -> Any:
         return length
     if function is map:
         return _map
-    replacement = guarded_builtin(function) or checked_builtin(function)
-    return replacement or REDUCTIONS.get(id(function)) or callables.callee(function)
+    return _for_numbers(function) or REDUCTIONS.get(id(function)) or callables.callee(function)
+
+
+def _for_numbers(function: object) -> Callable[..., object] | None:
+    """A builtin's version that knows of the Python numbers behind traced values."""
+    return guarded_builtin(function) or checked_builtin(function)
 
 
 def _map(function: object, /, *items: Iterable[object], **options: object) -> object:
-    known = guarded_builtin(function) or checked_builtin(function)
-    return callables.callee(map)(known or function, *items, **options)
+    return callables.callee(map)(_for_numbers(function) or function, *items, **options)
 
 
 def _next(iterator: Any, /, *default: Any) -> object:
