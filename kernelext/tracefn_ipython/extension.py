@@ -3,7 +3,6 @@
 import ast
 import re
 import time
-from types import CodeType
 from typing import Any
 
 import traitlets
@@ -18,7 +17,6 @@ from tracefn._notebook import (
     account_of,
     cell_numbers,
     ends_at_users_line,
-    is_user_file,
     keepers,
     observers,
     record,
@@ -37,12 +35,12 @@ from .magics.cell_source import CellSource
 from .magics.commands import COMMANDS, help_text, run_command, show_help
 from .magics.completion import Completer
 from .magics.definitions import define_from_defs, define_from_header
-from .run_cell.cell import RunCell
+from .run_cells import run_source
 from .session import Session
 from .statements import Statements
+from .tracebacks import start_at_the_users_line
 from .usage import MagicError
 
-_RUN_CELLS_KEPT = 200
 _CARDS_SHOWN = 5
 
 
@@ -85,8 +83,8 @@ class TraceFn(Magics):
         super().__init__(shell)
         self.had_disk_cache = bool(keepers)
         """Whether the user turned it on before loading, so that it is not ours to switch."""
-        self.session = Session(shell)
         self.statements = Statements(shell, lambda: self.alarms and record.is_on)
+        self.session = Session(shell, self.statements.following)
         self.cell_numbers = getattr(shell.compile, "_filename_map", {})
         self.indicator = CompileIndicator(shell)
         self.matcher = as_matcher(shell, Completer(self.session))
@@ -99,8 +97,8 @@ class TraceFn(Magics):
             return run_command(self.session, line)
         try:
             return self._run_cell(line, cell)
-        except Exception as error:
-            _hide_the_magics_call(self.shell, error)
+        except BaseException as error:
+            start_at_the_users_line(self.shell, error)
             raise
 
     tracefn.__doc__ = f"Traces a cell, or asks about Functions.\n\n{help_text()}"
@@ -112,38 +110,36 @@ class TraceFn(Magics):
         line, session = parse_cell_line(text), self.session
         if "--help" in line.flags:
             return show_help()
-        source = CellSource(self.shell, cell)
+        with session.auto.paused():
+            source = CellSource(self.shell, cell)
         has_def = any(isinstance(node, ast.FunctionDef) for node in source.tree.body)
         value = None
+        if line.header is not None or line.names:
+            source.require_python()
         if line.header is not None:
             made = define_from_header(source, line)
         elif line.names or (has_def and not {"--run", "--name"} & line.flags.keys()):
             made, value = define_from_defs(source, line, self.statements)
         else:
-            run_cell = session.run_cells.pop((text, cell), None) or RunCell(
-                source, line, session.cell
-            )
-            session.run_cells.put((text, cell), run_cell, _RUN_CELLS_KEPT)
-            function, arguments = run_cell.function()
-            for other in session.run_cells.values():
-                other.drop_outdated(but=function)
-            session.run_functions[run_cell.name] = function
-            made, value = [], run_cell.run(function, arguments)
+            made = []
+            value = run_source(session.run_cells, source, line, self.statements.following)
         for function in made:
-            session.run_functions.pop(function.__name__, None)
+            session.run_cells.by_name.pop(function.__name__, None)
         if made and self.notes and "--quiet" not in line.flags:
             announce(session, made)
         return None if source.ends_with_semicolon else value
 
     def before_cell(self, info: ExecutionInfo) -> None:
         self.session.clicks.cell_started()
-        self.session.cell = getattr(info, "cell_id", None) or info.raw_cell
+        self.session.run_cells.cell_id = getattr(info, "cell_id", None)
+        self.session.cell = self.session.run_cells.cell_id or info.raw_cell
         self.session.start_cell()
         self.indicator.new_cell()
 
     def after_cell(self, result: ExecutionResult | None = None) -> None:
         try:
             autoreload.install()  # This cell may have loaded it.
+            self.session.end_cell()
             self._show_cards(result.error_in_exec if result else None)
             self._show_account(result.execution_count if result else None)
         finally:
@@ -151,7 +147,7 @@ class TraceFn(Magics):
 
     def _show_cards(self, error: BaseException | None) -> None:
         warn_of_lost_fixes()
-        self.session.notes.flush(self.notes)
+        self.session.notes.flush(self.notes, self.session.run_cells.take_those_that_ran())
         findings = self.statements.take_findings()
         if self.alarms and record.is_on:
             namespace, view = self.session.shell.user_ns, self.session.in_cell
@@ -172,35 +168,25 @@ class TraceFn(Magics):
             publish(Output(str(account), account.html(), timed=["text/plain", "text/html"]))
 
 
-def _hide_the_magics_call(shell: Any, error: Exception) -> None:
-    """A traceback would start with the `run_cell_magic` line that IPython made of the cell."""
-
-    def render() -> list[str]:
-        del vars(error)["_render_traceback_"]
-        start = error.__traceback__
-        while start is not None and not _is_the_users(start.tb_frame.f_code):
-            start = start.tb_next
-        start = start or error.__traceback__
-        return shell.InteractiveTB.structured_traceback(type(error), error, start, tb_offset=0)
-
-    if not hasattr(error, "_render_traceback_"):
-        vars(error)["_render_traceback_"] = render
-
-
-def _is_the_users(code: CodeType) -> bool:
-    return is_user_file(code.co_filename) and "run_cell_magic" not in code.co_names
-
-
 def _tidy_cell(lines: list[str]) -> list[str]:
     """IPython turns down these cells with a `UsageError`, which nbval does not count as a failure.
 
-    Comments above the magic move below it, and a cell with no body gets a blank one.
+    Comments above the magic move below it, and a cell with no body gets a blank one. A cell that
+    awaits loses the magic, since only IPython itself can run that.
     """
     first = next((i for i, line in enumerate(lines) if line.strip()[:1] not in ("", "#")), None)
     if first is None or lines[first].split(None, 1)[0] != "%%tracefn":
         return lines
     body = [*lines[:first], *lines[first + 1 :]]
+    if _awaits("".join(body)):
+        return [*lines[:first], f"# {lines[first]}", *lines[first + 1 :]]
     return [re.sub(r"^\s*%%tracefn\t", "%%tracefn ", lines[first]).lstrip(), *(body or ["\n"])]
+
+
+def _awaits(cell: str) -> bool:
+    shell = InteractiveShell.instance()
+    is_possible = "await" in cell or "async" in cell
+    return is_possible and shell.should_run_async(cell, transformed_cell=shell.transform_cell(cell))
 
 
 # Keeps it out of the terminal's test for a finished cell, where a blank line would end the cell.
@@ -247,6 +233,8 @@ def unload(shell: InteractiveShell) -> None:
     session = magics.session
     session.notes.remove()
     session.stop_recording()
+    session.auto.switch(on=False)
+    session.run_cells.clear()
     cell_numbers[:] = [known for known in cell_numbers if known is not magics.cell_numbers]
     tracefn.config.run_eagerly = False
     for live in session.views.values():

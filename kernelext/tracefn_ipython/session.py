@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -11,8 +10,9 @@ from IPython.core.interactiveshell import InteractiveShell
 import tracefn
 from tracefn._notebook import (
     ABSENT,
-    Bounded,
+    Cell,
     EventLog,
+    Follow,
     FunctionOverview,
     Overview,
     Remedy,
@@ -20,15 +20,18 @@ from tracefn._notebook import (
     is_jit_wrapper,
     observers,
     overview_of,
+    overview_of_function,
     record,
     suggest,
 )
 from tracefn._notebook import View as RecordView
 
+from .auto import Auto
 from .clicks import Clicks
 from .display.notes import Notes
 from .display.output import SavedCopy
 from .places import Place
+from .run_cells import RunCells
 from .usage import MagicError
 
 _OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+")
@@ -57,15 +60,11 @@ class LiveView(NamedTuple):
 class Session:
     """The extension's state in one shell."""
 
-    def __init__(self, shell: InteractiveShell) -> None:
+    def __init__(self, shell: InteractiveShell, follow: Follow) -> None:
         self.shell = shell
         self.notes = Notes()
-        self.run_cells: Bounded[tuple[str, str], Any] = Bounded()
-        """By line and text."""
-        self.run_functions: weakref.WeakValueDictionary[str, tracefn.Function] = (
-            weakref.WeakValueDictionary()
-        )
-        """A run cell's name is usually that of its result, so its Function is kept here."""
+        self.run_cells = RunCells(shell)
+        self.auto = Auto(shell, self.run_cells, follow)
         self.since_load = RecordView()
         self.in_cell = RecordView()
         self.views: dict[Hashable, LiveView] = {}
@@ -84,6 +83,11 @@ class Session:
 
     def start_cell(self) -> None:
         observers[observers.index(self.in_cell)] = self.in_cell = RecordView()
+
+    def end_cell(self) -> None:
+        self.auto.end_cell()
+        for cell in self.run_cells:
+            cell.drop_outdated()  # Its traces must not keep the notebook's old arrays alive.
 
     def add_view(
         self, key: Hashable, view: View, saved: SavedCopy, is_costly: bool = False
@@ -107,7 +111,8 @@ class Session:
                 yield name, value
                 if issubclass(type(value), type) and value.__module__ == "__main__":
                     yield from ((f"{name}.{key}", member) for key, member in vars(value).items())
-        yield from self.run_functions.items()
+        cells = self.run_cells.by_name
+        yield from ((name, cell) for name, cell in cells.items() if name == cell.__name__)
 
     def functions(self) -> dict[str, tracefn.Function]:
         """The notebook's Functions, and its classes', each under the first name that it has."""
@@ -126,7 +131,7 @@ class Session:
     def find(self, name: str) -> tracefn.Function | None:
         """The Function that a name, or a dotted one such as `model.step`, now stands for."""
         value = self._value(name)
-        return value if isinstance(value, tracefn.Function) else self.run_functions.get(name)
+        return value if isinstance(value, tracefn.Function) else self.run_cells.by_name.get(name)
 
     def apply(self, name: str, fix: tracefn.Fix, remedy: Remedy) -> None:
         """Applies one of a remedy's fixes. A plain jitted function is replaced by a Function."""
@@ -142,6 +147,11 @@ class Session:
         if (method := self.place(name).method()) is not None:
             method.jit_compile = on
 
+    def called(self, name: str) -> str:
+        """How a message speaks of what a name stands for."""
+        function = self.find(name)
+        return function.description if isinstance(function, Cell) else name
+
     def jitted_names(self) -> list[str]:
         """The notebook's names for functions that have traced under plain `jit`."""
         traced = {owner.name for owner in record.jitted()}
@@ -151,7 +161,9 @@ class Session:
 
     def overviews(self) -> dict[str, Overview]:
         """The Functions, and all other owners, by the names that commands take."""
-        found: dict[str, Overview] = {n: FunctionOverview(f) for n, f in self.functions().items()}
+        found: dict[str, Overview] = {
+            name: overview_of_function(function) for name, function in self.functions().items()
+        }
         names: dict[object, str] = {
             record.find(self._value(name)): name for name in reversed(self.jitted_names())
         }
@@ -171,7 +183,7 @@ class Session:
 
     def find_overview(self, name: str) -> Overview | None:
         if (function := self.find(name)) is not None:
-            return FunctionOverview(function)
+            return overview_of_function(function)
         if callable(value := self._value(name)) and (owner := record.find(value)):
             return overview_of(owner, name, value)
         if is_jit_wrapper(value):
@@ -186,7 +198,7 @@ class Session:
         if is_jit_wrapper(self._value(name)):
             when = "yet" if record.is_on else "since `%tracefn watch off`"
             raise MagicError(f"`{cut(name)}` has not been seen to trace {when}.")
-        return FunctionOverview(self.function(name))
+        return overview_of_function(self.function(name))
 
     def function(self, name: str) -> tracefn.Function:
         if (function := self.find(name)) is not None:

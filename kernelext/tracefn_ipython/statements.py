@@ -33,11 +33,13 @@ class Statements:
         with self.following(code):
             return await self._run_code(code, *args, **kwargs)
 
-    def following(self, code: CodeType) -> contextlib.AbstractContextManager[None]:
-        """Around the run of some of a cell's code."""
+    def following(
+        self, code: CodeType, is_rewritten: bool = False
+    ) -> contextlib.AbstractContextManager[None]:
+        """A context around the run of some of a cell's code, or of its rewritten form."""
         if not (self._is_installed and self._is_wanted()):
             return contextlib.nullcontext()
-        return following(code, self._shell.user_ns, self._findings)
+        return following(code, self._shell.user_ns, self._findings, is_rewritten)
 
     def take_findings(self) -> Findings:
         findings, self._findings = self._findings, Findings()

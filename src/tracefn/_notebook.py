@@ -3,7 +3,7 @@
 It is internal: the two ship together, and change together.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from ._api.function import Function
 from ._base.bounded import Bounded
@@ -11,10 +11,9 @@ from ._base.describe import count, cut, suggest
 from ._base.files import write_atomically
 from ._base.jit_options import JitOptions
 from ._base.options import Options, parameter_of
-from ._cells.in_cell import printing_afterwards
-from ._cells.key_order import key_orders
-from ._cells.outcome import SHOWN
-from ._cells.reach import holds_arrays, read_by_helpers, wide_ints_computed_with
+from ._cells.cell import Cell, CellSettings, Follow
+from ._cells.syntax.names import names_in
+from ._cells.syntax.scope import Scope
 from ._diagnostics.account import account_of
 from ._diagnostics.alarms import storm_cards
 from ._diagnostics.event_log import EventLog
@@ -41,15 +40,14 @@ from ._diagnostics.static_arrays import static_array_card
 from ._diagnostics.views import View
 from ._diagnostics.wording import duration
 from ._execution.disk_keeper import keepers
-from ._objects.classify import is_user_file
 from ._objects.places import ABSENT
 from ._objects.source_lines import cell_numbers, has_decorator
-from ._objects.tracebacks import ends_at_users_line
-from ._objects.wide_numbers import would_wrap
+from ._objects.tracebacks import ends_at_users_line, hide_library_frames
 from ._signatures.binding import layers
 from ._signatures.signature import Signature
 from ._signatures.specs import DTYPE_NAMES
 from ._views import calls
+from ._views.cells import cell_note, overview_of_function
 from ._views.output import Output, as_output
 from ._views.overviews import FunctionOverview, Overview, Remedy, overview_of
 from ._views.programs import program_text
@@ -57,24 +55,15 @@ from ._views.signature_table import signature_rows, signature_table
 
 
 def define_function(
-    fn: Callable[..., object],
-    name: str,
-    options: Options,
-    checks_numerics: bool,
-    cell: Hashable = None,
+    fn: Callable[..., object], name: str, options: Options, checks_numerics: bool
 ) -> Function:
-    """A cell's Function. It takes over from the last one of that name, whatever wraps its body.
-
-    A run cell's name is only that of a result, so it takes over from the last one of its `cell`.
-    """
-    if cell is not None:
-        fn.__name__ = name
+    """A cell's Function. It takes over from the last one of that name, whatever wraps its body."""
     function = Function(fn, spelling=options.spelling, **options.changed())
     function.__setstate__(name)
     definition = function._definition
     definition.checks_numerics = checks_numerics
     if definition.log.defined_as is None:
-        definition.lineage.take_over((cell or "__main__", name), fn)
+        definition.lineage.take_over(("__main__", name), fn)
     return function
 
 

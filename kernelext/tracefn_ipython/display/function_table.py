@@ -3,7 +3,7 @@
 from html import escape
 
 import tracefn
-from tracefn._notebook import Count, FunctionOverview, Output, card, code, cut, table
+from tracefn._notebook import Cell, Count, Output, card, code, cut, overview_of_function, table
 
 from ..usage import columns
 
@@ -13,23 +13,27 @@ _HEADS = ("Function", "calls", "traces", "compiles", "mode", "options")
 def function_table(functions: dict[str, tracefn.Function]) -> Output:
     rows = [
         (
-            cut(name, 40),
-            *(str(FunctionOverview(function).total(head)) for head in _HEADS[1:4]),
+            cut(function.log.label if isinstance(function, Cell) else name, 40),
+            *(str(overview_of_function(function).total(head)) for head in _HEADS[1:4]),
             mode_of(function),
-            cut(FunctionOverview(function).options.summary(), 200),
+            cut(overview_of_function(function).options.summary(), 200),
         )
         for name, function in functions.items()
     ]
     width = len(_HEADS) - (not any(row[-1] for row in rows))
     cells = [(code(row[0]), *map(escape, row[1:-1]), code(row[-1]))[:width] for row in rows]
     text = columns([row[:width] for row in [_HEADS, *rows]])
-    counts = [c for row in rows for c in Count.of("listed", row[0], int(row[2]), int(row[3]))]
+    counts = [
+        count
+        for name, row in zip(functions, rows, strict=True)
+        for count in Count.of("listed", cut(name, 40), int(row[2]), int(row[3]))
+    ]
     return Output(text, card("", table(cells, _HEADS[:width])), None, counts)
 
 
 def mode_of(function: tracefn.Function) -> str:
     if tracefn.config.run_eagerly:
         return "eager"
-    if FunctionOverview(function).checks_numerics:
+    if overview_of_function(function).checks_numerics:
         return "checking numerics"
     return "XLA on" if function.jit_compile else "XLA off"

@@ -2,17 +2,20 @@
 
 import collections
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from tracefn import Event, config
 from tracefn._notebook import (
     WARNING_ACCENT,
+    Cell,
     EventLog,
     Explanation,
     Observer,
     Owner,
     Signature,
     as_output,
+    cell_note,
     cut,
     log_behind,
     note,
@@ -65,7 +68,7 @@ class Notes(Observer):
         self._remarks[text] = None
 
     def recorded(self, log: Owner, event: Event, signature: Signature | None) -> None:
-        if not isinstance(log, EventLog):
+        if not isinstance(log, EventLog) or log.cell is not None:
             return
         if event.kind == "trace" and signature and len(self._traced[log.name]) < _SIGNATURES_NOTED:
             self._traced[log.name].append(signature)
@@ -73,7 +76,8 @@ class Notes(Observer):
             self._events[log] = collections.deque(maxlen=config.max_events)
         self._events[log].append(event)
 
-    def flush(self, with_notes: bool) -> None:
+    def flush(self, with_notes: bool, cells: Iterable[Cell]) -> None:
+        """Shows what has been collected, and the notes on the run `cells`."""
         events, traced, storms, remarks = self._events, self._traced, self._storms, self._remarks
         self._events, self._storms, self._remarks = {}, {}, {}
         self._traced = collections.defaultdict(list)
@@ -94,6 +98,9 @@ class Notes(Observer):
             names = [log.name for log, _ in noted[:_NOTES_SHOWN]]
             signatures = {name: [signature.text() for signature in traced[name]] for name in names}
             publish(as_output(notes)._replace(signatures=signatures))
+        for cell in cells if with_notes else ():
+            if not _is_quiet(cell.log) and (output := cell_note(cell)):
+                publish(output)
         for history, log in storms.items():
             card = as_output([storm(log)], WARNING_ACCENT)
             counts = note(log, merged[history][1]).counts if history in merged else card.counts

@@ -23,7 +23,7 @@ OPTIONS = (
     Option("--no-autograph", "leave Python control flow unconverted"),
     Option("--check-numerics", "stop at the first NaN or infinity"),
     Option("--quiet", "no notes, and no toggle, for these Functions"),
-    Option("--run", "run the cell traced, even if it has a def"),
+    Option("--run", "run the cell now, even if it has a def"),
     Option("--name", "name a run cell, for `why` and `expect`", "N"),
     Option("--help", "show the help"),
 )
@@ -47,6 +47,11 @@ class CellLine:
     @property
     def is_jit(self) -> bool:
         return bool({"--jit", "--static"} & self.flags.keys())
+
+    @property
+    def xla(self) -> bool | None:
+        """What the line says of the XLA switch, which then holds whatever the toggle was."""
+        return True if "--xla" in self.flags else False if "--no-xla" in self.flags else None
 
     def spell(self, options: Options) -> str:
         """This line, with other options."""

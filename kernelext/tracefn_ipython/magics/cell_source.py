@@ -27,15 +27,24 @@ class CellSource:
         first = next((line for line in cell.split("\n") if line.strip()[:1] not in ("", "#")), None)
         if first is None:
             raise MagicError("The cell is empty. Write the code below `%%tracefn`.")
-        if first.lstrip().startswith("%%"):
-            raise MagicError(f"`{cut(first.strip())}` cannot be nested inside `%%tracefn`.")
+        self._other_magic = first.strip() if first.lstrip().startswith("%%") else None
         if first[0] in " \t":
             cell = _dedent(cell, first[: len(first) - len(first.lstrip())])
-        self.text = shell.transform_cell("# %%tracefn\n" + cell)
+        if self._other_magic is None:
+            self.text = shell.transform_cell("# %%tracefn\n" + cell)
+        else:
+            self.text = "# %%tracefn\n" + shell.transform_cell(cell[cell.index("%%") :])
         self.tree: ast.Module = shell.transform_ast(parse(make_parsable(self.text), "The cell"))
         self.ends_with_semicolon = _ends_with_semicolon(self.text, self.tree)
 
-    def _cache(self, shown: str) -> str:
+    def require_python(self) -> None:
+        """For a cell that is to define Functions."""
+        if self._other_magic is not None:
+            raise MagicError(f"`{cut(self._other_magic)}` cannot be nested inside `%%tracefn`.")
+
+    def cache(self, shown: str | None = None) -> str:
+        """Keeps the text for tracebacks, and gives its file name."""
+        shown = self.text if shown is None else shown
         result = self.shell.displayhook.exec_result
         number = getattr(result, "execution_count", None) or self.shell.execution_count
         filename: str = self.shell.compile.cache(shown, number)
@@ -48,7 +57,7 @@ class CellSource:
         )
         return filename
 
-    def _compile(self, tree: Any, filename: str, mode: str = "exec") -> CodeType:
+    def compile(self, tree: Any, filename: str, mode: str = "exec") -> CodeType:
         try:
             flags = self.shell.compile.flags & ~ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             code: CodeType = compile(ast.fix_missing_locations(tree), filename, mode, flags, True)
@@ -62,11 +71,11 @@ class CellSource:
 
     def compile_statements(self, body: Sequence[ast.stmt]) -> tuple[CodeType, CodeType | None]:
         """The code of the statements, and that of a last expression whose value is to be shown."""
-        filename, last = self._cache(self.text), body[-1]
+        filename, last = self.cache(), body[-1]
         if not isinstance(last, ast.Expr):
-            return self._compile(ast.Module(list(body), []), filename), None
-        statements = self._compile(ast.Module(list(body[:-1]), []), filename)
-        return statements, self._compile(ast.Expression(last.value), filename, "eval")
+            return self.compile(ast.Module(list(body), []), filename), None
+        statements = self.compile(ast.Module(list(body[:-1]), []), filename)
+        return statements, self.compile(ast.Expression(last.value), filename, "eval")
 
     def refuse_star_imports(self) -> None:
         """For a cell that is to be the body of a function."""
@@ -77,26 +86,21 @@ class CellSource:
                     "the names that it binds are not known. Name them, or move it to another cell."
                 )
 
-    def define(
-        self, function: ast.FunctionDef, header: str | None, body: Sequence[ast.stmt]
-    ) -> Any:
-        """The Python function with the parameters of `function` and the cell's `body`.
-
-        With a `header`, tracebacks show it as a def. Without, they show the cell as it is.
-        """
+    def define(self, function: ast.FunctionDef, header: str, body: Sequence[ast.stmt]) -> Any:
+        """The Python function with the parameters of `function` and the cell's `body`."""
         # Indenting the text would change multi-line strings, so it serves for display only.
-        lines, indent = self.text.split("\n", 1)[1], _INDENT if header else 0
-        shown = f"def {header}:\n{textwrap.indent(lines, ' ' * indent)}" if header else self.text
-        filename = self._cache(shown)
+        lines = self.text.split("\n", 1)[1]
+        shown = f"def {header}:\n{textwrap.indent(lines, ' ' * _INDENT)}"
+        filename = self.cache(shown)
         function = copy.deepcopy(function)
         function.body = [copy.deepcopy(statement) for statement in body]
         for node in ast.walk(ast.Module(function.body, [])):
             if hasattr(node, "col_offset"):
-                node.col_offset += indent
-                node.end_col_offset += indent  # type: ignore[attr-defined]
+                node.col_offset += _INDENT
+                node.end_col_offset += _INDENT  # type: ignore[attr-defined]
         function.end_lineno, function.end_col_offset = self.text.count("\n") + 1, 0
         scope: dict[str, Any] = {}
-        exec(self._compile(ast.Module([function], []), filename), self.shell.user_global_ns, scope)
+        exec(self.compile(ast.Module([function], []), filename), self.shell.user_global_ns, scope)
         made = scope[function.name]
         if inspect.isgeneratorfunction(made):
             raise MagicError("The cell has a `yield`, and a generator cannot be traced.")

@@ -16,6 +16,7 @@ from tracefn._notebook import (
     cut,
     has_decorator,
     outcome,
+    overview_of_function,
     program_text,
     record,
     signature_table,
@@ -69,6 +70,12 @@ def _is_on(word: str) -> bool:
     return _choice(word, ("on", "off")) == "on"
 
 
+def _opening(session: Session, name: str, quote: str = "") -> str:
+    """What a name stands for, as the start of a sentence."""
+    called = session.called(name)
+    return f"{quote}{name}{quote}" if called == name else called[0].upper() + called[1:]
+
+
 def list_functions(session: Session) -> None:
     if functions := session.functions():
         publish(function_table(functions))
@@ -79,16 +86,22 @@ def list_functions(session: Session) -> None:
 def signatures(session: Session, text: str) -> None:
     (name,) = _words(text, "signatures", 1, 1)[1]
     overview = session.overview(name)
-    publish(signature_table(name if overview.function else overview.label, overview.signatures()))
+    is_plain = overview.function is not None and session.called(name) == name
+    publish(signature_table(name if is_plain else overview.label, overview.signatures()))
 
 
 def why(session: Session, text: str) -> None:
-    show_explanations(session.overview(_words(text, "why", 1, 1)[1][0]).explanations())
+    """With no name, it is about the latest run cell."""
+    latest = session.run_cells.latest()
+    names = _words(text, "why", 0 if latest else 1, 1)[1]
+    overview = session.overview(names[0]) if names or not latest else overview_of_function(latest)
+    show_explanations(overview.explanations())
 
 
 def fix(session: Session, text: str) -> None:
     (name,) = _words(text, "fix", 1, 1)[1]
     remedy = session.overview(name).remedy()
+    called = session.called(name)
     fixes, objections = remedy.fixes, remedy.objections
     best = next((fix for fix in fixes if fix.can_apply), None)
     if best is not None:
@@ -102,17 +115,17 @@ def fix(session: Session, text: str) -> None:
         show(
             "\n".join(
                 [
-                    f"Applied to {name}; it {outcome(best)}.",
+                    f"Applied to {called}; it {outcome(best)}.",
                     f"Keep {lines} {where} its definition:",
                     *kept,
                 ]
             )
         )
     elif fixes:
-        heading = [f"No option helps {name}.", *objections, "Change your code instead:"]
+        heading = [f"No option helps {called}.", *objections, "Change your code instead:"]
         show("\n".join([*heading, fixes[0].code, outcome(fixes[0])]))
     else:
-        show("\n".join(objections) or f"{name} has nothing to fix.")
+        show("\n".join(objections) or f"{_opening(session, name)} has nothing to fix.")
 
 
 def xla(session: Session, text: str) -> None:
@@ -125,12 +138,20 @@ def xla(session: Session, text: str) -> None:
     else:
         tracefn.config.jit_compile = on
     how = "one fused executable" if on else "replayed primitive by primitive"
-    show(f"XLA is {state.lower()} for {names[0] if names else 'all Functions'}: {how}.")
+    show(
+        f"XLA is {state.lower()} for {session.called(names[0]) if names else 'all Functions'}: {how}."
+    )
 
 
 def eager(session: Session, text: str) -> None:
     tracefn.config.run_eagerly = on = _is_on(_words(text, "eager", 1, 1)[1][0])
     show("Bodies run as plain Python." if on else "Bodies are traced.")
+
+
+def auto(session: Session, text: str) -> None:
+    on = _is_on(_words(text, "auto", 1, 1)[1][0])
+    session.auto.switch(on)
+    show("The loops of later cells run as under %%tracefn." if on else "Cells run as they are.")
 
 
 def compare(session: Session, text: str) -> None:
@@ -229,7 +250,7 @@ def expect(session: Session, text: str) -> None:
     for key, limit in limits.items():
         made = overview.total(key) if overview else getattr(session.since_load.total, key)
         if made > limit:
-            who = f"`{name}`" if name else "The notebook"
+            who = _opening(session, name, "`") if name else "The notebook"
             why = (
                 overview.explanations()[-1:]
                 if overview
@@ -238,7 +259,7 @@ def expect(session: Session, text: str) -> None:
             expected = f"{who} made {count(made, key[:-1])}, but the limit is {limit}."
             raise ExpectationError("\n".join(map(str, [expected, *why])))
     within = " and ".join(count(limit, key[:-1]) for key, limit in limits.items())
-    show(f"{name or 'The notebook'}: within {within}.")
+    show(f"{_opening(session, name) if name else 'The notebook'}: within {within}.")
 
 
 class ExpectationError(MagicError, tracefn.BudgetError):
@@ -275,7 +296,7 @@ def help_text() -> str:
     forms = [
         ("%%tracefn predict(w, x: f32[batch, 3])", "header form: the cell is the function's body"),
         ("%%tracefn [names]", "def form: each def, or those named, is traced"),
-        ("%%tracefn", "run form: with no def, the cell runs now, traced"),
+        ("%%tracefn", "run form: the cell runs now, its array work compiled"),
     ]
     listing = [("%tracefn", "list the Functions, with their counts and options")]
     parts = [
@@ -290,7 +311,7 @@ def help_text() -> str:
 
 COMMANDS = {
     "signatures": Command(signatures, "f", "the signatures, with what differs «marked»"),
-    "why": Command(why, "f", "the causes of its traces and compiles, and fixes"),
+    "why": Command(why, "[f]", "the causes of its traces and compiles, and fixes"),
     "fix": Command(fix, "f", "apply the best fix, and print the line to keep"),
     "xla": Command(
         xla,
@@ -298,6 +319,7 @@ COMMANDS = {
         "switch XLA for one Function or all; never retraces",
         takes_any_owner=False,
     ),
+    "auto": Command(auto, "on|off", "make the loops of every later cell fast, as %%tracefn does"),
     "eager": Command(eager, "on|off", "run bodies as plain Python, for print and %debug"),
     "compare": Command(
         compare, "f(x)", "run a call with XLA on and off, and compare", takes_any_owner=False

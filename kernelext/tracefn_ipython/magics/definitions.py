@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -29,18 +29,17 @@ def make_function(
     line: CellLine,
     options: Options,
     static: Sequence[str] = (),
-    cell: Hashable = None,
 ) -> tracefn.Function:
     try:
         if line.is_jit and options.jit is None:
             given = {"static_argnames": static, "donate_argnames": options.donate_argnames}
             options = _as_jit(options, fn, given)
         spelled = dataclasses.replace(options, spelling=line)
-        function = define_function(fn, name, spelled, "--check-numerics" in line.flags, cell)
+        function = define_function(fn, name, spelled, "--check-numerics" in line.flags)
     except (TypeError, ValueError) as error:
         raise MagicError(str(error)) from None
-    if "--xla" in line.flags:
-        function.jit_compile = True
+    if line.xla is not None:
+        function.jit_compile = line.xla
     return function
 
 

@@ -6,7 +6,7 @@ From Python 3.12 that costs next to nothing. Before, it takes the hook that debu
 import contextlib
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -14,7 +14,7 @@ from typing import Any
 class CodeListener:
     """Hears of code that runs."""
 
-    files_with_lines: Collection[str] = ()
+    files_with_lines: Container[str] = ()
 
     def cares_for(self, code: CodeType) -> bool:
         """All listeners have to agree on this, for good."""
@@ -26,6 +26,9 @@ class CodeListener:
     def line_ran(self, code: CodeType, number: int) -> None:
         """For code from `files_with_lines`."""
         raise NotImplementedError
+
+    def looped(self, frame: FrameType) -> None:
+        """Hears that a loop in code from `files_with_lines` has come round."""
 
 
 class _Listeners(threading.local):
@@ -51,6 +54,11 @@ def _announce_line(code: CodeType, number: int) -> None:
         listener.line_ran(code, number)
 
 
+def _announce_loop(frame: FrameType) -> None:
+    for listener in _listeners.active:
+        listener.looped(frame)
+
+
 if sys.version_info >= (3, 12):
     _lock = threading.RLock()
     _users = 0
@@ -63,9 +71,14 @@ if sys.version_info >= (3, 12):
         if not active[0].cares_for(code):
             return sys.monitoring.DISABLE
         if _announce_start(sys._getframe(1)):
-            sys.monitoring.set_local_events(_tool, code, sys.monitoring.events.LINE)
+            events = sys.monitoring.events
+            sys.monitoring.set_local_events(_tool, code, events.LINE | events.JUMP)
             _with_lines.append(code)
         return None
+
+    def _on_jump(code: CodeType, source: int, target: int) -> None:
+        if target < source:
+            _announce_loop(sys._getframe(1))
 
     @contextlib.contextmanager
     def _hooked() -> Iterator[bool]:
@@ -80,6 +93,7 @@ if sys.version_info >= (3, 12):
                 monitoring.use_tool_id(_tool, "tracefn")
                 monitoring.register_callback(_tool, monitoring.events.PY_START, _on_start)
                 monitoring.register_callback(_tool, monitoring.events.LINE, _announce_line)
+                monitoring.register_callback(_tool, monitoring.events.JUMP, _on_jump)
             if _tool is not None:
                 monitoring.set_events(_tool, monitoring.events.PY_START)
         try:
@@ -95,9 +109,17 @@ if sys.version_info >= (3, 12):
 else:
     _ignored_files: set[str] = set()
 
-    def _on_line(frame: FrameType, event: str, _: object) -> Any:
-        _announce_line(frame.f_code, frame.f_lineno)
-        return _on_line
+    class _Lines:
+        """The trace function of one frame."""
+
+        _offset = -1
+
+        def __call__(self, frame: FrameType, event: str, _: object) -> "_Lines":
+            if event == "line" and frame.f_lasti <= self._offset:
+                _announce_loop(frame)
+            self._offset = frame.f_lasti
+            _announce_line(frame.f_code, frame.f_lineno)
+            return self
 
     def _on_call(frame: FrameType, event: str, _: object) -> Any:
         if frame.f_code.co_filename in _ignored_files or not _listeners.active:
@@ -105,7 +127,7 @@ else:
         if not _listeners.active[0].cares_for(frame.f_code):
             _ignored_files.add(frame.f_code.co_filename)
             return None
-        return _on_line if _announce_start(frame) else None
+        return _Lines() if _announce_start(frame) else None
 
     @contextlib.contextmanager
     def _hooked() -> Iterator[bool]:

@@ -86,6 +86,15 @@ def is_of_current_trace(tracer: Any) -> bool:
         return tracer._trace is trace
 
 
+def retype_tracer(tracer: object, subclass_of: Callable[[type], type]) -> bool:
+    """Makes `tracer` an instance of a subclass of its class. Says whether JAX allows that."""
+    try:
+        tracer.__class__ = subclass_of(type(tracer))
+    except TypeError:
+        return False
+    return True
+
+
 def varying_axes(aval: Any) -> frozenset[object]:
     """The axes of a `shard_map` along which a value of this type differs."""
     return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma

@@ -32,5 +32,13 @@ class WouldRunBody(BaseException):
     """Internal: only running a body could answer a question, and asking runs none."""
 
 
+class Declined(Exception):
+    """Internal: a run cell's region does not serve this call, so its lines have to run as Python."""
+
+
+class Stop(BaseException):
+    """Internal: ends a region's trace from within. No handler on the way may swallow it."""
+
+
 class NotWarm(Exception):
     """Internal: a warm call met something that only the full call path can handle."""

@@ -80,10 +80,9 @@ def account_of(view: View, cell_seconds: float, cell: int | None) -> Account:
 def _entry(owner: Owner, share: Share, cell: int | None) -> Entry:
     line = owner.line
     place = line.place(cell) if line else ""
+    label = "this cell" if owner.wrapper == "cell" else cut(owner.label, 48)
     work = work_text(share, is_brief=True)
-    return Entry(
-        cut(owner.label, 48), place, work, duration(share.seconds), _cause(list(share.events))
-    )
+    return Entry(label, place, work, duration(share.seconds), _cause(list(share.events)))
 
 
 def _cause(events: list[Event]) -> str:

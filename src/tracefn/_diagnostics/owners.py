@@ -87,6 +87,8 @@ class Owner:
         self.seconds = 0.0
         """Of all its `Work`, as in any view that has heard of it."""
         self.events: collections.deque[Event] = collections.deque()
+        self.cell: Owner | None = None
+        """For a region: the run cell that owns its work in every view."""
         self._lock = threading.RLock()
 
     @property

@@ -216,6 +216,9 @@ class Record(Listener):
             owner.line = calling_line() or owner.line
         done = [Work(work.stage, work.began, max(0.0, seconds - work.inner_seconds), announced)]
         owner.seconds += done[0].seconds
+        if owner.cell is not None:
+            owner.cell.seconds += done[0].seconds
+            owner.cell.line = owner.line
         if work.stage is not Stage.TRACING and work.inner_traces:
             done.append(Work(Stage.TRACING, work.began, 0.0, work.inner_traces))
         for observer in list(observers):

@@ -45,6 +45,7 @@ class View(Observer):
         self._lock = threading.RLock()
 
     def _share(self, owner: Owner) -> Share:
+        owner = owner.cell or owner
         if owner not in self.shares:
             if len(self.shares) >= _OWNERS_KEPT:
                 for cheap, _ in self.ranked()[-_OWNERS_KEPT // 4 :]:
@@ -70,7 +71,7 @@ class View(Observer):
                 tally.stage_seconds[work.stage] += work.seconds
             self.announced[work.stage] += work.announced
             began = work.began - self.began
-            self._extend_timeline(Stretch(owner.label, began, began + work.seconds))
+            self._extend_timeline(Stretch((owner.cell or owner).label, began, began + work.seconds))
             if len(self.timeline) > _STRETCHES_KEPT:
                 self._coarsen_timeline()
 

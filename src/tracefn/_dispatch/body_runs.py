@@ -4,8 +4,9 @@ import contextlib
 import functools
 import time
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from .._base.errors import Declined
 from .._base.events import Cause, Event
 from .._base.modes import modes, using
 from .._base.pythons import unknown_bytecode
@@ -26,6 +27,7 @@ from .._objects.keys import NUMBER_TYPES
 from .._objects.places import ABSENT
 from .._objects.walk import contains, holds_jax_array
 from .._signatures.binding import code_of
+from .._signatures.calls import Call
 from .._state.captures import CallTime
 from .._state.frames import Frame
 from .._tracing.effects import Store
@@ -37,7 +39,9 @@ from .definition import Definition
 from .open_sizes import Aim
 from .reuse import Reuse
 from .shared_arguments import changes_an_argument_might_miss
+from .supervisor import Supervisor
 
+_Body = Callable[..., object]
 _OTHER_THREAD = Volatile("reads a Variable on another thread", "Read it on the body's own thread")
 
 
@@ -59,6 +63,7 @@ class BodyRun:
         frame.autograph, frame.dynamic = options.autograph, options.dynamic
         frame.is_jit, frame.on_lost_change = options.jit is not None, definition.on_lost_change()
         frame.donates = bool(options.donate_argnames or (options.jit and any(options.jit.donated)))
+        frame.keeps_types = definition.supervisor is not None
         frame.counts = lessons.counters | lessons.counts
         self._held = HeldState(guards.reads, frame)
         self._witness = Witness(guards.reads.suspects, guards.reads.narrowly_guarded)
@@ -69,29 +74,52 @@ class BodyRun:
     def inputs(self) -> Mapping[PlaceId, HeldInput]:
         return self._guards.reads.inputs
 
-    def trace(self, causes: Sequence[Cause]) -> Runner:
+    def trace(self, call: Call, causes: Sequence[Cause]) -> Runner:
         """The trace with the guards under which it can be used again."""
-        frame, reads = self._frame, self._guards.reads
-        # JAX's caches would keep a helper from running, or keep the tracers that it was lent.
-        epoch = private_epoch() if self._earlier or frame.moving else epoch_for(reads.helper_inputs)
-        signature, ranges, _ = self._aim
-        sizes = self._earlier.trace.sizes if self._earlier else None
         try:
-            with self._accounted(causes), self._witness.watching():
-                with using(frame=frame):
-                    body = self._definition.converted_body()
-                self._trace = trace_body(body, signature, frame, epoch, ranges, self._held, sizes)
+            with self._accounted(causes):
+                if (supervisor := self._definition.supervisor) is not None:
+                    return self._trace_supervised(call, supervisor)
+                self._run()
             return self._finish()
         finally:
             if modes.trial is not None:
                 self.take_back(only_read=True)
 
+    def _run(self, wrap: Callable[[_Body], _Body] = lambda body: body) -> None:
+        frame, reads = self._frame, self._guards.reads
+        # JAX's caches would keep a helper from running, or keep the tracers that it was lent.
+        epoch = private_epoch() if self._earlier or frame.moving else epoch_for(reads.helper_inputs)
+        signature, ranges, _ = self._aim
+        sizes = self._earlier.trace.sizes if self._earlier else None
+        with self._witness.watching():
+            with using(frame=frame):
+                body = wrap(self._definition.converted_body())
+            self._trace = trace_body(body, signature, frame, epoch, ranges, self._held, sizes)
+
+    def _trace_supervised(self, call: Call, supervisor: Supervisor) -> Runner:
+        assignments = self._guards.reads.assignments
+        if self._held.writes.has_company and (assignments.names or assignments.added_to):
+            raise Declined("its changes could not be told from those of another thread")
+        try:
+            with supervisor.watching(call, self._guards):
+                self._run(supervisor.wrap)
+            changes = self._held.writes.changes()
+            runner = self._finish()
+            supervisor.accept(runner, list(filter(self._held.is_users_state, changes)))
+        except BaseException:
+            self.take_back()
+            raise
+        return runner
+
     @contextlib.contextmanager
     def _accounted(self, causes: Sequence[Cause]) -> Iterator[None]:
         log, signature, started = self._definition.log, self._aim.signature, time.perf_counter()
         admit(log, Event("trace", signature.brief, tuple(causes), 0.0))
+        is_counted = self._definition.supervisor is None
         try:
             yield
+            is_counted = True
         except TypeError as error:
             if self._definition.options.autograph:
                 from .._autograph import note_unconverted
@@ -100,9 +128,9 @@ class BodyRun:
             raise
         finally:
             seconds = time.perf_counter() - started
-            log.record(
-                Event("trace", signature.brief, tuple(causes), seconds, log.calls), signature
-            )
+            event = Event("trace", signature.brief, tuple(causes), seconds, log.calls)
+            if is_counted:
+                log.record(event, signature)
 
     def take_back(self, only_read: bool = False) -> None:
         """For a run that will serve no call."""

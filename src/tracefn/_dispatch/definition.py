@@ -30,6 +30,7 @@ from .._signatures.input_signature import fixed_types
 from .._signatures.jit_calls import as_jit_passes, has_untraceable_leaf
 from .._signatures.signature import Signature
 from .lessons import Lessons
+from .supervisor import Supervisor
 
 
 def _arrives_as_is(default: object, jax_arrays_do: bool) -> bool:
@@ -62,6 +63,7 @@ class Definition:
         self.lineage = Lineage(self.log, self.switch)
         self.has_traced = self.checks_numerics = False
         self.lessons = Lessons()
+        self.supervisor: Supervisor | None = None
         self.read_parameters()
 
     def private_copy(self, options: Options | None = None) -> "Definition":
@@ -70,6 +72,7 @@ class Definition:
         twin = Definition(self.fn, self.name, options, self.instance, is_private=True)
         twin.log.tried_for = self.log.tried_for or self.log
         twin.has_traced, twin.lessons = self.has_traced, copy.deepcopy(self.lessons)
+        twin.supervisor = self.supervisor
         return twin
 
     def rename(self, name: str) -> None:
@@ -159,7 +162,8 @@ class Definition:
         dynamic = self.dynamic_paths(arguments)
         if self.options.jit is None and not all(argument.sources for argument in arguments):
             arguments = self._without_python_defaults(list(arguments), dynamic)
-        call = describe_call(arguments, self.fixed, dynamic, allow_specs=specs)
+        keeps_order = self.supervisor is not None
+        call = describe_call(arguments, self.fixed, dynamic, specs, keeps_order)
         binds_constants = self.lessons.needs_real_constants and modes.frame is not None
         return with_constants_bound(call) if binds_constants else call
 
@@ -173,6 +177,8 @@ class Definition:
 
     def dynamic_paths(self, arguments: Sequence[Argument]) -> Collection[str]:
         """Those under which Python numbers are passed at run time."""
+        if self.supervisor is not None:
+            return self.supervisor.dynamic_paths(arguments)
         if self.options.jit is not None:
             return (EVERYTHING,)
         asked_for = self.binder.covered(self.options.dynamic, arguments)
@@ -216,6 +222,9 @@ class Definition:
             with_numpy=frozenset(lessons.with_numpy),
             carried=frozenset(lessons.carried),
             numbers=frozenset(lessons.numbers),
+            # Even an assignment of what is there already has to be guarded then.
+            is_stateful=self.supervisor is not None,
+            is_pure=self.supervisor is not None,
         ).union(known._replace(moving=frozenset()))
         guards = Guards(self.body(), self.name, signature, self.instance is not None, premises)
         if state := frozenset(guards.reads.assignments.replaced - moving - lessons.fixed):

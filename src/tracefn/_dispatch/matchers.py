@@ -124,6 +124,8 @@ class Matcher:
         if parts is None or (parts[0].kind, len(parts[1])) != (node.kind, len(node.keys)):
             raise Unmatchable
         source.miss_if(f"type({name}) is not {source.constant(node.kind)}")
+        if node.order is not None:
+            source.miss_if(f"list({name}) != {source.constant(node.order)}")
         self.containers[position], children = name, parts[1]
         together = self._children(name, value, *parts)
         following = self._all_nodes[self._position : self._position + len(children)]

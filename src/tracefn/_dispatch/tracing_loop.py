@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import jax
 
-from .._base.errors import BudgetError, WouldRunBody
+from .._base.errors import BudgetError, Declined, WouldRunBody
 from .._base.events import Cause
 from .._base.modes import modes
 from .._diagnostics.record import record
@@ -32,7 +32,7 @@ from .definition import Definition
 from .open_sizes import Aim, OpenSizes
 from .passed_variables import pinned
 
-_NEVER_FOR_WANT_OF_VALUES = (BudgetError, RecursionError, Warning)
+_NEVER_FOR_WANT_OF_VALUES = (BudgetError, Declined, RecursionError, Warning)
 
 
 class Freedom(enum.Enum):
@@ -78,6 +78,8 @@ def trace(definition: Definition, request: Request) -> Runner:
     """Runs the body until it gives a trace for `request`."""
     if modes.asking:
         raise WouldRunBody
+    if definition.supervisor is not None:
+        definition.supervisor.admit(request.call, request.causes)
     with record.tracing_for(definition.log.tried_for or definition.log):
         loop = _Loop(definition, request)
         while isinstance(outcome := loop.run_once(), Cause):
@@ -107,7 +109,7 @@ class _Loop:
         earlier = (r for r in request.earlier if (r.trace.signature, r.trace.ranges) == aim[:2])
         run = BodyRun(self._definition, aim, guards, request.defers, next(earlier, None))
         try:
-            runner = run.trace([*causes, *aim.causes])
+            runner = run.trace(request.call, [*causes, *aim.causes])
             self._give_variables_values(runner)
         except Exception as error:
             if (outcome := self._after_failure(run, aim, error)) is None:

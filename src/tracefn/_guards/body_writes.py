@@ -97,7 +97,7 @@ class BodyWrites:
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self._snapshots = Snapshot(reads.holders.values()), reads.wholes.as_of_now()
-        self._has_company = _another_thread_runs_users_code()
+        self.has_company = _another_thread_runs_users_code()
 
     def changes(self) -> list[Change]:
         """Those of every thread. `is_own` tells the body's."""
@@ -105,7 +105,7 @@ class BodyWrites:
         changes = [change for held in changed for change in _changes(*held)]
         changes += (_edit(*edited) for edited in self._reads.wholes.changed_states())
         if changes:
-            self._has_company = self._has_company or _another_thread_runs_users_code()
+            self.has_company = self.has_company or _another_thread_runs_users_code()
         # Some of an object's places may be guarded, and all of it too.
         by_place = {(type(c.target.holder).has_places, c.target.place): c for c in changes}
         return [change for change in by_place.values() if not self._is_pythons_own(change)]
@@ -126,7 +126,7 @@ class BodyWrites:
 
     def is_own(self, change: Change) -> bool:
         """Whether the body is known to have made it, as against perhaps another thread."""
-        if not self._has_company:
+        if not self.has_company:
             return True
         if change.target.key is Span.END:
             return all(map(self.is_traced, change.new))

@@ -237,7 +237,10 @@ class _BlockReads:
         weak = self._origin.weak and root.scope is Scope.CELL
         owner = self._function.__code__.co_qualname
         origin = Origin(line.spelling_of(root.name), owner, line, weak, trail.use_before(0))
-        return follow(survey, origin, self._guard_variable(origin, root), trail)
+        survey.is_in_code = True
+        follow(survey, origin, self._guard_variable(origin, root), trail)
+        survey.is_in_code = False
+        return None
 
     def _guard_variable(self, origin: Origin, variable: Variable) -> object:
         survey, function, name = self._survey, self._function, variable.name

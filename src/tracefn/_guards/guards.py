@@ -18,6 +18,9 @@ from .survey import Survey
 
 MAX_VALUES = 1_000_000
 """How many a Function's guards follow. Eight plain items of a container count as one."""
+# A pure body can always run as Python, which is better than a long survey and slow guards.
+_MAX_VALUES_IF_PURE = 20_000
+_BYTES_PER_VALUE_IF_PURE = 4096
 # Checking this many values takes longer than all the rest of a small call.
 _COSTLY_WEIGHT = 2000
 
@@ -57,7 +60,10 @@ class Guards:
         self._objects = _objects(signature)
         self.spent_by: list[Cause] = []
         """If the trace serves one call only, why."""
-        survey = Survey(Reads(premises), MAX_VALUES)
+        if premises.is_pure:
+            survey = Survey(Reads(premises), _MAX_VALUES_IF_PURE, _BYTES_PER_VALUE_IF_PURE)
+        else:
+            survey = Survey(Reads(premises), MAX_VALUES)
         self.reads = find_reads(body, Origin(name, weak=weak_self), signature, survey)
         self.others_hold = self.reads.conjunction()
         """Whether nothing has moved, apart from the inputs."""

@@ -33,6 +33,7 @@ from .assignments import AssignedPlace, Assignments
 from .bytecode import is_same_definition
 from .conditions import Condition, after_function_edits, conjunction, fingerprint, identity_of
 from .files import OpenedFile, stamp_of, stamp_text
+from .hazards import Hazard
 from .held_arrays import HeldInput, array_key, jax_array_key, number_key
 from .observations import PLAIN_TYPES, Observation, Observations, by_name
 from .origins import Aspect, Origin, PlaceId, Use, is_within, root_of
@@ -65,6 +66,8 @@ class Premises(NamedTuple):
     """The places whose Python number is an input too."""
     is_stateful: bool = False
     """Whether each call repeats all the body's changes, so that counting or logging is reading."""
+    is_pure: bool = False
+    """Whether the body must have no effect at all, so that its hazards are listed."""
 
     def union(self, other: "Premises") -> "Premises":
         return Premises(*map(operator.or_, self, other))
@@ -115,6 +118,7 @@ class Reads:
         self.tells_variables_apart = False
         """Whether the code may read a Variable's name or identity."""
         self.suspects = Suspects()
+        self.hazards: list[Hazard] = []
         self.narrowly_guarded: set[int] = set()
         """The ids of the user's objects of which a library could read more than is guarded."""
         self.passed_over: set[tuple[str, int]] = set()

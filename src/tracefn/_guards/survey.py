@@ -9,6 +9,7 @@ from .._objects.hidden import MAX_COPIED_BYTES
 from .._objects.source_lines import SourceLine
 from .._objects.walk import Walk
 from .expressions import Access
+from .hazards import Hazard, acts_outside, is_type_test
 from .lookups import Lookups, Opaque
 from .meanings import Meaning, meaning_of
 from .origins import Origin, Use
@@ -67,6 +68,8 @@ class Survey:
         self.constructed: set[type] = set()
         self.version = 0
         """Advances whenever any of those grows."""
+        self.is_in_code = False
+        """Whether the values now met are those that a line of code names."""
         self._library_globals: dict[type, set[int]] = {}
 
     def add(self, origin: Origin, value: object) -> None:
@@ -129,6 +132,8 @@ class Survey:
 
     def meet(self, origin: Origin, value: object, trail: Trail = Trail(())) -> bool:  # noqa: B008
         """Acts on a value's meaning, if it has one. Says whether nothing more is to be done."""
+        if self.note_hazard(origin, value, trail.end is End.CALLS):
+            return True
         if value is setattr and self.reads.premises.is_stateful:  # It may assign what is there.
             self.note(self.habits, {Habit.READS_ANY_ATTRIBUTE})
         if (meaning := meaning_of(value)) is None or origin.in_library:
@@ -139,6 +144,16 @@ class Survey:
             is_called = trail.end is End.CALLS
             self.reads.suspects.note_call(meaning, origin.line, trail.result, is_called)
         return True
+
+    def note_hazard(self, origin: Origin, value: object, is_called: bool) -> bool:
+        """For a pure body, notes a hazard. Says whether `value` is one that will never be used."""
+        if not self.reads.premises.is_pure or (origin.in_library and not callable(value)):
+            return False
+        acts = acts_outside(value)
+        if acts or (is_type_test(value) and self.is_in_code):
+            line = origin.line if self.is_in_code else None
+            self.reads.hazards.append(Hazard(origin.spelt, line, is_called, is_type_test=not acts))
+        return acts
 
     def is_library_global(self, value: object) -> bool:
         kind = type(value)

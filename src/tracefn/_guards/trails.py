@@ -136,6 +136,8 @@ def _label(key: object) -> str:
 
 def _stop(survey: "Survey", origin: Origin, value: object, rest: Trail) -> None:
     """Only running code would give the next step, so its holder is searched instead."""
+    if survey.note_hazard(origin, value, rest.end is End.CALLS and len(rest.steps) == 1):
+        return
     access = rest.steps[0].access
     is_item = access is Access.ITEM or (access is Access.GET and isinstance(value, dict))
     is_understood = isinstance(value, _SIZED) and not is_users(type(value))

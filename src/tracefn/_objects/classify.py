@@ -53,11 +53,13 @@ _FOUNDATIONS = {
     "numpy": Author.NUMPY,
     "IPython": Author.LIBRARY,
 }
-# A loop that calls any other library is unrolled, since that may keep state in its own globals, as
-# NumPyro's handlers and Haiku's keys do. Leaving a library out costs time, never an answer.
+# Any other library may keep state in its own globals, as NumPyro's handlers and Haiku's keys do. So
+# a Function unrolls a loop that calls one, and a run cell leaves the call to Python. Leaving a
+# library out costs time, never an answer.
 _WITHOUT_GLOBAL_STATE = frozenset(
     """scipy flax equinox optax chex einops builtins math cmath operator functools itertools
-    collections dataclasses typing enum copy contextlib logging warnings""".split()
+    collections collections_abc dataclasses typing enum copy contextlib logging warnings abc types
+    numbers jaxtyping ml_dtypes opt_einsum typing_extensions""".split()
 )
 # Handles on the running process. None holds a computation's data, and each leads everywhere.
 _MACHINERY_TYPES = (

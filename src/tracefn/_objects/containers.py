@@ -61,6 +61,8 @@ class Node(NamedTuple):
     """A registered pytree's static data."""
     fields: Mapping[str, tuple[Hashable, str]] = types.MappingProxyType({})
     """The key and description of each static field whose name is known."""
+    order: list[object] | None = None
+    """A dict's keys as the dict has them, if that counts."""
 
     @property
     def key(self) -> Hashable:
@@ -69,6 +71,18 @@ class Node(NamedTuple):
     @property
     def is_plain(self) -> bool:
         return issubclass(self.kind, tuple) or self.kind in (list, dict, OrderedDict, defaultdict)
+
+
+def in_order(node: Node, order: list[object]) -> Node:
+    """A dict's node that builds dicts with their keys in `order`."""
+
+    def build(children: list[object]) -> object:
+        built = node.build(children)
+        for key in order:
+            built[key] = built.pop(key)
+        return built
+
+    return node._replace(static=(node.static, strict_key(order)), build=build, order=order)
 
 
 def label(key: object) -> str:

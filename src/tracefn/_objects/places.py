@@ -21,12 +21,7 @@ class Absent:
     """The type of `ABSENT`: the value of a name, attribute or key that is not there."""
 
 
-class Filler:
-    """The type of `FILLER`: a value that nothing reads, so that any other can take its place."""
-
-
 ABSENT = Absent()
-FILLER = Filler()
 Contents = dict[Any, object]
 """What a holder has under each key, in order."""
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._base.describe import cut
 from .._base.options import EVERYTHING
-from .containers import Node, is_flax_node, is_flax_variable, label, split
+from .containers import Node, in_order, is_flax_node, is_flax_variable, label, split
 from .keys import ArrayInKey, is_array
 from .places import Attributes, contents_of
 
@@ -123,11 +123,18 @@ def _fold(nodes: Iterator[tuple[int, Any]], leaves: Iterator[Any], build: Any) -
 
 
 class Flattener:
-    """Takes trees apart one after another. `as_found` is as for `split`."""
+    """Takes trees apart one after another. `as_found` is as for `split`.
+
+    If it `keeps_order`, a dict's leaves are sorted as usual, but its copy has the dict's own order.
+    """
 
     def __init__(
-        self, as_found: bool = False, is_leaf: Callable[[object], bool] = is_array
+        self,
+        as_found: bool = False,
+        is_leaf: Callable[[object], bool] = is_array,
+        keeps_order: bool = False,
     ) -> None:
+        self._keeps_order = keeps_order
         self._as_found, self._is_leaf = as_found, is_leaf
         self.names: list[str] = []
         self.nodes: list[Node | None] = []
@@ -162,6 +169,8 @@ class Flattener:
             self.leaves.append(value)
             return
         node, children = parts
+        if self._keeps_order and isinstance(value, dict):
+            node = in_order(node, list(value))
         if len(self.nodes) + len(node.keys) > MAX_PARTS:
             raise ValueError(
                 f"`{self._path()}` brings the call to over {MAX_PARTS:,} parts, each of which "

@@ -85,9 +85,10 @@ def describe_call(
     fixed: Mapping[str, Expected] | None = None,
     dynamic: Collection[str] = (),
     allow_specs: bool = False,
+    keeps_order: bool = False,
 ) -> Call:
     """`fixed` arguments must fit their type. Numbers under `dynamic` paths are arrays."""
-    flat = Flattener()
+    flat = Flattener(keeps_order=keeps_order)
     requested: dict[int, LeafType] = {}
     names: dict[int, str] = {}
     converters: dict[int, Any] | None = {}

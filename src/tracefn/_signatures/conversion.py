@@ -183,7 +183,7 @@ def container_text(node: Node) -> str:
     if node.kind in (list, tuple):
         return f"{name} of {len(node.keys)}"
     if issubclass(node.kind, dict):
-        return cut(f"{name} with keys {describe(list(node.keys))}", 100)
+        return cut(f"{name} with keys {describe(node.order or list(node.keys))}", 100)
     if is_sparse(node.kind):
         return f"{name} of shape {node.build([None, None]).shape}"
     statics = ", ".join(f"{field}={text}" for field, (_, text) in node.fields.items())

@@ -51,6 +51,8 @@ class Frame:
         self.on_lost_change: Callable[[ValueError], None] | None = None
         """Hears of a change to an argument that the caller will not see, or else that raises."""
         self.donates = False
+        self.keeps_types = False
+        """Whether a value must be a Python number on every run-time path, or on none."""
         self.counts: set[str] = set()
         """The paths of the arrays that were Python ints until the body counted in them."""
         self.checks_arithmetic = False

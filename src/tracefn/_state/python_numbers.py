@@ -1,10 +1,13 @@
 """Takes a Python number into a program, and out of it as the number that Python would have."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 import numpy as np
 
+from .._base.errors import Stop
+from .._base.modes import modes
 from .python_floats import bits_behind, float_from, has_wide_floats, with_bits
 from .python_ints import PythonInt, limits_of, track, tracked
 
@@ -40,6 +43,21 @@ def operand_behind(value: object) -> tuple[Any, type] | None:
         return None if number.is_partial else (value, int)
     bits = bits_behind(value)
     return None if bits is None else (bits, float)
+
+
+def type_in_python(value: object) -> Hashable:
+    """What tells a value's type as plain Python would have it, though a tracer stands for it."""
+    if (number := operand_behind(value)) is not None and isinstance(value, jax.Array):
+        return number[1]
+    return ("array", value.dtype, value.weak_type) if isinstance(value, jax.Array) else type(value)
+
+
+def require_one_type(first: object, second: object) -> None:
+    """For the two sides of a run-time choice, in a trace that has to keep Python's types."""
+    if modes.frame is None or not modes.frame.keeps_types:
+        return
+    if type_in_python(first) != type_in_python(second):
+        raise Stop("a value's type depends on the path")
 
 
 def number_from(operand: jax.Array, kind: type) -> object:

@@ -155,10 +155,6 @@ class FunctionOverview(Overview):
             fixes.insert(0, _rolling_fix(self.function, self.profile()))
         return Remedy(fixes, objections)
 
-    def drop_outdated(self) -> None:
-        for cache in self._caches:
-            cache.drop_outdated()
-
     def clear(self) -> None:
         for cache in self._caches:
             cache.clear()

@@ -24,6 +24,7 @@ from .merging import (
     is_immutable_value,
     is_narrowed,
     is_unbound,
+    require_same_types,
     unify,
 )
 from .messages import mismatch_error, unusable
@@ -138,6 +139,7 @@ def _merge(
         return Dissection(DROPPED)
     try:
         merged = unify(first, second, str(place or ""))
+        require_same_types(merged)
         for choice in choices(merged) if region.site.kind not in ("for", "while") else ():
             if is_narrowed(choice):
                 raise CannotMerge(str(place or ""), *map(Dissection, choice.sources))

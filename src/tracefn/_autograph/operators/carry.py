@@ -25,6 +25,7 @@ from .merging import (
     is_immutable_value,
     is_unset,
     leaves,
+    require_same_types,
     type_of,
     unify,
     vary,
@@ -142,6 +143,7 @@ class RunTimeLoop:
             if place not in self._region.own:
                 raise fail(mismatch_error(mismatch, self._site, place, in_loop=True)) from None
             merged = unusable(mismatch, self._site, place, in_loop=True)
+        require_same_types(merged)
         for choice in choices(merged):
             number = carried_int(*choice.ints, self._turns, choice.type.dtype)
             is_static = number is not None and number.is_static and self._may_unroll

@@ -12,12 +12,12 @@ from ..._base.compat import varying_axes, varying_over
 from ..._base.jax_types import DType, is_symbolic
 from ..._objects.containers import Node, label, split
 from ..._objects.keys import NUMBER_TYPES, is_frozen, is_numeric_array, is_tracer
-from ..._objects.places import ABSENT, FILLER
-from ..._objects.walk import holds_traced_value
+from ..._objects.places import ABSENT
 from ..._objects.wide_numbers import wrapping_int
 from ..._signatures.conversion import widens
 from ..._state.python_floats import BITS, bits_behind, has_wide_floats, track_float
 from ..._state.python_ints import PythonInt, either, int_behind, track
+from ..._state.python_numbers import require_one_type
 from ..context import Unset, context
 
 _VALUE_TYPES = (*NUMBER_TYPES, str, bytes, range, slice, frozenset, np.dtype, type(None))
@@ -158,9 +158,6 @@ def unify(first: Dissection, second: Dissection, path: str, keep_order: bool = F
     """A tree with a `Choice` wherever the two differ. `first` may be an earlier result."""
     if not first.origins and same_value(first.value, second.value):
         return first
-    if first.value is FILLER or second.value is FILLER:
-        tree, side = (second, 1) if first.value is FILLER else (first, 0)
-        return export(tree, side, lambda value: not holds_traced_value(value))
     form, other = first.form, second.form
     if form is None and other is None:
         common = _common_type(first.value, second.value)
@@ -183,6 +180,12 @@ def unify(first: Dissection, second: Dissection, path: str, keep_order: bool = F
     children = tuple(unify(left[k], right[k], path + label(k), keep_order) for k in form.keys)
     origins = (*(first.origins[:1] or [first.value]), second.value)
     return Dissection(first.value, form, children, origins)
+
+
+def require_same_types(tree: Dissection) -> None:
+    for leaf in leaves(tree):
+        if isinstance(leaf, Choice):
+            require_one_type(*leaf.sources)
 
 
 def export(tree: Dissection, side: int, is_outer: Callable[[object], bool]) -> Dissection:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from ..._state.python_floats import bits_behind, track_float
 from ..._state.python_ints import either, int_behind, track
+from ..._state.python_numbers import require_one_type
 from ..context import context
 from .arithmetic import binary
 from .regions import is_traced, truth
@@ -27,6 +28,7 @@ def _extreme(function: Callable[..., Any], beats: str) -> Callable[..., Any]:
             if isinstance(is_better, bool):
                 best = item if is_better else best
             else:
+                require_one_type(item, best)
                 number = either(int_behind(item), int_behind(best))
                 bits = [bits_behind(side) for side in (item, best)]
                 best = track(jnp.where(is_better, item, best), number)

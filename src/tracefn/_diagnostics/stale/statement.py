@@ -209,9 +209,12 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 
 @contextlib.contextmanager
 def following(
-    code: CodeType, namespace: Mapping[str, object], findings: Findings
+    code: CodeType, namespace: Mapping[str, object], findings: Findings, is_rewritten: bool = False
 ) -> Iterator[None]:
-    """Around the run of one statement. It adds to `findings`, and never raises by itself."""
+    """Around the run of one statement. It adds to `findings`, and never raises by itself.
+
+    If the statement `is_rewritten`, other code runs in the place of `code`, and nothing is heard.
+    """
     outer = current.runs
     with contextlib.ExitStack() as undoing:
         with contextlib.suppress(Exception):
@@ -220,7 +223,8 @@ def following(
                 current.runs = statement.runs
                 undoing.callback(setattr, current, "runs", outer)
                 undoing.callback(_end_quietly, statement)
-                statement.begin(undoing.enter_context(hearing(statement, statement.codes)))
+                listener = hearing(statement, statement.codes)
+                statement.begin(not is_rewritten and undoing.enter_context(listener))
         yield
 
 

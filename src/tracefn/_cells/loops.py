@@ -1,0 +1,220 @@
+"""Hands the rest of a loop to XLA, if the loop is driven by a JAX array and is array work throughout.
+
+That is a `for` over an array, or a `while` on one. Its first iteration runs in Python, which gives
+each variable its type. The remainder is one region, converted by autograph. If that region
+declines, the loop simply goes on in Python.
+"""
+
+import ast
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._state.python_numbers import operand_type
+from .context import Context
+from .regions.code import Miss, RegionCode, Unfit
+from .regions.region import must_run_plainly
+from .regions.values import contents_of, may_call_jitted
+from .roles import Reason
+from .spans import is_fixed
+from .syntax.names import bound_names, free_names, globals_of, load, names_in, own_nodes, unpacking
+from .syntax.operations import is_simple
+from .syntax.scope import PREFIX, Cells, Generated, placed
+
+# A second program pays only for a loop that is at least this long.
+_LONG = 64
+# XLA cannot be interrupted, so a `while` comes back to Python after so many iterations.
+_STRETCHES = (256, 1024, 4096, 16_384, 65_536)
+_ENTRIES_IN_VAIN = 4
+_ROWS, _LEFT, _GOES_ON = "rows", "iterations_left", "goes_on"
+_STATEMENTS = (ast.If, ast.For, ast.While, ast.Break, ast.Continue, ast.Pass, ast.Assert)
+
+
+def can_be_a_region(node: ast.For | ast.While, mangles: bool) -> bool:
+    """Whether a loop has only statements that a run-time loop can have."""
+    for part in own_nodes(node):
+        if isinstance(part, ast.expr) and not is_simple(part, mangles):
+            return False
+        if isinstance(part, ast.stmt) and not isinstance(part, _STATEMENTS):
+            if not is_simple(part, mangles):
+                return False
+    return not node.orelse and names_in([node]).keys().isdisjoint([_LEFT, _GOES_ON])
+
+
+class Loop:
+    """One `for` or `while` statement."""
+
+    __slots__ = ("__dict__", "is_active", "iteration")
+
+    def __init__(self, node: ast.For | ast.While, context: Context) -> None:
+        self.context = context
+        self._node = node
+        self._assigned = list(dict.fromkeys(bound_names(node)))
+        self.iteration = 0
+        """How often the `while` has come to its test since it was entered."""
+        self.forget()
+        self.start_run()
+        context.cell.add(self)
+
+    def forget(self) -> None:
+        self._has_compiled = False
+        self._is_unfit = False
+        self._commit: Generated | None = None
+
+    def start_run(self) -> None:
+        self.is_active = not self._is_unfit
+        self.visits = 0
+        self.reasons: dict[int, Reason] = {}
+
+    # `for`
+
+    def iterate(
+        self, variables: FunctionType | None, combine: Callable[..., Any] | None, *sources: Any
+    ) -> Iterable[object]:
+        """What the loop is to iterate over. `combine` is the `zip` or `enumerate` that it names."""
+        is_known = combine is None or combine is zip or (combine is enumerate and len(sources) == 1)
+        if not (is_known and self._is_long(sources)) or must_run_plainly():
+            self.visits += 1
+            self.is_active = self.visits < _ENTRIES_IN_VAIN
+            return combine(*sources) if combine else sources[0]
+        return self._first_then_rest(_cells_of(variables), combine, sources)
+
+    def _is_long(self, sources: Sequence[object]) -> bool:
+        rolls = self.context.cell.options.roll_loops
+        for source in sources:
+            is_array = isinstance(source, jax.Array) and source.ndim > 0
+            if not (is_array or (rolls and type(source) is range)):
+                return False
+        return min(map(len, sources)) >= (3 if rolls else _LONG)  # type: ignore[arg-type]
+
+    def _first_then_rest(
+        self, cells: Cells, combine: Callable[..., Any] | None, sources: Sequence[Any]
+    ) -> Iterator[object]:
+        firsts = [[source[0]] for source in sources]
+        yield next(iter(combine(*firsts) if combine else firsts[0]))
+        assert isinstance(self._node, ast.For)
+        given = {f"{_ROWS}{index}_": source for index, source in enumerate(sources)}
+        rest: list[ast.expr] = [ast.parse(f"{name}[1:]", mode="eval").body for name in given]
+        iterable = rest[0]
+        if combine is not None:
+            start = [ast.Constant(1)] if combine is enumerate else []
+            iterable = ast.Call(load(f"{PREFIX}combine"), [*rest, *start], [])
+        for part in ast.walk(iterable):
+            ast.copy_location(part, self._node.iter)
+        loop = placed(ast.For(self._node.target, iterable, self._node.body, []), self._node)
+        if self._run(loop, cells, given, (), {f"{PREFIX}combine": combine}) is None:
+            yield from itertools.islice(combine(*sources) if combine else sources[0], 1, None)
+
+    # `while`
+
+    def finish(self, variables: FunctionType | None = None) -> bool:
+        """Called before each test of a `while`. Says whether it has run the rest of the loop."""
+        self.visits += 1
+        self.iteration += 1
+        is_long = self._has_compiled or self.visits > _LONG
+        if self.iteration != _LONG and not (is_long and self.iteration == 2):
+            return False
+        cells = _cells_of(variables)
+        if must_run_plainly() or not self._is_on_arrays(cells):
+            self.is_active = False
+            return False
+        return self._run_in_stretches(cells)
+
+    def _is_on_arrays(self, cells: Cells) -> bool:
+        assert isinstance(self._node, ast.While)
+        if isinstance(self._node.test, ast.Constant):
+            return True
+        values = self._read(free_names(self._node.test), cells) or {}
+        return any(isinstance(value, jax.Array) for value in values.values())
+
+    def _run_in_stretches(self, cells: Cells) -> bool:
+        assert isinstance(self._node, ast.While)
+        source = f"while {_LEFT} > 0: {_LEFT} = {_LEFT} - 1\nelse: {_GOES_ON} = {_LEFT} == 0"
+        (loop,) = ast.parse(source).body
+        assert isinstance(loop, ast.While)
+        for part in ast.walk(loop):
+            ast.copy_location(part, self._node.test)
+        if not isinstance(self._node.test, ast.Constant):
+            loop.test = placed(ast.BoolOp(ast.And(), [self._node.test, loop.test]), loop.test)
+        loop.body += self._node.body
+        for stretch in itertools.chain(_STRETCHES, itertools.repeat(_STRETCHES[-1])):
+            given = jax.device_put({_LEFT: np.int32(stretch), _GOES_ON: np.False_})
+            results = self._run(placed(loop, self._node), cells, given, (_GOES_ON,), {})
+            if results is None or not results[-1]:
+                break
+        return results is not None
+
+    # Both.
+
+    def _read(self, names: Iterable[str], cells: Cells) -> dict[str, object] | None:
+        try:
+            return {name: self.context.scope.read(name, cells) for name in names}
+        except (LookupError, ValueError):
+            return None
+
+    def _run(
+        self,
+        loop: ast.For | ast.While,
+        cells: Cells,
+        given: dict[str, object],
+        extra_results: tuple[str, ...],
+        constants: dict[str, object],
+    ) -> list[object] | None:
+        """Runs `loop` as a region and makes its assignments. Gives None if it did nothing."""
+        values = self._read(self._names, cells)
+        if values is None or not given.keys().isdisjoint(values):
+            return None
+        if any(contents_of(x).is_too_large or may_call_jitted(x) for x in values.values()):
+            self.is_active = False
+            return None
+        for name, value in list(values.items()):
+            if name not in self._assigned and is_fixed(value):
+                constants[name] = values.pop(name)
+        kinds = {name: operand_type(values[name]) for name in self._assigned}
+        unrolls = any(type(source) is range for source in given.values())
+        code = RegionCode(
+            scope=self.context.scope,
+            parameters=(*values, *given),
+            statements=[loop],
+            results=(*self._assigned, *extra_results),
+            constants=constants,
+            lines=tuple(range(self._node.lineno, (self._node.end_lineno or 0) + 1)),
+            is_loop=True,
+            carried={name: kind for name, kind in kinds.items() if kind and not unrolls},
+        )
+        try:
+            results = self.context.cell.region_for(self, code).call(
+                *values.values(), *given.values()
+            )
+        except Miss:
+            return None
+        except Unfit:
+            self._is_unfit = True
+            self.is_active = False
+            return None
+        self._has_compiled = True
+        self._assign(results[: len(self._assigned)], cells)
+        return results
+
+    @functools.cached_property
+    def _names(self) -> list[str]:
+        """The variables that the loop assigns or reads, but for those of what it iterates over."""
+        node = self._node
+        head = [ast.Expr(node.test)] if isinstance(node, ast.While) else []
+        once = ast.While(ast.Constant(True), [*head, *node.body], [])
+        return list(dict.fromkeys([*self._assigned, *globals_of(placed(once, node))]))
+
+    def _assign(self, values: Sequence[object], cells: Cells) -> None:
+        if self._commit is None:
+            statement = placed(unpacking(self._assigned, load(f"{PREFIX}values")), self._node)
+            self._commit = self.context.scope.compile([f"{PREFIX}values"], [statement], {})
+        self._commit(cells)(values)
+
+
+def _cells_of(variables: FunctionType | None) -> Cells:
+    return variables.__closure__ or () if variables else ()

@@ -1,0 +1,171 @@
+"""Carries a region's results out of its trace, as the values that the plain code would give.
+
+A Function turns numbers into arrays and sorts dicts. A region may do neither, so its results take
+the way of a Function's stores: each has a recipe, which every call follows.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._base.errors import Stop
+from ..._base.jax_types import is_symbolic
+from ..._objects.containers import Attribute, Node, StateLeaf, is_flax_node, is_flax_variable, split
+from ..._objects.keys import is_array, is_literal, strict_key
+from ..._objects.places import Attributes
+from ..._objects.trees import Flattener, Structure
+from ..._tracing.recipes import Number, Recipe, Sources
+from ..._tracing.stored_values import OneOfAKind, StoredValues, Unstorable
+from .host_values import NeedsValue, Step, host_of
+
+
+class Unreturnable(Stop):
+    """One of a region's results, at `position`, is of a kind that no call could make again."""
+
+    def __init__(self, position: int, value: object) -> None:
+        super().__init__(f"it makes a {type(value).__name__}, which a program cannot return")
+        self.position = position
+
+
+class Given(NamedTuple):
+    """The recipe for a part of the call's arguments, or for a value that the host has made."""
+
+    read: Step
+
+    def make(self, sources: Sources) -> object:
+        return self.read(sources.leaves)  # type: ignore[arg-type]
+
+
+class Recipes:
+    """How one trace's outputs become its results. It keys a pytree, by its identity."""
+
+    def __init__(self, recipes: Sequence[Recipe], waits: bool) -> None:
+        self._recipes = recipes
+        self._waits = waits
+
+    def __call__(self, arrays: Sequence[object], given: Sequence[object]) -> list[Any]:
+        if self._waits:  # XLA reads a NumPy array in place, and the next line may overwrite it.
+            jax.block_until_ready(arrays)
+        sources = Sources(arrays, given)
+        return [recipe.make(sources) for recipe in self._recipes]
+
+
+class Outputs(NamedTuple):
+    """What a region's body returns."""
+
+    recipes: Recipes
+    arrays: Sequence[object]
+
+
+jax.tree_util.register_pytree_node(Outputs, lambda x: (x.arrays, x.recipes), Outputs)
+
+
+def reader_of(structure: Structure, position: int) -> Step:
+    """What reads the part at one position of a call's arguments."""
+    steps: list[Callable[[Any], object]] = []
+    while position >= 0:
+        parent, key = structure.ancestry[position]
+        node = structure.nodes[parent] if parent >= 0 else None
+        steps.insert(0, _child_getter(node, key if node else structure.names.index(key)))
+        position = parent
+
+    def read(value: object) -> object:
+        for step in steps:
+            value = step(value)
+        return value
+
+    return steps[0] if len(steps) == 1 else read
+
+
+def _child_getter(node: Node | None, key: object) -> Callable[[Any], object]:
+    if node is None or node.kind in (list, tuple, dict):
+        return operator.itemgetter(key)
+    if isinstance(key, Attribute) and hasattr(node.kind, "__dataclass_fields__"):
+        return operator.attrgetter(key)
+    index = list(node.keys).index(key)
+    return lambda value: split(value)[1][index]  # type: ignore[index]
+
+
+def is_rebuilt_whole(value: object, node: Node, children: Sequence[object]) -> bool:
+    """Whether a container's copy has all that it has. A pytree may leave attributes out."""
+    if node.is_plain or is_flax_variable(node.kind) or is_flax_node(node.kind):
+        return True
+    copy = node.build(list(children))
+    if isinstance(value, Mapping):
+        return list(copy) == list(value)
+    own = Attributes(value, "").read()
+    copied = Attributes(copy, "").read()
+    return own.keys() == copied.keys() and all(_are_equal(own[key], copied[key]) for key in own)
+
+
+def _are_equal(first: object, second: object) -> bool:
+    if first is second:
+        return True
+    if is_array(first) or is_array(second):
+        return False
+    parts, others = split(first), split(second)
+    if parts is None or others is None:
+        return strict_key(first) == strict_key(second)
+    return parts[0].key == others[0].key and all(map(_are_equal, parts[1], others[1]))
+
+
+def pack(
+    results: Sequence[object],
+    known: dict[int, Recipe],
+    from_outside: Collection[int],
+    waits: bool,
+) -> Outputs:
+    """`known` has the recipes of the arguments' parts. `from_outside` are ids that guards cover."""
+    arrays: list[object] = []
+    for position, result in enumerate(results):
+        _require_returnable(position, result, known, from_outside, arrays)
+    stored = StoredValues(arrays, known)
+    recipes = []
+    for position, result in enumerate(results):
+        try:
+            recipes.append(stored.recipe(result))
+        except (OneOfAKind, Unstorable):
+            raise Unreturnable(position, result) from None
+    return Outputs(Recipes(recipes, waits), arrays)
+
+
+def _require_returnable(
+    position: int,
+    result: object,
+    known: dict[int, Recipe],
+    from_outside: Collection[int],
+    arrays: list[object],
+) -> None:
+    """Raises for a result that a recipe would not give exactly. Adds numbers to `known`."""
+    flat = Flattener(as_found=True, is_leaf=lambda x: id(x) in known or is_array(x))
+    flat.add("", result)
+    for node, container in flat.containers:
+        parts = split(container, as_found=True)
+        assert parts is not None
+        # Guards let an equal object take the place of one that they cover.
+        is_shared = id(container) in from_outside and not isinstance(container, tuple | None)
+        if is_shared or is_flax_node(node.kind) or not is_rebuilt_whole(container, *parts):
+            raise Unreturnable(position, container)
+    for leaf in flat.leaves:
+        if (host := host_of(leaf)) is not None:
+            host.trace.latest = host
+            if host.may_be_converted:
+                raise NeedsValue("it may return a Python or NumPy value as it is")
+            known[id(leaf)] = Given(operator.itemgetter(host.position()))
+        elif is_symbolic(leaf):  # A size that the trace has left open.
+            known[id(leaf)] = Number(len(arrays), int)
+            arrays.append(jnp.asarray(leaf))
+        elif id(leaf) not in known and not _is_constant_or_array(leaf, from_outside):
+            raise Unreturnable(position, leaf)
+
+
+def _is_constant_or_array(leaf: object, from_outside: Collection[int]) -> bool:
+    if isinstance(leaf, np.ndarray):
+        return id(leaf) not in from_outside and leaf.base is None
+    if isinstance(leaf, jax.core.Tracer):
+        return id(leaf) not in from_outside
+    return is_literal(leaf) or isinstance(leaf, jax.Array | StateLeaf | np.generic | type)

@@ -1,0 +1,253 @@
+"""A region: a Function for some array work, and the rules for when it is worth a trace.
+
+The rules go by counts and never by the clock, so that a cell traces alike on every run.
+"""
+
+import ast
+import collections
+import dataclasses
+from collections.abc import Iterable, Sequence
+from types import FunctionType
+from typing import Any
+
+from ..._api.function import Function
+from ..._autograph.rewriting.source import parameters
+from ..._base.config import config
+from ..._base.errors import BudgetError, CheckError, Declined, RetracingWarning
+from ..._base.events import Cause, Event, is_number
+from ..._base.jax_settings import flags, is_debugging_numbers
+from ..._base.modes import modes
+from ..._base.options import Options, parameter_of
+from ..._signatures.calls import Call
+from ..._state.python_numbers import as_operand
+from ..syntax.names import tuple_of
+from .closures import Closures
+from .code import SUPERVISOR, Again, Miss, RegionCode, Unfit
+from .host_values import NUMBERS, HostProgram
+from .tracing import TraceSupervisor, reason_for
+
+NAME = "this cell"
+# A signature that is not traced at once is traced when it comes for this time.
+_SIGHTINGS = 3
+# A region that has served this many calls in a row, for each of its traces, may trace at once.
+_HITS_PER_TRACE = 4
+# After this many new signatures in a row, whatever keeps changing is left to Python.
+_NEW_IN_A_ROW = 8
+_ATTEMPTS = 16
+
+
+@dataclasses.dataclass
+class Counts:
+    """What a region has cost."""
+
+    calls: int = 0
+    traces: int = 0
+    compiles: int = 0
+
+    def __sub__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.calls - other.calls, self.traces - other.traces, self.compiles - other.compiles
+        )
+
+
+class Region:
+    """A region's `call` gives the list of its results, or raises `Declined` having done nothing."""
+
+    def __init__(self, code: RegionCode, options: Options, checks_numerics: bool) -> None:
+        self.code = code
+        self._supervisor = supervisor = TraceSupervisor(code, self._admit)
+        arguments = parameters(code.parameters, {})
+        arguments.kwarg = ast.arg("_computed")
+        statements = [*code.statements, ast.Return(tuple_of(code.results))]
+        constants = {**code.constants, SUPERVISOR: supervisor}
+        supervisor.body = code.scope.function(arguments, statements, constants)
+        supervisor.unrolls = options.roll_loops
+        self.function = Function(supervisor.body, spelling=options.spelling, **options.changed())
+        self.function.__setstate__(NAME)
+        self.definition = self.function._definition
+        self.definition.supervisor = supervisor
+        self.definition.checks_numerics = checks_numerics
+        self.definition.has_traced = True  # So that creating a Variable raises.
+        self.log = self.definition.log
+        self._closures = Closures()
+        self._opened: set[int] = set()
+        """The positions of the parameters that are another function object on each call."""
+        self._converts = bool(code.carried)
+        self._calls = 0
+        self._uncounted = Counts()
+        self._first_call = 0
+        self.start_run()
+
+    def use_for(self, code: RegionCode, dynamic: Iterable[str]) -> None:
+        """Makes it the region of `code`, which computes the same as its own."""
+        self.code = code
+        self._supervisor.dynamic.update(code.varying, dynamic)
+
+    def start_run(self) -> None:
+        self._visits = 0
+        self._admitted_visit = 0
+        self._missed_visit = 0
+        self._new_in_a_row = 0
+        self._sightings = collections.Counter[int]()
+        self._at_start = self.counts
+        self._events_at_start = self.log.calls
+
+    def start_counting(self) -> None:
+        """Forgets the costs so far, for a cell that has been edited."""
+        self._uncounted = Counts(self._calls, self.log.traces, self.log.compiles)
+        self._first_call = self.log.calls
+        self.start_run()
+
+    @property
+    def counts(self) -> Counts:
+        """Its costs, without those for the types that a loop has only on its first iteration."""
+        return Counts(self._calls, self.log.traces, self.log.compiles) - self._uncounted
+
+    @property
+    def counts_of_run(self) -> Counts:
+        return self.counts - self._at_start
+
+    def events(self, of_run: bool = False) -> list[Event]:
+        since = self._events_at_start if of_run else self._first_call
+        return [event for event in list(self.log.events) if event.call > since]
+
+    def call(self, *arguments: object) -> list[Any]:
+        self._visits += 1
+        if self._visits == 2:
+            return self._call_uncounted(arguments)
+        return self._call(arguments)
+
+    def _call_uncounted(self, arguments: Sequence[object]) -> list[Any]:
+        """A loop's second iteration is the first with the loop's own types, as after `total = 0`."""
+        before = self.counts
+        try:
+            return self._call(arguments)
+        finally:
+            self._uncounted.traces += self.counts.traces - before.traces if before.traces else 0
+            self._uncounted.compiles += (
+                self.counts.compiles - before.compiles if before.compiles else 0
+            )
+
+    def _call(self, arguments: Sequence[object], attempts: int = _ATTEMPTS) -> list[Any]:
+        program = self._supervisor.program
+        try:
+            given = self._converted(arguments) if self._converts else arguments
+            if program.steps:
+                values = program.run(given)
+                computed = {name: values[at] for name, at in program.inputs.items()}
+                outputs = self.function(*given, **computed)
+            else:
+                values = given  # type: ignore[assignment]
+                outputs = self.function(*given)
+            if len(values) - len(given) != len(program.steps):  # The trace has added some.
+                values = program.run(given)
+            self._calls += 1
+            return outputs[0](outputs[1], values)
+        except (BudgetError, RetracingWarning):
+            raise
+        except Exception as error:
+            if isinstance(error, CheckError) and self._checks_numerics():
+                raise
+            self._learn_from(error, attempts)
+        return self._call(arguments, attempts - 1)
+
+    def _checks_numerics(self) -> bool:
+        return self.definition.checks_numerics or modes.check_numerics
+
+    def _converted(self, arguments: Sequence[object]) -> list[object]:
+        converted = list(arguments)
+        for position, name in enumerate(self.code.parameters):
+            if position in self._opened:
+                converted[position] = self._closures.opened(arguments[position])
+            elif name in self.code.carried:
+                converted[position] = as_operand(arguments[position])
+        return converted
+
+    def _learn_from(self, error: Exception, attempts: int) -> None:
+        """Returns if the call is worth making again, and else raises `Declined`."""
+        supervisor = self._supervisor
+        failure = supervisor.failure
+        supervisor.failure = None
+        if not attempts:
+            raise Unfit("its traces do not settle") from None
+        if isinstance(error, Again):
+            return
+        if isinstance(error, Declined):
+            raise error
+        if failure is not None and not supervisor.static.issuperset(failure.numbers):
+            supervisor.static.update(failure.numbers)
+            supervisor.program = HostProgram(len(self.code.parameters))
+            self.function.clear_cache()  # Its recipes point into the old steps.
+            return
+        if failure is not None or not self._calls:
+            raise Unfit(reason_for(error), failure.position if failure else None) from None
+        self._note_miss(is_new=True, give_up=Unfit(reason_for(error)))
+
+    # Whether to trace.
+
+    def _admit(self, call: Call, causes: Sequence[Cause]) -> None:
+        """Raises unless this call is worth a trace."""
+        if modes.trial is not None or self._admitted_visit == self._visits:
+            return
+        if self._generalise(call, causes):
+            self._admitted_visit = self._visits
+            raise Again
+        hits = self._visits - self._missed_visit - 1
+        is_settling = self._visits == 2 and not any(map(_may_keep_changing, causes))
+        has_earned_it = hits >= _HITS_PER_TRACE * self.log.traces
+        sightings = self._sight(call, causes)
+        is_first = self._visits == 1 or self.definition.options.relaxes
+        if is_first or is_settling or has_earned_it or sightings >= _SIGHTINGS:
+            self._admitted_visit = self._missed_visit = self._visits
+            return
+        self._note_miss(sightings == 1, self._blame(causes))
+
+    def _sight(self, call: Call, causes: Sequence[Cause]) -> int:
+        """How often this run has had this signature. A failed guard is new each time."""
+        if any(cause.kind == "guard" for cause in causes):
+            return 1
+        self._sightings[hash(call.signature)] += 1
+        return self._sightings[hash(call.signature)]
+
+    def _note_miss(self, is_new: bool, give_up: Unfit) -> None:
+        follows_a_miss = self._missed_visit == self._visits - 1
+        self._new_in_a_row = self._new_in_a_row * follows_a_miss + 1 if is_new else 0
+        self._missed_visit = self._visits
+        raise give_up if self._new_in_a_row >= _NEW_IN_A_ROW else Miss from None
+
+    def _blame(self, causes: Sequence[Cause]) -> Unfit:
+        cause = causes[0]
+        change = f" ({cause.before} → {cause.after})" if cause.before else ""
+        subject = f"`{cause.path}`" if cause.path[:1] not in ("", "_") else "a value"
+        names = {parameter_of(each.path) for each in causes if each.kind != "guard"}
+        reason = f"{subject} keeps changing{change}, and each would need a trace"
+        return Unfit(reason, parameters=names.intersection(self.code.parameters))
+
+    def _generalise(self, call: Call, causes: Sequence[Cause]) -> bool:
+        """Makes inputs of the numbers and functions that have changed. Says whether it made any."""
+        supervisor, lessons = self._supervisor, self.definition.lessons
+        before = len(supervisor.dynamic), len(self._opened), len(lessons.numbers)
+        arguments = {argument.name: argument.value for argument in call.arguments}
+        namespace = self.code.scope.namespace
+        for cause in () if self.code.is_loop else causes:
+            name = parameter_of(cause.path)
+            if cause.kind == "guard":
+                if type(namespace.get(cause.path)) in NUMBERS:
+                    lessons.numbers.add((id(namespace), cause.path))
+                    lessons.moving.add((id(namespace), cause.path))
+            elif cause.kind == "python_value" and is_number(cause.after):
+                supervisor.dynamic.add(cause.path)
+            elif type(arguments.get(name)) is FunctionType and self._visits > 1:
+                self._opened.add(self.code.parameters.index(name))
+                self._converts = True
+        return before != (len(supervisor.dynamic), len(self._opened), len(lessons.numbers))
+
+
+def _may_keep_changing(cause: Cause) -> bool:
+    return cause.kind == "size" or (cause.kind == "python_value" and is_number(cause.after))
+
+
+def must_run_plainly() -> bool:
+    """Whether the user has asked to see each operation, as for debugging."""
+    is_eager = config.run_eagerly or modes.eager or flags.jax_disable_jit
+    return bool(is_eager or is_debugging_numbers())

@@ -1,0 +1,198 @@
+"""Stops a region's trace before it does anything that the plain cell would do on each run.
+
+Guards list what the code can reach that has an effect, such as `print` or a random generator. The
+sandbox hears the user's code start and run, and raises `Stop` ahead of any line that uses one.
+What a trace changes in objects is found afterwards, and taken back.
+"""
+
+import collections
+import contextlib
+import dis
+import gc
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Collection, Iterator
+from types import CodeType, FrameType
+
+from ..._autograph.rewriting.source import nested_codes
+from ..._base.code_events import CodeListener, listening
+from ..._base.errors import Stop
+from ..._guards.hazards import Hazard, is_pure_module
+from ..._guards.reads import Reads
+from ..._objects.classify import Author, author_of, author_of_file, is_user_file, module_of
+from ..._objects.source_lines import SourceLine, stack
+from ..._objects.walk import global_names
+
+# How often one loop may come round. A function that the cell calls directly can be split instead.
+_ITERATIONS_IF_DIRECT = 8
+_ITERATIONS = 64
+_STEPS_IN_ALL = 2000
+_LONG_LOOP = "it has a long loop, which would be unrolled"
+_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT")
+_IMPORTING = vars(sys.modules["_frozen_importlib"])
+
+
+class ReadsAssignedName(Stop):
+    """A function reads a variable that the region has assigned, and has yet to write back."""
+
+
+class _UsersFiles:
+    """Every file of the user's, as a container."""
+
+    def __contains__(self, filename: object) -> bool:
+        return is_user_file(str(filename))
+
+
+class Sandbox(CodeListener):
+    """Watches one trace of a region whose body has the code `body`."""
+
+    files_with_lines = _UsersFiles()
+
+    def __init__(
+        self,
+        body: CodeType,
+        reads: Reads,
+        on_type_test: Callable[[], None],
+        is_loop: bool,
+        unrolls: bool,
+    ) -> None:
+        self.assigned: Collection[str] = ()
+        """The variables that the region has assigned so far."""
+        self.has_unrolled = False
+        """Whether a function that could be split has run a loop."""
+        self._body = body
+        self._own = set(map(id, nested_codes(body)))
+        self._is_loop = is_loop
+        self._reads = reads
+        self._on_type_test = on_type_test
+        self._unrolls = unrolls
+        self._called = {h.line: h for h in reads.hazards if h.is_called and not h.is_type_test}
+        self._iterations = collections.Counter[CodeType]()
+        self._checked: dict[int, CodeType] = {}
+        self._steps = 0
+        self._has_stopped = False
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """A context around the trace. Raises at once for what any line might use."""
+        reads = self._reads
+        for hazard in reads.hazards:
+            if hazard.line is None:
+                raise Stop(_reason(hazard))
+        for volatile in reads.suspects.certain.values():
+            raise Stop(f"it {volatile.action.rstrip(',')}")
+        if reads.caches:
+            raise Stop("it calls a function under `functools.cache`")
+        # A finaliser would look as if the user's code had called it.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            with listening(self) as is_heard:
+                if not is_heard:
+                    raise Stop("a debugger or a coverage tool is watching")
+                yield
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def start_operation(self) -> None:
+        self._checked.clear()
+        self._steps = 0
+
+    def cares_for(self, code: CodeType) -> bool:
+        return author_of_file(code.co_filename) not in (Author.JAX, Author.TRACEFN, Author.NUMPY)
+
+    def started(self, frame: FrameType) -> None:
+        if self._has_stopped:
+            return
+        author = author_of(frame)
+        if author is Author.USER:
+            self._check_users(frame)
+            return
+        if author not in (Author.LIBRARY, Author.PYTHON) or frame.f_back is None:
+            return
+        caller = author_of(frame.f_back)
+        is_asked_for = caller is Author.USER or caller is author is Author.LIBRARY
+        is_generated = frame.f_code.co_filename.startswith("<string")
+        if is_asked_for and not (is_generated or is_pure_module(module_of(frame))):
+            self._check_library(frame)
+
+    def _check_library(self, frame: FrameType) -> None:
+        """Stops at a library that is not known to be pure, unless JAX itself is using it."""
+        if any(outer.f_globals is _IMPORTING for outer in stack(frame)):
+            return
+        assert frame.f_back is not None
+        if author_of(frame.f_back) is Author.USER or is_pure_module(module_of(frame.f_back)):
+            self._stop(Stop(f"it calls into `{module_of(frame).partition('.')[0]}`"))
+
+    def _check_users(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if not code.co_flags & inspect.CO_GENERATOR:  # One starts anew for each item.
+            self._iterations[code] = 0
+        self._count_step()
+        if id(code) in self._checked:
+            return
+        self._checked[id(code)] = code
+        lines = {SourceLine(code.co_filename, n) for _, _, n in code.co_lines() if n is not None}
+        for hazard in self._reads.hazards:
+            if hazard.line in lines and hazard.is_type_test:
+                self._on_type_test()
+            elif hazard.line in lines and not _waits_for_its_line(hazard, code):
+                self._stop(Stop(_reason(hazard)))
+        if not self._is_the_regions_own(frame):
+            for name in {*global_names(code), *code.co_freevars}.intersection(self.assigned):
+                self._stop(ReadsAssignedName(f"a function that it calls reads `{name}`"))
+        self._check_instructions(code)
+
+    def _is_the_regions_own(self, frame: FrameType) -> bool:
+        """Whether the code is the body, or a lambda or a block in it."""
+        code = frame.f_code
+        # Autograph's copy of a loop keeps the body's name.
+        is_converted = self._is_loop and code.co_name == self._body.co_name
+        return is_converted or id(code) in self._own
+
+    def _check_instructions(self, code: CodeType) -> None:
+        for first, second in itertools.pairwise(dis.get_instructions(code)):
+            if first.opname == "PUSH_EXC_INFO" and second.opname != "WITH_EXCEPT_START":
+                self._stop(Stop(f"`{code.co_name}` has a `try`, which could hide a tracer's error"))
+            if second.opname == "IS_OP" and first.opname not in _CONSTANTS:
+                self._stop(Stop(f"`{code.co_name}` uses `is`, and a trace works on copies"))
+            if second.opname == "MATCH_CLASS":
+                self._on_type_test()
+
+    def line_ran(self, code: CodeType, number: int) -> None:
+        hazard = self._called.get(SourceLine(code.co_filename, number))
+        if hazard is not None and not self._has_stopped:
+            self._stop(Stop(_reason(hazard)))
+
+    def looped(self, frame: FrameType) -> None:
+        if self._has_stopped or self._unrolls:
+            return
+        self._count_step()
+        code = frame.f_code
+        self._iterations[code] += 1
+        callers = itertools.takewhile(lambda outer: outer.f_code is not self._body, stack(frame))
+        is_direct = all(author_of(outer) is Author.USER for outer in callers)
+        can_be_split = is_direct and not self._is_the_regions_own(frame)
+        self.has_unrolled |= can_be_split and self._iterations[code] > 1
+        if self._iterations[code] > (_ITERATIONS_IF_DIRECT if can_be_split else _ITERATIONS):
+            self._stop(Stop(_LONG_LOOP))
+
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._steps > _STEPS_IN_ALL and not self._unrolls:
+            self._stop(Stop(_LONG_LOOP))
+
+    def _stop(self, stop: Stop) -> None:
+        self._has_stopped = True  # The code that cleans up on the way out has to run.
+        raise stop
+
+
+def _waits_for_its_line(hazard: Hazard, code: CodeType) -> bool:
+    """A function of one line may start without announcing that line."""
+    return hazard.is_called and hazard.line is not None and hazard.line.number > code.co_firstlineno
+
+
+def _reason(hazard: Hazard) -> str:
+    return f"it {'calls' if hazard.is_called else 'uses'} `{hazard.path}`"

@@ -1,0 +1,78 @@
+"""Which names some statements read and bind."""
+
+import ast
+import warnings
+from collections.abc import Iterable, Iterator
+
+from ..._objects.walk import global_names
+
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes under `node` in source order, without those inside a function or class."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, SCOPES):
+            yield from own_nodes(child)
+
+
+def bound_names(node: ast.AST) -> Iterator[str]:
+    """The names that `node` binds or deletes in its own scope, in source order."""
+    match node:
+        case ast.Name(name, ast.Store() | ast.Del()):
+            yield name
+        case ast.alias(name, alias):
+            yield alias or name.partition(".")[0]
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+            yield name
+        case ast.MatchAs(_, str(name)) | ast.MatchStar(str(name)) | ast.ExceptHandler(_, str(name)):
+            yield name
+        case ast.MatchMapping(rest=str(name)):
+            yield name
+    if isinstance(node, COMPREHENSIONS):
+        yield from (part.target.id for part in own_nodes(node) if isinstance(part, ast.NamedExpr))
+    elif not isinstance(node, SCOPES):
+        for child in ast.iter_child_nodes(node):
+            yield from bound_names(child)
+
+
+def names_in(nodes: Iterable[ast.AST]) -> dict[str, None]:
+    """Every name that appears under `nodes`, in whichever scope, in order."""
+    parts = (part for node in nodes for part in ast.walk(node))
+    return dict.fromkeys(part.id for part in parts if isinstance(part, ast.Name))
+
+
+def globals_of(statement: ast.stmt) -> tuple[str, ...]:
+    """The names that a statement would take from the scope around it, were it a function's body."""
+    function = ast.parse("def function(): pass")
+    vars(function.body[0])["body"] = [statement]
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        return global_names(compile(function, "<tracefn names>", "exec"))
+
+
+def free_names(expression: ast.expr) -> tuple[str, ...]:
+    return globals_of(ast.copy_location(ast.Expr(expression), expression))
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def store(name: str) -> ast.Name:
+    return ast.Name(name, ast.Store())
+
+
+def call_of(holder: str, method: str, *arguments: ast.expr) -> ast.Call:
+    """The expression `holder.method(*arguments)`."""
+    return ast.Call(ast.Attribute(load(holder), method, ast.Load()), list(arguments), [])
+
+
+def tuple_of(names: Iterable[str]) -> ast.Tuple:
+    return ast.Tuple([load(name) for name in names], ast.Load())
+
+
+def unpacking(names: Iterable[str], value: ast.expr) -> ast.Assign:
+    """The statement `(*names,) = value`."""
+    return ast.Assign([ast.Tuple([store(name) for name in names], ast.Store())], value)

@@ -1,0 +1,181 @@
+"""What the notebook says of a run cell: which lines run as programs, and why the others do not."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .._base.describe import count, cut
+from .._cells.cell import Cell
+from .._cells.regions.region import Counts, Region
+from .._cells.roles import Reason
+from .._cells.syntax.scope import Scope
+from .._diagnostics.explanation import LINE_WIDTH, Count, Explanation, explain, option_notes
+from .._diagnostics.fixes import Fix
+from .._diagnostics.profile import Profile
+from .._diagnostics.rows import rows_of
+from .output import Output, as_output
+from .overviews import FunctionOverview, Remedy
+
+_LINES_SHOWN = 20
+_ORDINARY = ("first_call", "function_redefined", "new_program", "same_program", "cache_cleared")
+
+
+class _PythonLine(NamedTuple):
+    """A line that stays in Python."""
+
+    scope: Scope
+    number: int
+    reason: Reason
+    visits: int
+
+    def __str__(self) -> str:
+        place = _place(self.scope, [self.number])
+        return f"{place[0].upper()}{place[1:]} stays in Python: {self.reason.text}."
+
+
+def _place(scope: Scope, numbers: Iterable[int]) -> str:
+    """`lines 4–6 and 9`, and the function if they are not the cell's own."""
+    lines = sorted(set(numbers))
+    groups = itertools.groupby(enumerate(lines), lambda pair: pair[1] - pair[0])
+    runs = [[number for _, number in group] for _, group in groups]
+    texts = [f"{run[0]}–{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+    where = f" of `{cut(scope.name)}`" if scope.qualname else ""
+    return f"line{'s' if lines[1:] else ''} {_listed(texts)}{where}"
+
+
+def _listed(texts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+
+
+def _python_lines(cell: Cell) -> list[_PythonLine]:
+    """Those of the latest run, in order. A line that is partly a region's counts if it has arrays."""
+    traced = {
+        (region.code.scope.qualname, number)
+        for region in cell.regions.values()
+        if region.counts_of_run.calls
+        for number in region.code.lines
+    }
+    found: dict[tuple[str, int], _PythonLine] = {}
+    for part in cell.parts:
+        scope = part.context.scope
+        for number, reason in part.reasons.items():
+            key = scope.qualname, number
+            if reason.has_arrays or not (key in traced or key in found):
+                found[key] = _PythonLine(scope, number, reason, part.visits)
+    return [found[key] for key in sorted(found)]
+
+
+def _most(counts: Iterable[Counts]) -> Counts:
+    """A cell's counts are those of its most retraced region, so that 1 means none traced twice."""
+    return Counts(*map(max, zip((0, 0, 0), *map(dataclasses.astuple, counts), strict=True)))
+
+
+def _programs(regions: Sequence[Region]) -> str:
+    """`lines 4–6 as one program`."""
+    lines: dict[Scope, list[int]] = {}
+    for region in regions:
+        lines.setdefault(region.code.scope.with_variables(()), []).extend(region.code.lines)
+    by_name = {scope.qualname: scope for scope in lines}
+    places = [
+        _place(scope, (n for other in lines if other.qualname == name for n in lines[other]))
+        for name, scope in by_name.items()
+    ]
+    programs = len({(region.code.scope.qualname, region.code.lines) for region in regions})
+    shown = places if len(places) <= 2 else [places[0], "more"]
+    return f"{_listed(shown)} as {'one program' if programs == 1 else f'{programs} programs'}"
+
+
+def cell_note(cell: Cell) -> Output | None:
+    """The note on a cell's latest run, or None if there is nothing new to say."""
+    regions = [region for region in cell.regions.values() if region.counts_of_run.calls]
+    regions.sort(key=lambda region: -region.counts_of_run.calls)
+    events = [event for region in regions for event in region.events(of_run=True)]
+    if not events and (regions or cell.is_automatic or cell.runs > 1):
+        return None
+    most = _most(region.counts_of_run for region in regions)
+    sentences = ["This cell runs as Python."]
+    if regions:
+        costs = f"{count(most.traces, 'trace')}, {count(most.calls, 'call')}"
+        sentences = [f"This cell runs {_programs(regions)} ({costs})."]
+    wondered = [line for line in _python_lines(cell) if line.reason.has_arrays]
+    if wondered:
+        sentences.append(str(max(wondered, key=lambda line: line.visits)))
+    is_retrace = most.traces > 1 or cell.runs > 1
+    unusual = [e for e in events if is_retrace and e.causes[0].kind not in _ORDINARY]
+    counts = Count.of("in this cell", cut(cell.__name__, 40), most.traces, most.compiles)
+    heading = cut(" ".join(sentences), 2 * LINE_WIDTH, at_end=True)
+    return as_output([Explanation(heading, rows_of(unusual), counts=counts)])
+
+
+class CellOverview(FunctionOverview):
+    """A run cell, with all its regions."""
+
+    function: Cell
+
+    def __init__(self, cell: Cell) -> None:
+        super().__init__(cell)
+        self._regions = [region for region in cell.regions.values() if region.counts.calls]
+        self._busiest = max(self._regions, key=lambda x: x.log.traces, default=None)
+        self.owner = self._busiest.log if self._busiest else cell.log
+        self.label = cell.log.label
+
+    def total(self, counter: str) -> Any:
+        if counter == "seconds":
+            return self.function.log.seconds
+        return getattr(_most(region.counts for region in self._regions), counter)
+
+    def explanations(self) -> list[Explanation]:
+        cell = self.function
+        most = _most(region.counts for region in self._regions)
+        costs = (most.calls, "call"), (most.traces, "trace"), (most.compiles, "XLA compile")
+        heading = f"{self.label}: {', '.join(count(*pair) for pair in costs)}"
+        notes = list(map(_region_line, self._regions))
+        python_lines = _python_lines(cell)
+        python_lines.sort(key=lambda line: not line.reason.has_arrays)
+        notes += map(str, python_lines[:_LINES_SHOWN])
+        if python_lines[_LINES_SHOWN:]:
+            notes.append(f"… and {len(python_lines) - _LINES_SHOWN} more lines.")
+        busiest = explain(self.owner)
+        events = [event for region in self._regions for event in region.events()]
+        counts = Count.of("in all", cell.__name__, most.traces, most.compiles)
+        notes += [f"Options: `{cell.options.summary()}`"] if cell.options.summary() else []
+        notes += option_notes(cell.log)
+        notes += [note for note in busiest.notes if not note.startswith("Options: ")]
+        fixes = list(map(self._for_the_cell, busiest.fixes)) if most.traces > 1 else []
+        return [Explanation(heading, rows_of(events), fixes, list(dict.fromkeys(notes)), counts)]
+
+    def profile(self) -> Profile:
+        if not self._regions:
+            raise ValueError("This cell has no program to profile. See its `why`.")
+        return max(self._regions, key=lambda region: region.log.seconds).function.profile()
+
+    def remedy(self) -> Remedy:
+        if self._busiest is None:
+            return Remedy()
+        remedy = FunctionOverview(self._busiest.function).remedy()
+        return remedy._replace(fixes=list(map(self._for_the_cell, remedy.fixes)))
+
+    def _for_the_cell(self, fix: Fix) -> Fix:
+        """A region's fix, as one that changes the options of all the cell's regions."""
+        if not fix.can_apply:
+            return fix
+        apply = functools.partial(self._apply, fix)
+        return Fix(fix.code, fix.reason, fix.traces, fix.compiles, apply, fix.is_checked)
+
+    def _apply(self, fix: Fix) -> None:
+        fix.apply()
+        fixed, cell = self.owner.options, self.function
+        cell.apply(dataclasses.replace(cell.options, pad=fixed.pad, roll_loops=fixed.roll_loops))
+
+
+def _region_line(region: Region) -> str:
+    place = _place(region.code.scope, region.code.lines)
+    counts = count(region.counts.traces, "trace"), count(region.counts.calls, "call")
+    verb = "run" if region.code.lines[1:] else "runs"
+    return f"{place[0].upper()}{place[1:]} {verb} as one program ({', '.join(counts)})."
+
+
+def overview_of_function(function: Any) -> FunctionOverview:
+    return CellOverview(function) if isinstance(function, Cell) else FunctionOverview(function)
