@@ -44,7 +44,9 @@ def measure(setup: str, cell: str, result: str, runs: int) -> dict[str, object]:
 
 def in_a_process(setup: str, cell: str, result: str, runs: int = 1) -> dict:
     task = json.dumps([setup, cell, result, runs])
-    done = subprocess.run([sys.executable, __file__, "--one", task], stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(
+        [sys.executable, __file__, "--one", task], stdout=subprocess.PIPE, check=True
+    )
     return json.loads(done.stdout)
 
 
@@ -95,7 +97,9 @@ def scale() -> None:
     print(f"Peak memory with ten times the iterations: {long / short:.3f}")
     cell = "%%tracefn\ny = x * len(records) + records[5]['score']"
     first, again = in_a_process(RECORDS, cell, "y[0]", runs=2)["seconds"]
-    print(f"A trivial cell that can reach 300,000 records: {duration(first)}, then {duration(again)}")
+    print(
+        f"A trivial cell that can reach 300,000 records: {duration(first)}, then {duration(again)}"
+    )
 
 
 if __name__ == "__main__":

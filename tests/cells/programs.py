@@ -169,7 +169,11 @@ TABLES = {
     ],
     "edit": [
         *["pass", "pass", "n = 4", "rate = 1.0", "a = a + 1", "box.on = False", "host += 1"],
-        *["def pure(x): return x + 2", "b = np.array([1.0, 2, 3])", "params = dict(reversed(params.items()))"],
+        *[
+            "def pure(x): return x + 2",
+            "b = np.array([1.0, 2, 3])",
+            "params = dict(reversed(params.items()))",
+        ],
     ],
 }
 
@@ -212,9 +216,13 @@ def statement(rng, depth, in_loop):
             return f"if {filled(rng, '<T>')}:\n{body()}" + f"\nelse:\n{body()}" * rng.randint(0, 1)
         case "while":
             count, limit = f"count{depth}", rng.choice([3, 70 if not depth else 3])
-            return f"{count} = jnp.int32(0)\nwhile {count} < {limit}:\n    {count} += 1\n{body(True)}"
+            return (
+                f"{count} = jnp.int32(0)\nwhile {count} < {limit}:\n    {count} += 1\n{body(True)}"
+            )
         case "rows":
-            rows = rng.choice(["item in many", "i, item in enumerate(many)", "item in table[:3, 0]"])
+            rows = rng.choice(
+                ["item in many", "i, item in enumerate(many)", "item in table[:3, 0]"]
+            )
             rows = "item in table[:3, 0]" if depth else rows
             return f"for {rows}:\n    c = (c + item) % 5\n{body(True)}"
         case "try":
@@ -252,6 +260,8 @@ def check(nb, seed):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        notebook = Notebook(InteractiveShell.instance(config=Config(HistoryManager={"enabled": False})))
+        notebook = Notebook(
+            InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+        )
         notebook.run("%load_ext tracefn\nimport jax, jax.numpy as jnp, numpy as np, tracefn")
         tally_seeds(lambda seed: check(notebook, seed))

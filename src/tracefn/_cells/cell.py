@@ -16,7 +16,7 @@ from .context import Context, Part
 from .edits import Literals
 from .functions import SplitFunction, reaches_a_loop, split_function
 from .regions.code import RegionCode
-from .regions.region import Region, must_run_plainly
+from .regions.region import Counts, Region, most_of, must_run_plainly
 from .regions.values import may_lead_to_jax, users_function
 from .syntax.names import COMPREHENSIONS, bound_names
 from .syntax.scope import Scope
@@ -87,6 +87,18 @@ class Cell(Function):
     @property
     def edited(self) -> Collection[ast.AST]:
         return self._literals.edited
+
+    @property
+    def counts(self) -> Counts:
+        return most_of(region.counts for region in self.regions.values())
+
+    @property
+    def tracing_count(self) -> int:
+        return self.counts.traces
+
+    @property
+    def compile_count(self) -> int:
+        return self.counts.compiles
 
     def _caches(self) -> list[TraceCache]:
         return [self._cache, *(region.function._cache for region in self.regions.values())]

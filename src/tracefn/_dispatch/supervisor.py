@@ -21,8 +21,8 @@ class Supervisor(Protocol):
     def dynamic_paths(self, arguments: Sequence[Argument]) -> Collection[str]:
         """The paths of the Python numbers that are passed at run time."""
 
-    def admit(self, call: Call, causes: Sequence[Cause]) -> None:
-        """Called before a trace is begun."""
+    def admit(self, call: Call, causes: Sequence[Cause]) -> Sequence[Cause]:
+        """Called before a trace is begun. Gives the causes to record for it."""
 
     def watching(self, call: Call, guards: Guards) -> contextlib.AbstractContextManager[None]:
         """A context around the run of the body."""

@@ -79,7 +79,7 @@ def trace(definition: Definition, request: Request) -> Runner:
     if modes.asking:
         raise WouldRunBody
     if definition.supervisor is not None:
-        definition.supervisor.admit(request.call, request.causes)
+        request.causes = definition.supervisor.admit(request.call, request.causes)
     with record.tracing_for(definition.log.tried_for or definition.log):
         loop = _Loop(definition, request)
         while isinstance(outcome := loop.run_once(), Cause):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._base.describe import count, cut
 from .._cells.cell import Cell
-from .._cells.regions.region import Counts, Region
+from .._cells.regions.region import Region, most_of
 from .._cells.roles import Reason
 from .._cells.syntax.scope import Scope
 from .._diagnostics.explanation import LINE_WIDTH, Count, Explanation, explain, option_notes
@@ -67,11 +67,6 @@ def _python_lines(cell: Cell) -> list[_PythonLine]:
     return [found[key] for key in sorted(found)]
 
 
-def _most(counts: Iterable[Counts]) -> Counts:
-    """A cell's counts are those of its most retraced region, so that 1 means none traced twice."""
-    return Counts(*map(max, zip((0, 0, 0), *map(dataclasses.astuple, counts), strict=True)))
-
-
 def _programs(regions: Sequence[Region]) -> str:
     """`lines 4–6 as one program`."""
     lines: dict[Scope, list[int]] = {}
@@ -94,7 +89,7 @@ def cell_note(cell: Cell) -> Output | None:
     events = [event for region in regions for event in region.events(of_run=True)]
     if not events and (regions or cell.is_automatic or cell.runs > 1):
         return None
-    most = _most(region.counts_of_run for region in regions)
+    most = most_of(region.counts_of_run for region in regions)
     sentences = ["This cell runs as Python."]
     if regions:
         costs = f"{count(most.traces, 'trace')}, {count(most.calls, 'call')}"
@@ -124,11 +119,11 @@ class CellOverview(FunctionOverview):
     def total(self, counter: str) -> Any:
         if counter == "seconds":
             return self.function.log.seconds
-        return getattr(_most(region.counts for region in self._regions), counter)
+        return getattr(self.function.counts, counter)
 
     def explanations(self) -> list[Explanation]:
         cell = self.function
-        most = _most(region.counts for region in self._regions)
+        most = cell.counts
         costs = (most.calls, "call"), (most.traces, "trace"), (most.compiles, "XLA compile")
         heading = f"{self.label}: {', '.join(count(*pair) for pair in costs)}"
         notes = list(map(_region_line, self._regions))
@@ -143,7 +138,7 @@ class CellOverview(FunctionOverview):
         notes += [f"Options: `{cell.options.summary()}`"] if cell.options.summary() else []
         notes += option_notes(cell.log)
         notes += [note for note in busiest.notes if not note.startswith("Options: ")]
-        fixes = list(map(self._for_the_cell, busiest.fixes)) if most.traces > 1 else []
+        fixes = list(map(self._for_the_cell, busiest.fixes))
         return [Explanation(heading, rows_of(events), fixes, list(dict.fromkeys(notes)), counts)]
 
     def profile(self) -> Profile:

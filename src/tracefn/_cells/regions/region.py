@@ -50,6 +50,12 @@ class Counts:
         )
 
 
+def most_of(counts: Iterable[Counts]) -> Counts:
+    """A cell's counts are those of its most retraced region, so that 1 means none traced twice."""
+    columns = zip((0, 0, 0), *map(dataclasses.astuple, counts), strict=True)
+    return Counts(*(max(column) for column in columns))
+
+
 class Region:
     """A region's `call` gives the list of its results, or raises `Declined` having done nothing."""
 
@@ -76,6 +82,7 @@ class Region:
         self._calls = 0
         self._uncounted = Counts()
         self._first_call = 0
+        self._causes: Sequence[Cause] = ()
         self.start_run()
 
     def use_for(self, code: RegionCode, dynamic: Iterable[str]) -> None:
@@ -185,22 +192,29 @@ class Region:
 
     # Whether to trace.
 
-    def _admit(self, call: Call, causes: Sequence[Cause]) -> None:
-        """Raises unless this call is worth a trace."""
-        if modes.trial is not None or self._admitted_visit == self._visits:
-            return
-        if self._generalise(call, causes):
-            self._admitted_visit = self._visits
-            raise Again
-        hits = self._visits - self._missed_visit - 1
+    def _admit(self, call: Call, causes: Sequence[Cause]) -> Sequence[Cause]:
+        """Raises unless this call is worth a trace. Gives the causes to record for that."""
+        if modes.trial is not None:
+            return causes
+        if self._admitted_visit != self._visits:
+            self._causes = causes  # Those of a later attempt would be about our own changes.
+            self._decide(call, causes)
+        return self._causes
+
+    def _decide(self, call: Call, causes: Sequence[Cause]) -> None:
+        is_general = self._generalise(call, causes)
         is_settling = self._visits == 2 and not any(map(_may_keep_changing, causes))
-        has_earned_it = hits >= _HITS_PER_TRACE * self.log.traces
+        if is_general or is_settling:
+            self.log.start_over(self.log.options)  # This trace needs no fix.
+        hits = self._visits - self._missed_visit - 1
         sightings = self._sight(call, causes)
+        is_earned = hits >= _HITS_PER_TRACE * self.log.traces or sightings >= _SIGHTINGS
         is_first = self._visits == 1 or self.definition.options.relaxes
-        if is_first or is_settling or has_earned_it or sightings >= _SIGHTINGS:
-            self._admitted_visit = self._missed_visit = self._visits
-            return
-        self._note_miss(sightings == 1, self._blame(causes))
+        if not (is_first or is_general or is_settling or is_earned):
+            self._note_miss(sightings == 1, self._blame(causes))
+        self._admitted_visit = self._missed_visit = self._visits
+        if is_general:
+            raise Again
 
     def _sight(self, call: Call, causes: Sequence[Cause]) -> int:
         """How often this run has had this signature. A failed guard is new each time."""

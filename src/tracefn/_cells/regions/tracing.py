@@ -60,7 +60,9 @@ class _ValueNeeded(TypeError):
 class TraceSupervisor:
     """The `Supervisor` of one region. Its statements call `start` and `result` as they go."""
 
-    def __init__(self, code: RegionCode, admit: Callable[[Call, Sequence[Cause]], None]) -> None:
+    def __init__(
+        self, code: RegionCode, admit: Callable[[Call, Sequence[Cause]], Sequence[Cause]]
+    ) -> None:
         self.code = code
         self.admit = admit
         self.body: Any = None
