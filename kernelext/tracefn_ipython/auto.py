@@ -6,19 +6,23 @@ IPython goes on running each cell. A top-level statement that may reach a loop b
 
 import ast
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from tracefn._notebook import Cell, Follow
+from tracefn._notebook import Bounded, Cell, Follow, names_in, reaches_a_loop
 
 from .magics.cell_options import parse_cell_line
 from .run_cells import RunCells
 from .tracebacks import start_at_the_users_line
 
-_PATH = "__import__('IPython').get_ipython().magics_manager.registry['TraceFn'].session.auto"
-_MAY_REACH_A_LOOP = (ast.For, ast.While, ast.comprehension, ast.Call)
+_ATTRIBUTE = "_tracefn_auto"
+_PATH = f"get_ipython().{_ATTRIBUTE}"
+_TREES_KEPT = 16
+_numbers = itertools.count()
+_LOOPS = (ast.For, ast.While, ast.comprehension)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _ASYNCHRONOUS = (ast.Await, ast.AsyncFor, ast.AsyncWith)
 
@@ -30,8 +34,8 @@ class Auto(ast.NodeTransformer):
         self._shell = shell
         self._cells = cells
         self._follow = follow
-        self._trees: list[Sequence[ast.stmt]] = []
-        """The statements of the running cell, and those under any `%time` in it."""
+        self._trees: Bounded[int, Sequence[ast.stmt]] = Bounded()
+        """The statements of the latest cells, and those under any `%time` in them."""
         self._started: dict[int, Cell] = {}
         self._value: object = None
         self._is_paused = False
@@ -50,29 +54,36 @@ class Auto(ast.NodeTransformer):
         transformers[:] = [other for other in transformers if other is not self]
         if on:
             transformers.append(self)
+            vars(self._shell)[_ATTRIBUTE] = self
 
     def end_cell(self) -> None:
         for cell in self._started.values():
             self._cells.end(cell)
-        self._trees = []
         self._started = {}
 
     def visit_Module(self, node: ast.Module) -> ast.Module:
-        if self._is_paused:
+        # Under any other setting, IPython shows values from within the statements that it runs.
+        if self._is_paused or self._shell.ast_node_interactivity not in ("last_expr", "none"):
             return node
-        self._trees.append(node.body)
-        body = [self._asking(statement, index) for index, statement in enumerate(node.body)]
+        values = map(self._shell.user_global_ns.get, names_in([node]))
+        has_loop = any(isinstance(x, (*_LOOPS, ast.Import, ast.ImportFrom)) for x in ast.walk(node))
+        if not (has_loop or reaches_a_loop(values)):
+            return node
+        tree = next(_numbers)
+        self._trees.put(tree, node.body, _TREES_KEPT)
+        body = [self._asking(statement, tree, index) for index, statement in enumerate(node.body)]
         return ast.Module(body, node.type_ignores)
 
-    def _asking(self, statement: ast.stmt, index: int) -> ast.stmt:
+    def _asking(self, statement: ast.stmt, tree: int, index: int) -> ast.stmt:
+        """The statement, behind the question whether `run` takes it over."""
         nodes = list(ast.walk(statement))
         names = {node.id for node in nodes if isinstance(node, ast.Name)}
         if isinstance(statement, _DEFINITIONS) or any(isinstance(x, _ASYNCHRONOUS) for x in nodes):
             return statement
         is_magic = "get_ipython" in names and isinstance(statement, ast.Expr | ast.Assign)
-        if is_magic or not any(isinstance(node, _MAY_REACH_A_LOOP) for node in nodes):
+        if is_magic or not any(isinstance(node, (*_LOOPS, ast.Call)) for node in nodes):
             return statement
-        running = f"{_PATH}.run({len(self._trees) - 1}, {index})"
+        running = f"{_PATH}.run({tree}, {index})"
         is_expression = isinstance(statement, ast.Expr)
         text = f"{_PATH}.take() if {running} else 0" if is_expression else f"if not {running}: 0"
         (asking,) = ast.parse(text).body
@@ -91,7 +102,7 @@ class Auto(ast.NodeTransformer):
         # `%timeit` puts its statement in a function.
         if frame.f_code.co_name != "<module>" or frame.f_locals is not self._shell.user_global_ns:
             return False
-        if tree >= len(self._trees):
+        if tree not in self._trees:
             return False
         if tree not in self._started:
             text = "\n".join(f"{s.lineno} {ast.unparse(s)}" for s in self._trees[tree])
@@ -100,11 +111,12 @@ class Auto(ast.NodeTransformer):
             self._started[tree] = self._cells.start(text, line, self._trees[tree], filename, True)
         cell = self._started[tree]
         statement = cell.statements[index]
-        parts = ([], statement.value) if isinstance(statement, ast.Expr) else ([statement], None)
-        if not cell.may_gain(*parts):
+        shown = statement.value if isinstance(statement, ast.Expr) else None
+        statements = [] if shown else [statement]
+        if not cell.may_gain(statements, shown):
             return False
         try:
-            self._value = cell.run(*parts, self._follow)
+            self._value = cell.run(statements, shown, self._follow)
         except BaseException as error:
             start_at_the_users_line(self._shell, error)
             raise

@@ -1,4 +1,4 @@
-"""The notebook's run cells: finds the `Cell` for a text, and knows which earlier one it replaces."""
+"""The notebook's run cells: finds the `Cell` for a text, and the earlier one that it replaces."""
 
 import ast
 import dataclasses
@@ -8,12 +8,14 @@ from typing import NamedTuple
 from IPython.core.interactiveshell import InteractiveShell
 
 from tracefn._notebook import (
+    SCOPES,
     Bounded,
     Cell,
     CellSettings,
     Follow,
     Scope,
     names_in,
+    own_nodes,
     parameter_of,
     suggest,
 )
@@ -79,7 +81,7 @@ class RunCells:
         """Under `auto`, only a cell that has gained something takes a name."""
         cell.end_run()
         if cell.regions or not cell.is_automatic:
-            self.by_name[cell.__name__] = cell
+            self.by_name[cell.name] = cell
 
     def take_those_that_ran(self) -> list[Cell]:
         """The cells that have run since this was last asked."""
@@ -129,7 +131,7 @@ class RunCells:
         if cell.runs:
             return None
         for entry in entries:
-            if entry.cell.__name__ == cell.__name__ or (
+            if entry.cell.name == cell.name or (
                 cell.settings.name is None and 2 * len(entry.lines & lines) > len(entry.lines)
             ):
                 return entry
@@ -141,6 +143,9 @@ def run_source(cells: RunCells, source: CellSource, line: CellLine, follow: Foll
     statements = _with_displays(source.tree.body, source.shell.ast_node_interactivity)
     filename = source.cache()
     source.compile(ast.Module(statements, []), filename)  # It raises for a stray `return`.
+    if source.shell.user_ns is not source.shell.user_global_ns:  # A shell inside a function.
+        codes = filter(None, source.compile_statements(statements))
+        return [eval(code, source.shell.user_global_ns, source.shell.user_ns) for code in codes][-1]
     cell = cells.start(source.text, line, statements, filename, auto=False)
     *body, last = cell.statements
     try:
@@ -153,7 +158,7 @@ def run_source(cells: RunCells, source: CellSource, line: CellLine, follow: Foll
 
 def _with_displays(body: list[ast.stmt], interactivity: str) -> list[ast.stmt]:
     """The statements, changed so that they show what `ast_node_interactivity` asks for."""
-    *others, last = body
+    last = body[-1]
     if interactivity == "none":
         return [*body, ast.copy_location(ast.Pass(), last)]
     targets = getattr(last, "targets", [getattr(last, "target", None)])
@@ -162,17 +167,14 @@ def _with_displays(body: list[ast.stmt], interactivity: str) -> list[ast.stmt]:
         match targets:
             case [ast.Name(name)]:
                 return [*body, _parsed(name, last)]
-    if interactivity != "all":
-        return body
-    return [*map(_displayed, others), last]
-
-
-def _displayed(statement: ast.stmt) -> ast.stmt:
-    if not isinstance(statement, ast.Expr):
-        return statement
-    shown = _parsed("__import__('sys').displayhook()", statement)
-    vars(shown)["value"].args.append(statement.value)
-    return shown
+    chosen = {"all": body, "last": [last]}.get(interactivity, [])
+    for statement in chosen:
+        for node in [statement, *own_nodes(statement)] if not isinstance(statement, SCOPES) else []:
+            if isinstance(node, ast.Expr) and node is not last:
+                shown = vars(_parsed("__import__('sys').displayhook()", node))["value"]
+                shown.args.append(node.value)
+                node.value = shown
+    return body
 
 
 def _parsed(text: str, at: ast.AST) -> ast.stmt:

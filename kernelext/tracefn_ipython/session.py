@@ -13,9 +13,9 @@ from tracefn._notebook import (
     Cell,
     EventLog,
     Follow,
-    FunctionOverview,
     Overview,
     Remedy,
+    TracedOverview,
     cut,
     is_jit_wrapper,
     observers,
@@ -112,13 +112,13 @@ class Session:
                 if issubclass(type(value), type) and value.__module__ == "__main__":
                     yield from ((f"{name}.{key}", member) for key, member in vars(value).items())
         cells = self.run_cells.by_name
-        yield from ((name, cell) for name, cell in cells.items() if name == cell.__name__)
+        yield from ((name, cell) for name, cell in cells.items() if name == cell.name)
 
-    def functions(self) -> dict[str, tracefn.Function]:
+    def functions(self) -> dict[str, tracefn.Function | Cell]:
         """The notebook's Functions, and its classes', each under the first name that it has."""
-        found: dict[int, tuple[str, tracefn.Function]] = {}
+        found: dict[int, tuple[str, tracefn.Function | Cell]] = {}
         for name, value in self._named_values():
-            if issubclass(type(value), tracefn.Function):
+            if issubclass(type(value), tracefn.Function | Cell):
                 found.setdefault(id(value), (name, value))
         return dict(sorted(found.values(), key=lambda entry: entry[0]))
 
@@ -128,7 +128,7 @@ class Session:
     def _value(self, name: str) -> Any:
         return self.place(name).value()
 
-    def find(self, name: str) -> tracefn.Function | None:
+    def find(self, name: str) -> tracefn.Function | Cell | None:
         """The Function that a name, or a dotted one such as `model.step`, now stands for."""
         value = self._value(name)
         return value if isinstance(value, tracefn.Function) else self.run_cells.by_name.get(name)
@@ -167,7 +167,7 @@ class Session:
         names: dict[object, str] = {
             record.find(self._value(name)): name for name in reversed(self.jitted_names())
         }
-        logs = [log for x in found.values() if isinstance(x, FunctionOverview) for log in x.logs]
+        logs = [log for x in found.values() if isinstance(x, TracedOverview) for log in x.logs]
         for owner, _ in self.since_load.ranked():
             if isinstance(owner, EventLog) and any(map(owner.is_version_of, logs)):
                 continue
@@ -200,7 +200,7 @@ class Session:
             raise MagicError(f"`{cut(name)}` has not been seen to trace {when}.")
         return overview_of_function(self.function(name))
 
-    def function(self, name: str) -> tracefn.Function:
+    def function(self, name: str) -> tracefn.Function | Cell:
         if (function := self.find(name)) is not None:
             return function
         if (value := self._value(name)) is not ABSENT:

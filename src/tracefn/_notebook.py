@@ -12,7 +12,8 @@ from ._base.files import write_atomically
 from ._base.jit_options import JitOptions
 from ._base.options import Options, parameter_of
 from ._cells.cell import Cell, CellSettings, Follow
-from ._cells.syntax.names import names_in
+from ._cells.functions import reaches_a_loop
+from ._cells.syntax.names import SCOPES, names_in, own_nodes
 from ._cells.syntax.scope import Scope
 from ._diagnostics.account import account_of
 from ._diagnostics.alarms import storm_cards
@@ -49,7 +50,7 @@ from ._signatures.specs import DTYPE_NAMES
 from ._views import calls
 from ._views.cells import cell_note, overview_of_function
 from ._views.output import Output, as_output
-from ._views.overviews import FunctionOverview, Overview, Remedy, overview_of
+from ._views.overviews import Overview, Remedy, TracedOverview, overview_of
 from ._views.programs import program_text
 from ._views.signature_table import signature_rows, signature_table
 

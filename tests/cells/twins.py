@@ -16,10 +16,8 @@ def described(value, seen):
     kind = type(value).__name__
     if isinstance(value, bool | int | float | complex | str | bytes | range | None):
         return kind, value
-    if (
-        isinstance(value, types.ModuleType | type)
-        or callable(value)
-        and not hasattr(value, "__dict__")
+    if isinstance(value, types.ModuleType | type) or (
+        callable(value) and not hasattr(value, "__dict__")
     ):
         return kind, getattr(value, "__name__", "")
     if isinstance(value, np.generic):

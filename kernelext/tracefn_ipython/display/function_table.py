@@ -10,7 +10,7 @@ from ..usage import columns
 _HEADS = ("Function", "calls", "traces", "compiles", "mode", "options")
 
 
-def function_table(functions: dict[str, tracefn.Function]) -> Output:
+def function_table(functions: dict[str, tracefn.Function | Cell]) -> Output:
     rows = [
         (
             cut(function.log.label if isinstance(function, Cell) else name, 40),
@@ -31,7 +31,7 @@ def function_table(functions: dict[str, tracefn.Function]) -> Output:
     return Output(text, card("", table(cells, _HEADS[:width])), None, counts)
 
 
-def mode_of(function: tracefn.Function) -> str:
+def mode_of(function: tracefn.Function | Cell) -> str:
     if tracefn.config.run_eagerly:
         return "eager"
     if overview_of_function(function).checks_numerics:

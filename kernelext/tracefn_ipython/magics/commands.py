@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import tracefn
 from tracefn._notebook import (
-    FunctionOverview,
     Output,
     Report,
+    TracedOverview,
     as_output,
     count,
     cut,
@@ -23,7 +23,6 @@ from tracefn._notebook import (
     suggest,
     write_atomically,
 )
-from tracefn.autograph import converted_source
 
 from ..disk import chosen_folder
 from ..display import views
@@ -138,9 +137,8 @@ def xla(session: Session, text: str) -> None:
     else:
         tracefn.config.jit_compile = on
     how = "one fused executable" if on else "replayed primitive by primitive"
-    show(
-        f"XLA is {state.lower()} for {session.called(names[0]) if names else 'all Functions'}: {how}."
-    )
+    whose = session.called(names[0]) if names else "all Functions"
+    show(f"XLA is {state.lower()} for {whose}: {how}.")
 
 
 def eager(session: Session, text: str) -> None:
@@ -160,6 +158,8 @@ def compare(session: Session, text: str) -> None:
             function = session.function(ast.unparse(call.func))
         case _:
             raise MagicError("Write one call, as in `%tracefn compare f(x)`.")
+    if not isinstance(function, tracefn.Function):
+        raise MagicError("A run cell has no call to compare. Run it with `--xla`, then `--no-xla`.")
     call.func = ast.Name("_tracefn_compare", ast.Load())
     code = compile(ast.fix_missing_locations(ast.Expression(call)), "<tracefn compare>", "eval")
     comparison = eval(code, session.shell.user_ns | {"_tracefn_compare": function.compare})
@@ -179,10 +179,7 @@ def ir(session: Session, text: str) -> None:
     flags, (name,) = _words(text, "ir", 1, 1)
     overview, stage = session.overview(name), _choice(flags.get("--stage", "jaxpr"), STAGES)
     if stage == "python":
-        if isinstance(overview, FunctionOverview) and overview.options.autograph:
-            show(converted_source(overview.function.python_function))
-        else:
-            show("# Autograph is off.")
+        show(overview.source() if isinstance(overview, TracedOverview) else "# Autograph is off.")
         return
     entries = overview.signatures()
     if not entries:

@@ -13,9 +13,9 @@ from tracefn._notebook import (
     Bounded,
     EventLog,
     Explanation,
-    FunctionOverview,
     Overview,
     Remedy,
+    TracedOverview,
     code,
     count,
     cut,
@@ -122,7 +122,7 @@ class Inspector:
         self._totals.value = escape(self.picker.label or "")
         self.toggle.refresh()
         overview = overviews.get(self.picker.value)
-        is_function = isinstance(overview, FunctionOverview)
+        is_function = isinstance(overview, TracedOverview)
         self.clear.disabled = not is_function
         set_visible(self._body, overview is not None)
         for part in (self.options, self._calls_section):
@@ -136,7 +136,7 @@ class Inspector:
         if self._explained != _state(overview):
             self.costs.value = ""
             self._show_explanation(overview, overview.explanations()[-1], is_checked=False)
-        if isinstance(overview, FunctionOverview):
+        if isinstance(overview, TracedOverview):
             self._show_calls(overview.owner)
 
     def _show_calls(self, log: EventLog) -> None:
@@ -210,7 +210,7 @@ class Inspector:
             self.costs.value = overview.profile()._repr_html_()
 
     def _clear_cache(self) -> None:
-        if isinstance(overview := self._overview(), FunctionOverview):
+        if isinstance(overview := self._overview(), TracedOverview):
             overview.clear()
             self._session.refresh_views()
             self._say("The cache is cleared, so the next call traces.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import ipywidgets
 
 import tracefn
-from tracefn._notebook import code, cut
+from tracefn._notebook import Cell, code, cut
 
 from ..display.function_table import mode_of
 from ..session import Session
@@ -21,7 +21,7 @@ class XlaToggle:
         self._controls.on_change(self.widget, self._switch)
         self.refresh()
 
-    def _function(self) -> tracefn.Function | None:
+    def _function(self) -> tracefn.Function | Cell | None:
         name = self._name()
         return None if name is None else self._session.find(name)
 

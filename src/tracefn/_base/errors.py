@@ -33,7 +33,7 @@ class WouldRunBody(BaseException):
 
 
 class Declined(Exception):
-    """Internal: a run cell's region does not serve this call, so its lines have to run as Python."""
+    """Internal: a run cell's region declines this call, so its lines have to run as Python."""
 
 
 class Stop(BaseException):

@@ -5,12 +5,13 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Sequence
 from types import CodeType
-from typing import NoReturn
 
-from .._api.function import Function
+from .._base.config import config
 from .._base.events import Cause, Redefinition
+from .._base.modes import XlaSwitch
 from .._base.options import Options, parameter_of
-from .._dispatch.trace_cache import TraceCache
+from .._diagnostics.event_log import EventLog
+from .._diagnostics.storms import CallHistory
 from .._objects.source_lines import stack
 from .context import Context, Part
 from .edits import Literals
@@ -20,7 +21,7 @@ from .regions.region import Counts, Region, most_of, must_run_plainly
 from .regions.values import may_lead_to_jax, users_function
 from .syntax.names import COMPREHENSIONS, bound_names
 from .syntax.scope import Scope
-from .top_level import TopLevel, compile_plainly
+from .top_level import TopLevel, compile_parts
 
 Follow = Callable[[CodeType, bool], contextlib.AbstractContextManager[None]]
 """A context around the run of some code, given whether rewritten code runs in its place."""
@@ -42,66 +43,54 @@ class CellSettings:
     future_flags: int = 0
 
 
-class Cell(Function):
-    """One text of a run cell. It is a Function only to the commands, which show its regions."""
+class Cell:
+    """One text of a run cell, with the regions that its runs have made."""
 
     def __init__(
         self, statements: Sequence[ast.stmt], scope: Scope, options: Options, settings: CellSettings
     ) -> None:
-        super().__init__(lambda: None, spelling=options.spelling, **options.changed())
-        self.__setstate__(settings.name or _first_assigned(statements))
-        self._definition.checks_numerics = settings.checks_numerics
-        self.log = self._definition.log
-        self.log.defined_as = object()
-        self.log.wrapper = "" if settings.name else "cell"
+        self.name = settings.name or _first_assigned(statements)
         self.statements = statements
         self.scope = scope
+        self.options = options
         self.settings = settings
         self.is_automatic = settings.is_automatic
+        self.log = EventLog(self.name, options, CallHistory(), is_private=False)
+        """The owner of all its regions' work."""
+        self.log.defined_as = object()
+        self.log.wrapper = "" if settings.name else "cell"
         self.runs = 0
-        self._written = options
-        """The options on the magic's line, without any fix."""
         self.regions: dict[Hashable, Region] = {}
         self.parts: list[Part] = []
         self._literals = Literals(statements, None)
+        self.edited: Collection[ast.AST] = ()
+        self._written = options
+        """The options on the magic's line, without any fix."""
+        self._switch = XlaSwitch(options.jit_compile and config.jit_compile)
         self._spare: dict[Hashable, Region] = {}
         """The regions of the cell's earlier text, by what they compute."""
         self._origin: Cause | None = None
         self._functions: dict[tuple[int, bool], tuple[CodeType, SplitFunction | None]] = {}
         self._top_levels: dict[Hashable, TopLevel | None] = {}
 
-    def _call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> NoReturn:
-        raise TypeError(
-            f"`{self.__name__}` names a run cell, which cannot be called. Run the cell."
-        )
-
-    @property
-    def options(self) -> Options:
-        return self._definition.options
-
     @property
     def description(self) -> str:
         """How a message speaks of it. A bare automatic name would read as the user's variable."""
-        return self.settings.name or f"the cell `{self.__name__}`"
-
-    @property
-    def edited(self) -> Collection[ast.AST]:
-        return self._literals.edited
+        return self.settings.name or f"the cell `{self.name}`"
 
     @property
     def counts(self) -> Counts:
         return most_of(region.counts for region in self.regions.values())
 
     @property
-    def tracing_count(self) -> int:
-        return self.counts.traces
+    def jit_compile(self) -> bool:
+        return self._switch.on
 
-    @property
-    def compile_count(self) -> int:
-        return self.counts.compiles
-
-    def _caches(self) -> list[TraceCache]:
-        return [self._cache, *(region.function._cache for region in self.regions.values())]
+    @jit_compile.setter
+    def jit_compile(self, on: bool) -> None:
+        self._switch.on = on
+        for region in self.regions.values():
+            region.function.jit_compile = on
 
     # Edits and fixes.
 
@@ -109,29 +98,29 @@ class Cell(Function):
         """Goes on from an earlier text: with its XLA switch, its fix, and the regions that fit."""
         if earlier._written.jit_compile == self._written.jit_compile:
             self.jit_compile = earlier.jit_compile
-        if (fixed := earlier.log.applied_fix) is not None:
-            pad = self.options.pad or fixed.pad
-            roll_loops = self.options.roll_loops or fixed.roll_loops
-            self.apply(dataclasses.replace(self.options, pad=pad, roll_loops=roll_loops))
+        if earlier.log.applied_fix is not None:
+            self.apply(earlier.log.applied_fix)
         if self.runs:
             return
         self._literals = Literals(self.statements, earlier._literals)
+        self.edited = self._literals.edited
         is_alike = earlier.options == self.options and earlier.settings == self.settings
         if is_alike:
             self._spare = {region.code.key(): region for region in earlier.regions.values()}
-            earlier.forget()
         if is_the_same_cell:
             self.log.defined_as = earlier.log.defined_as
             how = Redefinition.EDITED if is_alike else Redefinition.OTHER_OPTIONS
             self._origin = Cause("function_redefined", "", "its definition", how)
 
-    def apply(self, options: Options) -> None:
-        """Applies a fix, which holds for all regions."""
+    def apply(self, fixed: Options) -> None:
+        """Gives all its regions what a fix has added to the options of one."""
+        pad = self.options.pad or fixed.pad
+        roll_loops = self.options.roll_loops or fixed.roll_loops
+        options = dataclasses.replace(self.options, pad=pad, roll_loops=roll_loops)
         if options != self.options:
-            self._definition.change_options(options, "a fix was applied")
+            self.options = self.log.options = self.log.applied_fix = options
             self._origin = Cause("cache_cleared", after="a fix was applied")
             self.forget()
-        self.log.applied_fix = options
 
     def forget(self) -> None:
         """Drops the regions, and all that was decided about them."""
@@ -147,13 +136,14 @@ class Cell(Function):
     def region_for(self, place: Hashable, code: RegionCode) -> Region:
         key = code.key()
         if (place, key) not in self.regions:
-            region = self._spare.pop(key, None) or self._new_region(code)
-            region.use_for(code, self._passed_numbers(code))
-            region.start_counting()
-            region.function.jit_compile = self.jit_compile
+            is_spare = key in self._spare
+            self.regions[place, key] = self._spare.pop(key) if is_spare else self._new_region(code)
+        region = self.regions[place, key]
+        if region.log.cell is not self.log:  # It is new, or another text of the cell ran it last.
             region.log.cell = self.log
-            self.regions[place, key] = region
-        return self.regions[place, key]
+            region.use_for(code, self._passed_numbers(code))
+            region.function.jit_compile = self.jit_compile
+        return region
 
     def _new_region(self, code: RegionCode) -> Region:
         donated = [name for name in self.options.donate_argnames if name in code.replaced]
@@ -194,15 +184,19 @@ class Cell(Function):
 
     def start_run(self) -> None:
         self.runs += 1
-        for part in (*self.parts, *self.regions.values()):
+        for part in self.parts:
             part.start_run()
+        for region in self.regions.values():
+            region.start_run()
 
     def end_run(self) -> None:
+        """Drops the regions that served no call, such as those of a first guess."""
         self._spare = {}
+        self.regions = {key: region for key, region in self.regions.items() if region.counts.calls}
 
     def drop_outdated(self) -> None:
-        for cache in self._caches():
-            cache.drop_outdated()
+        for region in self.regions.values():
+            region.function._cache.drop_outdated()
 
     def may_gain(self, statements: Sequence[ast.stmt], shown: ast.expr | None) -> bool:
         """Whether some top-level statements may do array work that would become a region."""
@@ -218,7 +212,7 @@ class Cell(Function):
     def run(self, statements: Sequence[ast.stmt], shown: ast.expr | None, follow: Follow) -> object:
         """Runs some top-level statements, and gives the value of the expression `shown`."""
         flags = self.settings.future_flags
-        codes = compile_plainly(statements, shown, self.scope, flags)
+        codes = compile_parts(statements, shown, self.scope, flags)
         rewritten = self._rewritten(statements, shown) if self.may_gain(statements, shown) else None
         value = None
         with contextlib.ExitStack() as stack:

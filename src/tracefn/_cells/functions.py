@@ -5,6 +5,7 @@ long loop or an effect runs as Python, but as a copy whose blocks can have regio
 """
 
 import ast
+import copy
 import dis
 import inspect
 import itertools
@@ -31,7 +32,8 @@ class SplitFunction:
         self.original = original = function.__code__
         self._namespace = function.__globals__
         rewriter = Rewriter(mangles=_is_in_a_class(original.co_qualname))
-        rewritten = ast.FunctionDef(**vars(node) | {"body": rewriter.body(node.body, context)[0]})
+        rewritten = copy.copy(node)
+        rewritten.body = rewriter.body(node.body, context)[0]
         self.parts = list(rewriter.parts.values())
         self.code = compile_in_place_of(original, rewritten, free=rewriter.parts)
         self._cells = tuple(map(CellType, self.parts))
@@ -46,12 +48,12 @@ class SplitFunction:
             return callee
         cells = (function.__closure__ or ()) + self._cells
         closure = tuple(map(cells.__getitem__, self._order))
-        copy = FunctionType(self.code, self._namespace, None, function.__defaults__, closure)
-        copy.__kwdefaults__ = function.__kwdefaults__
-        copy.__qualname__ = function.__qualname__  # It names the function in a wrong call's error.
+        made = FunctionType(self.code, self._namespace, None, function.__defaults__, closure)
+        made.__kwdefaults__ = function.__kwdefaults__
+        made.__qualname__ = function.__qualname__  # It names the function in a wrong call's error.
         if function is callee:
-            return copy
-        return MethodType(copy, callee.__self__ if type(callee) is MethodType else callee)
+            return made
+        return MethodType(made, callee.__self__ if type(callee) is MethodType else callee)
 
 
 def split_function(function: FunctionType, cell: Host, in_loop: bool) -> SplitFunction | None:

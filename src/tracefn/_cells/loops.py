@@ -1,4 +1,4 @@
-"""Hands the rest of a loop to XLA, if the loop is driven by a JAX array and is array work throughout.
+"""Hands the rest of a loop to XLA, if a JAX array drives it and it is array work throughout.
 
 That is a `for` over an array, or a `while` on one. Its first iteration runs in Python, which gives
 each variable its type. The remainder is one region, converted by autograph. If that region
@@ -32,17 +32,29 @@ _LONG = 64
 _STRETCHES = (256, 1024, 4096, 16_384, 65_536)
 _ENTRIES_IN_VAIN = 4
 _ROWS, _LEFT, _GOES_ON = "rows", "iterations_left", "goes_on"
-_STATEMENTS = (ast.If, ast.For, ast.While, ast.Break, ast.Continue, ast.Pass, ast.Assert)
+_STATEMENTS = (
+    ast.Assign,
+    ast.AugAssign,
+    ast.If,
+    ast.For,
+    ast.While,
+    ast.Break,
+    ast.Continue,
+    ast.Pass,
+    ast.Assert,
+)
 
 
 def can_be_a_region(node: ast.For | ast.While, mangles: bool) -> bool:
     """Whether a loop has only statements that a run-time loop can have."""
-    for part in own_nodes(node):
+    head = node.test if isinstance(node, ast.While) else node.target
+    for part in own_nodes(ast.Module([ast.If(head, node.body, [])], [])):
+        if isinstance(part, ast.stmt) and not isinstance(part, _STATEMENTS):
+            return False
         if isinstance(part, ast.expr) and not is_simple(part, mangles):
             return False
-        if isinstance(part, ast.stmt) and not isinstance(part, _STATEMENTS):
-            if not is_simple(part, mangles):
-                return False
+        if isinstance(part, ast.Attribute | ast.Subscript) and isinstance(part.ctx, ast.Store):
+            return False
     return not node.orelse and names_in([node]).keys().isdisjoint([_LEFT, _GOES_ON])
 
 

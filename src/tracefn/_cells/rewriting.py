@@ -49,7 +49,7 @@ class Rewriter:
                 simple.append(statement)
                 continue
             field = _first_evaluated(statement)
-            before, value = self._block(simple, field and getattr(statement, field), context)
+            before, value = self._block(simple, getattr(statement, field, None), context)
             rewritten += before
             rewritten += self._compound(_with(statement, {field: value} if field else {}), context)
             simple = []
@@ -64,7 +64,7 @@ class Rewriter:
     def _block(
         self, statements: list[ast.stmt], tail: ast.expr | None, context: Context
     ) -> tuple[list[ast.stmt], ast.expr | None]:
-        """The statements of one block and the expression that follows, which may be a part of it."""
+        """The statements of one block and the expression after them, which may be a part of it."""
         if not statements:
             return [], tail and self._expression(tail, context)
         is_joined = tail is not None and self._is_one_block(tail)
@@ -173,11 +173,11 @@ def _sources(iterable: ast.expr) -> list[ast.expr]:
     return [ast.Constant(None), iterable]
 
 
-def _first_evaluated(statement: ast.stmt) -> str | None:
-    """The field of the expression with which a statement begins, if a block can end with it."""
+def _first_evaluated(statement: ast.stmt) -> str:
+    """The field of the expression that a statement begins with, if a block can end with it."""
     if isinstance(statement, ast.If):
         return "test"
-    return "value" if isinstance(statement, ast.Return) and statement.value else None
+    return "value" if isinstance(statement, ast.Return) and statement.value else ""
 
 
 def _is_negation(node: ast.expr) -> bool:

@@ -7,6 +7,7 @@ The exception is `Role.HOST`: such an operation runs ahead of its turn, so it mu
 import ast
 import dataclasses
 import enum
+import functools
 import math
 import types
 from collections.abc import Collection, Mapping, Sequence
@@ -17,7 +18,7 @@ import numpy as np
 
 from .._base.compat import is_tree_node
 from .._guards.hazards import acts_outside
-from .._objects.classify import Author, author_of_value, is_published, is_users
+from .._objects.classify import Author, author_of_value, is_users
 from .._objects.containers import is_flax_node, is_flax_variable
 from .._objects.keys import is_array
 from .._objects.places import ABSENT, instance_attributes, stored_on_class
@@ -32,6 +33,7 @@ from .regions.values import (
 )
 from .syntax.operations import Kind, Operation
 
+_SMALL = 1 << 16
 _PLAIN = (bool, str, bytes, type(None), range, slice)
 _CONTAINERS = (list, tuple, dict)
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype")
@@ -115,7 +117,7 @@ def role_of(operation: Operation, operands: Operands, around: Surroundings) -> R
         case _:
             role = _of_python(operation)
     if role is Role.ARRAY and operands.is_too_large:
-        return Reason("it uses a container that is too large to check on each call")
+        return Reason("it uses a container that is too costly to check on each call")
     return NO_ARRAY if isinstance(role, Reason) and not operands.involves_jax else role
 
 
@@ -130,6 +132,11 @@ def _is_plain(value: object) -> bool:
     if type(value) is tuple:
         return all(map(_is_plain, value))
     return type(value) in _PLAIN or is_host_value(value)
+
+
+def _is_small(value: object) -> bool:
+    """Whether it costs little to compute with it twice, as the search for a span does."""
+    return not isinstance(value, np.ndarray) or value.size <= _SMALL
 
 
 def _of_attribute(operation: Operation, operands: Operands, around: Surroundings) -> Role | Reason:
@@ -191,7 +198,7 @@ def _of_operator(operation: Operation, operands: Operands) -> Role | Reason:
     if operation.kind is Kind.IN_PLACE and isinstance(first, (np.ndarray, *_CONTAINERS)):
         return Reason("it changes an object in place")
     if all(map(_is_plain, operands.values)):
-        return Role.HOST
+        return Role.HOST if all(map(_is_small, operands.values)) else NO_ARRAY
     has_text = any(
         isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
         for node in ast.walk(operation.statement)
@@ -221,10 +228,23 @@ def _of_call(operation: Operation, operands: Operands, around: Surroundings) -> 
         return _NEEDS_A_VALUE
     if any(map(acts_outside, operands.real)) or not _may_be_array_work(callee, operands):
         return Reason(f"it calls `{name}`")
-    is_dropped = operation.results[0] in operation.released
-    if is_dropped and is_published(callee):  # It is called for its effect.
+    if users_function(callee) is None and not _is_for_its_value(operation, operands):
         return Reason(f"it calls `{name}`")
     return Role.ARRAY
+
+
+def _is_for_its_value(operation: Operation, operands: Operands) -> bool:
+    """Whether a library's call is likely to compute, as against to register or check something."""
+    callee = operands.values[0]
+    if operation.results[0] in operation.released:  # Its value is dropped.
+        return operands.has_arrays and not isinstance(callee, types.FunctionType)
+    return operands.has_arrays or not operation.is_assigned or id(callee) in _makers_of_arrays()
+
+
+@functools.cache
+def _makers_of_arrays() -> frozenset[int]:
+    modules = jax.numpy, jax.lax, jax.random, jax.nn
+    return frozenset(id(value) for module in modules for value in vars(module).values())
 
 
 def _is_pure_host_call(
@@ -238,7 +258,7 @@ def _is_pure_host_call(
     is_ufunc = type(callee) is np.ufunc and len(node.args) == callee.nin
     is_numpys = is_ufunc and getattr(np, getattr(callee, "__name__", ""), None) is callee
     is_pure = is_numpys or callee is range or id(callee) in _ON_NUMBERS
-    return is_pure and all(map(_is_plain, arguments))
+    return is_pure and all(_is_plain(value) and _is_small(value) for value in arguments)
 
 
 def _may_be_array_work(callee: object, operands: Operands) -> bool:

@@ -12,6 +12,8 @@ import re
 import types
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from .._autograph.rewriting.source import parameters
 from .._objects.classify import Author, author_of_value, is_published, is_users
 from .regions.code import SUPERVISOR, RegionCode
@@ -21,12 +23,13 @@ from .syntax.names import call_of, load, store
 from .syntax.operations import Kind, Operation
 from .syntax.scope import PREFIX, Cells, Scope, placed
 
-TYPE = f"{PREFIX}type"
-CHANGED = f"{PREFIX}changed"
-"""The names under which a span's tests find `type`, and the error that they raise."""
 _WORK = (Kind.CALL, Kind.OPERATOR, Kind.IN_PLACE, Kind.ITEM, Kind.WHOLE)
 # XLA's time grows faster than a program does.
 _MAX_OPERATIONS = 2000
+
+
+class Changed(Exception):
+    """A value has another type, or is another function, than when its span was found."""
 
 
 @dataclasses.dataclass
@@ -89,20 +92,18 @@ class Span:
 
 
 class SpanFinder:
-    """Looks for spans during one observed run of a block, whose temporaries are `values`."""
+    """Looks for spans during one observed run of a block. `evaluate` runs one operation."""
 
     def __init__(
         self,
         operations: Sequence[Operation],
         result: str | None,
-        values: Mapping[str, object],
         scope: Scope,
         cells: Cells,
         around: Surroundings,
         evaluate: Callable[[Operation, Sequence[object]], Sequence[object]],
     ) -> None:
         self._operations = operations
-        self._values = values
         self._scope = scope
         self._cells = cells
         self._around = around
@@ -113,9 +114,9 @@ class SpanFinder:
         if result is not None:
             self._last_use[result] = len(operations)
 
-    def role(self, operation: Operation) -> Role | Reason:
+    def role(self, operation: Operation, temporaries: Mapping[str, object]) -> Role | Reason:
         """The role of an operation whose turn it is."""
-        values = dict(self._values)
+        values = dict(temporaries)
         if not all(self._load(part, values) for part in operation.loads):
             return Reason("it names a variable that has no value", has_arrays=False)
         return role_of(operation, Operands(operation, values), self._around)
@@ -127,20 +128,24 @@ class SpanFinder:
             return False
         return True
 
-    def find(self, start: int, limit: int, cuts: Collection[Operation]) -> Span:
+    def find(
+        self, start: int, limit: int, cuts: Collection[Operation], values: Mapping[str, object]
+    ) -> Span:
         """The longest span from `start` that ends before `limit`, and before any of the `cuts`."""
         limit = min(limit, start + _MAX_OPERATIONS)
-        end = self._build(start, limit, cuts).end
-        span = self._build(start, end, cuts)
+        end = self._build(start, limit, cuts, values).end
+        span = self._build(start, end, cuts, values)
         stored = set(span.stores.values())
         span.results = tuple(
             name for name in span.made_by if name in stored or self._last_use.get(name, 0) >= end
         )
         return span
 
-    def _build(self, start: int, limit: int, cuts: Collection[Operation]) -> Span:
-        """Its `end` comes after the last array work, and the assignments that follow that."""
-        builder = _SpanBuilder(Span(start, start), dict(self._values), self._operations)
+    def _build(
+        self, start: int, limit: int, cuts: Collection[Operation], values: Mapping[str, object]
+    ) -> Span:
+        """A span that ends after its last array work, and the assignments that follow that."""
+        builder = _SpanBuilder(Span(start, start), dict(values), self._operations)
         for index in range(start, limit):
             operation = self._operations[index]
             if (index > start and operation in cuts) or not self._add(builder, operation):
@@ -171,8 +176,9 @@ class SpanFinder:
             builder.add_traced(operation, operands)
         elif role is Role.HOST:
             try:
-                results = self._evaluate(operation, operands.values)
-            except Exception:  # It will raise again in its turn.
+                with np.errstate(all="raise"):
+                    results = self._evaluate(operation, operands.values)
+            except Exception:  # It will raise, or warn, in its turn.
                 return False
             builder.add_hosts(operation, results)
         return isinstance(role, Role)
@@ -218,10 +224,11 @@ class _SpanBuilder:
         value = self.values[name]
         expected = f"{name}_is" if by_identity else f"{name}_type"
         self.span.expected[expected] = value if by_identity else type(value)
-        found = load(name) if by_identity else ast.Call(load(TYPE), [load(name)], [])
+        self.span.expected |= {f"{PREFIX}type": type, f"{PREFIX}changed": Changed}
+        found = load(name) if by_identity else ast.Call(load(f"{PREFIX}type"), [load(name)], [])
         differs = ast.Compare(found, [ast.IsNot()], [load(expected)])
         self.span.ahead.append(
-            placed(ast.If(differs, [ast.Raise(load(CHANGED))], []), operation.node)
+            placed(ast.If(differs, [ast.Raise(load(f"{PREFIX}changed"))], []), operation.node)
         )
 
     def add_traced(self, operation: Operation, operands: Operands) -> None:
@@ -285,7 +292,7 @@ def is_fixed(value: object) -> bool:
 
 def _supervised(operation: Operation, position: int) -> Iterator[ast.stmt]:
     """An operation's statement as a region has it, between the calls that report to its trace."""
-    inputs = list(map(load, operation.inputs))
+    inputs: list[ast.expr] = list(map(load, operation.inputs))
     yield placed(
         ast.Expr(call_of(SUPERVISOR, "start", ast.Constant(position), *inputs)), operation.node
     )

@@ -12,16 +12,17 @@ from types import CodeType, TracebackType
 from .blocks import Block
 from .context import Context, Part
 from .rewriting import Rewriter
+from .syntax.names import compile_again
 from .syntax.scope import Scope
 
 
-def compile_plainly(
+def compile_parts(
     statements: Sequence[ast.stmt], shown: ast.expr | None, scope: Scope, flags: int
 ) -> list[CodeType]:
     """The code of some statements and then, if there is one, that of the value to show."""
-    codes = [compile(ast.Module(list(statements), []), scope.filename, "exec", flags, True)]
+    codes = [compile_again(ast.Module(list(statements), []), scope.filename, flags)]
     if shown is not None:
-        codes.append(compile(ast.Expression(shown), scope.filename, "eval", flags, True))
+        codes.append(compile_again(ast.Expression(shown), scope.filename, flags))
     return codes
 
 
@@ -40,7 +41,7 @@ class TopLevel:
                 match part:
                     case ast.Attribute(ast.Name(name)) if name in rewriter.parts:
                         part.value = ast.copy_location(ast.Constant(f"<{name}>"), part)
-        self._codes = compile_plainly(body, tail, context.scope, flags)
+        self._codes = compile_parts(body, tail, context.scope, flags)
 
     def run(self) -> object:
         value = None

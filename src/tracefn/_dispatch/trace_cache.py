@@ -173,6 +173,8 @@ class TraceCache:
         for traces in self:
             captures = (capture for runner in traces.runners for capture in runner.captures)
             size = sum(array.nbytes for array in captures if isinstance(array, jax.Array))
+            if traces.guards is not None:
+                size += sum(array.nbytes for _, array in traces.guards.reads.numpy_arrays)
             if size >= _LARGE_CAPTURES_BYTES and (causes := traces.outdated_by(traces.signature)):
                 self.drop(traces.signature, causes[0])
 

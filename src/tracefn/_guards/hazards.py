@@ -51,7 +51,7 @@ def is_type_test(value: object) -> bool:
 
 
 def acts_outside(value: object) -> bool:
-    """Whether using `value` may have an effect that cannot be taken back, or repeated by a trace."""
+    """Whether using `value` may have an effect that a trace could not take back or repeat."""
     if id(value) in _acting_functions() or is_standard_output(value):
         return True
     if issubclass(type(value), io.IOBase) or generator_state(value) is not None:
@@ -94,6 +94,8 @@ def _acting_functions() -> frozenset[int]:
         jax: """block_until_ready device_get device_put effects_barrier clear_caches live_arrays
             print_environment_info""",
         jax.core: "Tracer",
+        jax.tree_util: """register_pytree_node register_pytree_node_class register_dataclass
+            register_pytree_with_keys register_pytree_with_keys_class register_static""",
         type(jax.config): "update",
     }
     listed = [getattr(holder, name) for holder, text in names.items() for name in text.split()]

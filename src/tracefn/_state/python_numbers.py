@@ -1,6 +1,5 @@
 """Takes a Python number into a program, and out of it as the number that Python would have."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -45,7 +44,7 @@ def operand_behind(value: object) -> tuple[Any, type] | None:
     return None if bits is None else (bits, float)
 
 
-def type_in_python(value: object) -> Hashable:
+def type_in_python(value: object) -> object:
     """What tells a value's type as plain Python would have it, though a tracer stands for it."""
     if (number := operand_behind(value)) is not None and isinstance(value, jax.Array):
         return number[1]

@@ -1,11 +1,11 @@
 """What the notebook says of a run cell: which lines run as programs, and why the others do not."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from .._api.function import Function
 from .._base.describe import count, cut
 from .._cells.cell import Cell
 from .._cells.regions.region import Region, most_of
@@ -16,7 +16,7 @@ from .._diagnostics.fixes import Fix
 from .._diagnostics.profile import Profile
 from .._diagnostics.rows import rows_of
 from .output import Output, as_output
-from .overviews import FunctionOverview, Remedy
+from .overviews import FunctionOverview, Remedy, TracedOverview
 
 _LINES_SHOWN = 20
 _ORDINARY = ("first_call", "function_redefined", "new_program", "same_program", "cache_cleared")
@@ -50,7 +50,7 @@ def _listed(texts: Sequence[str]) -> str:
 
 
 def _python_lines(cell: Cell) -> list[_PythonLine]:
-    """Those of the latest run, in order. A line that is partly a region's counts if it has arrays."""
+    """The lines of the latest run, in order. One that is partly traced counts if it has arrays."""
     traced = {
         (region.code.scope.qualname, number)
         for region in cell.regions.values()
@@ -99,30 +99,33 @@ def cell_note(cell: Cell) -> Output | None:
         sentences.append(str(max(wondered, key=lambda line: line.visits)))
     is_retrace = most.traces > 1 or cell.runs > 1
     unusual = [e for e in events if is_retrace and e.causes[0].kind not in _ORDINARY]
-    counts = Count.of("in this cell", cut(cell.__name__, 40), most.traces, most.compiles)
+    counts = Count.of("in this cell", cut(cell.name, 40), most.traces, most.compiles)
     heading = cut(" ".join(sentences), 2 * LINE_WIDTH, at_end=True)
     return as_output([Explanation(heading, rows_of(unusual), counts=counts)])
 
 
-class CellOverview(FunctionOverview):
+class CellOverview(TracedOverview):
     """A run cell, with all its regions."""
 
-    function: Cell
-
     def __init__(self, cell: Cell) -> None:
-        super().__init__(cell)
+        self.function = self._cell = cell
+        self.options = cell.options
+        self.checks_numerics = cell.settings.checks_numerics
         self._regions = [region for region in cell.regions.values() if region.counts.calls]
-        self._busiest = max(self._regions, key=lambda x: x.log.traces, default=None)
+        self._caches = [region.function._cache for region in self._regions]
+        self._busiest = max(self._regions, key=lambda region: region.log.traces, default=None)
+        self.logs = [cell.log]
         self.owner = self._busiest.log if self._busiest else cell.log
         self.label = cell.log.label
 
     def total(self, counter: str) -> Any:
-        if counter == "seconds":
-            return self.function.log.seconds
-        return getattr(self.function.counts, counter)
+        return getattr(self._cell.log if counter == "seconds" else self._cell.counts, counter)
+
+    def source(self) -> str:
+        return "# A run cell's control flow stays Python's own. See its `why`."
 
     def explanations(self) -> list[Explanation]:
-        cell = self.function
+        cell = self._cell
         most = cell.counts
         costs = (most.calls, "call"), (most.traces, "trace"), (most.compiles, "XLA compile")
         heading = f"{self.label}: {', '.join(count(*pair) for pair in costs)}"
@@ -134,7 +137,7 @@ class CellOverview(FunctionOverview):
             notes.append(f"… and {len(python_lines) - _LINES_SHOWN} more lines.")
         busiest = explain(self.owner)
         events = [event for region in self._regions for event in region.events()]
-        counts = Count.of("in all", cell.__name__, most.traces, most.compiles)
+        counts = Count.of("in all", cell.name, most.traces, most.compiles)
         notes += [f"Options: `{cell.options.summary()}`"] if cell.options.summary() else []
         notes += option_notes(cell.log)
         notes += [note for note in busiest.notes if not note.startswith("Options: ")]
@@ -161,8 +164,7 @@ class CellOverview(FunctionOverview):
 
     def _apply(self, fix: Fix) -> None:
         fix.apply()
-        fixed, cell = self.owner.options, self.function
-        cell.apply(dataclasses.replace(cell.options, pad=fixed.pad, roll_loops=fixed.roll_loops))
+        self._cell.apply(self.owner.options)
 
 
 def _region_line(region: Region) -> str:
@@ -172,5 +174,5 @@ def _region_line(region: Region) -> str:
     return f"{place[0].upper()}{place[1:]} {verb} as one program ({', '.join(counts)})."
 
 
-def overview_of_function(function: Any) -> FunctionOverview:
+def overview_of_function(function: Function | Cell) -> TracedOverview:
     return CellOverview(function) if isinstance(function, Cell) else FunctionOverview(function)

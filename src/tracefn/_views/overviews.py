@@ -9,8 +9,11 @@ from .._api.concrete import ConcreteFunction
 from .._api.decorator import function as make_function
 from .._api.function import Function
 from .._api.jit import jit
+from .._autograph import converted_source
 from .._base.describe import cut
 from .._base.jax_frames import HeldProgram, options_of
+from .._base.options import Options
+from .._cells.cell import Cell
 from .._diagnostics.event_log import EventLog, Request
 from .._diagnostics.explanation import Explanation, explain
 from .._diagnostics.fixes import Fix, find_fixes
@@ -19,6 +22,7 @@ from .._diagnostics.owners import Owner
 from .._diagnostics.profile import Profile, profile_of_held
 from .._diagnostics.report import section_of
 from .._diagnostics.stale.staleness import staleness_of
+from .._dispatch.trace_cache import TraceCache
 from .._dispatch.trials import OptionTrials
 from .._signatures.signature import Signature
 
@@ -99,7 +103,7 @@ class Remedy(NamedTuple):
 class Overview:
     """An owner as the notebook shows it. Only `remedy` runs any of the user's code."""
 
-    function: Function | None = None
+    function: Function | Cell | None = None
 
     def __init__(self, owner: Owner) -> None:
         self.owner, self.label = owner, owner.label
@@ -122,14 +126,33 @@ class Overview:
         return Remedy(objections=section_of(self.owner).advice)
 
 
-class FunctionOverview(Overview):
-    """A method named by its class covers all its objects."""
+class TracedOverview(Overview):
+    """An owner whose traces are tracefn's own: a Function or a run cell."""
 
     owner: EventLog
-    function: Function
+    logs: list[EventLog]
+    options: Options
+    checks_numerics: bool
+    _caches: list[TraceCache]
+
+    def signatures(self) -> list[ShownSignature]:
+        return [ShownSignature(ConcreteFunction._of(t)) for cache in self._caches for t in cache]
+
+    def source(self) -> str:
+        """The Python that is traced."""
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        for cache in self._caches:
+            cache.clear()
+
+
+class FunctionOverview(TracedOverview):
+    """A method named by its class covers all its objects."""
 
     def __init__(self, function: Function) -> None:
-        self.function, self._caches = function, function._caches()
+        self.function = self._function = function
+        self._caches = function._caches()
         self.logs = [cache.definition.log for cache in self._caches]
         super().__init__(max(self.logs, key=lambda log: log.traces + log.compiles))
         self.options = function._definition.options
@@ -138,26 +161,24 @@ class FunctionOverview(Overview):
     def total(self, counter: str) -> Any:
         return sum(getattr(log, counter) for log in self.logs)
 
-    def signatures(self) -> list[ShownSignature]:
-        return [ShownSignature(ConcreteFunction._of(t)) for cache in self._caches for t in cache]
+    def source(self) -> str:
+        if not self.options.autograph:
+            return "# Autograph is off."
+        return converted_source(self._function.python_function)
 
     def explanations(self) -> list[Explanation]:
         others = [log for log in self.logs if log.events and log is not self.owner]
         return [explain(log) for log in [*others[-4:], self.owner]]
 
     def profile(self) -> Profile:
-        return self.function.profile()
+        return self._function.profile()
 
     def remedy(self) -> Remedy:
         fixes, objections = find_fixes(self.owner, may_try=True)
         has_trace = any(traces.runners for cache in self._caches for traces in cache)
         if has_trace and not any(fix.can_apply for fix in fixes) and self.profile().fix:
-            fixes.insert(0, _rolling_fix(self.function, self.profile()))
+            fixes.insert(0, _rolling_fix(self._function, self.profile()))
         return Remedy(fixes, objections)
-
-    def clear(self) -> None:
-        for cache in self._caches:
-            cache.clear()
 
 
 def _rolling_fix(function: Function, profile: Profile) -> Fix:

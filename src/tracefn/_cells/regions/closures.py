@@ -7,7 +7,7 @@ time, and each would need a trace. Taken apart, they all have one signature.
 import dis
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._autograph.rewriting.source import nested_codes
 from ..._objects.classify import is_user_function
@@ -18,7 +18,7 @@ _MAX_DEPTH = 6
 class Closure(NamedTuple):
     """A function as a pytree. `code` is a function too, so that guards find its globals."""
 
-    code: FunctionType
+    code: Any
     cells: tuple[object, ...]
     defaults: tuple[object, ...]
     keywords: dict[str, object] | None

@@ -147,7 +147,7 @@ class HostTrace:
             return real
         if not is_host_value(real):
             raise NeedsValue(f"it makes a {type(real).__name__} from a Python or NumPy value")
-        tracer = self._given[keyword] if keyword in self._given else _blank_like(real)
+        tracer: Any = self._given[keyword] if keyword in self._given else _blank_like(real)
         if keyword in self._given and id(tracer) in _hosts:
             tracer = jnp.copy(tracer)  # Each result is a new object, with a history of its own.
         self.add(tracer, host)
@@ -224,7 +224,7 @@ def _sees_a_tracer(frame: FrameType) -> bool:
 @functools.cache
 def _never_returning_an_argument() -> tuple[CodeType, ...]:
     """The ways into JAX that give a new array: operators, ufuncs and jitted functions."""
-    entries: Sequence[Any] = jax.core.Tracer.__mul__, type(jnp.add).__call__, jax.vmap(abs)  # type: ignore[attr-defined]
+    entries: Sequence[Any] = jax.core.Tracer.__mul__, type(jnp.add).__call__, jax.vmap(abs)
     return tuple(entry.__code__ for entry in entries)
 
 
@@ -268,7 +268,7 @@ def _apply(
 
 def _operator(name: str, base: type) -> Callable[..., object]:
     is_reflected = name in _REFLECTED
-    on_host = (_REFLECTED if is_reflected else _OPERATORS)[name]
+    on_host: Any = (_REFLECTED if is_reflected else _OPERATORS)[name]
 
     def apply(self: object, *others: object) -> object:
         in_jax = functools.partial(getattr(base, name), self, *others)

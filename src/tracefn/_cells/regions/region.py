@@ -86,9 +86,12 @@ class Region:
         self.start_run()
 
     def use_for(self, code: RegionCode, dynamic: Iterable[str]) -> None:
-        """Makes it the region of `code`, which computes the same as its own."""
+        """Makes it the region of `code`, which computes the same as its own, and counts afresh."""
         self.code = code
         self._supervisor.dynamic.update(code.varying, dynamic)
+        self._uncounted = Counts(self._calls, self.log.traces, self.log.compiles)
+        self._first_call = self.log.calls
+        self.start_run()
 
     def start_run(self) -> None:
         self._visits = 0
@@ -98,12 +101,6 @@ class Region:
         self._sightings = collections.Counter[int]()
         self._at_start = self.counts
         self._events_at_start = self.log.calls
-
-    def start_counting(self) -> None:
-        """Forgets the costs so far, for a cell that has been edited."""
-        self._uncounted = Counts(self._calls, self.log.traces, self.log.compiles)
-        self._first_call = self.log.calls
-        self.start_run()
 
     @property
     def counts(self) -> Counts:
@@ -125,7 +122,7 @@ class Region:
         return self._call(arguments)
 
     def _call_uncounted(self, arguments: Sequence[object]) -> list[Any]:
-        """A loop's second iteration is the first with the loop's own types, as after `total = 0`."""
+        """The second iteration is the first with a loop's own types, as after `total = 0`."""
         before = self.counts
         try:
             return self._call(arguments)

@@ -28,6 +28,8 @@ from ..._objects.walk import global_names
 _ITERATIONS_IF_DIRECT = 8
 _ITERATIONS = 64
 _STEPS_IN_ALL = 2000
+# Autograph traces the body of a run-time loop a few times. Beyond this, it is unrolling it.
+_TRACES_OF_A_BODY = 24
 _LONG_LOOP = "it has a long loop, which would be unrolled"
 _CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT")
 _IMPORTING = vars(sys.modules["_frozen_importlib"])
@@ -70,6 +72,7 @@ class Sandbox(CodeListener):
         self._called = {h.line: h for h in reads.hazards if h.is_called and not h.is_type_test}
         self._iterations = collections.Counter[CodeType]()
         self._checked: dict[int, CodeType] = {}
+        self._starts = collections.Counter[int]()
         self._steps = 0
         self._has_stopped = False
 
@@ -84,6 +87,8 @@ class Sandbox(CodeListener):
             raise Stop(f"it {volatile.action.rstrip(',')}")
         if reads.caches:
             raise Stop("it calls a function under `functools.cache`")
+        if not reads.is_complete:
+            raise Stop("it imports a module")
         # A finaliser would look as if the user's code had called it.
         was_collecting = gc.isenabled()
         gc.disable()
@@ -131,6 +136,13 @@ class Sandbox(CodeListener):
         if not code.co_flags & inspect.CO_GENERATOR:  # One starts anew for each item.
             self._iterations[code] = 0
         self._count_step()
+        self._starts[id(code)] += 1
+        if (
+            self._is_loop
+            and self._starts[id(code)] > _TRACES_OF_A_BODY
+            and self._is_the_regions_own(frame)
+        ):
+            self._stop_unless_unrolling()
         if id(code) in self._checked:
             return
         self._checked[id(code)] = code
@@ -181,7 +193,11 @@ class Sandbox(CodeListener):
 
     def _count_step(self) -> None:
         self._steps += 1
-        if self._steps > _STEPS_IN_ALL and not self._unrolls:
+        if self._steps > _STEPS_IN_ALL:
+            self._stop_unless_unrolling()
+
+    def _stop_unless_unrolling(self) -> None:
+        if not self._unrolls:
             self._stop(Stop(_LONG_LOOP))
 
     def _stop(self, stop: Stop) -> None:

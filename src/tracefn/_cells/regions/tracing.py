@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._base.errors import Stop
 from ..._base.events import Cause
+from ..._base.jax_settings import current_settings
 from ..._base.options import parameter_of
 from ..._execution.runner import Runner
 from ..._guards.body_writes import Change
@@ -94,8 +95,8 @@ class TraceSupervisor:
         self.failure = None
         trace = self._trace = _Trace(self, call, guards)
         try:
-            trace.require_whole_copies()
             with trace.sandbox.watching():
+                trace.require_whole_copies()
                 yield
         except NeedsValue as stop:
             raise _ValueNeeded(str(stop)) from None
@@ -130,6 +131,8 @@ class TraceSupervisor:
             raise Unfit(f"it {volatile.action}")
         if effects or runner.guards.spent_by:
             raise Unfit("it changes an object")
+        if current_settings() != runner.trace.signature.settings:
+            raise Unfit("it changes one of JAX's settings")
         if runner.guards.reads.premises.files:
             raise Unfit("it reads a file")
         if runner.has_callbacks or runner.pure.jaxpr.effects:

@@ -2,7 +2,7 @@
 
 import ast
 import types
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sized
 from typing import NamedTuple
 
 import jax
@@ -49,7 +49,9 @@ def contents_of(value: object) -> Contents:
             continue
         opened[id(part)] = part
         is_long = isinstance(part, _BUILT_IN_CONTAINERS) and len(part) > _MAX_ITEMS
-        if is_long or len(opened) + len(pending) > _MAX_PARTS:
+        # Taking any other mapping apart runs its own code, which may read a file.
+        is_lazy = isinstance(part, Mapping) and not is_tree_node(type(part))
+        if is_long or is_lazy or len(opened) + len(pending) > _MAX_PARTS:
             return Contents(has_jax_array, is_too_large=True)
         try:
             parts = split(part, as_found=True)

@@ -1,8 +1,10 @@
 """Which names some statements read and bind."""
 
 import ast
+import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
+from types import CodeType
 
 from ..._objects.walk import global_names
 
@@ -44,12 +46,29 @@ def names_in(nodes: Iterable[ast.AST]) -> dict[str, None]:
     return dict.fromkeys(part.id for part in parts if isinstance(part, ast.Name))
 
 
+def compile_again(tree: ast.Module | ast.Expression, filename: str, flags: int = 0) -> CodeType:
+    """Compiles the user's code without the `SyntaxWarning` that Python has already given for it."""
+    mode = "exec" if isinstance(tree, ast.Module) else "eval"
+    # Any change of the filters makes Python repeat the warnings that it shows only once.
+    quiet = warnings.catch_warnings(action="ignore", category=SyntaxWarning)
+    with quiet if any(map(_may_warn, ast.walk(tree))) else contextlib.nullcontext():
+        code: CodeType = compile(tree, filename, mode, flags, dont_inherit=True)
+    return code
+
+
+def _may_warn(node: ast.AST) -> bool:
+    match node:
+        case ast.Compare(left, [ast.Is() | ast.IsNot()], [right]):
+            literals = (x.value for x in (left, right) if isinstance(x, ast.Constant))
+            return any(value is not None for value in literals)
+    return isinstance(node, ast.Assert) and isinstance(node.test, ast.Tuple)
+
+
 def globals_of(statement: ast.stmt) -> tuple[str, ...]:
     """The names that a statement would take from the scope around it, were it a function's body."""
     function = ast.parse("def function(): pass")
     vars(function.body[0])["body"] = [statement]
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        return global_names(compile(function, "<tracefn names>", "exec"))
+    return global_names(compile_again(function, "<tracefn names>"))
 
 
 def free_names(expression: ast.expr) -> tuple[str, ...]:

@@ -51,6 +51,8 @@ class Operation:
     """The name that a `LOAD` or a `STORE` is of."""
     loads: tuple["Operation", ...] = ()
     """For a `WHOLE`: a `LOAD` for each variable in it, which only a region makes."""
+    is_assigned: bool = False
+    """Whether its value is that of an assignment or a `return`, as against an operand."""
     released: tuple[str, ...] = ()
     """The temporaries that nothing reads afterwards. Python would have dropped them by then."""
 
@@ -86,6 +88,7 @@ def operations_of(
     for statement in statements:
         builder.statement(statement)
     result = None if tail is None else builder.temporary(tail)
+    builder.operations[-1].is_assigned |= tail is not None
     last_use = {}
     for operation in builder.operations:
         last_use.update(dict.fromkeys((*operation.results, *operation.operands), operation))
@@ -109,6 +112,7 @@ class _Builder:
                 self.temporary(value)
             case ast.Assign(targets, value):
                 result = self.temporary(value)
+                self.operations[-1].is_assigned = True
                 for target in targets:
                     self._assign(target, result)
             case ast.AugAssign():

@@ -2,13 +2,12 @@
 
 import ast
 import dataclasses
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeVar
 
 from ..._autograph.rewriting.source import define, parameters, register_source
-from .names import bound_names, names_in, tuple_of
+from .names import bound_names, compile_again, names_in, tuple_of
 
 PREFIX = "_tracefn_"
 """How the names in generated code begin."""
@@ -99,8 +98,7 @@ class Scope:
         inner = define(PREFIX, node.args, node.body, {})
         outer = define(PREFIX, parameters(free, {}), [ast.copy_location(inner, node)], {})
         module = ast.Module([placed(outer, node)], [])
-        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-            code: CodeType = compile(module, self.filename, "exec", dont_inherit=True)
+        code = compile_again(module, self.filename)
         for _ in range(2):
             code = next(item for item in code.co_consts if isinstance(item, CodeType))
         inside = f"{self.qualname}.<locals>." if self.qualname else ""
