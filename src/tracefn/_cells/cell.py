@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Hashable, Sequence
 from types import CodeType
 
+import jax
+
 from .._base.config import config
 from .._base.events import Cause, Redefinition
 from .._base.modes import XlaSwitch
@@ -151,6 +153,10 @@ class Cell:
             self.options, autograph=code.is_loop, dynamic=(), donate_argnames=tuple(donated)
         )
         region = Region(code, options, self.settings.checks_numerics)
+        namespace = code.scope.namespace
+        assigned = (name for statement in self.statements for name in bound_names(statement))
+        arrays = [name for name in assigned if isinstance(namespace.get(name), jax.Array)]
+        region.expect_to_change(arrays, numbers=False)
         region.definition.lineage.origin = self._origin
         return region
 

@@ -15,9 +15,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._base.errors import Declined
 from .._state.python_numbers import operand_type
 from .context import Context
-from .regions.code import Miss, RegionCode, Unfit
+from .regions.code import RegionCode
 from .regions.region import must_run_plainly
 from .regions.values import contents_of, may_call_jitted
 from .roles import Reason
@@ -30,6 +31,8 @@ from .syntax.scope import PREFIX, Cells, Generated, placed
 _LONG = 64
 # XLA cannot be interrupted, so a `while` comes back to Python after so many iterations.
 _STRETCHES = (256, 1024, 4096, 16_384, 65_536)
+# How many items run in Python first. A type may settle only later, as that of `best = 0` does.
+_FIRST_ITEMS = (1, 32)
 _ENTRIES_IN_VAIN = 4
 _ROWS, _LEFT, _GOES_ON = "rows", "iterations_left", "goes_on"
 _STATEMENTS = (
@@ -76,6 +79,7 @@ class Loop:
     def forget(self) -> None:
         self._has_compiled = False
         self._is_unfit = False
+        self._first_items = 1
         self._commit: Generated | None = None
 
     def start_run(self) -> None:
@@ -107,20 +111,44 @@ class Loop:
     def _first_then_rest(
         self, cells: Cells, combine: Callable[..., Any] | None, sources: Sequence[Any]
     ) -> Iterator[object]:
-        firsts = [[source[0]] for source in sources]
-        yield next(iter(combine(*firsts) if combine else firsts[0]))
+        """Yields the first items, until the rest can run as a region."""
+        done = 0
+        for start in _FIRST_ITEMS:
+            if not self._first_items <= start < min(map(len, sources)):
+                continue
+            for index in range(done, start):
+                items = [source[index] for source in sources]
+                yield (
+                    (index, *items)
+                    if combine is enumerate
+                    else tuple(items)
+                    if combine
+                    else items[0]
+                )
+            done = start
+            if self._run_rest(cells, combine, sources, start):
+                self._first_items = start
+                return
+        self._give_up()
+        yield from itertools.islice(combine(*sources) if combine else sources[0], done, None)
+
+    def _run_rest(
+        self,
+        cells: Cells,
+        combine: Callable[..., Any] | None,
+        sources: Sequence[object],
+        start: int,
+    ) -> bool:
         assert isinstance(self._node, ast.For)
         given = {f"{_ROWS}{index}_": source for index, source in enumerate(sources)}
-        rest: list[ast.expr] = [ast.parse(f"{name}[1:]", mode="eval").body for name in given]
-        iterable = rest[0]
+        text = ", ".join(f"{name}[{start}:]" for name in given)
         if combine is not None:
-            start = [ast.Constant(1)] if combine is enumerate else []
-            iterable = ast.Call(load(f"{PREFIX}combine"), [*rest, *start], [])
+            text = f"{PREFIX}combine({text}, {start if combine is enumerate else ''})"
+        iterable = ast.parse(text, mode="eval").body
         for part in ast.walk(iterable):
             ast.copy_location(part, self._node.iter)
         loop = placed(ast.For(self._node.target, iterable, self._node.body, []), self._node)
-        if self._run(loop, cells, given, (), {f"{PREFIX}combine": combine}) is None:
-            yield from itertools.islice(combine(*sources) if combine else sources[0], 1, None)
+        return self._run(loop, cells, given, (), {f"{PREFIX}combine": combine}) is not None
 
     # `while`
 
@@ -135,7 +163,10 @@ class Loop:
         if must_run_plainly() or not self._is_on_arrays(cells):
             self.is_active = False
             return False
-        return self._run_in_stretches(cells)
+        if self._run_in_stretches(cells):
+            return True
+        self._give_up()
+        return False
 
     def _is_on_arrays(self, cells: Cells) -> bool:
         assert isinstance(self._node, ast.While)
@@ -162,6 +193,11 @@ class Loop:
         return results is not None
 
     # Both.
+
+    def _give_up(self) -> None:
+        """A loop that has never run as a region is not tried again."""
+        self._is_unfit = not self._has_compiled
+        self.is_active = self._has_compiled
 
     def _read(self, names: Iterable[str], cells: Cells) -> dict[str, object] | None:
         try:
@@ -203,11 +239,7 @@ class Loop:
             results = self.context.cell.region_for(self, code).call(
                 *values.values(), *given.values()
             )
-        except Miss:
-            return None
-        except Unfit:
-            self._is_unfit = True
-            self.is_active = False
+        except Declined:
             return None
         self._has_compiled = True
         self._assign(results[: len(self._assigned)], cells)

@@ -78,7 +78,7 @@ class Span:
         nodes = [operation.node for operation in self.traced]
         lines = {n for node in nodes for n in range(node.lineno, (node.end_lineno or 0) + 1)}
         return RegionCode(
-            scope=dataclasses.replace(scope, variables=()),
+            scope=scope,
             parameters=tuple(self.arguments),
             statements=[*naming, *self.body],
             results=self.results,

@@ -78,6 +78,8 @@ def find_fixes(log: EventLog, may_try: bool) -> tuple[list[Fix], list[str]]:
     """
     search = _Search(log, may_try)
     fixes = search.option_fixes()
+    if log.cell is not None:  # Advice would name a region's parameters, which the user never wrote.
+        return fixes, search.notes()
     return [*fixes, *search.rewrites(), *search.advice()], search.notes()
 
 
@@ -118,6 +120,8 @@ class _Search:
     def _candidates(self) -> list[Options]:
         causes = [cause for event in self._events for cause in event.causes]
         paths = _varying_numbers(causes, self._requests, by_path=self._options.jit is None)
+        if self._log.cell is not None:  # A region makes its numbers inputs by itself.
+            paths = []
         fails = len(paths) > 1 and self._cost(self._with_dynamic(paths)) is None
         if fails and not self._untried:
             paths = [path for path in paths if self._cost(self._with_dynamic([path]))]

@@ -162,8 +162,8 @@ class Definition:
         dynamic = self.dynamic_paths(arguments)
         if self.options.jit is None and not all(argument.sources for argument in arguments):
             arguments = self._without_python_defaults(list(arguments), dynamic)
-        keeps_order = self.supervisor is not None
-        call = describe_call(arguments, self.fixed, dynamic, specs, keeps_order)
+        is_for_a_region = self.supervisor is not None
+        call = describe_call(arguments, self.fixed, dynamic, specs, is_for_a_region)
         binds_constants = self.lessons.needs_real_constants and modes.frame is not None
         return with_constants_bound(call) if binds_constants else call
 

@@ -30,7 +30,7 @@ from .._objects.classify import (
 )
 from .._objects.containers import StateLeaf, is_flax_variable, is_namespace, leaves_in
 from .._objects.hidden import can_change
-from .._objects.keys import Identity, is_dataclass_instance, is_literal, strict_key
+from .._objects.keys import Identity, function_key, is_dataclass_instance, is_literal, strict_key
 from .._objects.places import ABSENT, Elements, Items, instance_attributes
 from .._objects.trees import Structure
 from .._signatures.binding import layers
@@ -239,6 +239,9 @@ class ReadFinder:
         is_code = callable(value) and not (origin.in_library and not is_users(value))
         if is_constant_type(kind) and not callable(value):
             self.reads.observe(origin, (kind, value), describe(value))
+        elif self.reads.premises.is_pure and kind is types.FunctionType:
+            # A cell that is run again defines its helpers again. What they hold is observed too.
+            self.reads.observe(origin, function_key(value), _text(origin, value))
         elif (origin.in_library and not is_code and not isinstance(value, type)) or (
             is_dataclass_instance(value) and kind.__dataclass_params__.eq
         ):

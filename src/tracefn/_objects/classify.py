@@ -59,7 +59,7 @@ _FOUNDATIONS = {
 _WITHOUT_GLOBAL_STATE = frozenset(
     """scipy flax equinox optax chex einops builtins math cmath operator functools itertools
     collections collections_abc dataclasses typing enum copy contextlib logging warnings abc types
-    numbers jaxtyping ml_dtypes opt_einsum typing_extensions""".split()
+    numbers weakref weakrefset jaxtyping ml_dtypes opt_einsum typing_extensions""".split()
 )
 # Handles on the running process. None holds a computation's data, and each leads everywhere.
 _MACHINERY_TYPES = (

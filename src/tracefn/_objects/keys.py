@@ -176,6 +176,11 @@ def has_loose_equality(value: object) -> bool:
     return equals is not None and is_user_file(equals.co_filename) and hasattr(value, "__dict__")
 
 
+def function_key(function: types.FunctionType) -> Hashable:
+    """A key that is equal for the functions that one `def` or `lambda` makes."""
+    return function.__code__, function.__code__.co_filename, id(function.__globals__)
+
+
 def code_key(code: types.CodeType) -> Hashable:
     """Equal for code that does the same, whatever its comments and its place in a file."""
     constants = (code_key(c) if isinstance(c, types.CodeType) else repr(c) for c in code.co_consts)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,14 @@ from .._base.describe import describe
 from .._base.jax_settings import current_settings
 from .._base.jax_types import is_symbolic
 from .._objects.containers import StateLeaf, Unsplit
-from .._objects.keys import NUMBER_TYPES, Identity, is_literal, is_numeric_array, is_token
+from .._objects.keys import (
+    NUMBER_TYPES,
+    Identity,
+    function_key,
+    is_literal,
+    is_numeric_array,
+    is_token,
+)
 from .._objects.trees import Flattener, Structure, leaves_under, map_leaves
 from .binding import Argument
 from .composites import expand, open_stored_sizes
@@ -85,10 +93,13 @@ def describe_call(
     fixed: Mapping[str, Expected] | None = None,
     dynamic: Collection[str] = (),
     allow_specs: bool = False,
-    keeps_order: bool = False,
+    is_for_a_region: bool = False,
 ) -> Call:
-    """`fixed` arguments must fit their type. Numbers under `dynamic` paths are arrays."""
-    flat = Flattener(keeps_order=keeps_order)
+    """`fixed` arguments must fit their type. Numbers under `dynamic` paths are arrays.
+
+    A run cell's region tells dicts apart by their order too, and functions only by their code.
+    """
+    flat = Flattener(keeps_order=is_for_a_region)
     requested: dict[int, LeafType] = {}
     names: dict[int, str] = {}
     converters: dict[int, Any] | None = {}
@@ -112,6 +123,8 @@ def describe_call(
     structure = Structure(flat.names, flat.nodes, [argument.passing for argument in arguments])
     run_time = leaves_under(structure, dynamic)
     call = _typed(structure, flat.leaves, requested, run_time, names, allow_specs)
+    if is_for_a_region:
+        call.signature = call.exact = _with_functions_by_code(call)
     call.flax_nodes = flat.flax_nodes
     call.has_values = not allow_specs
     call.arguments, call.flax_variables, call.converters = (
@@ -120,6 +133,14 @@ def describe_call(
         converters,
     )
     return call
+
+
+def _with_functions_by_code(call: Call) -> Signature:
+    """Guards compare all else that such a function has."""
+    pairs = zip(call.leaves, call.exact.types, strict=True)
+    return call.exact.with_types(
+        [ObjectType(x, function_key(x)) if type(x) is FunctionType else kind for x, kind in pairs]
+    )
 
 
 def fit_call(signature: Signature, arguments: Sequence[Argument]) -> Call:

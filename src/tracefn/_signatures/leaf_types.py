@@ -127,8 +127,8 @@ class ObjectType:
 
     __slots__ = ("get", "key", "kind", "looks", "text")
 
-    def __init__(self, value: object) -> None:
-        self.key = object_key(value)
+    def __init__(self, value: object, key: Hashable = None) -> None:
+        self.key = key or object_key(value)
         self.kind = type(value)
         self.get = reference(value)
         self.text = ""

@@ -69,14 +69,11 @@ def _python_lines(cell: Cell) -> list[_PythonLine]:
 
 def _programs(regions: Sequence[Region]) -> str:
     """`lines 4–6 as one program`."""
-    lines: dict[Scope, list[int]] = {}
+    scopes = {region.code.scope.qualname: region.code.scope for region in regions}
+    lines: dict[str, list[int]] = {name: [] for name in scopes}
     for region in regions:
-        lines.setdefault(region.code.scope.with_variables(()), []).extend(region.code.lines)
-    by_name = {scope.qualname: scope for scope in lines}
-    places = [
-        _place(scope, (n for other in lines if other.qualname == name for n in lines[other]))
-        for name, scope in by_name.items()
-    ]
+        lines[region.code.scope.qualname] += region.code.lines
+    places = [_place(scopes[name], numbers) for name, numbers in lines.items()]
     programs = len({(region.code.scope.qualname, region.code.lines) for region in regions})
     shown = places if len(places) <= 2 else [places[0], "more"]
     return f"{_listed(shown)} as {'one program' if programs == 1 else f'{programs} programs'}"

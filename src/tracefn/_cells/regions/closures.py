@@ -1,16 +1,17 @@
 """Passes a function that is made anew on each iteration as its code and its captured values.
 
 A loop that runs `grad_fn = jax.grad(loss)`, or defines `loss_fn`, has another function object each
-time, and each would need a trace. Taken apart, they all have one signature.
+time. Guards would have to compare each with the last, and other arrays in it would need a trace.
 """
 
 import dis
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from ..._autograph.rewriting.source import nested_codes
 from ..._objects.classify import is_user_function
+from ..._objects.keys import function_key
 
 _MAX_DEPTH = 6
 
@@ -28,7 +29,7 @@ class Closures:
     """Takes functions apart, for one region."""
 
     def __init__(self) -> None:
-        self._blanks: dict[tuple[int, int], tuple[CodeType, FunctionType | None]] = {}
+        self._blanks: dict[Hashable, FunctionType | None] = {}
 
     def opened(self, value: object, depth: int = _MAX_DEPTH) -> object:
         """`value` as a `Closure`, if it is a function that can be rebuilt from its parts."""
@@ -48,13 +49,13 @@ class Closures:
 
     def _blank(self, function: FunctionType) -> FunctionType | None:
         code = function.__code__
-        key = id(code), id(function.__globals__)
+        key = function_key(function)
         if key not in self._blanks:
             cells = tuple(CellType() for _ in code.co_freevars)
             blank = FunctionType(code, function.__globals__, None, None, cells)
             is_copyable = set(_assigned_cells(code)).isdisjoint(code.co_freevars)
-            self._blanks[key] = code, blank if is_copyable else None
-        return self._blanks[key][1]
+            self._blanks[key] = blank if is_copyable else None
+        return self._blanks[key]
 
 
 def _assigned_cells(code: CodeType) -> Iterator[str]:

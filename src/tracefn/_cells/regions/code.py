@@ -46,7 +46,15 @@ class RegionCode:
         )
         constants = tuple(map(id, self.constants.values()))
         assigned = tuple(map(frozenset, self.assigned))
-        return self.scope.name, self.parameters, text, constants, assigned, *self.carried.items()
+        return (
+            self.scope.name,
+            self.scope.variables,
+            self.parameters,
+            text,
+            constants,
+            assigned,
+            *self.carried.items(),
+        )
 
 
 class Miss(Declined):

@@ -6,7 +6,8 @@ The rules go by counts and never by the clock, so that a cell traces alike on ev
 import ast
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -93,8 +94,15 @@ class Region:
         self._first_call = self.log.calls
         self.start_run()
 
+    def expect_to_change(self, names: Iterable[str], numbers: bool) -> None:
+        """Makes inputs of the arrays, or also the `numbers`, that helpers read in these globals."""
+        places = {(id(self.code.scope.namespace), name) for name in names}
+        self.definition.lessons.moving |= places
+        self.definition.lessons.numbers |= places if numbers else set()
+
     def start_run(self) -> None:
         self._visits = 0
+        self._first_functions: dict[int, Callable[[], object]] = {}
         self._admitted_visit = 0
         self._missed_visit = 0
         self._new_in_a_row = 0
@@ -117,9 +125,23 @@ class Region:
 
     def call(self, *arguments: object) -> list[Any]:
         self._visits += 1
-        if self._visits == 2:
-            return self._call_uncounted(arguments)
-        return self._call(arguments)
+        if self._visits > 2:
+            return self._call(arguments)
+        self._open_new_functions(arguments)
+        return self._call(arguments) if self._visits == 1 else self._call_uncounted(arguments)
+
+    def _open_new_functions(self, arguments: Sequence[object]) -> None:
+        """Notes the arguments that are likely to be another function object on each visit."""
+        for position, value in enumerate(arguments):
+            if type(value) is FunctionType and not self.code.is_loop:
+                first = self._first_functions.setdefault(position, weakref.ref(value))
+                is_made_in_loop = self.code.parameters[position] in self.code.varying
+                if first() is not value or (is_made_in_loop and value.__closure__):
+                    self._open(position)
+
+    def _open(self, position: int) -> None:
+        self._opened.add(position)
+        self._converts = True
 
     def _call_uncounted(self, arguments: Sequence[object]) -> list[Any]:
         """The second iteration is the first with a loop's own types, as after `total = 0`."""
@@ -201,8 +223,6 @@ class Region:
     def _decide(self, call: Call, causes: Sequence[Cause]) -> None:
         is_general = self._generalise(call, causes)
         is_settling = self._visits == 2 and not any(map(_may_keep_changing, causes))
-        if is_general or is_settling:
-            self.log.start_over(self.log.options)  # This trace needs no fix.
         hits = self._visits - self._missed_visit - 1
         sightings = self._sight(call, causes)
         is_earned = hits >= _HITS_PER_TRACE * self.log.traces or sightings >= _SIGHTINGS
@@ -242,15 +262,13 @@ class Region:
         namespace = self.code.scope.namespace
         for cause in () if self.code.is_loop else causes:
             name = parameter_of(cause.path)
-            if cause.kind == "guard":
-                if type(namespace.get(cause.path)) in NUMBERS:
-                    lessons.numbers.add((id(namespace), cause.path))
-                    lessons.moving.add((id(namespace), cause.path))
+            if type(arguments.get(name)) is FunctionType:
+                if self._visits > 1:
+                    self._open(self.code.parameters.index(name))
+            elif cause.kind == "guard" and type(namespace.get(cause.path)) in NUMBERS:
+                self.expect_to_change([cause.path], numbers=True)
             elif cause.kind == "python_value" and is_number(cause.after):
                 supervisor.dynamic.add(cause.path)
-            elif type(arguments.get(name)) is FunctionType and self._visits > 1:
-                self._opened.add(self.code.parameters.index(name))
-                self._converts = True
         return before != (len(supervisor.dynamic), len(self._opened), len(lessons.numbers))
 
 

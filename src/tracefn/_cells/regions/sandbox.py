@@ -12,8 +12,10 @@ import gc
 import inspect
 import itertools
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterator
 from types import CodeType, FrameType
+from typing import Any
 
 from ..._autograph.rewriting.source import nested_codes
 from ..._base.code_events import CodeListener, listening
@@ -23,6 +25,7 @@ from ..._guards.reads import Reads
 from ..._objects.classify import Author, author_of, author_of_file, is_user_file, module_of
 from ..._objects.source_lines import SourceLine, stack
 from ..._objects.walk import global_names
+from .code import RegionCode
 
 # How often one loop may come round. A function that the cell calls directly can be split instead.
 _ITERATIONS_IF_DIRECT = 8
@@ -46,17 +49,31 @@ class _UsersFiles:
         return is_user_file(str(filename))
 
 
+class _Output:
+    """Stands in for `sys.stdout`, since even a library that only computes has a way to print."""
+
+    def __init__(self, on_use: Callable[[], None]) -> None:
+        self._real = sys.stdout
+        self._thread = threading.get_ident()
+        self._on_use = on_use
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("write", "flush") and threading.get_ident() == self._thread:
+            self._on_use()
+        return getattr(self._real, name)
+
+
 class Sandbox(CodeListener):
-    """Watches one trace of a region whose body has the code `body`."""
+    """Watches one trace of a region. `body` is what its statements were compiled to."""
 
     files_with_lines = _UsersFiles()
 
     def __init__(
         self,
+        code: RegionCode,
         body: CodeType,
         reads: Reads,
         on_type_test: Callable[[], None],
-        is_loop: bool,
         unrolls: bool,
     ) -> None:
         self.assigned: Collection[str] = ()
@@ -65,7 +82,7 @@ class Sandbox(CodeListener):
         """Whether a function that could be split has run a loop."""
         self._body = body
         self._own = set(map(id, nested_codes(body)))
-        self._is_loop = is_loop
+        self._code = code
         self._reads = reads
         self._on_type_test = on_type_test
         self._unrolls = unrolls
@@ -74,7 +91,7 @@ class Sandbox(CodeListener):
         self._checked: dict[int, CodeType] = {}
         self._starts = collections.Counter[int]()
         self._steps = 0
-        self._has_stopped = False
+        self._stopped_by: Stop | None = None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -93,15 +110,23 @@ class Sandbox(CodeListener):
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            with listening(self) as is_heard:
+            output = _Output(lambda: self._stop_if_asked_for("it prints"))
+            with listening(self) as is_heard, contextlib.redirect_stdout(output):
                 if not is_heard:
                     raise Stop("a debugger or a coverage tool is watching")
                 yield
+            self.raise_if_stopped()
         finally:
             if was_collecting:
                 gc.enable()
 
+    def raise_if_stopped(self) -> None:
+        """A finaliser, or a library's bare `except`, may have swallowed the first `Stop`."""
+        if self._stopped_by is not None:
+            raise self._stopped_by
+
     def start_operation(self) -> None:
+        self.raise_if_stopped()
         self._checked.clear()
         self._steps = 0
 
@@ -109,27 +134,24 @@ class Sandbox(CodeListener):
         return author_of_file(code.co_filename) not in (Author.JAX, Author.TRACEFN, Author.NUMPY)
 
     def started(self, frame: FrameType) -> None:
-        if self._has_stopped:
-            return
         author = author_of(frame)
+        filename = frame.f_code.co_filename
+        # A library may write methods as text, as `dataclasses` does. They belong to no module.
+        if filename.startswith("<string") or "__name__" not in frame.f_globals:
+            return
         if author is Author.USER:
+            self.raise_if_stopped()
             self._check_users(frame)
-            return
-        if author not in (Author.LIBRARY, Author.PYTHON) or frame.f_back is None:
-            return
-        caller = author_of(frame.f_back)
-        is_asked_for = caller is Author.USER or caller is author is Author.LIBRARY
-        is_generated = frame.f_code.co_filename.startswith("<string")
-        if is_asked_for and not (is_generated or is_pure_module(module_of(frame))):
-            self._check_library(frame)
+        elif author in (Author.LIBRARY, Author.PYTHON) and self._stopped_by is None:
+            is_called_by_user = frame.f_back is not None and author_of(frame.f_back) is Author.USER
+            if is_called_by_user and not is_pure_module(module_of(frame)):
+                self._stop_if_asked_for(f"it calls into `{module_of(frame).partition('.')[0]}`")
 
-    def _check_library(self, frame: FrameType) -> None:
-        """Stops at a library that is not known to be pure, unless JAX itself is using it."""
-        if any(outer.f_globals is _IMPORTING for outer in stack(frame)):
-            return
-        assert frame.f_back is not None
-        if author_of(frame.f_back) is Author.USER or is_pure_module(module_of(frame.f_back)):
-            self._stop(Stop(f"it calls into `{module_of(frame).partition('.')[0]}`"))
+    def _stop_if_asked_for(self, reason: str) -> None:
+        """Stops, unless the code runs for an import or a finaliser."""
+        frames = stack()
+        if not any(f.f_globals is _IMPORTING or f.f_code.co_name == "__del__" for f in frames):
+            self._stop(Stop(reason))
 
     def _check_users(self, frame: FrameType) -> None:
         code = frame.f_code
@@ -138,7 +160,7 @@ class Sandbox(CodeListener):
         self._count_step()
         self._starts[id(code)] += 1
         if (
-            self._is_loop
+            self._code.is_loop
             and self._starts[id(code)] > _TRACES_OF_A_BODY
             and self._is_the_regions_own(frame)
         ):
@@ -153,15 +175,19 @@ class Sandbox(CodeListener):
             elif hazard.line in lines and not _waits_for_its_line(hazard, code):
                 self._stop(Stop(_reason(hazard)))
         if not self._is_the_regions_own(frame):
-            for name in {*global_names(code), *code.co_freevars}.intersection(self.assigned):
+            scope = self._code.scope
+            is_here = frame.f_globals is scope.namespace
+            read = {name for name in global_names(code) if is_here and name not in scope.variables}
+            read.update(name for name in code.co_freevars if name in scope.variables)
+            for name in read.intersection(self.assigned):
                 self._stop(ReadsAssignedName(f"a function that it calls reads `{name}`"))
         self._check_instructions(code)
 
     def _is_the_regions_own(self, frame: FrameType) -> bool:
-        """Whether the code is the body, or a lambda or a block in it."""
+        """Whether the code is the body, a lambda in it, or autograph's copy of a part of it."""
         code = frame.f_code
-        # Autograph's copy of a loop keeps the body's name.
-        is_converted = self._is_loop and code.co_name == self._body.co_name
+        is_here = code.co_filename == self._body.co_filename
+        is_converted = self._code.is_loop and is_here and code.co_firstlineno in self._code.lines
         return is_converted or id(code) in self._own
 
     def _check_instructions(self, code: CodeType) -> None:
@@ -175,11 +201,11 @@ class Sandbox(CodeListener):
 
     def line_ran(self, code: CodeType, number: int) -> None:
         hazard = self._called.get(SourceLine(code.co_filename, number))
-        if hazard is not None and not self._has_stopped:
+        if hazard is not None:
             self._stop(Stop(_reason(hazard)))
 
     def looped(self, frame: FrameType) -> None:
-        if self._has_stopped or self._unrolls:
+        if self._unrolls:
             return
         self._count_step()
         code = frame.f_code
@@ -201,7 +227,7 @@ class Sandbox(CodeListener):
             self._stop(Stop(_LONG_LOOP))
 
     def _stop(self, stop: Stop) -> None:
-        self._has_stopped = True  # The code that cleans up on the way out has to run.
+        self._stopped_by = stop
         raise stop
 
 

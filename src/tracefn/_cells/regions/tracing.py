@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._base.compat import is_tree_node
 from ..._base.errors import Stop
 from ..._base.events import Cause
 from ..._base.jax_settings import current_settings
@@ -170,10 +171,10 @@ class _Trace:
             (held, held.read()) for held in self._reads.inputs.values() if _is_number(held.read())
         ]
         self.sandbox = Sandbox(
+            self._code,
             supervisor.body.__code__,
             guards.reads,
             self._refuse_type_test,
-            self._code.is_loop,
             supervisor.unrolls,
         )
 
@@ -265,7 +266,7 @@ class _Trace:
         if callable(value) and not isinstance(value, type):
             if may_call_jitted(value):
                 raise Stop("it is already jitted")
-            if self.position in self._code.stored:
+            if self.position in self._code.stored and not is_tree_node(type(value)):
                 raise Stop("it makes a function")
         return value
 

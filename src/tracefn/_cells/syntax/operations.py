@@ -242,6 +242,7 @@ class _Builder:
         place = placed(copy.copy(place), target)
         vars(place)["ctx"] = ast.Store()
         self._assign(place, name)
+        self.operations[-1].node = target
 
 
 def _in_place(name: str, old: ast.Name, operator: ast.operator, value: ast.expr) -> ast.stmt:
