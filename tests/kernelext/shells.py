@@ -126,8 +126,10 @@ class Reply(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, client, folder):
-        self.client, self.folder = client, folder
+    def __init__(self, manager, client, folder):
+        self.manager = manager
+        self.client = client
+        self.folder = folder
 
     def attempt(self, cell, typed=()):
         """`typed` answers the cell's prompts, in order."""
@@ -159,7 +161,7 @@ def start_kernel(folder, **environment):
     try:
         client.start_channels()
         client.wait_for_ready(timeout=120)
-        yield Kernel(client, folder)
+        yield Kernel(manager, client, folder)
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)

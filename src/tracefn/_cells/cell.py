@@ -173,15 +173,9 @@ class Cell:
         if not (in_loop or reaches_a_loop([callee, *arguments])):
             return None
         code = function.__code__
-        place = code.co_filename, code.co_firstlineno, code.co_name
         # A split function takes more frames, so a recursive one could run out of them.
-        for frame in stack():
-            if (
-                frame.f_code.co_filename,
-                frame.f_code.co_firstlineno,
-                frame.f_code.co_name,
-            ) == place:
-                return None
+        if any(_place(frame.f_code) == _place(code) for frame in stack()):
+            return None
         if (id(code), in_loop) not in self._functions:
             self._functions[id(code), in_loop] = code, split_function(function, self, in_loop)
         return self._functions[id(code), in_loop][1]
@@ -238,6 +232,11 @@ class Cell:
             except (RecursionError, SyntaxError):  # It is nested up to one of Python's limits.
                 self._top_levels[key] = None
         return self._top_levels[key]
+
+
+def _place(code: CodeType) -> tuple[str, int, str]:
+    """What a function's code has in common with that of its split copy."""
+    return code.co_filename, code.co_firstlineno, code.co_name
 
 
 def _first_assigned(statements: Sequence[ast.stmt]) -> str:

@@ -69,7 +69,9 @@ def split_function(function: FunctionType, cell: Host, in_loop: bool) -> SplitFu
     variables = {*passed, *assigned, *code.co_freevars} - global_names - {"__class__"}
     if not variables <= {*code.co_varnames, *code.co_cellvars, *code.co_freevars}:
         return None  # Python has mangled one of the names.
-    scope = Scope(code.co_filename, function.__globals__, code.co_name, code.co_qualname)
+    scope = Scope(
+        code.co_filename, function.__globals__, code.co_name, code.co_qualname, code.co_firstlineno
+    )
     varying = frozenset([*variables, *global_names]) if in_loop else frozenset[str]()
     context = Context(cell, scope.with_variables(variables), in_loop, in_loop, varying)
     try:

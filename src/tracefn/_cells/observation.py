@@ -113,6 +113,7 @@ class Observation:
             call = RegionCall(span, self._context.cell.region_for((decisions, start), code))
             unfit = self._call(call)
             if unfit is None:
+                decisions.cuts.update(self._operations[limit : limit + 1])
                 return call
             if decisions.refuse(span, unfit):
                 return None

@@ -108,7 +108,7 @@ class Rewriter:
                 return self._with_blocks(node, ["operand"], context)
             case ast.FormattedValue():
                 return self._with_blocks(node, ["value"], context)
-            case ast.ListComp() | ast.SetComp() | ast.DictComp():
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 if any(loop.is_async for loop in node.generators):
                     return node
                 names = [name for loop in node.generators for name in bound_names(loop.target)]

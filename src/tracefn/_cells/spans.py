@@ -62,7 +62,7 @@ class Span:
     def key(self) -> Hashable:
         """A value that is equal for spans that the same generated code can run."""
         expected = [(name, id(value)) for name, value in self.expected.items()]
-        return self.start, self.end, *self.traced, *expected, *self.arguments.items()
+        return self.start, self.end, *self.traced, *expected, *self.parameter_of.items()
 
     def work(self) -> list[Operation]:
         """The operations that may compute something, as against taking a tuple apart."""
@@ -165,7 +165,6 @@ class SpanFinder:
                 builder.add_alias(part)
             elif self._load(part, builder.values):
                 builder.span.ahead.append(part.statement)
-                builder.variables[part.results[0]] = part.variable
             else:
                 return False
         if operation.kind is Kind.LOAD:
@@ -193,8 +192,6 @@ class _SpanBuilder:
         self.span = span
         self.values = values
         self._makers = {name: each for each in operations for name in each.results}
-        self.variables = _unchanged_loads(operations, span.start)
-        """Temporaries with one entry here are the same object."""
 
     def add_alias(self, operation: Operation) -> None:
         """For a load of a variable that the span has assigned."""
@@ -208,7 +205,6 @@ class _SpanBuilder:
             self.span.made_by[name] = self.span.made_by[source]
         else:
             self.span.ahead.append(statement)
-            self.variables[name] = source
 
     def add_hosts(self, operation: Operation, results: Sequence[object]) -> None:
         for position, name in enumerate(
@@ -224,12 +220,15 @@ class _SpanBuilder:
         value = self.values[name]
         expected = f"{name}_is" if by_identity else f"{name}_type"
         self.span.expected[expected] = value if by_identity else type(value)
-        self.span.expected |= {f"{PREFIX}type": type, f"{PREFIX}changed": Changed}
         found = load(name) if by_identity else ast.Call(load(f"{PREFIX}type"), [load(name)], [])
-        differs = ast.Compare(found, [ast.IsNot()], [load(expected)])
-        self.span.ahead.append(
-            placed(ast.If(differs, [ast.Raise(load(f"{PREFIX}changed"))], []), operation.node)
-        )
+        self._require(found, load(expected), operation)
+
+    def _require(self, found: ast.expr, expected: ast.expr, operation: Operation) -> None:
+        """Adds the test that two values are one object."""
+        self.span.expected |= {f"{PREFIX}type": type, f"{PREFIX}changed": Changed}
+        differs = ast.Compare(found, [ast.IsNot()], [expected])
+        raising = ast.Raise(load(f"{PREFIX}changed"))
+        self.span.ahead.append(placed(ast.If(differs, [raising], []), operation.node))
 
     def add_traced(self, operation: Operation, operands: Operands) -> None:
         span = self.span
@@ -242,7 +241,7 @@ class _SpanBuilder:
                 span.constants[name] = self.values[name]
                 self._expect(name, operation, by_identity=True)
             else:
-                self._add_parameter(name)
+                self._add_parameter(name, operation)
         span.body += _supervised(operation, len(span.traced))
         span.traced.append(operation)
         span.assigned.append(tuple(span.stores))
@@ -253,31 +252,22 @@ class _SpanBuilder:
         span.made_by.update(dict.fromkeys(operation.results, operation))
         self.values.update(dict.fromkeys(operation.results, Pending(has_arrays)))
 
-    def _add_parameter(self, name: str) -> None:
+    def _add_parameter(self, name: str, operation: Operation) -> None:
         """Names a parameter after the user's own text. A variable is passed only once."""
         span = self.span
-        variable = self.variables.get(name)
-        for other, parameter in span.parameter_of.items():
-            if variable is not None and self.variables.get(other) == variable:
+        maker = self._makers[name]
+        for parameter, other in span.arguments.items():
+            is_same_variable = maker.variable and self._makers[other].variable == maker.variable
+            if is_same_variable and self.values[other] is self.values[name]:
+                self._require(load(name), load(other), operation)
                 span.parameter_of[name] = parameter
                 return
-        maker = self._makers[name]
         text = maker.variable or "_".join(re.findall(r"\w+", ast.unparse(maker.node)))[:30]
         parameter = text if text.isidentifier() and not keyword.iskeyword(text) else "value"
         while parameter in span.arguments:
             parameter += "_"
         span.arguments[parameter] = name
         span.parameter_of[name] = parameter
-
-
-def _unchanged_loads(operations: Sequence[Operation], start: int) -> dict[str, str]:
-    """The variable of each load just before `start`, which nothing can have assigned since."""
-    found = {}
-    for operation in reversed(operations[:start]):
-        if operation.kind is not Kind.LOAD:
-            break
-        found[operation.results[0]] = operation.variable
-    return found
 
 
 def is_fixed(value: object) -> bool:

@@ -199,7 +199,7 @@ class Region:
         if isinstance(error, Again):
             return
         if isinstance(error, Declined):
-            raise error
+            raise error if isinstance(error, Miss | Unfit) else Unfit(str(error))
         if failure is not None and not supervisor.static.issuperset(failure.numbers):
             supervisor.static.update(failure.numbers)
             supervisor.program = HostProgram(len(self.code.parameters))

@@ -27,7 +27,7 @@ from ..._objects.source_lines import SourceLine, stack
 from ..._objects.walk import global_names
 from .code import RegionCode
 
-# How often one loop may come round. A function that the cell calls directly can be split instead.
+# How often one loop may come round. One that the cell runs directly can be split instead.
 _ITERATIONS_IF_DIRECT = 8
 _ITERATIONS = 64
 _STEPS_IN_ALL = 2000
@@ -79,7 +79,7 @@ class Sandbox(CodeListener):
         self.assigned: Collection[str] = ()
         """The variables that the region has assigned so far."""
         self.has_unrolled = False
-        """Whether a function that could be split has run a loop."""
+        """Whether a loop has run that could be split instead."""
         self._body = body
         self._own = set(map(id, nested_codes(body)))
         self._code = code
@@ -211,8 +211,7 @@ class Sandbox(CodeListener):
         code = frame.f_code
         self._iterations[code] += 1
         callers = itertools.takewhile(lambda outer: outer.f_code is not self._body, stack(frame))
-        is_direct = all(author_of(outer) is Author.USER for outer in callers)
-        can_be_split = is_direct and not self._is_the_regions_own(frame)
+        can_be_split = all(author_of(outer) is Author.USER for outer in callers)
         self.has_unrolled |= can_be_split and self._iterations[code] > 1
         if self._iterations[code] > (_ITERATIONS_IF_DIRECT if can_be_split else _ITERATIONS):
             self._stop(Stop(_LONG_LOOP))

@@ -32,6 +32,7 @@ class Scope:
     namespace: dict[str, Any] = dataclasses.field(repr=False, compare=False)
     name: str = "<module>"
     qualname: str = ""
+    first_line: int = 1
     variables: tuple[str, ...] = ()
     """The names that are not globals, sorted, as a closure has them."""
 
@@ -64,6 +65,9 @@ class Scope:
             declarations.append(ast.Nonlocal(list(self.variables)))
         used = [name for name in names_in(body) if name in constants]
         node = self._definition(parameters(arguments, {}), [*declarations, *body])
+        # IPython numbers the lines that a traceback shows from where their function starts.
+        node.lineno = self.first_line
+        node.col_offset = 0
         code = self._compiled(node, [*self.variables, *used])
         own = tuple(CellType(constants[name]) for name in used)
         order = [[*self.variables, *used].index(name) for name in code.co_freevars]
