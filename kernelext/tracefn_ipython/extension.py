@@ -28,7 +28,7 @@ from tracefn._notebook import (
 from . import autoreload, disk
 from .compat import as_matcher
 from .display.compile_indicator import CompileIndicator
-from .display.output import publish, show_explanations
+from .display.output import publish, show, show_explanations
 from .display.views import announce, warn_of_lost_fixes
 from .magics.cell_options import parse_cell_line
 from .magics.cell_source import CellSource
@@ -40,6 +40,8 @@ from .session import Session
 from .statements import Statements
 from .tracebacks import start_at_the_users_line
 from .usage import MagicError
+
+_NOTE_AWAITING = "__import__('tracefn_ipython.extension').extension.note_awaiting()"
 
 _CARDS_SHOWN = 5
 
@@ -112,13 +114,12 @@ class TraceFn(Magics):
             return show_help()
         with session.auto.paused():
             source = CellSource(self.shell, cell)
-        has_def = any(isinstance(node, ast.FunctionDef) for node in source.tree.body)
         value = None
         if line.header is not None or line.names:
             source.require_python()
         if line.header is not None:
             made = define_from_header(source, line)
-        elif line.names or (has_def and not {"--run", "--name"} & line.flags.keys()):
+        elif not line.runs(source.tree):
             made, value = define_from_defs(source, line, self.statements)
         else:
             made = []
@@ -178,15 +179,26 @@ def _tidy_cell(lines: list[str]) -> list[str]:
     if first is None or lines[first].split(None, 1)[0] != "%%tracefn":
         return lines
     body = [*lines[:first], *lines[first + 1 :]]
-    if _awaits("".join(body)):
-        return [*lines[:first], f"# {lines[first]}", *lines[first + 1 :]]
+    if _is_run_cell_that_awaits(lines[first], "".join(body)):
+        return [*lines[:first], f"{_NOTE_AWAITING}\n", *lines[first + 1 :]]
     return [re.sub(r"^\s*%%tracefn\t", "%%tracefn ", lines[first]).lstrip(), *(body or ["\n"])]
 
 
-def _awaits(cell: str) -> bool:
+def _is_run_cell_that_awaits(first_line: str, body: str) -> bool:
+    if "await" not in body and "async" not in body:
+        return False
     shell = InteractiveShell.instance()
-    is_possible = "await" in cell or "async" in cell
-    return is_possible and shell.should_run_async(cell, transformed_cell=shell.transform_cell(cell))
+    python = shell.transform_cell(body)
+    if not shell.should_run_async(body, transformed_cell=python):
+        return False
+    try:
+        return parse_cell_line(first_line.strip().removeprefix("%%tracefn")).runs(ast.parse(python))
+    except (MagicError, SyntaxError):  # The magic itself reports these.
+        return False
+
+
+def note_awaiting() -> None:
+    show("This cell runs as Python, since it awaits.")
 
 
 # Keeps it out of the terminal's test for a finished cell, where a blank line would end the cell.

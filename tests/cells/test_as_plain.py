@@ -31,7 +31,19 @@ CELLS = {
     "a count in a pytree": "for i in range(6):\n    state = state.advance(a)",
     "a number in a global": "for n in range(6):\n    a = with_globals(a) + jax.grad(loss)(a, 1)",
     "a buffer that is filled again": "for i in range(6):\n    buffer[:] = i\n    history.append(a * buffer + 1)",
+    "singledispatch": "size = functools.singledispatch(lambda k: 10)\nsize.register(int, lambda k: 1)\ndef f(x, k): return x % 7 * 2 + size(k)\nfor i in range(6):\n    a = f(a, i)\nfor j, item in enumerate(many):\n    b = f(b, j)\ndel size",
+    "a float in a library's filter": "import equinox as eqx\ndef f(x, k): return x + len(jax.tree.leaves(eqx.filter([x, k], eqx.is_array)))\nfor i in range(6):\n    a = f(a, i / 2)",
+    # Conversions from 64 bits.
+    "ints to floats": "for i in range(6):\n    ids = np.arange(3) + 10 ** (i + 6)\n    history.append(jnp.asarray(ids, jnp.float32) * a + jnp.float32(ids))",
+    "floats to ints": "for i in range(6):\n    t = 2.0 ** (i + 20) + 1\n    history.append(jnp.asarray(np.full(3, t), dtype=int) % 2 + jnp.int32(t) % 2 + ints)",
+    "floats to truths": "for i in range(6):\n    history.append(jnp.asarray(np.full(3, 0.1 ** (i * 11)), dtype=bool) * a)",
+    "an int that outgrows its dtype": "for i in range(6):\n    d = jnp.array(i * 60, jnp.uint8) + ints",
+    "a negative seed": "for i in range(6):\n    d = jax.random.normal(jax.random.fold_in(jax.random.key(0), 4 - i)) + a",
+    "powers of ints": "for i in range(6):\n    history.append((ints + 2) ** (i * 20) + 1)\nfor i in range(6):\n    d = ints ** (4 - i) + 1",
     # Effects.
+    "a default that counts": "import dataclasses, itertools\n@dataclasses.dataclass\nclass C:\n    x: object\n    k: int = dataclasses.field(default_factory=itertools.count().__next__)\nfor i in range(6):\n    d = C(a * 2 + 1)\n    history.append(d.k)\ndel C, d",
+    "a finaliser": "class C:\n    def __del__(self): history.append('gone')\n    def f(self, x): return x * 2 + b\nfor i in range(6):\n    d = C()\n    a = d.f(a) % 7\n    d = None\n    history.append(i)\ndel C",
+    "a resize": "d = np.zeros(3)\na = a * 2 + 1\nd.resize(5)",
     "a helper that reads what was just assigned": "for i in range(6):\n    a = a + 1\n    b = with_globals(b)",
     "a print in a helper": "for i in range(6):\n    a = noisy(a * 2) - partly(a) + sometimes(a, i)",
     "a print under grad": "for i in range(6):\n    a = a + jax.grad(lambda x: sometimes(x, i).sum())(a)",
@@ -63,6 +75,7 @@ CELLS = {
     "an error in a split function": "def f(x):\n    global b\n    for j in range(20):\n        b = x = x + 1\n        x = x * [1][j // 15]\nf(a)",
     "an error on every iteration": "for i in range(9):\n    try:\n        a = a + 1\n        d = a + missing\n    except NameError:\n        n += 1",
     "an int that outgrows an array": "for i in range(9):\n    b = b + 1\n    ints = ints + 100**i",
+    "a local with no value": "def f(x):\n    for j in range(12):\n        x = x * 2 % 7\n        if j > 10: x = x + later * 2\n    later = 1\nf(a)",
     "an interrupt": "for i in range(9):\n    a = a + 1\n    if i == 6: raise KeyboardInterrupt",
     # Loops that an array drives.
     "a loop over an array": "best, total, seen = 0, 0.0, 0\nfor item in many:\n    total += item\n    best = item if item > best else best\n    seen += 1",
@@ -70,6 +83,8 @@ CELLS = {
     "a while with a count and a time": "steps, t, v = 0, 0.0, jnp.int32(703)\nwhile v != 1:\n    v = v // 2 if v % 2 == 0 else 3 * v + 1\n    steps += 1\n    t += 0.1",
     "a long while with a break": "v = jnp.int32(0)\nwhile True:\n    v = v + 1\n    if v % 2: continue\n    if v > 2000: break",
     "a number or an array": "for item in many:\n    d = max(item, 1.0)\n    e = item if item > 1 else 0",
+    "two dicts that swap": "d, e = {'v': a}, {'v': b}\nf = [d, e]\nfor item in many[:-1]:\n    d, e = e, d\n    c = c + d['v'] * item\nd['v'] = 7\nfor item in many:\n    d, e = e, d\n    c = c + item\nd['v'] = 8",
+    "a break from an array": "for j, item in enumerate(many):\n    a = a + item\n    if j == 70: break",
     "a flag": "found = False\nfor item in many:\n    a = a + item\n    if a[0] > 60: found = True",
 }
 

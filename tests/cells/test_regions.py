@@ -21,6 +21,11 @@ def train(w, steps):
     return w
 class Model:
     def fit(self, w): return train(w, 40)
+model, plan = Model(), {}
+def tied(w): return loss(w, X) * model.t * plan["k"]
+def passing(f):
+    def wrapper(*args, **kwargs): return f(*args, **kwargs)
+    return wrapper
 jitted = jax.jit(lambda w: w * 0.5)
 """
 
@@ -36,6 +41,8 @@ LOOPS = {
     "a method": "w = Model().fit(w) if rate else None",
     "a comprehension": "ws = [w - jax.grad(loss)(w * k, X) for k in np.linspace(0, 1, 40)]",
     "a global that changes": "for penalty in np.linspace(0, 1, 40).tolist():\n    w = w - 0.1 * jax.grad(loss)(w, X)",
+    "numbers in objects": "for i in range(40):\n    model.t = plan['k'] = i / 40\n    w = w - 0.01 * jax.grad(tied)(w)",
+    "a decorator": "w = passing(train)(w, steps=40)",
     "a sum from zero": "total = 0\nfor i in range(40):\n    total = total + loss(w, X)",
     "a function made in the loop": "for i in range(40):\n    slope = jax.grad(lambda w: loss(w, X) * i)\n    w = w - 0.01 * slope(w)",
     "helpers of the cell's own": "Z = X + 1\ndef inner(w): return Z @ w\ndef outer(w): return inner(w).mean()\nfor i in range(40):\n    w = w - 0.01 * jax.grad(outer)(w)",
@@ -55,7 +62,7 @@ def test_a_loop_is_traced_once_and_a_rerun_not_at_all(nb, name):
 
 def test_a_loop_is_never_unrolled(nb):
     nb.run(
-        f"{HELPERS}\ndef run(w):\n    for _ in range(300):\n        w = jnp.sin(w)\n    return w"
+        f"{HELPERS}\ndef run(w):\n    for _ in range(300):\n        w = jnp.sin(w) + 1\n    return w"
     )
     nb.run("%%tracefn\nw = run(start)\ng = jax.grad(lambda w: run(w).sum())(start)")
     assert nb.run("%tracefn ir w").text.count("sin") == 1
@@ -99,7 +106,7 @@ w, kept = start, jnp.zeros(1)
 for i in range(30):
     w = w - jax.grad(loss)(w, X)
     kept = jnp.append(kept, w[0])"""
-    assert "Line 5 stays in Python: `kept` keeps changing" in nb.run(cell).text
+    assert "Part of line 5 stays in Python: `kept` keeps changing" in nb.run(cell).text
     assert "Lines 4–5 run as one program (1 trace, 21 calls)" in nb.run("%tracefn why").text
     with tracefn.budget(traces=0):
         nb.run(cell)

@@ -18,7 +18,7 @@ for i in range(50):
 def test_the_note_is_one_line_on_what_ran_where(nb):
     assert nb.run(f"%%tracefn\n{LOOP}").text == (
         "This cell runs lines 4–6 as one program (1 trace, 50 calls). "
-        "Line 6 stays in Python: it needs an array's value."
+        "Part of line 6 stays in Python: it needs an array's value."
     )
     assert nb.run(f"%%tracefn\n{LOOP}").text == ""
     assert nb.run(f"%%tracefn --quiet\n{LOOP}").text == ""
@@ -37,7 +37,7 @@ def test_the_commands_take_the_cell_as_one_owner(nb):
     assert "z = jnp.tanh(y) * i" in nb.run("%tracefn profile y").text
     assert re.search(r"y \(cell\) +50 +1 +1 +XLA on", nb.run("%tracefn").text)
     assert "y (cell): 2 traces" in nb.run("%tracefn report").text
-    assert "y (cell): 2 signatures" in nb.run("%tracefn inspect y").text
+    assert "2. (y: f32[3])" in nb.run("%tracefn inspect y").text
     assert nb.run("%tracefn expect y traces=1 compiles=1").text.startswith("The cell `y`: within")
     assert "no call to compare" in str(nb.fails("%tracefn compare y()"))
 
@@ -172,7 +172,8 @@ def test_the_account_calls_it_this_cell(nb):
 
 def test_a_cell_that_awaits_runs_as_it_is(kernel):
     reply = kernel.run("%%tracefn\nimport asyncio\nawait asyncio.sleep(0)\nprint(x.sum() * 2)")
-    assert reply.text == "6.0\n"
+    assert "6.0\n" in reply.text
+    assert "This cell runs as Python, since it awaits." in reply.text
 
 
 @pytest.mark.parametrize("first_line", ["%%tracefn", "%tracefn auto on"])

@@ -1,5 +1,6 @@
 """The line after `%%tracefn`: options, and a header or the names of defs."""
 
+import ast
 import dataclasses
 import re
 from typing import Any
@@ -52,6 +53,13 @@ class CellLine:
     def xla(self) -> bool | None:
         """What the line says of the XLA switch, which then holds whatever the toggle was."""
         return True if "--xla" in self.flags else False if "--no-xla" in self.flags else None
+
+    def runs(self, cell: ast.Module) -> bool:
+        """Whether a cell under this line is run, as against made into Functions."""
+        if self.header is not None or self.names:
+            return False
+        has_def = any(isinstance(node, ast.FunctionDef) for node in cell.body)
+        return not has_def or bool({"--run", "--name"} & self.flags.keys())
 
     def spell(self, options: Options) -> str:
         """This line, with other options."""

@@ -29,6 +29,7 @@ _FIRST_OBSERVED = 3
 _OBSERVED_ONE_IN = 4
 # A region raises these on purpose, so they are no reason to run the Python.
 _FOR_THE_USER = (BudgetError, CheckError, RetracingWarning)
+_UNBOUND = "cannot access local variable '{}' where it is not associated with a value"
 
 
 class Block:
@@ -73,16 +74,23 @@ class Block:
         """Runs the block, or says that the caller has to. `variables` closes over the caller's."""
         self.visits += 1
         cells = variables.__closure__ or () if variables else ()
-        if self.visits >= self._next_observed:
-            return self._observe(cells)
-        if self._plan is None:
-            assert self._decisions is not None
-            self._plan = plans.of_block(self._decisions, self._steps, self._declined)
-        if self._tail is None:
-            self._plan(cells)()
-        else:
-            (self._value,) = self._plan(cells)()
-            self.has_value = True
+        try:
+            if self.visits >= self._next_observed:
+                return self._observe(cells)
+            if self._plan is None:
+                assert self._decisions is not None
+                self._plan = plans.of_block(self._decisions, self._steps, self._declined)
+            if self._tail is None:
+                self._plan(cells)()
+            else:
+                (self._value,) = self._plan(cells)()
+                self.has_value = True
+        except NameError as error:
+            if self.context.scope.is_for_a_local(error):
+                raise UnboundLocalError(_UNBOUND.format(error.name)).with_traceback(
+                    error.__traceback__
+                ) from None
+            raise
         return True
 
     def take(self) -> object:

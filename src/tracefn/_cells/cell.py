@@ -156,7 +156,7 @@ class Cell:
         namespace = code.scope.namespace
         assigned = (name for statement in self.statements for name in bound_names(statement))
         arrays = [name for name in assigned if isinstance(namespace.get(name), jax.Array)]
-        region.expect_to_change(arrays, numbers=False)
+        region.expect_to_change(arrays)
         region.definition.lineage.origin = self._origin
         return region
 

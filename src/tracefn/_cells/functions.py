@@ -6,6 +6,7 @@ long loop or an effect runs as Python, but as a copy whose blocks can have regio
 
 import ast
 import copy
+import dataclasses
 import dis
 import inspect
 import itertools
@@ -72,8 +73,9 @@ def split_function(function: FunctionType, cell: Host, in_loop: bool) -> SplitFu
     scope = Scope(
         code.co_filename, function.__globals__, code.co_name, code.co_qualname, code.co_firstlineno
     )
+    scope = dataclasses.replace(scope.with_variables(variables), free=code.co_freevars)
     varying = frozenset([*variables, *global_names]) if in_loop else frozenset[str]()
-    context = Context(cell, scope.with_variables(variables), in_loop, in_loop, varying)
+    context = Context(cell, scope, in_loop, in_loop, varying)
     try:
         return SplitFunction(function, node, context)
     except (SyntaxError, RecursionError):  # It is nested up to one of Python's limits.

@@ -8,6 +8,7 @@ declines, the loop simply goes on in Python.
 import ast
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -16,6 +17,7 @@ import jax
 import numpy as np
 
 from .._base.errors import Declined
+from .._objects.keys import is_literal
 from .._state.python_numbers import operand_type
 from .context import Context
 from .regions.code import RegionCode
@@ -29,12 +31,15 @@ from .syntax.scope import PREFIX, Cells, Generated, placed
 
 # A second program pays only for a loop that is at least this long.
 _LONG = 64
-# XLA cannot be interrupted, so a `while` comes back to Python after so many iterations.
-_STRETCHES = (256, 1024, 4096, 16_384, 65_536)
+# XLA cannot be interrupted, so a loop comes back to Python after each stretch of iterations. One
+# that took less than this is followed by a longer one.
+_QUICK_SECONDS = 0.02
+_GROWTH = 8
+_LONGEST_STRETCH = 1 << 30
 # How many items run in Python first. A type may settle only later, as that of `best = 0` does.
 _FIRST_ITEMS = (1, 32)
 _ENTRIES_IN_VAIN = 4
-_ROWS, _LEFT, _GOES_ON = "rows", "iterations_left", "goes_on"
+_ROWS, _INDEX, _LEFT, _GOES_ON = "rows", "row_index", "iterations_left", "goes_on"
 _STATEMENTS = (
     ast.Assign,
     ast.AugAssign,
@@ -58,7 +63,7 @@ def can_be_a_region(node: ast.For | ast.While, mangles: bool) -> bool:
             return False
         if isinstance(part, ast.Attribute | ast.Subscript) and isinstance(part.ctx, ast.Store):
             return False
-    return not node.orelse and names_in([node]).keys().isdisjoint([_LEFT, _GOES_ON])
+    return not node.orelse and names_in([node]).keys().isdisjoint([_INDEX, _LEFT, _GOES_ON])
 
 
 class Loop:
@@ -114,41 +119,41 @@ class Loop:
         """Yields the first items, until the rest can run as a region."""
         done = 0
         for start in _FIRST_ITEMS:
-            if not self._first_items <= start < min(map(len, sources)):
+            if not max(self._first_items, done) <= start < min(map(len, sources)):
                 continue
-            for index in range(done, start):
-                items = [source[index] for source in sources]
-                yield (
-                    (index, *items)
-                    if combine is enumerate
-                    else tuple(items)
-                    if combine
-                    else items[0]
-                )
-            done = start
-            if self._run_rest(cells, combine, sources, start):
+            yield from (_item(combine, sources, index) for index in range(done, start))
+            reached = self._run_rest(cells, combine, sources, start)
+            if reached is None:
                 self._first_items = start
                 return
+            done = reached
         self._give_up()
         yield from itertools.islice(combine(*sources) if combine else sources[0], done, None)
 
     def _run_rest(
-        self,
-        cells: Cells,
-        combine: Callable[..., Any] | None,
-        sources: Sequence[object],
-        start: int,
-    ) -> bool:
+        self, cells: Cells, combine: Callable[..., Any] | None, sources: Sequence[Any], start: int
+    ) -> int | None:
+        """Gives None if it has ended the loop, and else the index at which Python goes on."""
         assert isinstance(self._node, ast.For)
         given = {f"{_ROWS}{index}_": source for index, source in enumerate(sources)}
-        text = ", ".join(f"{name}[{start}:]" for name in given)
-        if combine is not None:
-            text = f"{PREFIX}combine({text}, {start if combine is enumerate else ''})"
-        iterable = ast.parse(text, mode="eval").body
-        for part in ast.walk(iterable):
-            ast.copy_location(part, self._node.iter)
-        loop = placed(ast.For(self._node.target, iterable, self._node.body, []), self._node)
-        return self._run(loop, cells, given, (), {f"{PREFIX}combine": combine}) is not None
+        constants: dict[str, object] = {f"{PREFIX}combine": combine}
+        if any(type(source) is range for source in sources):  # For `roll_loops` to make a scan of.
+            text = ", ".join(f"{name}[{start}:]" for name in given)
+            if combine is not None:
+                text = f"{PREFIX}combine({text}, {start if combine is enumerate else ''})"
+            loop = self._written(f"for _ in {text}: pass")
+            vars(loop).update(target=self._node.target, body=self._node.body)
+            return start if self._run(loop, cells, given, (), constants) is None else None
+        items = ", ".join(f"{name}[{_INDEX}]" for name in given)
+        item = f"{_INDEX}, {items}" if combine is enumerate else f"{items}," if combine else items
+        more = " & ".join(f"({_INDEX} < {name}.shape[0])" for name in given)
+        loop = self._written(f"while {more}:\n _ = {item}\n {_INDEX} = {_INDEX} + 1")
+        assert isinstance(loop, ast.While)
+        vars(loop.body[0])["targets"] = [self._node.target]
+        loop.body += self._node.body
+        # `enumerate` gives Python ints, which cost more to carry.
+        given[_INDEX] = start if combine is enumerate else jax.device_put(np.int32(start))
+        return None if self._run_in_stretches(loop, cells, given) else int(given[_INDEX])
 
     # `while`
 
@@ -163,7 +168,8 @@ class Loop:
         if must_run_plainly() or not self._is_on_arrays(cells):
             self.is_active = False
             return False
-        if self._run_in_stretches(cells):
+        assert isinstance(self._node, ast.While)
+        if self._run_in_stretches(self._node, cells, {}):
             return True
         self._give_up()
         return False
@@ -175,24 +181,38 @@ class Loop:
         values = self._read(free_names(self._node.test), cells) or {}
         return any(isinstance(value, jax.Array) for value in values.values())
 
-    def _run_in_stretches(self, cells: Cells) -> bool:
-        assert isinstance(self._node, ast.While)
-        source = f"while {_LEFT} > 0: {_LEFT} = {_LEFT} - 1\nelse: {_GOES_ON} = {_LEFT} == 0"
-        (loop,) = ast.parse(source).body
+    # Both.
+
+    def _run_in_stretches(self, whole: ast.While, cells: Cells, given: dict[str, Any]) -> bool:
+        """Says whether it has run a loop to its end. Keeps a row index in `given` up to date."""
+        loop = self._written(
+            f"while {_LEFT} > 0: {_LEFT} = {_LEFT} - 1\nelse: {_GOES_ON} = {_LEFT} == 0"
+        )
         assert isinstance(loop, ast.While)
-        for part in ast.walk(loop):
-            ast.copy_location(part, self._node.test)
-        if not isinstance(self._node.test, ast.Constant):
-            loop.test = placed(ast.BoolOp(ast.And(), [self._node.test, loop.test]), loop.test)
-        loop.body += self._node.body
-        for stretch in itertools.chain(_STRETCHES, itertools.repeat(_STRETCHES[-1])):
-            given = jax.device_put({_LEFT: np.int32(stretch), _GOES_ON: np.False_})
-            results = self._run(placed(loop, self._node), cells, given, (_GOES_ON,), {})
+        if not isinstance(whole.test, ast.Constant):
+            loop.test = placed(ast.BoolOp(ast.And(), [whole.test, loop.test]), loop.test)
+        loop.body += whole.body
+        extra = (_INDEX, _GOES_ON) if _INDEX in given else (_GOES_ON,)
+        stretch = _LONG
+        for number in itertools.count():
+            given |= jax.device_put({_LEFT: np.int32(stretch), _GOES_ON: np.False_})
+            began = time.perf_counter()
+            results = self._run(loop, cells, given, extra, {}, goes_on=number > 0)
             if results is None or not results[-1]:
                 break
+            given.update(zip(extra, results[-len(extra) :], strict=True))
+            if time.perf_counter() - began < _QUICK_SECONDS:
+                stretch = min(stretch * _GROWTH, _LONGEST_STRETCH)
         return results is not None
 
-    # Both.
+    def _written(self, source: str) -> ast.For | ast.While:
+        """A generated loop, with the position of this one's first line."""
+        (loop,) = ast.parse(source).body
+        assert isinstance(loop, ast.For | ast.While)
+        head = self._node.test if isinstance(self._node, ast.While) else self._node.iter
+        for part in ast.walk(loop):
+            ast.copy_location(part, head)
+        return ast.copy_location(loop, self._node)
 
     def _give_up(self) -> None:
         """A loop that has never run as a region is not tried again."""
@@ -212,6 +232,7 @@ class Loop:
         given: dict[str, object],
         extra_results: tuple[str, ...],
         constants: dict[str, object],
+        goes_on: bool = False,
     ) -> list[object] | None:
         """Runs `loop` as a region and makes its assignments. Gives None if it did nothing."""
         values = self._read(self._names, cells)
@@ -220,14 +241,17 @@ class Loop:
         if any(contents_of(x).is_too_large or may_call_jitted(x) for x in values.values()):
             self.is_active = False
             return None
+        if not all(_can_be_carried(values[name]) for name in self._assigned):
+            return None
         for name, value in list(values.items()):
             if name not in self._assigned and is_fixed(value):
                 constants[name] = values.pop(name)
-        kinds = {name: operand_type(values[name]) for name in self._assigned}
+        values |= given
+        kinds = {name: operand_type(values[name]) for name in (*self._assigned, *extra_results)}
         unrolls = any(type(source) is range for source in given.values())
         code = RegionCode(
             scope=self.context.scope,
-            parameters=(*values, *given),
+            parameters=tuple(values),
             statements=[loop],
             results=(*self._assigned, *extra_results),
             constants=constants,
@@ -235,10 +259,9 @@ class Loop:
             is_loop=True,
             carried={name: kind for name, kind in kinds.items() if kind and not unrolls},
         )
+        region = self.context.cell.region_for(self, code)
         try:
-            results = self.context.cell.region_for(self, code).call(
-                *values.values(), *given.values()
-            )
+            results = (region.call_again if goes_on else region.call)(*values.values())
         except Declined:
             return None
         self._has_compiled = True
@@ -258,6 +281,20 @@ class Loop:
             statement = placed(unpacking(self._assigned, load(f"{PREFIX}values")), self._node)
             self._commit = self.context.scope.compile([f"{PREFIX}values"], [statement], {})
         self._commit(cells)(values)
+
+
+def _item(combine: Callable[..., Any] | None, sources: Sequence[Any], index: int) -> object:
+    items = [source[index] for source in sources]
+    if combine is None:
+        return items[0]
+    return (index, *items) if combine is enumerate else tuple(items)
+
+
+def _can_be_carried(value: object, is_part: bool = False) -> bool:
+    """XLA gives back copies of containers, which must not show, and arrays for their numbers."""
+    if isinstance(value, tuple):
+        return all(_can_be_carried(part, is_part=True) for part in value)
+    return isinstance(value, jax.Array) or (is_literal(value) and not is_part)
 
 
 def _cells_of(variables: FunctionType | None) -> Cells:

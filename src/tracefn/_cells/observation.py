@@ -1,17 +1,19 @@
 """An observed run of a block: its operations run one by one, and array work begins a span."""
 
 import ast
+import functools
 from collections.abc import Sequence
 
 from . import plans
 from .decisions import Decisions, RegionCall, Step
 from .regions.code import Miss, Unfit
+from .regions.tracing import ALONE
 from .roles import NO_ARRAY, Reason, Role, Surroundings
 from .spans import Changed, Span, SpanFinder
 from .syntax.operations import Kind, Operation
 from .syntax.scope import Cells
 
-_ALONE = Reason("it is a single operation, which gains nothing from a program", has_arrays=False)
+_ALONE = Reason(ALONE, has_arrays=False)
 _SHORT = Reason("it does not run often enough to gain from a program", has_arrays=False)
 _SPLIT = Reason("the function that it calls is split into regions", has_arrays=False)
 
@@ -33,6 +35,8 @@ class Observation:
         """The operations that are left to Python this time, though a region could do them."""
         self._callees = {each.operands[0] for each in self._operations if each.kind is Kind.CALL}
         around = Surroundings(decisions.varying, context.cell.options.relaxes)
+        # A method would make a cycle, which keeps the user's values until it is collected.
+        self._evaluate = functools.partial(_evaluate, decisions, cells)
         self._finder = SpanFinder(
             self._operations, decisions.result, context.scope, cells, around, self._evaluate
         )
@@ -68,13 +72,6 @@ class Observation:
 
     # In Python.
 
-    def _evaluate(self, operation: Operation, operands: Sequence[object]) -> Sequence[object]:
-        """Does one operation in Python, and gives its results."""
-        decisions = self._decisions
-        key = operation, id(decisions.splitters.get(operation))
-        code = decisions.compiled(key, lambda: plans.of_operation(decisions, operation))
-        return code(self._cells)(*operands)
-
     def _run_in_python(self, operation: Operation, reason: Reason) -> None:
         operands = [self.values[name] for name in operation.operands]
         if operation.kind is Kind.CALL and self._split(operation, operands):
@@ -109,7 +106,7 @@ class Observation:
             span = self._finder.find(start, limit, cuts, self.values)
             if self._leave_part_of(span):
                 return None
-            code = span.code(self._context.scope, decisions.varying)
+            code = span.code(self._context.scope, decisions.varying, self._context.in_loop)
             call = RegionCall(span, self._context.cell.region_for((decisions, start), code))
             unfit = self._call(call)
             if unfit is None:
@@ -157,6 +154,7 @@ class Observation:
         try:
             results = code(self._cells)(*self.values.values())
         except Unfit as unfit:
+            unfit.__context__ = None
             return unfit.with_traceback(None)
         except (Miss, Changed):
             results = None
@@ -169,3 +167,12 @@ class Observation:
         for name in released:
             self.values.pop(name, None)
         return None
+
+
+def _evaluate(
+    decisions: Decisions, cells: Cells, operation: Operation, operands: Sequence[object]
+) -> Sequence[object]:
+    """Does one operation in Python, and gives its results."""
+    key = operation, id(decisions.splitters.get(operation))
+    code = decisions.compiled(key, lambda: plans.of_operation(decisions, operation))
+    return code(cells)(*operands)

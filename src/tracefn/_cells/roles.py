@@ -124,6 +124,8 @@ def role_of(operation: Operation, operands: Operands, around: Surroundings) -> R
 def _of_python(operation: Operation) -> Reason:
     if isinstance(getattr(operation.node, "ctx", None), ast.Store):
         return Reason(f"it stores in `{text_of(operation.node)}`")
+    if isinstance(operation.node, ast.Compare):
+        return Reason(f"only Python can tell whether `{text_of(operation.node)}`")
     return _NEEDS_A_VALUE
 
 

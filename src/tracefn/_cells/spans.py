@@ -68,7 +68,7 @@ class Span:
         """The operations that may compute something, as against taking a tuple apart."""
         return [operation for operation in self.traced if operation.kind in _WORK]
 
-    def code(self, scope: Scope, varying: Collection[str]) -> RegionCode:
+    def code(self, scope: Scope, varying: Collection[str], in_loop: bool) -> RegionCode:
         first = self.traced[0].node
         naming = [
             placed(ast.Assign([store(name)], load(parameter)), first)
@@ -88,6 +88,7 @@ class Span:
             assigned=self.assigned,
             replaced=self.arguments.keys() & self.stores.keys(),
             stored=[at for at, operation in enumerate(self.traced) if operation in stored],
+            is_one_operation=in_loop and len(self.traced) == 1 and not self.calls_users_code,
         )
 
 

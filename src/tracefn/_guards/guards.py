@@ -120,6 +120,13 @@ class Guards:
         holding = now.reads.fingerprints.items() if edited else ()
         return moved | {p for p, x in holding if isinstance(x, Identity) and hash(x) in edited}
 
+    def rebound_numbers(self, now: "Guards") -> set[PlaceId]:
+        """The places that hold another Python int or float."""
+        keys = self.moved(now).items()
+        return {
+            place for place, key in keys if type(key) is tuple and key[:1] in ((int,), (float,))
+        }
+
     def costly_paths(self) -> dict[str, int]:
         """The paths under which so many values are checked that it slows a small call."""
         return {path: n for path, n in self.reads.weights().items() if n >= _COSTLY_WEIGHT}

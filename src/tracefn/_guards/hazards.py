@@ -6,9 +6,11 @@ world outside, and the trace is stopped before it gets there.
 """
 
 import builtins
+import dataclasses
 import functools
 import io
 import types
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -62,10 +64,23 @@ def acts_outside(value: object) -> bool:
         return acts_outside(value.__self__)
     if not callable(value) or (isinstance(value, type) and issubclass(value, BaseException)):
         return False
+    if isinstance(value, type) and any(map(_has_compiled_factory, _fields_of(value))):
+        return True
     author = author_of_value(value)
     if author is Author.USER or author.is_ours:
         return False
     return not is_pure_module(_module_of(value))
+
+
+def _fields_of(kind: type) -> Iterable[dataclasses.Field[object]]:
+    return dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+
+
+def _has_compiled_factory(field: dataclasses.Field[object]) -> bool:
+    """Whether a default comes from code that no trace can follow, such as `counter.__next__`."""
+    factory = field.default_factory
+    is_followed = factory is dataclasses.MISSING or isinstance(factory, type | types.FunctionType)
+    return not is_followed or acts_outside(factory)
 
 
 def _is_method(function: types.BuiltinMethodType) -> bool:

@@ -190,8 +190,7 @@ class ReadFinder:
             reads.body = None
             self._visit_function(origin, value)
         self._attributes.add_path(origin, value)
-        goes_by_code = reads.premises.is_pure and type(value) is types.FunctionType
-        if not (goes_by_code or isinstance(value, tuple | np.ndarray)):
+        if not isinstance(value, tuple | np.ndarray):
             reads.note_object(origin.owner, origin.path, value)
         # What was only written to or glanced at may now be read, and what was buried be named.
         is_named = earlier.in_library and not origin.in_library

@@ -233,7 +233,9 @@ class Reads:
             self.observe(origin, Identity(value), _text(value), is_array(value))
 
     def note_object(self, function: str, path: str, value: object) -> None:
-        self._objects.append((function, path, identity_of(value), type(value).__name__))
+        goes_by_code = self.premises.is_pure and type(value) is types.FunctionType
+        if not goes_by_code:
+            self._objects.append((function, path, identity_of(value), type(value).__name__))
 
     def touch(self, origin: Origin, holder: Holder) -> Holder:
         """Notes a holder that the body can get at, and gives the one that stands for it."""

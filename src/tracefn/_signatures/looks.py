@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._base.describe import describe
 from .._base.events import Described, Lookalike
+from .._objects.classify import is_machinery
 from .._objects.containers import label
 from .._objects.keys import Identity, code_key, is_array, is_literal, strict_key
 
@@ -76,6 +77,8 @@ def _opened(name: str, value: object) -> tuple[object, Iterable[tuple[str, objec
         return code_key(value.__code__), _closed_over(value)
     if isinstance(value, functools.partial):
         return kind, [(name, value.func), ("args", value.args), *value.keywords.items()]
+    if kind is dict and is_machinery(value):  # A module's globals are not a part of any object.
+        return id(value), ()
     if isinstance(value, tuple | list | dict):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return (kind.__name__, len(value)), ((name + label(key), item) for key, item in items)

@@ -29,9 +29,10 @@ class _PythonLine(NamedTuple):
     number: int
     reason: Reason
     visits: int
+    is_partly_traced: bool
 
     def __str__(self) -> str:
-        place = _place(self.scope, [self.number])
+        place = "part of " * self.is_partly_traced + _place(self.scope, [self.number])
         return f"{place[0].upper()}{place[1:]} stays in Python: {self.reason.text}."
 
 
@@ -63,7 +64,7 @@ def _python_lines(cell: Cell) -> list[_PythonLine]:
         for number, reason in part.reasons.items():
             key = scope.qualname, number
             if reason.has_arrays or not (key in traced or key in found):
-                found[key] = _PythonLine(scope, number, reason, part.visits)
+                found[key] = _PythonLine(scope, number, reason, part.visits, key in traced)
     return [found[key] for key in sorted(found)]
 
 

@@ -95,7 +95,8 @@ def test_a_healthy_first_call_gets_one_short_line(nb, parameters):
 @pytest.mark.parametrize("second", ["y = x * 2", "y = jnp.sin(x)"])
 def test_two_run_cells_that_assign_one_name_are_not_taken_for_an_edit(nb, second):
     nb.run("%%tracefn\ny = x + 1")
-    assert "first call" in nb.run(f"%%tracefn\n{second}").text
+    nb.run(f"%%tracefn\n{second}")
+    assert "first call" in nb.run("%tracefn why y").text
 
 
 def test_a_run_cell_that_the_front_end_knows_to_be_the_same_is_edited(nb):

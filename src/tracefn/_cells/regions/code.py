@@ -31,6 +31,8 @@ class RegionCode:
     """The positions whose values are assigned to variables."""
     replaced: Collection[str] = ()
     """The parameters that are variables which it assigns, and so may be donated."""
+    is_one_operation: bool = False
+    """Whether it is one call or operator in a loop, which JAX may well dispatch faster itself."""
     is_loop: bool = False
     carried: Mapping[str, type] = dataclasses.field(default_factory=dict)
     """For a loop: the parameters that are Python numbers which it changes, with their types."""

@@ -10,6 +10,7 @@ JAX's own code sees an ordinary tracer.
 
 import dataclasses
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from ..._base.errors import Stop
 from ..._objects.classify import Author, author_of
 from ..._objects.keys import is_literal, is_numeric_array, strict_key
 from ..._objects.source_lines import stack
+from .conversions import dtypes_asked_for, is_exponent_of_ints, require_same_conversion
 
 Step = Callable[[list[object]], object]
 """Makes one value, from a list of the call's arguments and the values of the steps before it."""
@@ -116,6 +118,7 @@ class HostTrace:
         """The one that was used last, and so is the likeliest cause of an error."""
         self.tracers: list[object] = []
         self._given = given
+        self._tested: set[Hashable] = set()
 
     def add(self, tracer: object, host: HostValue) -> None:
         """Makes `tracer` stand for a host value, until `close`."""
@@ -158,6 +161,19 @@ class HostTrace:
         if not host.path and keyword_of(host.position()) not in self._given:
             self.program.inputs[keyword_of(host.position())] = host.position()
             self.is_complete = False
+
+    def test_conversion(self, host: HostValue, dtype: np.dtype) -> None:
+        """Has each call test that 32 bits are enough for JAX to make a `dtype` of the value."""
+        position = host.position()
+        key = require_same_conversion, position, dtype
+        if key in self._tested:
+            return
+        self._tested.add(key)
+        try:
+            require_same_conversion(host.real, dtype)
+        except ArithmeticError:
+            raise NeedsValue(f"it converts a 64-bit number to {dtype}") from None
+        self.program.position(key, lambda values: require_same_conversion(values[position], dtype))
 
 
 _hosts: dict[int, HostValue] = {}
@@ -228,17 +244,20 @@ def _never_returning_an_argument() -> tuple[CodeType, ...]:
     return tuple(entry.__code__ for entry in entries)
 
 
-def _note_use(host: HostValue, frame: FrameType) -> None:
+def _note_use(tracer: object, frame: FrameType) -> None:
     """Notes that JAX's code in `frame` is looking at the tracer."""
+    host = _hosts[id(tracer)]
     host.trace.require(host)
     host.trace.latest = host
-    entry = None
-    for outer in stack(frame):
-        if author_of(outer) is not Author.JAX:
-            break
-        entry = outer.f_code
-    if entry is not None and entry not in _never_returning_an_argument():
+    frames = list(itertools.takewhile(lambda outer: author_of(outer) is Author.JAX, stack(frame)))
+    if frames[-1].f_code not in _never_returning_an_argument():
         host.may_be_converted = True
+    if host.real is None:
+        return
+    if np.ndim(host.real) == 0 and is_exponent_of_ints(frames, tracer):
+        raise NeedsValue("it raises ints to a Python number's power")
+    for dtype in dtypes_asked_for(frames, host.real):
+        host.trace.test_conversion(host, dtype)
 
 
 def _apply(
@@ -325,7 +344,7 @@ def _subclass(base: Any) -> type:
         frame = sys._getframe(1)
         in_jax = functools.partial(_attribute_of_tracer, base, self, name)
         if author_of(frame) is Author.JAX:
-            _note_use(_hosts[id(self)], frame)
+            _note_use(self, frame)
         elif not (name.startswith("_") or name == "aval" or _sees_a_tracer(frame)):
             return _attribute(self, name, in_jax, author_of(frame) is Author.USER)
         return in_jax()

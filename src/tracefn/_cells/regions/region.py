@@ -24,7 +24,7 @@ from ..._state.python_numbers import as_operand
 from ..syntax.names import tuple_of
 from .closures import Closures
 from .code import SUPERVISOR, Again, Miss, RegionCode, Unfit
-from .host_values import NUMBERS, HostProgram
+from .host_values import HostProgram
 from .tracing import TraceSupervisor, reason_for
 
 NAME = "this cell"
@@ -89,16 +89,15 @@ class Region:
     def use_for(self, code: RegionCode, dynamic: Iterable[str]) -> None:
         """Makes it the region of `code`, which computes the same as its own, and counts afresh."""
         self.code = code
-        self._supervisor.dynamic.update(code.varying, dynamic)
+        self._supervisor.varying.update(code.varying)
+        self._supervisor.dynamic.update(dynamic)
         self._uncounted = Counts(self._calls, self.log.traces, self.log.compiles)
         self._first_call = self.log.calls
         self.start_run()
 
-    def expect_to_change(self, names: Iterable[str], numbers: bool) -> None:
-        """Makes inputs of the arrays, or also the `numbers`, that helpers read in these globals."""
-        places = {(id(self.code.scope.namespace), name) for name in names}
-        self.definition.lessons.moving |= places
-        self.definition.lessons.numbers |= places if numbers else set()
+    def expect_to_change(self, names: Iterable[str]) -> None:
+        """Makes inputs of the arrays that helpers read in these globals."""
+        self.definition.lessons.moving |= {(id(self.code.scope.namespace), name) for name in names}
 
     def start_run(self) -> None:
         self._visits = 0
@@ -130,6 +129,12 @@ class Region:
         self._open_new_functions(arguments)
         return self._call(arguments) if self._visits == 1 else self._call_uncounted(arguments)
 
+    def call_again(self, *arguments: object) -> list[Any]:
+        """A call that goes on with the last one's loop, and so counts as a part of that."""
+        results = self.call(*arguments)
+        self._uncounted.calls += 1
+        return results
+
     def _open_new_functions(self, arguments: Sequence[object]) -> None:
         """Notes the arguments that are likely to be another function object on each visit."""
         for position, value in enumerate(arguments):
@@ -156,6 +161,7 @@ class Region:
 
     def _call(self, arguments: Sequence[object], attempts: int = _ATTEMPTS) -> list[Any]:
         program = self._supervisor.program
+        self._supervisor.failure = None
         try:
             given = self._converted(arguments) if self._converts else arguments
             if program.steps:
@@ -173,6 +179,8 @@ class Region:
             raise
         except Exception as error:
             if isinstance(error, CheckError) and self._checks_numerics():
+                raise
+            if isinstance(error, Miss | Unfit):
                 raise
             self._learn_from(error, attempts)
         return self._call(arguments, attempts - 1)
@@ -193,13 +201,12 @@ class Region:
         """Returns if the call is worth making again, and else raises `Declined`."""
         supervisor = self._supervisor
         failure = supervisor.failure
-        supervisor.failure = None
         if not attempts:
             raise Unfit("its traces do not settle") from None
         if isinstance(error, Again):
             return
         if isinstance(error, Declined):
-            raise error if isinstance(error, Miss | Unfit) else Unfit(str(error))
+            raise Unfit(str(error))
         if failure is not None and not supervisor.static.issuperset(failure.numbers):
             supervisor.static.update(failure.numbers)
             supervisor.program = HostProgram(len(self.code.parameters))
@@ -207,7 +214,8 @@ class Region:
             return
         if failure is not None or not self._calls:
             raise Unfit(reason_for(error), failure.position if failure else None) from None
-        self._note_miss(is_new=True, give_up=Unfit(reason_for(error)))
+        self._note_miss(is_new=True)
+        raise Unfit(reason_for(error)) if self._new_in_a_row >= _NEW_IN_A_ROW else Miss from None
 
     # Whether to trace.
 
@@ -228,7 +236,8 @@ class Region:
         is_earned = hits >= _HITS_PER_TRACE * self.log.traces or sightings >= _SIGHTINGS
         is_first = self._visits == 1 or self.definition.options.relaxes
         if not (is_first or is_general or is_settling or is_earned):
-            self._note_miss(sightings == 1, self._blame(causes))
+            self._note_miss(is_new=sightings == 1)
+            raise self._blame(causes) if self._new_in_a_row >= _NEW_IN_A_ROW else Miss from None
         self._admitted_visit = self._missed_visit = self._visits
         if is_general:
             raise Again
@@ -240,11 +249,10 @@ class Region:
         self._sightings[hash(call.signature)] += 1
         return self._sightings[hash(call.signature)]
 
-    def _note_miss(self, is_new: bool, give_up: Unfit) -> None:
+    def _note_miss(self, is_new: bool) -> None:
         follows_a_miss = self._missed_visit == self._visits - 1
         self._new_in_a_row = self._new_in_a_row * follows_a_miss + 1 if is_new else 0
         self._missed_visit = self._visits
-        raise give_up if self._new_in_a_row >= _NEW_IN_A_ROW else Miss from None
 
     def _blame(self, causes: Sequence[Cause]) -> Unfit:
         cause = causes[0]
@@ -259,14 +267,14 @@ class Region:
         supervisor, lessons = self._supervisor, self.definition.lessons
         before = len(supervisor.dynamic), len(self._opened), len(lessons.numbers)
         arguments = {argument.name: argument.value for argument in call.arguments}
-        namespace = self.code.scope.namespace
+        if not self.code.is_loop:
+            lessons.moving |= lessons.rebound_numbers
+            lessons.numbers |= lessons.rebound_numbers
         for cause in () if self.code.is_loop else causes:
             name = parameter_of(cause.path)
             if type(arguments.get(name)) is FunctionType:
                 if self._visits > 1:
                     self._open(self.code.parameters.index(name))
-            elif cause.kind == "guard" and type(namespace.get(cause.path)) in NUMBERS:
-                self.expect_to_change([cause.path], numbers=True)
             elif cause.kind == "python_value" and is_number(cause.after):
                 supervisor.dynamic.add(cause.path)
         return before != (len(supervisor.dynamic), len(self._opened), len(lessons.numbers))

@@ -13,7 +13,7 @@ import inspect
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -26,6 +26,7 @@ from ..._objects.classify import Author, author_of, author_of_file, is_user_file
 from ..._objects.source_lines import SourceLine, stack
 from ..._objects.walk import global_names
 from .code import RegionCode
+from .conversions import arguments_of
 
 # How often one loop may come round. One that the cell runs directly can be split instead.
 _ITERATIONS_IF_DIRECT = 8
@@ -35,6 +36,7 @@ _STEPS_IN_ALL = 2000
 _TRACES_OF_A_BODY = 24
 _LONG_LOOP = "it has a long loop, which would be unrolled"
 _CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT")
+_TYPE_TESTS = frozenset(["isinstance", "type", "__class__"])
 _IMPORTING = vars(sys.modules["_frozen_importlib"])
 
 
@@ -74,6 +76,7 @@ class Sandbox(CodeListener):
         body: CodeType,
         reads: Reads,
         on_type_test: Callable[[], None],
+        on_librarys_type_test: Callable[[Iterable[object], bool], None],
         unrolls: bool,
     ) -> None:
         self.assigned: Collection[str] = ()
@@ -85,6 +88,7 @@ class Sandbox(CodeListener):
         self._code = code
         self._reads = reads
         self._on_type_test = on_type_test
+        self._on_librarys_type_test = on_librarys_type_test
         self._unrolls = unrolls
         self._called = {h.line: h for h in reads.hazards if h.is_called and not h.is_type_test}
         self._iterations = collections.Counter[CodeType]()
@@ -143,9 +147,18 @@ class Sandbox(CodeListener):
             self.raise_if_stopped()
             self._check_users(frame)
         elif author in (Author.LIBRARY, Author.PYTHON) and self._stopped_by is None:
-            is_called_by_user = frame.f_back is not None and author_of(frame.f_back) is Author.USER
-            if is_called_by_user and not is_pure_module(module_of(frame)):
-                self._stop_if_asked_for(f"it calls into `{module_of(frame).partition('.')[0]}`")
+            self._check_librarys(frame, author)
+
+    def _check_librarys(self, frame: FrameType, author: Author) -> None:
+        caller = frame.f_back and author_of(frame.f_back)
+        if caller is Author.USER and not is_pure_module(module_of(frame)):
+            self._stop_if_asked_for(f"it calls into `{module_of(frame).partition('.')[0]}`")
+        # An array library takes NumPy's arrays as it takes JAX's. Python's own modules do not.
+        is_pythons = author is Author.PYTHON
+        if not _TYPE_TESTS.isdisjoint(frame.f_code.co_names) and (
+            caller is Author.USER or not is_pythons
+        ):
+            self._on_librarys_type_test(_with_their_items(arguments_of(frame)), is_pythons)
 
     def _stop_if_asked_for(self, reason: str) -> None:
         """Stops, unless the code runs for an import or a finaliser."""
@@ -228,6 +241,13 @@ class Sandbox(CodeListener):
     def _stop(self, stop: Stop) -> None:
         self._stopped_by = stop
         raise stop
+
+
+def _with_their_items(values: Iterable[Any]) -> Iterator[object]:
+    for value in values:
+        yield value
+        if type(value) in (tuple, list, dict):
+            yield from value.values() if type(value) is dict else value
 
 
 def _waits_for_its_line(hazard: Hazard, code: CodeType) -> bool:

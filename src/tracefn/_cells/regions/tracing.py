@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ from ..._objects.trees import Alias, Flattener, Structure, flatten
 from ..._objects.walk import contains, reachable, referents
 from ..._signatures.binding import Argument
 from ..._signatures.calls import Call
-from ..._state.python_numbers import stand_in, type_in_python
+from ..._state.python_numbers import operand_behind, stand_in, type_in_python
 from ..._tracing.effects import FlaxWrites, Store
 from ..._tracing.recipes import Recipe
 from .closures import closed
@@ -46,6 +46,7 @@ from .values import may_call_jitted
 _EQUATIONS_IF_UNROLLED = 150
 _EQUATIONS = 20_000
 NO_WORK = "it computes nothing with JAX"
+ALONE = "it is a single operation, which gains nothing from a program"
 
 
 class Failure(NamedTuple):
@@ -73,6 +74,8 @@ class TraceSupervisor:
         self.dynamic: set[str] = set()
         """The parameters and paths whose Python numbers are inputs, unless they are `static`."""
         self.static: set[str] = set()
+        self.varying: set[str] = set()
+        """The parameters that are inputs if they are numbers, since a loop assigns them."""
         self.failure: Failure | None = None
         self._trace: _Trace | None = None
         self._has_unrolled = False
@@ -82,6 +85,8 @@ class TraceSupervisor:
         for name, value, *_ in arguments:
             if name in self.code.carried or name in self.program.inputs:
                 paths += [name] if type(value) in NUMBERS else []
+            elif type(value) in NUMBERS and name in self.varying:
+                paths += [name] if name not in self.static else []
             elif self.dynamic and not self.code.is_loop:
                 leaves, structure = flatten(value, name)
                 for leaf, position in zip(leaves, structure.leaf_positions, strict=True):
@@ -109,6 +114,7 @@ class TraceSupervisor:
         finally:
             self._has_unrolled = trace.sandbox.has_unrolled
             self._trace = None
+            del trace.sandbox  # A cycle would keep the call's arguments until it is collected.
 
     def wrap(self, body: Callable[..., object]) -> Callable[..., object]:
         assert self._trace is not None
@@ -144,6 +150,8 @@ class TraceSupervisor:
             raise Unfit("it has a loop, which would be unrolled")
         if not size:
             raise Unfit(NO_WORK)
+        if size == 1 and self.code.is_one_operation:
+            raise Unfit(ALONE, position=0)
 
 
 def reason_for(error: Exception) -> str:
@@ -175,6 +183,7 @@ class _Trace:
             supervisor.body.__code__,
             guards.reads,
             self._refuse_type_test,
+            self._refuse_librarys_type_test,
             supervisor.unrolls,
         )
 
@@ -288,6 +297,15 @@ class _Trace:
         if self._numbers or self._code.carried or self._hosts_in_reach():
             self._hosts.latest = None
             raise NeedsValue("it asks for the type of a Python or NumPy value")
+
+    def _refuse_librarys_type_test(self, values: Iterable[object], on_numpy: bool) -> None:
+        """Equinox, for one, trains the tracer of a float, where it leaves the float alone."""
+        for value in values:
+            host = host_of(value)
+            is_carried = isinstance(value, jax.Array) and operand_behind(value) is not None
+            if is_carried or (host is not None and (on_numpy or _is_number(host.real))):
+                self._hosts.latest = host
+                raise NeedsValue("a library asks for the type of a Python or NumPy value")
 
     def _require_no_host_value_in(self, flat: Flattener, before: Sequence[object]) -> None:
         for variable, old in zip(flat.flax_variables.values(), before, strict=True):

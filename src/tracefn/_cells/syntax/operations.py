@@ -170,7 +170,7 @@ class _Builder:
                 return self._value(Kind.BUILD, node, type(node)(list(map(part, items)), ast.Load()))
             case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
                 return self._value(Kind.BUILD, node, ast.Dict(keys, list(map(part, values))))
-            case ast.Call() if not _has_star([*node.args, *node.keywords][:-1]):
+            case ast.Call() if _unpacks_last([*node.args, *node.keywords]):
                 return self._call(node)
         return self._whole(node)
 
@@ -257,6 +257,13 @@ def _attribute(holder: str, name: str) -> ast.Attribute:
 
 def _kind_of(operator: ast.AST) -> Kind:
     return Kind.PYTHON if isinstance(operator, _ABOUT_OBJECTS) else Kind.OPERATOR
+
+
+def _unpacks_last(arguments: Sequence[ast.AST]) -> bool:
+    """Whether no argument is evaluated after a `*`, but for a name that is unpacked too."""
+    from_star = itertools.dropwhile(lambda part: not _has_star([part]), arguments)
+    later = list(from_star)[1:]
+    return all(_has_star([part]) and isinstance(vars(part)["value"], ast.Name) for part in later)
 
 
 def _has_star(parts: Sequence[ast.AST]) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeVar
@@ -35,6 +36,8 @@ class Scope:
     first_line: int = 1
     variables: tuple[str, ...] = ()
     """The names that are not globals, sorted, as a closure has them."""
+    free: tuple[str, ...] = ()
+    """Those of them that belong to a function around this one."""
 
     def with_variables(self, names: Iterable[str]) -> "Scope":
         return dataclasses.replace(self, variables=tuple(sorted({*self.variables, *names})))
@@ -53,6 +56,12 @@ class Scope:
             return self.namespace[name]
         built_in = self.namespace["__builtins__"]
         return (built_in if isinstance(built_in, dict) else vars(built_in))[name]
+
+    def is_for_a_local(self, error: NameError) -> bool:
+        """Whether generated code raised it for a free variable, which is the user's local."""
+        code = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)][-1]
+        is_generated = code.co_name == self.name and error.name in code.co_freevars
+        return is_generated and error.name not in self.free
 
     def compile(
         self, arguments: Iterable[str], body: Sequence[ast.stmt], constants: Mapping[str, object]

@@ -1,0 +1,66 @@
+"""Where JAX computes something else from a host value than from the tracer in its place.
+
+`jnp.asarray(stamps, jnp.float32)` converts 64-bit numbers directly, while a program's input has
+been cut to 32 bits first. So each call tests that both ways give the same, and else runs as Python.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def arguments_of(frame: FrameType) -> list[object]:
+    """The values that a frame's parameters have now."""
+    found = inspect.getargvalues(frame)
+    names = (*found.args, found.varargs, found.keywords)
+    return [found.locals[name] for name in names if name in found.locals]
+
+
+def dtypes_asked_for(frames: Sequence[FrameType], real: Any) -> Iterator[np.dtype]:
+    """The dtypes among the arguments of JAX's `frames`, for which the way of `real` may matter."""
+    own = np.result_type(real)
+    narrow = jax.dtypes.canonicalize_dtype(own)
+    for frame in frames:
+        for value in arguments_of(frame):
+            dtype = _as_dtype(value)
+            if dtype is None or dtype == narrow or (own == narrow and type(real) is not int):
+                continue
+            if dtype.kind in "biu" or (own.kind in "iu" and type(real) is not int):
+                yield dtype
+
+
+def _as_dtype(value: object) -> np.dtype | None:
+    if type(value) is str or issubclass(type(value), type | np.dtype):
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            dtype = np.dtype(value)  # type: ignore[call-overload]
+            if dtype.kind in "biu" or jnp.issubdtype(dtype, jnp.inexact):
+                return jax.dtypes.canonicalize_dtype(dtype)
+    return None
+
+
+def require_same_conversion(real: Any, dtype: np.dtype) -> None:
+    """Raises unless `real` gives the same `dtype` directly as by way of a program's input."""
+    if type(real) is int:
+        dtype.type(real)  # It raises if the int does not fit, as JAX does.
+        return
+    with np.errstate(all="raise"):
+        wide = np.asarray(real)
+        narrow = wide.astype(jax.dtypes.canonicalize_dtype(wide.dtype))
+        if not (narrow.astype(dtype) == wide.astype(dtype)).all():
+            raise OverflowError
+
+
+def is_exponent_of_ints(frames: Sequence[FrameType], tracer: object) -> bool:
+    """Whether `tracer` is the power of an int array, which JAX works out another way if it can."""
+    code = inspect.unwrap(jnp.power).__code__
+    calls = (arguments_of(frame) for frame in frames if frame.f_code is code)
+    return any(
+        exponent is tracer and not jnp.issubdtype(jnp.result_type(base), jnp.inexact)
+        for base, exponent in calls
+    )
