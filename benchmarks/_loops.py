@@ -52,6 +52,25 @@ model = Net(nnx.Rngs(0)); opt = nnx.Optimizer(model, optax.adam(1e-3), wrt=nnx.P
 """
 
 GAINS = {
+    "The README's gradient descent": Loop(
+        """x = jnp.linspace(-1, 1, 100)
+def loss(w): return jnp.mean((w[0] * jnp.tanh(w[1] * x) - jnp.sin(2 * x)) ** 2)""",
+        """w, history = jnp.ones(2), []
+for step in range(STEPS):
+    value, slope = jax.value_and_grad(loss)(w)
+    w = w - 0.1 * slope
+    history.append(float(value))""",
+        3000,
+        "history[-1]",
+        """@jax.jit
+def update(w):
+    value, slope = jax.value_and_grad(loss)(w)
+    return w - 0.1 * slope, value
+w, history = jnp.ones(2), []
+for step in range(STEPS):
+    w, value = update(w)
+    history.append(float(value))""",
+    ),
     "Optax, minibatches by NumPy index": Loop(
         _MLP,
         """params = start; state = opt.init(params); history = []; rng = np.random.default_rng(1)
