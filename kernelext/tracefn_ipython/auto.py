@@ -100,7 +100,7 @@ class Auto(ast.NodeTransformer):
         """Runs one statement with its regions, or says that the caller has to."""
         frame = sys._getframe(1)
         # `%timeit` puts its statement in a function.
-        if frame.f_code.co_name != "<module>" or frame.f_locals is not self._shell.user_global_ns:
+        if frame.f_locals is not self._shell.user_global_ns:
             return False
         if tree not in self._trees:
             return False

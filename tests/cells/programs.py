@@ -154,6 +154,7 @@ TABLES = {
         box.x += 1; box.on = False; pair = Pair(<A> % 5, pair.count + 1); state = state.advance(<V>)
         history.append(<A>); history.append(float(<S>)); history += [<K>]; buffer[<K> % 3] = <S>
         buffer += 1; host = host[::-1]; grown = jnp.append(grown, <S>); key, d = jax.random.split(key)
+        history.append(both([a, a, host, buffer][<K> % 4], m)); d = pure([rate, b, np.float32(2)][i % 3])
         print(<K>, (<A>).tolist()); print(f'{<S>:.1f}', end=' '); meter.add(<A>); noisy(<A>)
         open('log.txt', 'a').write(str(<S>)); d = open('log.txt', 'a+').tell(); d = jax.device_get(<A>)
         d = [pure(<V> + j) for j in range(<K> % 4)]; d = lambda: <V>; first, *d = <A>

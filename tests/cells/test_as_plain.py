@@ -30,10 +30,14 @@ CELLS = {
     "a number that is returned": "for i in range(6):\n    a, m = both(a, m)\n    b, d = as_array(b, i)",
     "a count in a pytree": "for i in range(6):\n    state = state.advance(a)",
     "a number in a global": "for n in range(6):\n    a = with_globals(a) + jax.grad(loss)(a, 1)",
+    "arrays of each kind in turn": "def f(v, x): return v * 2, x + 1, str(v.dtype), v - v[0]\nfor v in [a] * 6 + [stamps, a, np.ones(3, 'f'), stamps] * 4:\n    history.append(f(v, b))",
+    "numbers of each kind in turn": "for v in [jnp.asarray(1.0)] * 6 + [1.0, np.float32(1), jnp.float32(1), np.float64(1)] * 4:\n    history.append(both(a, v))",
+    "NumPy arrays in globals": "def f(x): return x + (times - times[0]), times * 2\ndef g(x): return x + (batch['t'] - batch['t'][0])\nfor i in range(14):\n    times, batch = stamps * (i + 1), {'t': stamps * i}\n    history.append(f(a))\n    history.append(g(a))",
     "a buffer that is filled again": "for i in range(6):\n    buffer[:] = i\n    history.append(a * buffer + 1)",
     "singledispatch": "size = functools.singledispatch(lambda k: 10)\nsize.register(int, lambda k: 1)\ndef f(x, k): return x % 7 * 2 + size(k)\nfor i in range(6):\n    a = f(a, i)\nfor j, item in enumerate(many):\n    b = f(b, j)\ndel size",
     "a float in a library's filter": "import equinox as eqx\ndef f(x, k): return x + len(jax.tree.leaves(eqx.filter([x, k], eqx.is_array)))\nfor i in range(6):\n    a = f(a, i / 2)",
     # Conversions from 64 bits.
+    "an array under two names": "def f(x, t):\n    u = jnp.asarray(t)\n    return x + (t - t[0]), u - u[0], t * 2, jnp.atleast_1d(t) * 2\nfor i in range(6):\n    history.append(f(a, stamps + i))\n    history.append(jnp.asarray(i) * a + jnp.asarray(i / 2))",
     "ints to floats": "for i in range(6):\n    ids = np.arange(3) + 10 ** (i + 6)\n    history.append(jnp.asarray(ids, jnp.float32) * a + jnp.float32(ids))",
     "floats to ints": "for i in range(6):\n    t = 2.0 ** (i + 20) + 1\n    history.append(jnp.asarray(np.full(3, t), dtype=int) % 2 + jnp.int32(t) % 2 + ints)",
     "floats to truths": "for i in range(6):\n    history.append(jnp.asarray(np.full(3, 0.1 ** (i * 11)), dtype=bool) * a)",
@@ -85,6 +89,7 @@ CELLS = {
     "a number or an array": "for item in many:\n    d = max(item, 1.0)\n    e = item if item > 1 else 0",
     "two dicts that swap": "d, e = {'v': a}, {'v': b}\nf = [d, e]\nfor item in many[:-1]:\n    d, e = e, d\n    c = c + d['v'] * item\nd['v'] = 7\nfor item in many:\n    d, e = e, d\n    c = c + item\nd['v'] = 8",
     "a break from an array": "for j, item in enumerate(many):\n    a = a + item\n    if j == 70: break",
+    "two names for an array": "for item in many:\n    a = a + item\n    b = c",
     "a flag": "found = False\nfor item in many:\n    a = a + item\n    if a[0] > 60: found = True",
 }
 

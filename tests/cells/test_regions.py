@@ -21,6 +21,9 @@ def train(w, steps):
     return w
 class Model:
     def fit(self, w): return train(w, 40)
+def entropy(w, labels):
+    cast, converted = jnp.astype(labels, w.dtype), jnp.asarray(labels)
+    return (-cast * jnp.sin(w) - (1 - converted) * w + labels.mean()).sum()
 model, plan = Model(), {}
 def tied(w): return loss(w, X) * model.t * plan["k"]
 def passing(f):
@@ -42,6 +45,7 @@ LOOPS = {
     "a comprehension": "ws = [w - jax.grad(loss)(w * k, X) for k in np.linspace(0, 1, 40)]",
     "a global that changes": "for penalty in np.linspace(0, 1, 40).tolist():\n    w = w - 0.1 * jax.grad(loss)(w, X)",
     "numbers in objects": "for i in range(40):\n    model.t = plan['k'] = i / 40\n    w = w - 0.01 * jax.grad(tied)(w)",
+    "NumPy's data, converted in a helper": "for i in range(40):\n    w = w - jax.grad(entropy)(w, data[i % 16] / 9)",
     "a decorator": "w = passing(train)(w, steps=40)",
     "a sum from zero": "total = 0\nfor i in range(40):\n    total = total + loss(w, X)",
     "a function made in the loop": "for i in range(40):\n    slope = jax.grad(lambda w: loss(w, X) * i)\n    w = w - 0.01 * slope(w)",

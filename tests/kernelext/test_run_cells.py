@@ -136,7 +136,7 @@ def test_eager_mode_runs_the_cell_plainly(nb):
 
 
 def test_magics_run_in_it(nb):
-    shown = nb.run("%%tracefn\ny = x * 2\n%time z = y + 1\nsaid = !echo hello\nw = z * 2")
+    shown = nb.run("%%tracefn\ny = x * 2\n%time z = y + 1\nsaid = %sx echo hello\nw = z * 2")
     assert (nb["w"].tolist(), nb["said"], "Wall time" in shown.stdout) == (
         [2, 6, 10],
         ["hello"],

@@ -9,7 +9,7 @@ from .._objects.classify import is_user_function
 from .context import Context, Instrument, Part, Splitter
 from .regions.code import Unfit
 from .regions.region import Region
-from .regions.tracing import NO_WORK
+from .regions.tracing import ALONE, NO_WORK
 from .roles import Reason
 from .spans import Span
 from .syntax.names import load
@@ -79,10 +79,11 @@ class Decisions:
             blamed.append(span.made_by[span.results[unfit.result]])
         used = {name for name, given in span.parameter_of.items() if given in unfit.parameters}
         blamed += [operation for operation in span.traced if not used.isdisjoint(operation.inputs)]
-        has_work = str(unfit) != NO_WORK
-        if not has_work:
+        if str(unfit) == NO_WORK:
             blamed = span.traced
-        self.refusals.update(dict.fromkeys(blamed, Reason(str(unfit), has_work)))
+        self.refusals.update(
+            dict.fromkeys(blamed, Reason(str(unfit), str(unfit) not in (NO_WORK, ALONE)))
+        )
         return bool(blamed)
 
     def confirm_refusal(self, operation: Operation, operands: Sequence[object]) -> None:

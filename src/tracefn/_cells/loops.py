@@ -6,6 +6,7 @@ declines, the loop simply goes on in Python.
 """
 
 import ast
+import collections
 import functools
 import itertools
 import time
@@ -241,8 +242,10 @@ class Loop:
         if any(contents_of(x).is_too_large or may_call_jitted(x) for x in values.values()):
             self.is_active = False
             return None
-        if not all(_can_be_carried(values[name]) for name in self._assigned):
-            return None
+        carried = [values[name] for name in self._assigned]
+        uses = collections.Counter(id(x) for x in values.values() if isinstance(x, jax.Array))
+        if not all(map(_can_be_carried, carried)) or any(uses[id(x)] > 1 for x in carried):
+            return None  # Two names for one array would end up with one each.
         for name, value in list(values.items()):
             if name not in self._assigned and is_fixed(value):
                 constants[name] = values.pop(name)

@@ -97,7 +97,7 @@ def describe_call(
 ) -> Call:
     """`fixed` arguments must fit their type. Numbers under `dynamic` paths are arrays.
 
-    A run cell's region tells dicts apart by their order too, and functions only by their code.
+    A run cell's region also tells dicts apart by their order, and JAX's arrays from NumPy's.
     """
     flat = Flattener(keeps_order=is_for_a_region)
     requested: dict[int, LeafType] = {}
@@ -124,7 +124,7 @@ def describe_call(
     run_time = leaves_under(structure, dynamic)
     call = _typed(structure, flat.leaves, requested, run_time, names, allow_specs)
     if is_for_a_region:
-        call.signature = call.exact = _with_functions_by_code(call)
+        call.signature = call.exact = _for_a_region(call)
     call.flax_nodes = flat.flax_nodes
     call.has_values = not allow_specs
     call.arguments, call.flax_variables, call.converters = (
@@ -135,12 +135,23 @@ def describe_call(
     return call
 
 
-def _with_functions_by_code(call: Call) -> Signature:
-    """Guards compare all else that such a function has."""
-    pairs = zip(call.leaves, call.exact.types, strict=True)
-    return call.exact.with_types(
-        [ObjectType(x, function_key(x)) if type(x) is FunctionType else kind for x, kind in pairs]
+def _for_a_region(call: Call) -> Signature:
+    """Functions go by their code, since guards compare all else that they have."""
+    exact = call.exact
+    pairs = zip(call.leaves, exact.types, strict=True)
+    types = [ObjectType(x, function_key(x)) if type(x) is FunctionType else was for x, was in pairs]
+    host_types = tuple(
+        (index, _host_type(call.leaves[index]))
+        for index, _ in exact.arrays()
+        if not isinstance(call.leaves[index], jax.Array)
     )
+    return Signature(exact.structure, types, exact.settings, exact.names, host_types)
+
+
+def _host_type(leaf: object) -> str:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return f"a NumPy {leaf.dtype} {'array' if isinstance(leaf, np.ndarray) else 'scalar'}"
+    return f"a Python {type(leaf).__name__}"
 
 
 def fit_call(signature: Signature, arguments: Sequence[Argument]) -> Call:

@@ -91,8 +91,21 @@ def differences(before: Signature, after: Signature) -> list[Cause]:
     causes += [
         Cause("jax_setting", *texts) for texts in before.settings.differences(after.settings)
     ]
+    if not causes:
+        causes = _host_type_causes(before, after)
     if not causes and before.structure.passing != after.structure.passing:
         causes.append(Cause("spelling"))
+    return causes
+
+
+def _host_type_causes(before: Signature, after: Signature) -> list[Cause]:
+    old, new = (dict(signature.host_types) for signature in (before, after))
+    causes = []
+    for index in sorted(old.keys() | new.keys()):
+        was, now = (types.get(index, "a JAX array") for types in (old, new))
+        if was != now:
+            path = after.structure.paths[after.structure.leaf_positions[index]]
+            causes.append(Cause("python_type", path, was, now))
     return causes
 
 

@@ -19,6 +19,7 @@ class Signature:
     """The structure of the arguments, the type of each leaf, and JAX's settings.
 
     `names` holds the names of the specs that it was made from, by leaf. They are not in `key`.
+    For a run cell's region, `host_types` says which arrays are really Python's or NumPy's values.
     """
 
     def __init__(
@@ -27,13 +28,15 @@ class Signature:
         types: Sequence[LeafType],
         settings: Settings,
         names: Mapping[int, str] | None = None,
+        host_types: tuple[tuple[int, str], ...] = (),
     ) -> None:
         self.structure = structure
         self.types = tuple(types)
         self.settings = settings
         self.names = names or {}
+        self.host_types = host_types
         self.leaf_keys = tuple([leaf.key for leaf in types])
-        self.key = (structure.key, settings, self.leaf_keys)
+        self.key = (structure.key, settings, host_types, self.leaf_keys)
         self._hash = hash(self.key)
 
     def __hash__(self) -> int:
@@ -43,7 +46,7 @@ class Signature:
         return isinstance(other, Signature) and self._hash == other._hash and self.key == other.key
 
     def with_types(self, types: Sequence[LeafType]) -> "Signature":
-        return Signature(self.structure, types, self.settings, self.names)
+        return Signature(self.structure, types, self.settings, self.names, self.host_types)
 
     def arrays(self) -> Iterator[tuple[int, ArrayType]]:
         return ((i, leaf) for i, leaf in enumerate(self.types) if isinstance(leaf, ArrayType))
@@ -57,7 +60,7 @@ class Signature:
 
     def _pairs(self, other: "Signature") -> list[tuple[int, ArrayType, ArrayType]] | None:
         """The arrays of two signatures that differ in nothing but shapes, else None."""
-        if self.key[:2] != other.key[:2]:
+        if self.key[:-1] != other.key[:-1]:
             return None
         pairs = []
         for index, (mine, theirs) in enumerate(zip(self.types, other.types, strict=True)):

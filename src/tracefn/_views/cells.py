@@ -9,7 +9,7 @@ from .._api.function import Function
 from .._base.describe import count, cut
 from .._cells.cell import Cell
 from .._cells.regions.region import Region, most_of
-from .._cells.roles import Reason
+from .._cells.roles import NO_ARRAY, Reason
 from .._cells.syntax.scope import Scope
 from .._diagnostics.explanation import LINE_WIDTH, Count, Explanation, explain, option_notes
 from .._diagnostics.fixes import Fix
@@ -92,7 +92,8 @@ def cell_note(cell: Cell) -> Output | None:
     if regions:
         costs = f"{count(most.traces, 'trace')}, {count(most.calls, 'call')}"
         sentences = [f"This cell runs {_programs(regions)} ({costs})."]
-    wondered = [line for line in _python_lines(cell) if line.reason.has_arrays]
+    lines = [line for line in _python_lines(cell) if line.reason is not NO_ARRAY]
+    wondered = [line for line in lines if line.reason.has_arrays] or ([] if regions else lines)
     if wondered:
         sentences.append(str(max(wondered, key=lambda line: line.visits)))
     is_retrace = most.traces > 1 or cell.runs > 1

@@ -10,6 +10,7 @@ JAX's own code sees an ordinary tracer.
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import operator
 import sys
@@ -38,6 +39,7 @@ _OPERATORS = {
     for name in [*_BINARY, *"lt le gt ge eq ne neg pos abs invert getitem".split()]
 } | {"__round__": round, "__divmod__": divmod}
 _REFLECTED = {f"__r{name}__": _OPERATORS[f"__{name}__"] for name in [*_BINARY, "divmod"]}
+_CONVERTERS = [inspect.unwrap(convert).__code__ for convert in (jnp.array, jnp.asarray, jnp.astype)]
 _SIZES = ("shape", "ndim", "size")
 # These only move numbers about, so NumPy and JAX agree on them.
 _LAYOUT = frozenset("__getitem__ T mT reshape ravel flatten squeeze transpose swapaxes".split())
@@ -89,8 +91,13 @@ class HostValue:
     operands: tuple["HostValue", ...] = ()
     path: str = ""
     """Where it is among the arguments, unless it is worked out from `operands`."""
-    may_be_converted: bool = False
-    """`jnp.asarray` and its like hand a tracer back as it is, so it may now stand for an array."""
+    calls: dict[FrameType, bool] = dataclasses.field(default_factory=dict)
+    """The calls into JAX that were given its tracer, with whether each may have returned that."""
+
+    @property
+    def may_be_converted(self) -> bool:
+        """Whether the tracer may now stand for a JAX array too, as after `jnp.atleast_1d`."""
+        return any(self.calls.values())
 
     def position(self) -> int:
         return self.trace.program.position(self.key, self.step)
@@ -131,7 +138,7 @@ class HostTrace:
     def close(self) -> None:
         for tracer in self.tracers:
             tracer.__class__ = type(tracer).__bases__[-1]
-            del _hosts[id(tracer)]
+            _hosts.pop(id(tracer)).calls.clear()
         self.tracers.clear()
 
     def derive(self, function: Callable[..., Any], name: Hashable, *operands: object) -> object:
@@ -244,20 +251,29 @@ def _never_returning_an_argument() -> tuple[CodeType, ...]:
     return tuple(entry.__code__ for entry in entries)
 
 
-def _note_use(tracer: object, frame: FrameType) -> None:
-    """Notes that JAX's code in `frame` is looking at the tracer."""
+def _note_use(tracer: object, frame: FrameType) -> FrameType:
+    """Notes that JAX's code in `frame` is looking at the tracer. Gives JAX's outermost frame."""
     host = _hosts[id(tracer)]
     host.trace.require(host)
     host.trace.latest = host
-    frames = list(itertools.takewhile(lambda outer: author_of(outer) is Author.JAX, stack(frame)))
-    if frames[-1].f_code not in _never_returning_an_argument():
-        host.may_be_converted = True
+    outward = (outer for outer in stack(frame) if outer.f_globals is not globals())
+    frames = list(itertools.takewhile(lambda outer: author_of(outer) is Author.JAX, outward))
+    entry = frames[-1]
+    if entry.f_code not in _never_returning_an_argument():
+        host.calls.setdefault(entry, True)
     if host.real is None:
-        return
+        return entry
     if np.ndim(host.real) == 0 and is_exponent_of_ints(frames, tracer):
         raise NeedsValue("it raises ints to a Python number's power")
     for dtype in dtypes_asked_for(frames, host.real):
         host.trace.test_conversion(host, dtype)
+    return entry
+
+
+def _copy_for(entry: FrameType, tracer: Any) -> object:
+    """The `__jax_array__` of a tracer, so that `jnp.asarray` gives an array that is JAX's alone."""
+    _hosts[id(tracer)].calls[entry] = False
+    return jnp.copy(tracer)
 
 
 def _apply(
@@ -344,7 +360,12 @@ def _subclass(base: Any) -> type:
         frame = sys._getframe(1)
         in_jax = functools.partial(_attribute_of_tracer, base, self, name)
         if author_of(frame) is Author.JAX:
-            _note_use(self, frame)
+            entry = _note_use(self, frame)
+            is_to_copy = entry.f_code in _CONVERTERS and _hosts[id(self)].calls[entry]
+            if name == "__jax_array__" and is_to_copy:
+                return functools.partial(_copy_for, entry, self)
+            if name == "to_concrete_value" and is_to_copy:
+                return object  # Not None, so that JAX takes no shortcut past `__jax_array__`.
         elif not (name.startswith("_") or name == "aval" or _sees_a_tracer(frame)):
             return _attribute(self, name, in_jax, author_of(frame) is Author.USER)
         return in_jax()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..._base.compat import is_tree_node
@@ -175,8 +174,10 @@ class _Trace:
         self._operands: Sequence[object] = ()
         self._hosts = HostTrace(supervisor.program, {})
         # The Function is about to put tracers in the places of these.
-        self._numbers = [
-            (held, held.read()) for held in self._reads.inputs.values() if _is_number(held.read())
+        self._held = [
+            (held, held.read())
+            for held in self._reads.inputs.values()
+            if is_host_value(held.read())
         ]
         self.sandbox = Sandbox(
             self._code,
@@ -189,6 +190,11 @@ class _Trace:
 
     def require_whole_copies(self) -> None:
         """The body gets copies of the containers, which must have all that the real ones have."""
+        for held in self._reads.inputs.values():
+            parts = held.parts(held.read()) or ()
+            can_stand_in = len(parts) == 1 and not self._code.is_loop
+            if not can_stand_in and any(type(part) is np.ndarray for part in parts):
+                raise Stop(f"a NumPy array in `{held.origin.path}` keeps changing")
         for name, value, *_ in self._call.arguments:
             flat = Flattener()
             flat.add(name, value)
@@ -254,7 +260,7 @@ class _Trace:
         for position, (node, container) in zip(positions, flat.containers, strict=True):
             if container is not None and (node.keys or node.kind is not tuple):
                 known[id(container)] = Given(reader_of(structure, position))
-        for held, real in self._numbers:
+        for held, real in self._held:
             step = functools.partial(_read, held.read)
             host = HostValue(self._hosts, real, held.place, step, path=held.origin.path)
             self._hosts.add(held.read(), host)
@@ -270,8 +276,6 @@ class _Trace:
 
     def checked(self, value: object) -> object:
         """The value of the operation that has just run, unless it ends the trace."""
-        if host_of(value) is not None and self._operands and self._operands[0] is jnp.asarray:
-            return jnp.copy(value)  # type: ignore[arg-type]
         if callable(value) and not isinstance(value, type):
             if may_call_jitted(value):
                 raise Stop("it is already jitted")
@@ -294,7 +298,7 @@ class _Trace:
         return set()
 
     def _refuse_type_test(self) -> None:
-        if self._numbers or self._code.carried or self._hosts_in_reach():
+        if self._held or self._code.carried or self._hosts_in_reach():
             self._hosts.latest = None
             raise NeedsValue("it asks for the type of a Python or NumPy value")
 
