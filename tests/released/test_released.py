@@ -1,4 +1,7 @@
-"""What commit 8317381 wrote still loads, and what it offered is still there."""
+"""What earlier releases wrote still loads, and what they offered is still there.
+
+Commit abfd209 saved `run_cells.ipynb`, and 8317381 all the rest.
+"""
 
 import collections
 import io

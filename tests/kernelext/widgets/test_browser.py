@@ -387,11 +387,7 @@ def test_narrow_windows_a_double_click_a_copy_and_a_restart(page, tmp_path):
 
 def test_the_readmes_first_screen(page, tmp_path):
     cells = [cell for cell, _ in examples_in(Path(__file__).parents[3] / "README.md")]
-    slow, stale, why = range(3)
-    # Whatever the machine's speed, the cell counts as slow.
-    profile = Path(own_environment(tmp_path)["IPYTHONDIR"], "profile_default")
-    profile.mkdir(parents=True)
-    (profile / "ipython_config.py").write_text("c.TraceFn.slow_seconds = 1")
+    setup, loop, slow, stale, why = range(5)
     with opened(page, tmp_path, "jupyterlab", "lab/tree", cells, TRACEFN_DISK_CACHE="") as lab:
 
         def shows(index, text, name):
@@ -400,9 +396,12 @@ def test_the_readmes_first_screen(page, tmp_path):
             found.wait_for()
             lab.photograph(name, found)
 
+        lab.run(setup)
+        shows(loop, "3000 calls", "loop")
         shows(slow, "went to compiling", "account")
         shows(stale, "still uses gravity = 9.8, which is now 1.6", "stale")
         page.evaluate(f"{CONTEXT}.restartKernel()")
         lab.wait_until_ready()
+        lab.run(setup)
         lab.run(slow)
         shows(why, "from disk", "restart")

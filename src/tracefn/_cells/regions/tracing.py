@@ -191,9 +191,9 @@ class _Trace:
     def require_whole_copies(self) -> None:
         """The body gets copies of the containers, which must have all that the real ones have."""
         for held in self._reads.inputs.values():
-            parts = held.parts(held.read()) or ()
-            can_stand_in = len(parts) == 1 and not self._code.is_loop
-            if not can_stand_in and any(type(part) is np.ndarray for part in parts):
+            tree = held.parts(held.read()) or ()
+            can_stand_in = len(tree) == 1 and not self._code.is_loop
+            if not can_stand_in and any(type(part) is np.ndarray for part in tree):
                 raise Stop(f"a NumPy array in `{held.origin.path}` keeps changing")
         for name, value, *_ in self._call.arguments:
             flat = Flattener()
