@@ -28,7 +28,7 @@ _ASYNCHRONOUS = (ast.Await, ast.AsyncFor, ast.AsyncWith)
 
 
 class Auto(ast.NodeTransformer):
-    """One of the shell's `ast_transformers`, while it is on."""
+    """The AST transformer behind `%tracefn auto`. The shell has it only while that is on."""
 
     def __init__(self, shell: InteractiveShell, cells: RunCells, follow: Follow) -> None:
         self._shell = shell
@@ -62,6 +62,7 @@ class Auto(ast.NodeTransformer):
         self._started = {}
 
     def visit_Module(self, node: ast.Module) -> ast.Module:
+        """Has each statement ask `run` first, unless the cell can reach no loop."""
         # Under any other setting, IPython shows values from within the statements that it runs.
         if self._is_paused or self._shell.ast_node_interactivity not in ("last_expr", "none"):
             return node

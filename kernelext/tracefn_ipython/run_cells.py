@@ -45,7 +45,7 @@ class RunCells:
         self.by_name: dict[str, Cell] = {}
         """A cell's name is usually that of its result, so the notebook cannot hold the cell."""
         self.cell_id: str | None = None
-        """That of the running cell, if the front end sends one."""
+        """The id of the running cell, if the front end sends one."""
         self._ran: list[Cell] = []
 
     def __iter__(self) -> Iterator[Cell]:
@@ -101,6 +101,7 @@ class RunCells:
     def _new_cell(
         self, line: CellLine, statements: Sequence[ast.stmt], filename: str, auto: bool
     ) -> Cell:
+        """Raises if an option names a variable that the cell does not read."""
         read = names_in(statements)
         asked_for = (*line.options.dynamic, *line.static, *line.options.donate_argnames)
         for name in map(parameter_of, asked_for):

@@ -71,7 +71,8 @@ class CellSource:
 
     def compile_statements(self, body: Sequence[ast.stmt]) -> tuple[CodeType, CodeType | None]:
         """The code of the statements, and that of a last expression whose value is to be shown."""
-        filename, last = self.cache(), body[-1]
+        filename = self.cache()
+        last = body[-1]
         if not isinstance(last, ast.Expr):
             return self.compile(ast.Module(list(body), []), filename), None
         statements = self.compile(ast.Module(list(body[:-1]), []), filename)

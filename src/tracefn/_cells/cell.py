@@ -167,6 +167,7 @@ class Cell:
         return [path for path in self.options.dynamic if parameter_of(path) in code.parameters]
 
     def split(self, callee: object, arguments: list[object], in_loop: bool) -> SplitFunction | None:
+        """The split copy of a user's function, if a call of it may gain from regions."""
         function = users_function(callee)
         if function is None or not may_lead_to_jax([callee, *arguments]):
             return None

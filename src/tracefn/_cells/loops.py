@@ -40,7 +40,11 @@ _LONGEST_STRETCH = 1 << 30
 # How many items run in Python first. A type may settle only later, as that of `best = 0` does.
 _FIRST_ITEMS = (1, 32)
 _ENTRIES_IN_VAIN = 4
-_ROWS, _INDEX, _LEFT, _GOES_ON = "rows", "row_index", "iterations_left", "goes_on"
+# The variables of a generated loop. Signatures show them.
+_ROWS = "rows"
+_INDEX = "row_index"
+_LEFT = "iterations_left"
+_GOES_ON = "goes_on"
 _STATEMENTS = (
     ast.Assign,
     ast.AugAssign,

@@ -137,6 +137,7 @@ class Rewriter:
         return _with(node, changes)
 
     def _loop(self, node: ast.For | ast.While, context: Context) -> list[ast.stmt]:
+        """A loop with blocks for its body, which asks its `Loop` if XLA could run the rest."""
         inner = _in_loop(context, list(bound_names(node)))
         rewritten = _with(node, {"body": self.body(node.body, inner)[0]})
         rewritten.orelse = self.body(node.orelse, context)[0]

@@ -99,6 +99,7 @@ class Surroundings(NamedTuple):
 
 
 def role_of(operation: Operation, operands: Operands, around: Surroundings) -> Role | Reason:
+    """Who is to do an operation, or why Python has to do it in its turn."""
     match operation.kind:
         case Kind.LITERAL:
             return Role.HOST
@@ -142,8 +143,10 @@ def _is_small(value: object) -> bool:
 
 
 def _of_attribute(operation: Operation, operands: Operands, around: Surroundings) -> Role | Reason:
+    """The host may read an attribute early only if that runs none of the user's code."""
     assert isinstance(operation.node, ast.Attribute)
-    holder, name = operands.values[0], operation.node.attr
+    holder = operands.values[0]
+    name = operation.node.attr
     if operands.is_pending or is_flax_variable(type(holder)):
         return Role.ARRAY
     if isinstance(holder, jax.Array):
@@ -175,6 +178,7 @@ def _is_stored(holder: object, name: str) -> bool:
 
 
 def _of_item(operation: Operation, operands: Operands, around: Surroundings) -> Role | Reason:
+    """A slice of an array whose bounds vary is cut by the host, since XLA needs them fixed."""
     holder, *keys = operands.values
     is_sequence = isinstance(holder, tuple) and not is_users(type(holder).__getitem__)
     if type(holder) in _CONTAINERS or is_sequence or _is_plain(holder):
@@ -196,6 +200,7 @@ def _has_varying_slice(operation: Operation, around: Surroundings) -> bool:
 
 
 def _of_operator(operation: Operation, operands: Operands) -> Role | Reason:
+    """An operator is the host's on plain values, and array work on numeric ones."""
     first = operands.values[0] if operands.values else None
     if operation.kind is Kind.IN_PLACE and isinstance(first, (np.ndarray, *_CONTAINERS)):
         return Reason("it changes an object in place")
@@ -215,6 +220,7 @@ def _is_array_like(value: object) -> bool:
 
 
 def _of_call(operation: Operation, operands: Operands, around: Surroundings) -> Role | Reason:
+    """A call is array work if it may compute with arrays, and is not compiled already."""
     assert isinstance(operation.node, ast.Call)
     callee, *arguments = operands.values
     name = text_of(operation.node.func)
@@ -252,6 +258,7 @@ def _makers_of_arrays() -> frozenset[int]:
 def _is_pure_host_call(
     callee: object, arguments: Sequence[object], node: ast.Call, around: Surroundings
 ) -> bool:
+    """Whether it is a call such as `len(x)` or `np.sqrt(2)`, which has no effect."""
     if node.keywords or any(isinstance(argument, ast.Starred) for argument in node.args):
         return False
     if callee is len and len(arguments) == 1:
@@ -264,6 +271,7 @@ def _is_pure_host_call(
 
 
 def _may_be_array_work(callee: object, operands: Operands) -> bool:
+    """Whether a call is worth trying in a region, going by what is called."""
     if id(callee) in _ON_ARRAYS:
         return operands.involves_jax
     if id(callee) in _ON_CONTAINERS:

@@ -69,6 +69,7 @@ class Span:
         return [operation for operation in self.traced if operation.kind in _WORK]
 
     def code(self, scope: Scope, varying: Collection[str], in_loop: bool) -> RegionCode:
+        """The code of the span's region. `varying` are the temporaries that may change."""
         first = self.traced[0].node
         naming = [
             placed(ast.Assign([store(name)], load(parameter)), first)
@@ -232,6 +233,7 @@ class _SpanBuilder:
         self.span.ahead.append(placed(ast.If(differs, [raising], []), operation.node))
 
     def add_traced(self, operation: Operation, operands: Operands) -> None:
+        """Adds an operation to the region. Inputs from outside become parameters or constants."""
         span = self.span
         for part in operation.loads:
             self._makers.setdefault(part.results[0], part)

@@ -78,7 +78,8 @@ class BodyRun:
         """The trace with the guards under which it can be used again."""
         try:
             with self._accounted(causes):
-                if (supervisor := self._definition.supervisor) is not None:
+                supervisor = self._definition.supervisor
+                if supervisor is not None:
                     return self._trace_supervised(call, supervisor)
                 self._run()
             return self._finish()

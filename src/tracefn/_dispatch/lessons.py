@@ -16,7 +16,7 @@ class Lessons:
     numbers: set[PlaceId] = dataclasses.field(default_factory=set)
     """Those whose Python number a run-time branch or loop changes."""
     rebound_numbers: set[PlaceId] = dataclasses.field(default_factory=set)
-    """Those in which the latest failed guard found another number. A region passes them in."""
+    """The places where the latest failed guard found another number. A region passes them in."""
     carried: set[PlaceId] = dataclasses.field(default_factory=set)
     """Those whose old contents a store depends on, though the code only seems to write there."""
     fixed: set[PlaceId] = dataclasses.field(default_factory=set)

@@ -46,7 +46,8 @@ def operand_behind(value: object) -> tuple[Any, type] | None:
 
 def type_in_python(value: object) -> object:
     """What tells a value's type as plain Python would have it, though a tracer stands for it."""
-    if (number := operand_behind(value)) is not None and isinstance(value, jax.Array):
+    number = operand_behind(value)
+    if number is not None and isinstance(value, jax.Array):
         return number[1]
     return ("array", value.dtype, value.weak_type) if isinstance(value, jax.Array) else type(value)
 

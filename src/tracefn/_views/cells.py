@@ -124,6 +124,7 @@ class CellOverview(TracedOverview):
         return "# A run cell's control flow stays Python's own. See its `why`."
 
     def explanations(self) -> list[Explanation]:
+        """The causes of all regions' traces, then what each line runs as."""
         cell = self._cell
         most = cell.counts
         costs = (most.calls, "call"), (most.traces, "trace"), (most.compiles, "XLA compile")

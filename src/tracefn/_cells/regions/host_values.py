@@ -357,6 +357,7 @@ def _subclass(base: Any) -> type:
     """A subclass of one of JAX's tracer classes, for those that stand for host values."""
 
     def get(self: Any, name: str) -> object:
+        """JAX gets the tracer's own attributes, and other code those of the host value."""
         frame = sys._getframe(1)
         in_jax = functools.partial(_attribute_of_tracer, base, self, name)
         if author_of(frame) is Author.JAX:

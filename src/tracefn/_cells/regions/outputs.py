@@ -24,7 +24,7 @@ from .host_values import NeedsValue, Step, host_of
 
 
 class Unreturnable(Stop):
-    """One of a region's results, at `position`, is of a kind that no call could make again."""
+    """The result at `position` is of a kind that no call could make again."""
 
     def __init__(self, position: int, value: object) -> None:
         super().__init__(f"it makes a {type(value).__name__}, which a program cannot return")
@@ -107,7 +107,8 @@ def _are_equal(first: object, second: object) -> bool:
         return True
     if is_array(first) or is_array(second):
         return False
-    parts, others = split(first), split(second)
+    parts = split(first)
+    others = split(second)
     if parts is None or others is None:
         return strict_key(first) == strict_key(second)
     return parts[0].key == others[0].key and all(map(_are_equal, parts[1], others[1]))
@@ -151,7 +152,8 @@ def _require_returnable(
         if is_shared or is_flax_node(node.kind) or not is_rebuilt_whole(container, *parts):
             raise Unreturnable(position, container)
     for leaf in flat.leaves:
-        if (host := host_of(leaf)) is not None:
+        host = host_of(leaf)
+        if host is not None:
             host.trace.latest = host
             if host.may_be_converted:
                 raise NeedsValue("it may return a Python or NumPy value as it is")

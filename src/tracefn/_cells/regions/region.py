@@ -111,7 +111,7 @@ class Region:
 
     @property
     def counts(self) -> Counts:
-        """Its costs, without those for the types that a loop has only on its first iteration."""
+        """The costs, without those for the types that a loop has only on its first iteration."""
         return Counts(self._calls, self.log.traces, self.log.compiles) - self._uncounted
 
     @property
@@ -160,6 +160,7 @@ class Region:
             )
 
     def _call(self, arguments: Sequence[object], attempts: int = _ATTEMPTS) -> list[Any]:
+        """Makes the host's steps and calls the Function. Tries again after a lesson."""
         program = self._supervisor.program
         self._supervisor.failure = None
         try:
@@ -229,6 +230,7 @@ class Region:
         return self._causes
 
     def _decide(self, call: Call, causes: Sequence[Cause]) -> None:
+        """Raises `Miss` if a trace is not yet earned, and `Unfit` if none ever will be."""
         is_general = self._generalise(call, causes)
         is_settling = self._visits == 2 and not any(map(_may_keep_changing, causes))
         hits = self._visits - self._missed_visit - 1
@@ -264,7 +266,8 @@ class Region:
 
     def _generalise(self, call: Call, causes: Sequence[Cause]) -> bool:
         """Makes inputs of the numbers and functions that have changed. Says whether it made any."""
-        supervisor, lessons = self._supervisor, self.definition.lessons
+        supervisor = self._supervisor
+        lessons = self.definition.lessons
         before = len(supervisor.dynamic), len(self._opened), len(lessons.numbers)
         arguments = {argument.name: argument.value for argument in call.arguments}
         if not self.code.is_loop:

@@ -167,6 +167,7 @@ class Sandbox(CodeListener):
             self._stop(Stop(reason))
 
     def _check_users(self, frame: FrameType) -> None:
+        """Stops if the function that is starting has a hazard, or would read an old value."""
         code = frame.f_code
         if not code.co_flags & inspect.CO_GENERATOR:  # One starts anew for each item.
             self._iterations[code] = 0

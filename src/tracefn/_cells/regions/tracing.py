@@ -80,6 +80,7 @@ class TraceSupervisor:
         self._has_unrolled = False
 
     def dynamic_paths(self, arguments: Sequence[Argument]) -> Collection[str]:
+        """The paths of the Python numbers that are inputs. Any other number is a constant."""
         paths = []
         for name, value, *_ in arguments:
             if name in self.code.carried or name in self.program.inputs:
@@ -205,6 +206,7 @@ class _Trace:
                     raise Unfit(reason, parameters=[name])
 
     def run(self, body: Callable[..., Any], /, *args: object, **computed: object) -> Outputs:
+        """Runs the body on tracers. `computed` are the values of the host's steps."""
         given = dict(zip(self._code.parameters, args, strict=True))
         hosts = self._hosts = HostTrace(self._supervisor.program, computed)
         try:
@@ -243,7 +245,8 @@ class _Trace:
         known: dict[int, Recipe] = {}
         pairs = zip(structure.leaf_positions, flat.leaves, self._call.leaves, strict=False)
         for position, leaf, real in pairs:
-            path, read = structure.paths[position], reader_of(structure, position)
+            path = structure.paths[position]
+            read = reader_of(structure, position)
             if path in self._code.carried or is_literal(leaf):
                 continue
             if is_host_value(real) and not self._code.is_loop:

@@ -37,6 +37,7 @@ class Contents(NamedTuple):
 
 
 def contents_of(value: object) -> Contents:
+    """Looks into a value, and gives up at a size that no call should check."""
     pending = [value]
     has_jax_array = False
     opened: dict[int, object] = {}
@@ -67,6 +68,7 @@ def may_lead_to_jax(values: Iterable[object]) -> bool:
 
 
 def _is_of_jax(value: object) -> bool:
+    """A container is judged by its first item, so that a long one costs nothing."""
     kind = type(value)
     if kind in _BUILT_IN_CONTAINERS and isinstance(value, Sized):
         items = value.values() if isinstance(value, dict) else value

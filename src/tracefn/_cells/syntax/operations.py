@@ -211,6 +211,7 @@ class _Builder:
         return result
 
     def _assign(self, target: ast.expr, value: str) -> None:
+        """Adds the operations that assign the temporary `value` to `target`."""
         if isinstance(target, ast.Name):
             statement = ast.Assign([store(target.id)], load(value))
             self._add(Kind.STORE, target, statement).variable = target.id

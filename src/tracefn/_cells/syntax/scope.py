@@ -37,7 +37,7 @@ class Scope:
     variables: tuple[str, ...] = ()
     """The names that are not globals, sorted, as a closure has them."""
     free: tuple[str, ...] = ()
-    """Those of them that belong to a function around this one."""
+    """The variables that belong to a function around this one."""
 
     def with_variables(self, names: Iterable[str]) -> "Scope":
         return dataclasses.replace(self, variables=tuple(sorted({*self.variables, *names})))
