@@ -80,6 +80,7 @@ CELLS = {
     "an error on every iteration": "for i in range(9):\n    try:\n        a = a + 1\n        d = a + missing\n    except NameError:\n        n += 1",
     "an int that outgrows an array": "for i in range(9):\n    b = b + 1\n    ints = ints + 100**i",
     "a local with no value": "def f(x):\n    for j in range(12):\n        x = x * 2 % 7\n        if j > 10: x = x + later * 2\n    later = 1\nf(a)",
+    "an exit from a helper": "def f(x):\n    global b\n    b = x * 2\n    raise KeyboardInterrupt\nd = f(a) + 1",
     "an interrupt": "for i in range(9):\n    a = a + 1\n    if i == 6: raise KeyboardInterrupt",
     # Loops that an array drives.
     "a loop over an array": "best, total, seen = 0, 0.0, 0\nfor item in many:\n    total += item\n    best = item if item > best else best\n    seen += 1",

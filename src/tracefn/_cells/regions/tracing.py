@@ -1,6 +1,7 @@
 """Supervises the traces of one region, so that each gives just what the plain code would."""
 
 import contextlib
+import dis
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from ..._base.options import parameter_of
 from ..._execution.runner import Runner
 from ..._guards.body_writes import Change
 from ..._guards.guards import Guards
+from ..._objects.classify import Author, author_of
 from ..._objects.containers import flax_contents, split
 from ..._objects.keys import is_literal
 from ..._objects.trees import Alias, Flattener, Structure, flatten
@@ -228,6 +230,10 @@ class _Trace:
         except (Exception, NeedsValue):
             self._supervisor.failure = Failure(self.position, self._suspected_numbers())
             raise
+        except BaseException as error:
+            if _comes_from_a_raise(error):  # As against a real interrupt, which has to pass.
+                raise Stop(f"it raises {type(error).__name__}") from None
+            raise
         finally:
             hosts.close()
         if not hosts.is_complete:
@@ -319,6 +325,16 @@ class _Trace:
             new = flax_contents(variable)
             if new is not old and contains(new, lambda part: host_of(part) is not None):
                 raise NeedsValue("it stores a Python or NumPy value in a Flax variable")
+
+
+def _comes_from_a_raise(error: BaseException) -> bool:
+    """Whether a `raise` statement of the user's is the origin of `error`."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or author_of(last.tb_frame) is not Author.USER:
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _require_same_types(before: Sequence[object], after: Sequence[object]) -> None:
