@@ -33,6 +33,7 @@ CELLS = {
     "arrays of each kind in turn": "def f(v, x): return v * 2, x + 1, str(v.dtype), v - v[0]\nfor v in [a] * 6 + [stamps, a, np.ones(3, 'f'), stamps] * 4:\n    history.append(f(v, b))",
     "numbers of each kind in turn": "for v in [jnp.asarray(1.0)] * 6 + [1.0, np.float32(1), jnp.float32(1), np.float64(1)] * 4:\n    history.append(both(a, v))",
     "NumPy arrays in globals": "def f(x): return x + (times - times[0]), times * 2\ndef g(x): return x + (batch['t'] - batch['t'][0])\nfor i in range(14):\n    times, batch = stamps * (i + 1), {'t': stamps * i}\n    history.append(f(a))\n    history.append(g(a))",
+    "an edit after a trace was given up": "def f(x):\n    y = x + jnp.asarray(host) * 2 % 3\n    if y.ndim: print('here')\ndef g(x): return (x * jnp.asarray(stamps)).tolist()\nf(a), g(a)\nhost += 1\nstamps *= 2\nd = jnp.array(host).tolist(), jnp.array(stamps).tolist()",
     "a buffer that is filled again": "for i in range(6):\n    buffer[:] = i\n    history.append(a * buffer + 1)",
     "singledispatch": "size = functools.singledispatch(lambda k: 10)\nsize.register(int, lambda k: 1)\ndef f(x, k): return x % 7 * 2 + size(k)\nfor i in range(6):\n    a = f(a, i)\nfor j, item in enumerate(many):\n    b = f(b, j)\ndel size",
     "a float in a library's filter": "import equinox as eqx\ndef f(x, k): return x + len(jax.tree.leaves(eqx.filter([x, k], eqx.is_array)))\nfor i in range(6):\n    a = f(a, i / 2)",

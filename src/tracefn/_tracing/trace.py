@@ -120,14 +120,39 @@ def trace_body(
     aval_of = functools.cache(lambda leaf: _aval(leaf, sizes))
     avals = [*held.avals(), *(aval_of(leaf) for _, leaf in signature.arrays())]
     paths = itertools.chain((c.path for c in held.captures), map(structure.leaf_path, inputs))
-    with sizes.watch() if sizes else contextlib.nullcontext():
-        jaxpr, captures = stage(run, avals, held, frame, epoch, paths)
+    watching = sizes.watch() if sizes else contextlib.nullcontext()
+    raising = _raising_afterwards(run) if frame.keeps_types else contextlib.nullcontext(run)
+    with watching, raising as staged:
+        jaxpr, captures = stage(staged, avals, held, frame, epoch, paths)
     held.require_exact_numpy(jaxpr, len(captures))
     passed = {id(variable): Passed(index) for index, variable in stand_ins.values()}
     captures = [passed.get(id(capture), capture) for capture in captures] + held.captures
     if held.captures and not jaxpr.effects:
         jaxpr, captures = in_order_of_use(jaxpr, captures)
     return Trace(signature, jaxpr, captures, frame=frame, sizes=sizes, **found)
+
+
+@contextlib.contextmanager
+def _raising_afterwards(run: Callable[..., list[Any]]) -> Iterator[Callable[..., list[Any]]]:
+    """Lets JAX finish a trace whose body raises, as a region's often does.
+
+    JAX never frees the constants of an unfinished trace. While it holds its copy of a NumPy array,
+    `jnp.asarray` gives that copy, however the array has been edited since.
+    """
+    raised: list[BaseException] = []
+
+    def finishing(*arrays: object) -> list[Any]:
+        try:
+            return run(*arrays)
+        except BaseException as error:
+            raised.append(error)
+            return []
+
+    try:
+        yield finishing
+    finally:
+        if raised:
+            raise raised.pop()
 
 
 def _passed(signature: Signature, leaves: Mapping[int, object], frame: Frame) -> dict[int, Recipe]:

@@ -106,11 +106,12 @@ class TraceSupervisor:
             with trace.sandbox.watching():
                 trace.require_whole_copies()
                 yield
-        except NeedsValue as stop:
-            raise _ValueNeeded(str(stop)) from None
-        except Unreturnable as stop:
-            raise Unfit(str(stop), result=stop.position) from None
         except Stop as stop:
+            stop.__traceback__ = None  # Its frames are in a cycle, and hold the trace's constants.
+            if isinstance(stop, NeedsValue):
+                raise _ValueNeeded(str(stop)) from None
+            if isinstance(stop, Unreturnable):
+                raise Unfit(str(stop), result=stop.position) from None
             is_early = isinstance(stop, ReadsAssignedName)
             raise Unfit(str(stop), trace.position, only_comes_too_soon=is_early) from None
         finally:
