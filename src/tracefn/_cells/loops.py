@@ -141,13 +141,13 @@ class Loop:
         """Gives None if it has ended the loop, and else the index at which Python goes on."""
         assert isinstance(self._node, ast.For)
         given = {f"{_ROWS}{index}_": source for index, source in enumerate(sources)}
-        constants: dict[str, object] = {f"{PREFIX}combine": combine}
         if any(type(source) is range for source in sources):  # For `roll_loops` to make a scan of.
             text = ", ".join(f"{name}[{start}:]" for name in given)
             if combine is not None:
                 text = f"{PREFIX}combine({text}, {start if combine is enumerate else ''})"
             loop = self._written(f"for _ in {text}: pass")
             vars(loop).update(target=self._node.target, body=self._node.body)
+            constants: dict[str, object] = {f"{PREFIX}combine": combine}
             return start if self._run(loop, cells, given, (), constants) is None else None
         items = ", ".join(f"{name}[{_INDEX}]" for name in given)
         item = f"{_INDEX}, {items}" if combine is enumerate else f"{items}," if combine else items

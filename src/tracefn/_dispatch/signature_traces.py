@@ -83,7 +83,8 @@ class SignatureTraces:
             return causes or guards.spent_by
         if any(runner.awaits_its_call for runner in self.runners):
             return causes or [Cause("cache_cleared", after="its one call did not take place")]
-        definition.lessons.rebound_numbers = guards.rebound_numbers(now)
+        if definition.supervisor is not None:
+            definition.lessons.rebound_numbers = guards.rebound_numbers(now)
         if not causes:
             self.guards = now  # Things have moved, but to equal ones.
         elif rebound := guards.rebound_arrays(now):
