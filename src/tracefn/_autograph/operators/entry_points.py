@@ -18,6 +18,7 @@ import jax.numpy as jnp
 
 from ..._base.modes import modes
 from ..._compat.frames import frame_at_depth, stack
+from ..._compat.jax.messages import shows_a_tracer
 from ..._compat.jax.versions import InconclusiveDimensionOperation
 from ..._objects.attributes import ABSENT
 from ..._objects.classify import Author, author_of
@@ -56,6 +57,7 @@ from .values.introspection import (
     iterated,
 )
 from .values.symbolic_indices import indexed
+from .values.texts import text
 
 __tracebackhide__ = True
 
@@ -126,14 +128,14 @@ def _note_swallowed(error: BaseException | None, handler: str) -> None:
     if not isinstance(error, _TRACER_ERRORS) or handler == "aware" or modes.frame is None:
         return
     line = calling_line()
-    text = (
+    message = (
         f"The code at {line} swallows an error that only tracing raises, so it goes another way "
         "than on real values. If that is meant, catch `jax.errors.ConcretizationTypeError`."
     )
     if handler == "broad":
-        error.add_note(text)
+        error.add_note(message)
         raise fail(error)
-    warn_at(RuntimeWarning(text), line)
+    warn_at(RuntimeWarning(message), line)
 
 
 class _Suppress(contextlib.suppress):
@@ -278,10 +280,11 @@ def holds(test: object, message: _Thunk, site: Site) -> bool:
     if isinstance(condition, bool):
         return condition
     try:
-        text = message()
+        said = message()
     except (TypeError, jax.errors.JAXIndexError):
         context.failure = None
-        text = None  # It needs the values, as `f"{x:.2f}"` does.
-    shown = "" if text is None or "Tracer" in str(text) else f": {text}"
+        said = None  # It needs the values, as `f"{x:.2f}"` does.
+    is_usable = said is not None and not shows_a_tracer(str(said))
+    shown = f": {said}" if is_usable else ""
     check(condition, f"Assertion failed at {site.line}{shown}")
     return True

@@ -236,6 +236,8 @@ class ExpressionRewriter:
         ]
         if name is None or len(constants) == 2 or not self.unit.checks_arithmetic:
             return self.children(node)
+        if str in map(type, constants):  # Unlike numbers, text needs its checks in every function.
+            self.unit.operators.add("text")
         operands = self.rewrite(node.left), ast.Constant(name, **at), self.rewrite(node.right)
         return ast.copy_location(self.operate("binary", at, *operands), node)
 
@@ -309,7 +311,11 @@ class ExpressionRewriter:
 
     def _formatted(self, node: ast.FormattedValue) -> ast.expr:
         value = self.operate("formatted", position_of(node.value), self.rewrite(node.value))
-        return self.children(node, value=value)
+        spec = node.format_spec and self.children(node.format_spec)
+        return self.children(node, value=value, format_spec=spec)
+
+    def _text(self, node: ast.JoinedStr) -> ast.expr:
+        return self.operate("text", position_of(node), self.children(node))
 
     def _iterating(self, node: ast.comprehension | ast.Starred) -> Any:
         """Rewrites the source of a comprehension or a `*`, to check that it has one order."""
@@ -340,6 +346,7 @@ _HANDLERS: dict[type, Callable[[ExpressionRewriter, Any], ast.expr]] = {
     ast.Subscript: ExpressionRewriter._subscript,
     ast.NamedExpr: ExpressionRewriter._walrus,
     ast.FormattedValue: ExpressionRewriter._formatted,
+    ast.JoinedStr: ExpressionRewriter._text,
     ast.comprehension: ExpressionRewriter._iterating,
     ast.Starred: ExpressionRewriter._iterating,
     ast.Lambda: ExpressionRewriter._lambda,

@@ -1,7 +1,8 @@
 """Everything that tracefn reads from the text of JAX's errors and warnings.
 
 JAX may reword these at any time, so each reading fails safe. With no match an error reaches the
-user as JAX wrote it, or a size range goes unguessed and costs a trace. No answer depends on one.
+user as JAX wrote it, or a size range goes unguessed and costs a trace. Only
+`shows_a_tracer` stands between a body and a wrong answer, and the tests try it on each JAX.
 """
 
 import re

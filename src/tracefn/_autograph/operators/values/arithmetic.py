@@ -23,6 +23,7 @@ from ...context import Unroll, context, fail
 from ..conditions import is_result_used
 from .int_bounds import has_not_wrapped, python_operator, result_bounds
 from .introspection import formatted, is_python_bool, summed
+from .texts import text
 
 __tracebackhide__ = True
 
@@ -47,7 +48,7 @@ def in_place(left: Any, name: str, right: Any) -> Any:
 def _operate(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any]) -> Any:
     """Applies the binary operator `name`, keeping Python's rules for traced Python numbers."""
     if name == "mod" and isinstance(left, str | bytes):
-        formatted(right)
+        return text(apply(left, formatted(right)))
     if stand_ins and (tracked(left) or tracked(right)):
         return _with_traced_int(left, name, right, apply)
     if floats.stand_ins and (floats.is_traced_float(left) or floats.is_traced_float(right)):

@@ -25,13 +25,14 @@ from ...._state.key_orders import ranks_of
 from ...context import Unroll, context, fail
 from ..array_types import type_of
 from ..merging import flatten_value, leaves
+from .texts import text
 
 __tracebackhide__ = True
 
 _EXAMPLES = {"b": True, "i": 1, "f": 1.0, "c": 1j}
 _LOOKUPS = ("get", "pop", "setdefault", "update")
 _ITERATING = (list, tuple, dict, iter, zip, enumerate, reversed)
-_TEXT_BUILTINS = (str, repr, format)
+_TEXT_BUILTINS = (str, repr, ascii, format)
 
 
 def _python_equivalent(value: object) -> object:
@@ -125,7 +126,7 @@ def _is_python_number(value: object) -> bool:
     return is_flag or bool(python_ints.tracked(value)) or python_floats.is_traced_float(value)
 
 
-def formatted(value: jax.typing.ArrayLike) -> object:
+def formatted(value: object) -> object:
     """Checks a value that is about to become text."""
     if context.indexed_scans and _python_equivalent(value) is not None:
         raise fail(Unroll("it uses the text of its index"))
@@ -173,12 +174,16 @@ def guarded_builtin(function: Any) -> Callable[..., object] | None:
         return _type
     if function is hasattr or function is np.isscalar:
         return functools.partial(_asking, function)
-    is_format = type(function) is BuiltinMethodType and function.__name__ == "format"
-    if is_format or any(function is builtin for builtin in _TEXT_BUILTINS):
-        return lambda *args, **kwargs: function(
-            *map(formatted, args), **{key: formatted(item) for key, item in kwargs.items()}
-        )
+    is_text_method = type(function) is BuiltinMethodType and type(function.__self__) is str
+    if is_text_method or any(function is builtin for builtin in _TEXT_BUILTINS):
+        return functools.partial(_making_text, function)
     return None
+
+
+def _making_text(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    for value in (*args, *kwargs.values()):
+        formatted(value)
+    return text(function(*args, **kwargs))
 
 
 def _refuse_dynamic(value: Any, differs: Callable[[object], bool]) -> None:
