@@ -1,8 +1,5 @@
 """Guards go by what a thing is and where it comes from, never by what it is called."""
 
-import importlib
-import sys
-
 import jax
 import pytest
 
@@ -27,8 +24,8 @@ PROGRAMS = [
 ]  # fmt: skip
 LIBRARY = """
 import functools
-GAIN = 1.0
-def scale(x): return x * GAIN
+GAINS = [1.0]
+def scale(x): return x * GAINS[0]
 def total(value):
     parts = value if isinstance(value, dict) else getattr(value, "__dict__", None)
     return value if parts is None else sum(map(total, parts.values()))
@@ -49,19 +46,7 @@ class Schedule:
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Installs a module, as pip would."""
-    folder = tmp_path / "site-packages"
-    folder.mkdir()
-    monkeypatch.syspath_prepend(folder)
-
-    def install(name, source):
-        (folder / f"{name}.py").write_text(source)
-        importlib.invalidate_caches()
-        monkeypatch.setitem(sys.modules, name, None)
-        del sys.modules[name]
-        return importlib.import_module(name)
-
+def install(install):
     install("somelib", LIBRARY)
     return install
 
@@ -148,11 +133,11 @@ def test_a_librarys_schedule_is_stepped_by_each_call(install):
 
 
 @pytest.mark.parametrize("body", ["lambda x: somelib.scale(x)", "somelib.scale"])
-def test_a_librarys_globals_are_seen_after_clear_caches(body, install):
+def test_a_librarys_other_state_is_seen_after_clear_caches(body, install):
     names = world(f"import somelib; f = tracefn.jit({body})")
     f = names["f"]
     concrete = f.get_concrete_function(f32(1))
-    names["somelib"].GAIN = 5.0
+    names["somelib"].GAINS[0] = 5.0
     assert f(f32(1)) == 1
     jax.clear_caches()
     assert (f.concrete_functions, f(f32(1)), concrete(f32(1))) == ([], 5, 1)

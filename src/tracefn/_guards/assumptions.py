@@ -4,7 +4,7 @@ import operator
 from types import CodeType
 from typing import NamedTuple
 
-from .._objects.storage.places import PlaceId
+from .._objects.storage.places import Place, PlaceId
 from .._objects.storage.roles import PlaceRole, PlaceRoles
 from .bytecode.parser import is_same_definition
 from .files import OpenedFile
@@ -25,6 +25,8 @@ class GuardAssumptions(NamedTuple):
     """The ids of the user's objects that were passed to a library, which may read all of them."""
     files: frozenset[OpenedFile] = frozenset()
     """The files that the body read."""
+    library_settings: frozenset[Place] = frozenset()
+    """The settings that the libraries' functions which ran may have read."""
     is_stateful: bool = False
     """Whether each call repeats all the body's changes, so that counting or logging is reading."""
     is_pure: bool = False
@@ -42,6 +44,7 @@ class GuardAssumptions(NamedTuple):
             ran=self.ran,
             given_to_libraries=self.given_to_libraries,
             files=self.files,
+            library_settings=self.library_settings,
         )
 
     @property

@@ -211,6 +211,7 @@ class BodyRun:
             ran=monitor.definitions_run(self._guards.dependencies.code.uncalled_methods),
             given_to_libraries=monitor.objects_given_to_libraries(),
             files=frozenset(opened for opened, _ in monitor.files.values()),
+            library_settings=monitor.library_settings(),
         )
         # An inner Function that had its trace already did not run, but knows what it learned.
         for traces in self._frame.inner:

@@ -67,7 +67,7 @@ from .hidden_state import PROXIES, guard_buffer, guard_hidden_state
 from .known_values import handled_as_known
 from .library_objects import guard_attributes, guard_library_object, receiver
 from .lookups import CONTAINERS
-from .places import guard_array, guard_attribute, guard_file
+from .places import guard_array, guard_attribute, guard_file, guard_setting
 from .trees import add_static_parts, observe_input
 
 _SEQUENCES_AND_TABLES = (*CONTAINERS, tuple, np.ndarray)
@@ -91,6 +91,8 @@ def find_dependencies(
     _ValueVisitor(builder, body, signature).run()
     for file in sorted(builder.assumptions.files, key=str):
         guard_file(builder, file)
+    for setting in builder.assumptions.library_settings:
+        guard_setting(builder, setting)
     found = builder.found
     found.reached.update(builder.sources)
     found.code.read_attributes = {name for name in builder.paths if builder.reading_line(name)}

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._base.describe import describe
 from ..._objects.attributes import ABSENT
-from ..._objects.keys import is_array, is_literal, strict_key
+from ..._objects.keys import NUMBER_TYPES, is_array, is_literal, strict_key
 from ..._objects.storage.hidden import ArrayElements
 from ..._objects.storage.holders import Attributes, ClosureVariable, Items, is_spellable
 from ..._objects.storage.places import Aspect, Place
@@ -21,6 +21,7 @@ from ..._objects.walk import holds_array
 from ..conditions import Condition, fingerprint
 from ..files import OpenedFile, stamp_of, stamp_text
 from ..inputs import LiftedInput, array_key, jax_array_key, number_key
+from ..library_settings import public_name
 from ..sources import AccessMode, Source
 from .builder import SKIPPED, AssignedPlace, GuardBuilder, cached_array_text
 
@@ -197,3 +198,16 @@ def guard_file(builder: GuardBuilder, file: OpenedFile) -> None:
     builder.require(file.path, Condition("{}({}) == {}", stamp_of, file.path, stamp))
     builder.note_read(stamp_of, file.path, stamp)
     builder.observe(Source(file.spelling, line=file.line), (stamp,), stamp_text(stamp))
+
+
+def guard_setting(builder: GuardBuilder, setting: Place) -> None:
+    """Guards one of a library's settings. The library's own writes there are not the body's."""
+    source = Source(public_name(setting), function=str(setting))
+    if not builder.is_constant(source):
+        table = setting.holder.owner
+        value = setting.get()
+        builder.require(setting, Condition("dict.get({}, {}) is {}", table, setting.key, value))
+        builder.note_read(table, setting.key, fingerprint(value))
+        # A string may be a password.
+        text = describe(value) if value is None or type(value) in NUMBER_TYPES else "a setting"
+        builder.observe(source, fingerprint(value), text)

@@ -45,11 +45,13 @@ from ..._objects.storage.hidden import (
     global_generators,
     iterator_state,
 )
+from ..._objects.storage.places import Place
 from ..._objects.walk import reachable
 from ..bytecode.parser import is_same_definition
 from ..files import WORKING_FOLDER, OpenedFile, Stamp, can_be_stamped, first_bytes, stamp_of
 from ..hazards import may_read_files
 from ..impurities import RANDOM, SYSTEM, Impurity, ImpurityCandidates
+from ..library_settings import settings_named_by
 from .output import LOGGING, OutputInBranch, Screen, WrittenFiles, target_of
 from .system_calls import argument_values, leaves_the_process, opens_a_file, path_read_by
 
@@ -97,6 +99,10 @@ class TraceMonitor(CodeListener):
         """Whether a place that the body only reads holds a tracer, which no thread may see."""
         self._kernel_files: dict[str, tuple[SourceLine | None, bytes]] = {}
         """The files under /proc and its like that a library read, each with its first bytes."""
+        self._library_code: set[int] = set()
+        """The ids of the libraries' code objects that have run."""
+        self._settings: dict[Place, object] = {}
+        """The settings that this code names, each with its value when it was first named."""
         self._found: dict[object, Impurity] = {}
         self._lines_run: set[tuple[str, int]] = set()
         self._is_deaf = False
@@ -143,6 +149,8 @@ class TraceMonitor(CodeListener):
             author = author_of(frame)  # A library may have compiled it from text.
         if author is Author.USER:
             self.ran.add(code)
+        elif author is Author.LIBRARY and id(code) not in self._library_code:
+            self._note_settings(frame)
         if author is Author.PYTHON and (code in _DRAWS_ENTROPY or _is_unseeded(frame)):
             self._note_entropy(frame)
         elif code in _START_FROM_THE_FOLDER:
@@ -157,6 +165,13 @@ class TraceMonitor(CodeListener):
             calling = author_of_file(caller.f_code.co_filename)
             if calling is Author.USER or (calling is Author.JAX and author is Author.LIBRARY):
                 self._note_entry(frame, caller if calling is Author.USER else None, author)
+
+    def _note_settings(self, frame: FrameType) -> None:
+        """Notes the settings that a library's function names, unless it runs for an import."""
+        named = [place for place in settings_named_by(frame) if place not in self._settings]
+        if not (named and _requester(frame) is None):
+            self._library_code.add(id(frame.f_code))
+            self._settings.update((place, place.get()) for place in named)
 
     def _note_folder(self, frame: FrameType) -> None:
         """Guards the working folder, if the user's code makes a relative path absolute."""
@@ -279,6 +294,10 @@ class TraceMonitor(CodeListener):
 
     def objects_given_to_libraries(self) -> frozenset[int]:
         return frozenset(self._objects if self._is_deaf else self.given_to_libraries)
+
+    def library_settings(self) -> frozenset[Place]:
+        """The settings that the run may have read, and has left as they were."""
+        return frozenset(place for place, value in self._settings.items() if place.get() is value)
 
     def has_run(self, code: CodeType) -> bool:
         return self._is_deaf or any(is_same_definition(code, other) for other in self.ran)
