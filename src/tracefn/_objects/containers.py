@@ -330,23 +330,30 @@ def _plain_key(entry: object) -> object:
 
 
 class PytreeChildren(Holder):
-    """The children of a pytree node, wherever its class keeps them, for a snapshot to compare."""
+    """The children of a pytree node, wherever its class keeps them, for a snapshot to compare.
+
+    `as_found` is as for `split`. Without it, another order of a dict's keys is no change.
+    """
 
     has_places = False
 
+    def __init__(self, owner: object, as_found: bool = True) -> None:
+        super().__init__(owner, "")
+        self._as_found = as_found
+
     def read(self) -> Contents:
-        """The children by key, after one key that stands for the node's own structure."""
-        first = split(self.owner, as_found=True)
-        second = split(self.owner, as_found=True)
-        if first is None or second is None:
-            return {None: self.owner}
-        node, children = first
+        """The children by their paths of keys, after one key for the node's own structure."""
+        parts = split(self.owner, self._as_found)
+        if parts is None:
+            return {}
+        node, children = parts
+        _, again = parts if node.is_plain else split(self.owner, self._as_found) or parts
         contents: Contents = {node.key: None}
-        for key, child, again in zip(node.keys, children, second[1], strict=True):
-            if child is again:
+        for key, child, other in zip(node.keys, children, again, strict=True):
+            if child is other:
                 contents[key,] = child
             else:  # The class makes this child anew each time, so its own children count.
-                inner = PytreeChildren(child, "").read()
+                inner = PytreeChildren(child, self._as_found).read()
                 contents |= {(key, inner_key): part for inner_key, part in inner.items()}
         return contents
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import operator
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable
@@ -11,11 +12,13 @@ import jax
 import numpy as np
 from jax.extend.core import Token
 
+from .._base.jax_types import is_symbolic
 from .classify import is_user_file
 
 NUMBER_TYPES = frozenset({bool, int, float, complex})
 PLAIN_TYPES: frozenset[type] = NUMBER_TYPES | {str, bytes, type(None)}
 """The types whose values are immutable and refer to no other object."""
+_BOUNDS = operator.attrgetter("start", "stop", "step")
 _EXACTLY_COMPARED = PLAIN_TYPES - {float, complex}
 LITERAL_TYPES: tuple[type, ...] = (
     *PLAIN_TYPES,
@@ -151,7 +154,7 @@ def strict_key(value: Any, arrays: bool = False, within: tuple[int, ...] = ()) -
     if isinstance(value, set | frozenset):
         return kind, frozenset(strict_key(item, arrays, within) for item in value)
     if kind is range or kind is slice:
-        return kind, strict_key((value.start, value.stop, value.step))
+        return kind, strict_key(_BOUNDS(value))
     if is_array(value):
         if not arrays or is_tracer(value):
             raise ArrayInKey
@@ -171,14 +174,20 @@ def strict_key(value: Any, arrays: bool = False, within: tuple[int, ...] = ()) -
     return kind, value
 
 
-def is_same_value(first: object, second: object) -> bool:
-    """Whether two values are one object, or equal numbers, strings or tuples of those."""
+def is_same_value(first: Any, second: Any) -> bool:
+    """Whether two values are one object, or immutable values that only `is` could tell apart."""
     if first is second:
         return True
-    if type(first) is tuple and type(second) is tuple:
+    if type(first) is not type(second):
+        return False
+    if type(first) is slice:
+        return is_same_value(_BOUNDS(first), _BOUNDS(second))
+    if type(first) is tuple:
         return len(first) == len(second) and all(map(is_same_value, first, second))
-    are_values = all(is_literal(x) or isinstance(x, np.generic) for x in (first, second))
-    return are_values and strict_key(first) == strict_key(second)
+    if is_symbolic(first):
+        return bool(first == second)
+    is_value = is_literal(first) or isinstance(first, np.generic)
+    return is_value and strict_key(first) == strict_key(second)
 
 
 def has_loose_equality(value: object) -> bool:

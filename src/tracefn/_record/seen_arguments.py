@@ -14,9 +14,8 @@ import numpy as np
 
 from .._objects.children import global_names
 from .._objects.classify import Author, author_of_value, intercepts_lookups, is_user_function
-from .._objects.keys import Identity, is_array
+from .._objects.keys import PLAIN_TYPES, Identity, is_array
 from .._objects.reach import behind, is_jit_wrapper
-from .syntax import PLAIN_TYPES
 
 CALLS_KEPT = 3
 _PARTS_KEPT = 1000

@@ -19,7 +19,6 @@ from .._objects.source.lines import SourceLine
 Lookup = Callable[[str], object]
 """A function that gives the value of a variable by its name, or None if that is not known."""
 
-PLAIN_TYPES = (bool, int, float, str, type(None))
 LOOP_STATEMENTS = (ast.For, ast.While)
 LOOPS = (*LOOP_STATEMENTS, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _CELLS_SEARCHED = 500

@@ -10,8 +10,8 @@ from typing import Any
 
 from .._base.describe import cut
 from .._compat.flax import flax_contents, is_flax_bookkeeping
-from .._objects.attributes import ABSENT
-from .._objects.containers import Node, is_flax_node, is_flax_variable, label, split
+from .._objects.attributes import ABSENT, instance_attributes
+from .._objects.containers import Node, PytreeChildren, is_flax_node, is_flax_variable, label, split
 from .._objects.keys import ArrayInKey, strict_key
 from .._objects.storage.holders import differing_keys, holder_of
 from .._objects.storage.snapshots import Snapshot
@@ -34,10 +34,12 @@ class ArgumentSnapshot:
         for parameter, value in zip(structure.names, values, strict=True):
             self._before.add(parameter, value)
         self._structure = self._before.structure()
-        self._children = {
-            at: _stable_children(node, value) for at, node, value in self._containers()
-        }
-        self._snapshot = Snapshot(map(holder_of, self._mutable().values()))
+        self._as_pytrees = Snapshot(
+            PytreeChildren(x, as_found=False) for *_, x in self._containers()
+        )
+        """What JAX would see of the containers, which tells whether one has changed."""
+        self._as_stored = Snapshot(map(holder_of, self._mutable().values()))
+        """Their items and attributes, which tell what to write back."""
 
     def _mutable(self) -> dict[int, object]:
         """The containers and modules that can be changed, by position."""
@@ -69,12 +71,9 @@ class ArgumentSnapshot:
         structure = self._structure
         variables = self._before.flax_variables
         returned = functools.cache(lambda: Flattener.of(result, "result"))
-        for position, node, value in self._containers():
-            keeps_form, changed = _changes(node, value, self._children[position])
-            if keeps_form and not changed:
-                continue
+        for position, value, changed in self._changed_containers():
             owners = [at for at in (position, *structure.ancestors(position)) if at in variables]
-            if owners and keeps_form:
+            if owners and changed:
                 updates[owners[0]] = flax_contents(variables[owners[0]])
             elif owners or not self._is_returned(position, value, returned()):
                 error = self._error(structure.paths[position] + "".join(map(label, changed[:1])))
@@ -85,7 +84,7 @@ class ArgumentSnapshot:
                 written[position] = value
         contents = [stored.recipe(value, shares=True) for value in updates.values()]
         effects: list[Effect] = [FlaxWrites(list(updates), contents)] if updates else []
-        changed_holders = self._snapshot.changed_holders()
+        changed_holders = self._as_stored.changed_holders()
         edits = {
             holder.identity: list(differing_keys(before, holder.read()))
             for holder, before in changed_holders
@@ -97,6 +96,20 @@ class ArgumentSnapshot:
             for name, old, new in edits.get(id(module), ())
             if not (is_flax_bookkeeping(new) or _is_same(old, new))
         ]
+
+    def _changed_containers(self) -> Iterator[tuple[int, object, list[object]]]:
+        """Yields the position of each changed container, the container, and its changed keys.
+
+        There are no keys if its structure has changed, as when it has gained an item.
+        """
+        positions = {}
+        for position, node, value in self._containers():
+            positions[id(value)] = position
+            _drop_cached_properties(node, value)
+        for holder, before in self._as_pytrees.changed_holders():
+            now = holder.read()
+            paths = differing_keys(before, now) if list(now) == list(before) else ()
+            yield positions[holder.identity], holder.owner, [path[0] for path, _, _ in paths]
 
     def _write_back(
         self, written: Mapping[int, object], edits: _Edits, stored: StoredValues
@@ -145,28 +158,11 @@ class ArgumentSnapshot:
         )
 
 
-def _stable_children(node: Node, value: object) -> list[object]:
-    """A pytree's children, with `ABSENT` for any that it makes anew each time it is flattened."""
-    first = _pytree_children(value)
-    second = first if node.is_plain else _pytree_children(value)
-    return [a if a is b else ABSENT for a, b in zip(first, second, strict=True)]
-
-
-def _pytree_children(value: object) -> list[object]:
-    parts = split(value)
-    return list(parts[1]) if parts else []
-
-
-def _changes(node: Node, value: object, children: Sequence[object]) -> tuple[bool, list[object]]:
-    """Whether a container has its keys and static fields still, and which children are others."""
-    for name in getattr(value, "__dict__", {}).keys() - node.keys:
+def _drop_cached_properties(node: Node, value: object) -> None:
+    """Removes the values of cached properties, since working one out is no update."""
+    for name in instance_attributes(value).keys() - node.keys:
         if isinstance(getattr(node.kind, name, None), functools.cached_property):
-            del vars(value)[name]  # Working one out is no update.
-    parts = split(value)
-    if parts is None or parts[0].key != node.key:
-        return False, []
-    triples = zip(node.keys, children, parts[1], strict=True)
-    return True, [key for key, old, new in triples if old is not ABSENT and old is not new]
+            del vars(value)[name]
 
 
 def _is_same(old: Any, new: Any) -> bool:

@@ -354,6 +354,6 @@ def _is_numpy(lifted: LiftedInput, part: int) -> bool:
 
 def _snapshot_of(*trees: Flattener) -> Snapshot:
     """A snapshot of the containers and the NumPy arrays in some trees."""
-    holders = [PytreeChildren(x, "") for tree in trees for _, x in tree.containers]
+    holders = [PytreeChildren(x) for tree in trees for _, x in tree.containers]
     arrays = (leaf for tree in trees for leaf in tree.leaves if isinstance(leaf, np.ndarray))
     return Snapshot([*holders, *(ArrayElements(array, "") for array in arrays)])

@@ -32,7 +32,7 @@ class _AliasGroup:
 def _holder(container: object) -> Holder:
     if isinstance(container, np.ndarray):
         return ArrayElements(container, "")
-    return PytreeChildren(container, "")
+    return PytreeChildren(container)
 
 
 def watch_copies(copies: list[tuple[object, tuple[object, ...]]], site: Site) -> None:

@@ -17,11 +17,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..._base.jax_types import is_symbolic
 from ..._base.modes import modes
 from ..._objects.attributes import ABSENT
 from ..._objects.containers import Node, label, split
-from ..._objects.keys import NUMBER_TYPES, is_frozen, is_tracer
+from ..._objects.keys import NUMBER_TYPES, is_frozen, is_same_value, is_tracer
 from ..._state.key_orders import ranked, ranks_of
 from ..._state.python_floats import track_float
 from ..._state.python_ints import PythonInt, int_behind, track
@@ -138,27 +137,12 @@ def choices(tree: FlattenedTree) -> list[Choice]:
     return chosen + [choice.bits for choice in chosen if choice.bits is not None]
 
 
-def same_value(first: object, second: object) -> bool:
-    """Whether Python code could not tell the two apart, other than by `is`."""
-    if first is second:
-        return True
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, float | complex | np.number):
-        return repr(first) == repr(second)  # tells 0.0 from -0.0, and matches NaN
-    if isinstance(first, slice):
-        return all(
-            same_value(getattr(first, n), getattr(second, n)) for n in ("start", "stop", "step")
-        )
-    return (is_immutable_value(first) or is_symbolic(first)) and first == second
-
-
 def unify(first: FlattenedTree, second: FlattenedTree, path: str) -> FlattenedTree:
     """Merges two trees into one, with a `Choice` wherever they differ. Raises CannotMerge.
 
     `first` may be an earlier result, as when a loop's carry is widened. `path` is for errors.
     """
-    if not first.origins and same_value(first.value, second.value):
+    if not first.origins and is_same_value(first.value, second.value):
         return first
     first, second = _in_one_order(first, second)
     node = first.node

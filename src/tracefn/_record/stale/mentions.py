@@ -16,9 +16,9 @@ import numpy as np
 
 from ..._objects.attributes import ABSENT, stored_on_class
 from ..._objects.classify import Author, author_of_value, intercepts_lookups
-from ..._objects.keys import is_array
+from ..._objects.keys import PLAIN_TYPES, is_array
 from ..._objects.source.call_nodes import definition_of
-from ..syntax import PLAIN_TYPES, constant_path, value_at
+from ..syntax import constant_path, value_at
 
 _Path = tuple[str, ...]
 """A result of `constant_path`."""

@@ -18,7 +18,7 @@ from ..._compat.frames import stack, variables_at_start
 from ..._compat.jax.settings import current_settings
 from ..._objects.attributes import ABSENT, defaults_of
 from ..._objects.classify import Author, author_of, intercepts_lookups
-from ..._objects.keys import is_array
+from ..._objects.keys import PLAIN_TYPES, is_array
 from ..._objects.reach import behind, is_jit_wrapper
 from ..._objects.source.lines import calling_line
 from ..._objects.walk import reachable
@@ -27,7 +27,6 @@ from ..._signatures.leaf_types import LiteralType
 from ..._signatures.signature import Signature
 from ..._startup.notices import reporting_errors
 from ..seen_arguments import CALLS_KEPT, calls_seen, note_call
-from ..syntax import PLAIN_TYPES
 from .dependencies import DependencySnapshot, StateBeforeRun, TracedCall
 from .mentions import closure_variables
 from .staleness import Staleness, ensure_staleness, staleness_of

@@ -21,7 +21,7 @@ from ...._compat.jax.versions import get_opaque_trace_state
 from ...._guards.monitor.output import OutputInBranch
 from ...._objects.classify import is_user_file
 from ...._objects.containers import flax_level_place
-from ...._objects.keys import is_tracer
+from ...._objects.keys import is_same_value, is_tracer
 from ...._objects.source.lines import SourceLine
 from ...._objects.storage.holders import ClosureVariable, Globals
 from ...._objects.storage.places import Place
@@ -30,7 +30,7 @@ from ...._state.python_floats import bits_behind
 from ...context import OpenBlock, Site, Unset, context, fail, raise_swallowed_failure
 from .. import messages
 from ..aliases import check_aliases, retire_aliases
-from ..merging import FlattenedTree, flatten_value, leaves, same_value
+from ..merging import FlattenedTree, flatten_value, leaves
 from ..reach import ReachableState
 from .jumps import Block, Exit, ExitValues, Jump
 
@@ -203,7 +203,7 @@ class StagedStatement:
 
 def without_equal_values(changed: dict[Place, FlattenedTree]) -> dict[Place, FlattenedTree]:
     """Drops the places that were only given an equal number or string."""
-    return {p: tree for p, tree in changed.items() if not same_value(p.get(), tree.value)}
+    return {p: tree for p, tree in changed.items() if not is_same_value(p.get(), tree.value)}
 
 
 def _raising_line(error: BaseException) -> SourceLine | None:
