@@ -47,6 +47,9 @@ def variables_at_start(frame: FrameType) -> dict[str, object]:
 
 def arguments_of(frame: FrameType) -> list[object]:
     """The current values of a frame's parameters. Use it only on JAX's or a library's frame."""
-    found = inspect.getargvalues(frame)
-    names = (*found.args, found.varargs, found.keywords)
-    return [found.locals[name] for name in names if name in found.locals]
+    # During a trace, each call into `inspect` would be reported to the listeners, which is slow.
+    code = frame.f_code
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+    variables = frame.f_locals
+    return [variables[name] for name in names if name in variables]

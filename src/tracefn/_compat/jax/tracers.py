@@ -31,6 +31,15 @@ def is_of_current_trace(tracer: Any) -> bool:
         return tracer._trace is trace
 
 
+def equations_so_far() -> int:
+    """How many equations the innermost trace has made, or 0 if that cannot be told."""
+    with take_current_trace() as trace:
+        frame = getattr(trace, "frame", None)
+    if frame is not None and not hasattr(frame, "tracing_eqns"):
+        report_unknown("JAX", "a run cell takes longer to find a loop that it must not unroll")
+    return len(getattr(frame, "tracing_eqns", ()))
+
+
 def retype_tracer(tracer: object, subclass_of: Callable[[type], type]) -> bool:
     """Makes `tracer` an instance of a subclass of its class. Returns whether JAX allows that."""
     if not _knows_entry_points():
