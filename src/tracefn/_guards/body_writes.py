@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from .._compat.stack_copies import can_read_other_threads, stacks_of_other_threads
 from .._objects.attributes import ABSENT
 from .._objects.classify import Author, author_of, is_users
+from .._objects.signal_handlers import has_users_handler
 from .._objects.storage.holders import Attributes, Namespace, Referents
 from .._objects.storage.places import Aspect
 from .._objects.storage.snapshots import Change, Snapshot
@@ -19,7 +20,8 @@ class BodyWrites:
     def __init__(self, dependencies: Dependencies) -> None:
         self._dependencies = dependencies
         self._snapshots = Snapshot(dependencies.holders.values()), dependencies.wholes.refreshed()
-        self.has_other_threads = another_thread_runs_users_code()
+        self.has_other_writers = another_thread_runs_users_code() or has_users_handler()
+        """Whether a thread or a signal handler of the user's may make changes during the run."""
 
     def changes(self) -> list[Change]:
         """Lists the changes since the snapshot, by any thread. `is_own` picks out the body's."""
@@ -29,8 +31,8 @@ class BodyWrites:
             for snapshot in self._snapshots
             for change in snapshot.changes()
         }
-        if by_place and not self.has_other_threads:
-            self.has_other_threads = another_thread_runs_users_code()
+        if by_place and not self.has_other_writers:
+            self.has_other_writers = another_thread_runs_users_code()
         return [change for change in by_place.values() if not self._is_pythons_own(change)]
 
     def _is_pythons_own(self, change: Change) -> bool:
@@ -56,7 +58,7 @@ class BodyWrites:
 
     def is_own(self, change: Change) -> bool:
         """Whether the body is known to have made `change`, and not perhaps another thread."""
-        if not self.has_other_threads:
+        if not self.has_other_writers:
             return True
         if change.place.key is Aspect.END:
             return all(map(self.is_traced, change.new))

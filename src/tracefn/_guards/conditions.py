@@ -8,6 +8,21 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from .._objects.keys import Identity, is_literal, strict_key
+from .._objects.signal_handlers import raise_if_from_handler
+
+_TEMPLATE = """\
+def hold():
+    try:
+        return {}
+    except Exception as error:
+        raise_if_from_handler(error)
+        return False
+"""
+_GLOBALS = {
+    "__builtins__": builtins,
+    "strict_key": strict_key,
+    "raise_if_from_handler": raise_if_from_handler,
+}
 
 
 class Condition:
@@ -40,7 +55,7 @@ def weakly(value: object) -> object:
 
 def conjunction(conditions: Iterable[Condition]) -> Callable[[], bool]:
     """One function that tests all the conditions, at about 20 ns apiece."""
-    namespace: dict[str, Any] = {"__builtins__": builtins, "strict_key": strict_key}
+    namespace: dict[str, Any] = dict(_GLOBALS)
     tests = []
     locals_by_reference: dict[int, str] = {}
     for condition in conditions:
@@ -63,8 +78,7 @@ def conjunction(conditions: Iterable[Condition]) -> Callable[[], bool]:
 
 @functools.lru_cache(maxsize=256)
 def _compiled(expression: str) -> CodeType:
-    source = f"def hold():\n try:\n  return {expression}\n except Exception:\n  return False"
-    return compile(source, "<tracefn guards>", "exec").co_consts[0]
+    return compile(_TEMPLATE.format(expression), "<tracefn guards>", "exec").co_consts[0]
 
 
 def fingerprint(value: object) -> Hashable:

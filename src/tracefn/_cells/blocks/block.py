@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from types import FunctionType
 
 from ..._base.errors import BudgetError, CheckError, RetracingWarning
+from ..._objects.signal_handlers import raise_if_from_handler
 from ..context import CellPart, Instrument, PartContext
 from ..regions.errors import GraphBreak
 from ..regions.region import must_run_plainly
@@ -145,6 +146,7 @@ class BasicBlock(CellPart):
 
     def _on_declined(self, span: ArraySpan, error: Exception) -> None:
         """Called by the plan when a span has raised, just before that span runs as Python."""
+        raise_if_from_handler(error)
         if isinstance(error, _FOR_THE_USER):
             raise error
         if isinstance(error, GraphBreak) and self._decisions is not None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._autograph.rewriting.source import parameters
 from ..._objects.attributes import ABSENT
+from ..._objects.signal_handlers import raise_if_from_handler
 from ..regions.code import SUPERVISOR
 from ..regions.values import is_library_constant, users_function
 from ..roles import Operands, Reason, RegionResult, Role, role_of
@@ -118,8 +119,9 @@ class SpanBuilder:
         try:
             with np.errstate(all="raise"):
                 results = plans.run_operation(self._decisions, self._frame, operation, operands)
-        except Exception:  # Python will raise, or warn, when the operation's own turn comes.
-            return False
+        except Exception as error:
+            raise_if_from_handler(error)
+            return False  # Python will raise, or warn, when the operation's own turn comes.
         # With operands of other types it could run the user's code. Building a list never does.
         if operation.kind is not Kind.BUILD:
             for position, name in enumerate(operation.operands):

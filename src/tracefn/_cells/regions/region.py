@@ -22,6 +22,7 @@ from ..._base.modes import modes
 from ..._base.options import Options, parameter_of
 from ..._compat.jax.settings import flags, is_debugging_numbers
 from ..._compat.jax.tracers import can_trace
+from ..._objects.signal_handlers import raise_if_from_handler
 from ..._objects.storage.roles import PlaceRole
 from ..._signatures.calls import Call
 from ..._state.python_numbers import as_operand
@@ -166,6 +167,7 @@ class Region:
         except (BudgetError, RetracingWarning, NotWorthTracing, GraphBreak):
             raise
         except Exception as error:
+            raise_if_from_handler(error)
             checks_numerics = self.definition.checks_numerics or modes.check_numerics
             if isinstance(error, CheckError) and checks_numerics:
                 raise

@@ -24,10 +24,12 @@ from ..._base.errors import Stop
 from ..._base.pythons import nested_codes
 from ..._compat.code_events import CodeListener, listening
 from ..._compat.frames import arguments_of, is_importing, stack
+from ..._compat.jax.tracers import equations_so_far
 from ..._guards.dependencies import Dependencies
 from ..._guards.hazards import Hazard, is_pure_module
 from ..._objects.children import global_names
 from ..._objects.classify import Author, author_of, is_outside_jax, is_user_file, module_of
+from ..._objects.signal_handlers import handler_codes
 from ..._objects.source.lines import SourceLine
 from .code import RegionCode
 from .errors import ReadsAssignedName
@@ -36,6 +38,9 @@ from .errors import ReadsAssignedName
 # functions lie between the cell and the loop, since those can be split instead.
 _ITERATIONS_IF_DIRECT = 8
 _ITERATIONS = 64
+EQUATIONS_IF_UNROLLED = 150
+"""The most equations in a trace that has unrolled a loop which could be split instead."""
+UNROLLED_LOOP = "it has a loop, which would be unrolled"
 # How many calls of the user's functions and iterations, in all, one operation may make.
 _EVENTS_PER_OPERATION = 2000
 # Autograph traces the body of a run-time loop a few times. Beyond this, it is unrolling it.
@@ -104,6 +109,7 @@ class Sandbox(CodeListener):
         self._checked: dict[int, CodeType] = {}
         self._starts = collections.Counter[int]()
         self._events = 0
+        self._handlers = handler_codes()
         self._stopped_by: Stop | None = None
 
     @contextlib.contextmanager
@@ -153,7 +159,7 @@ class Sandbox(CodeListener):
         # A library may write methods as text, as `dataclasses` does. They belong to no module.
         if filename.startswith("<string") or "__name__" not in frame.f_globals:
             return
-        if author is Author.USER:
+        if author is Author.USER and not self._is_in_a_handler():
             self.raise_if_stopped()
             self._check_users(frame)
         elif author in (Author.LIBRARY, Author.PYTHON) and self._stopped_by is None:
@@ -242,6 +248,9 @@ class Sandbox(CodeListener):
         self.has_unrolled |= can_be_split and self._iterations[code] > 1
         if self._iterations[code] > (_ITERATIONS_IF_DIRECT if can_be_split else _ITERATIONS):
             self._stop(Stop(_LONG_LOOP))
+        # The finished trace would be refused, so the remaining iterations need not be traced.
+        if self.has_unrolled and equations_so_far() > EQUATIONS_IF_UNROLLED:
+            self._stop(Stop(UNROLLED_LOOP))
 
     def _count_event(self) -> None:
         self._events += 1
@@ -253,8 +262,13 @@ class Sandbox(CodeListener):
             self._stop(Stop(_LONG_LOOP))
 
     def _stop(self, stop: Stop) -> None:
-        self._stopped_by = stop
-        raise stop
+        if not self._is_in_a_handler():
+            self._stopped_by = stop
+            raise stop
+
+    def _is_in_a_handler(self) -> bool:
+        """Whether a signal handler has interrupted the trace. It must run to its end, once."""
+        return bool(self._handlers) and any(frame.f_code in self._handlers for frame in stack())
 
 
 def _with_their_items(values: Iterable[Any]) -> Iterator[object]:

@@ -36,11 +36,10 @@ from .host_values import (
     NUMBERS,
     HostProgram,
 )
+from .sandbox import EQUATIONS_IF_UNROLLED, UNROLLED_LOOP
 from .trace import RegionTrace, TraceFailure
 
-# XLA's compile time grows with a program. One that has unrolled a loop in a function that could be
-# split instead may have the first number of equations, and any other the second.
-_EQUATIONS_IF_UNROLLED = 150
+# XLA's compile time grows faster than a program's length.
 _EQUATIONS = 20_000
 
 
@@ -151,9 +150,9 @@ class RegionSupervisor:
         if runner.has_callbacks or runner.pure.jaxpr.effects:
             raise GraphBreak("it has a callback, or another of JAX's effects")
         size = len(runner.trace.jaxpr.eqns)
-        limit = _EQUATIONS_IF_UNROLLED if self._has_unrolled else _EQUATIONS
+        limit = EQUATIONS_IF_UNROLLED if self._has_unrolled else _EQUATIONS
         if size > limit and not self._unrolls:
-            raise GraphBreak("it has a loop, which would be unrolled")
+            raise GraphBreak(UNROLLED_LOOP)
         if not size:
             raise NothingToGain("it computes nothing with JAX")
         if size == 1 and self.code.is_one_operation:

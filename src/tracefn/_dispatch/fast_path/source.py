@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FunctionType
 
 from ..._execution.compiles import ENTRY_FILE
+from ..._objects.signal_handlers import raise_if_from_handler
 
 MISS = object()
 """What a fast path returns for a call that it does not serve. It has then done nothing."""
@@ -21,7 +22,8 @@ _TEMPLATE = """\
 def fast_path(args, kwargs):
     try:
         {tests}
-    except Exception:
+    except Exception as error:
+        raise_if_from_handler(error)
         return MISS
     {actions}
 """
@@ -39,6 +41,7 @@ class FastPathSource:
         self.actions: list[str] = []
         # C code that imports a module, as JAX's does, needs `__builtins__` in its caller's globals.
         self._globals: dict[str, object] = {"MISS": MISS, "__builtins__": vars(builtins)}
+        self._globals["raise_if_from_handler"] = raise_if_from_handler
         self._names = (f"v{number}" for number in itertools.count())
         self._constants: dict[int, str] = {}
         self._lists: dict[str, tuple[str, list[str]]] = {}

@@ -138,8 +138,8 @@ class BodyRun:
     def _trace_supervised(self, call: Call, supervisor: TraceSupervisor) -> Runner:
         """Traces a run cell's region. If the supervisor declines, all of the run is undone."""
         code = self._guards.dependencies.code
-        if self._outer.writes.has_other_threads and (code.assigned or code.appended_to):
-            raise Declined("its changes could not be told from those of another thread")
+        if self._outer.writes.has_other_writers and (code.assigned or code.appended_to):
+            raise Declined("a thread or a signal handler might make changes beside its own")
         try:
             with supervisor.watching(call, self._guards):
                 self._run(supervisor.wrap)
