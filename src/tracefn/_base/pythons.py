@@ -1,7 +1,8 @@
-"""Helpers for signatures and code objects that work alike on all supported versions of Python."""
+"""Helpers for signatures, code objects and the collector, alike on each supported Python."""
 
 import contextlib
 import functools
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -42,3 +43,15 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested_codes(constant)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keeps the cyclic garbage collector from running during a block."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()

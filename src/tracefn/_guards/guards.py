@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._base.events import Cause
+from .._base.pythons import collector_paused
 from .._objects.keys import Identity
 from .._objects.storage.places import Aspect, PlaceId
 from .._objects.storage.roles import PlaceRole, PlaceRoles
@@ -51,7 +52,9 @@ class Guards:
         else:
             builder = GuardBuilder(assumptions, MAX_VALUES)
         source = Source(name, weak=weak_self)
-        self.dependencies = find_dependencies(builder, source, body, signature)
+        # For a long list of records, collections would take as long as all the rest.
+        with collector_paused():
+            self.dependencies = find_dependencies(builder, source, body, signature)
         guard_assignments(builder)
         self.others_hold = builder.compile()
         """Tests the conditions, apart from those on lifted inputs, which a fast path inlines."""

@@ -11,7 +11,6 @@ that are too long to unroll. Changes to objects need no stop: they are found aft
 import collections
 import contextlib
 import dis
-import gc
 import inspect
 import itertools
 import sys
@@ -21,7 +20,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ..._base.errors import Stop
-from ..._base.pythons import nested_codes
+from ..._base.pythons import collector_paused, nested_codes
 from ..._compat.code_events import CodeListener, listening
 from ..._compat.frames import arguments_of, is_importing, stack
 from ..._compat.jax.tracers import equations_so_far
@@ -125,19 +124,13 @@ class Sandbox(CodeListener):
             raise Stop("it calls a function under `functools.cache`")
         if not dependencies.is_complete:
             raise Stop("it imports a module")
+        output = _WatchedStdout(lambda: self._stop_unless_incidental("it prints"))
         # A finaliser would look as if the user's code had called it.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            output = _WatchedStdout(lambda: self._stop_unless_incidental("it prints"))
-            with listening(self) as hearing, contextlib.redirect_stdout(output):
-                if not hearing.is_complete:
-                    raise Stop("a debugger or a coverage tool is watching")
-                yield
-            self.raise_if_stopped()
-        finally:
-            if was_collecting:
-                gc.enable()
+        with collector_paused(), contextlib.redirect_stdout(output), listening(self) as hearing:
+            if not hearing.is_complete:
+                raise Stop("a debugger or a coverage tool is watching")
+            yield
+        self.raise_if_stopped()
 
     def raise_if_stopped(self) -> None:
         """Raises the first `Stop` again, in case a finaliser or a bare `except` swallowed it."""
