@@ -16,16 +16,14 @@ import functools
 import os
 import threading
 import types
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..._base.describe import describe, name_of
+from ..._base.describe import describe
 from ..._compat.cpython import enum_members
-from ..._objects.attributes import ABSENT, defaults_of, has_attributes, instance_attributes
-from ..._objects.children import fixed_children
+from ..._objects.attributes import ABSENT, has_attributes, instance_attributes
 from ..._objects.classify import (
     Author,
     author_of_value,
@@ -47,33 +45,27 @@ from ..._objects.keys import (
     is_literal,
     strict_key,
 )
-from ..._objects.storage.hidden import can_change
-from ..._objects.storage.holders import Elements, Items
-from ..._signatures.binding import layers
 from ..._signatures.leaf_types import LiteralType, ObjectType
 from ..._signatures.signature import Signature
-from ..bytecode.parser import parse
 from ..dependencies import Dependencies
 from ..guarded import Guarded
 from ..inputs import LiftedInput
 from ..observations import ShallowContents
 from ..sources import Source
 from .attributes import AttributeVisitor
-from .builder import SKIPPED, ContentsOf, GuardBuilder, ImplicitRead, MethodsOf
+from .builder import ContentsOf, GuardBuilder, ImplicitRead, MethodsOf
 from .bulk import BULK_LENGTH
-from .code import CodeVisitor
-from .contents import guard_container, guard_whole
+from .code import FunctionVisitor
+from .contents import guard_container, safe_text
 from .hidden_state import PROXIES, guard_buffer, guard_hidden_state
 from .known_values import handled_as_known
 from .library_objects import guard_attributes, guard_library_object, receiver
 from .lookups import CONTAINERS
-from .places import guard_array, guard_attribute, guard_file, guard_setting
+from .places import guard_attribute, guard_file, guard_setting
 from .trees import add_static_parts, observe_input
 
 _SEQUENCES_AND_TABLES = (*CONTAINERS, tuple, np.ndarray)
 _READ_THE_ENVIRONMENT = (os.getenv, os.path.expandvars)
-# Comparing so few bytes is cheap, and lets an equal array take a constant one's place.
-_ALWAYS_COMPARED_BYTES = 1 << 16
 
 
 def find_dependencies(
@@ -109,22 +101,10 @@ class _ValueVisitor:
     """Visits the values in the queue of one build."""
 
     def __init__(self, builder: GuardBuilder, body: object, signature: Signature) -> None:
-        """Finds the Python function behind `body`, and those of its arguments that are known."""
         self._builder = builder
         self._attributes = AttributeVisitor(builder)
-        self._passed = signature.structure.names
-        self._arguments = _known_arguments(signature)
-        self._if_assigned: list[tuple[str, Callable[[], None]]] = []
+        self._functions = FunctionVisitor(builder, body, signature)
         self._library_globals = functools.cache(library_globals)
-        wrappers = layers(body)
-        functions = [layer for layer in wrappers if isinstance(layer, types.FunctionType)]
-        self._function = functions[-1] if functions else None
-        # Behind a wrapper such as `jax.jit`, JAX may well have cached it.
-        if self._function and isinstance(body, types.MethodType) and len(wrappers) == 2:
-            builder.body = self._function
-            self._arguments |= dict.fromkeys(body.__code__.co_varnames[:1], body.__self__)
-        elif len(wrappers) == 1:
-            builder.body = self._function
 
     def run(self) -> None:
         """Visits values until no more are found, or the budget is spent."""
@@ -137,16 +117,8 @@ class _ValueVisitor:
             if walk.pending:
                 builder.give_up(walk.pending[0][0])
                 return
-            self._widen_assigned_keys()
+            self._functions.widen_assigned_keys()
             self._attributes.visit_all()
-
-    def _widen_assigned_keys(self) -> None:
-        """Guards all of `table` for `table[key]`, once some code is seen to assign `key`."""
-        assigned = self._builder.found.code.assigned
-        due = [guard_all_keys for name, guard_all_keys in self._if_assigned if name in assigned]
-        self._if_assigned = [entry for entry in self._if_assigned if entry[0] not in assigned]
-        for guard_all_keys in due:
-            guard_all_keys()
 
     def _visit(self, source: Source, value: Any, is_observed: bool = True) -> None:
         """Guards one value. Unless it `is_observed`, another object may take its place."""
@@ -208,9 +180,8 @@ class _ValueVisitor:
         """Handles a value reached by a second path, which may use more of it than the first."""
         builder = self._builder
         earlier = builder.sources[id(value)]
-        if (
-            builder.body and value is builder.body
-        ):  # It can reach itself, and so may be its own loop's body.
+        if builder.body and value is builder.body:
+            # It can reach itself, and so may be its own loop's body.
             builder.body = None
             self._visit_function(source, value)
         self._attributes.add_source(source, value)
@@ -220,7 +191,7 @@ class _ValueVisitor:
         if source.mode > earlier.mode or (is_now_named and self._is_skipped_in_a_library(value)):
             self._visit_mutable(source, value, is_observed)
         elif is_observed and source.is_read and not source.in_library:
-            builder.observe(source, earlier.path, _text(value))
+            builder.observe(source, earlier.path, safe_text(value))
 
     def _is_skipped_in_a_library(self, value: object) -> bool:
         """Whether `value` gets fewer guards inside a library's data than where code names it."""
@@ -247,7 +218,7 @@ class _ValueVisitor:
         elif is_machinery(value) or (source.in_library and self._is_librarys_own(value)):
             handled_as_known(builder, source, value)
         elif isinstance(value, _SEQUENCES_AND_TABLES):
-            self._visit_container(source, value)
+            guard_container(builder, source, value)
             if kind.__dictoffset__ or kind.__module__ != "builtins":
                 self._visit_instance(source, value)
         else:
@@ -275,12 +246,12 @@ class _ValueVisitor:
             builder.observe(source, (kind, value), describe(value))
         elif builder.assumptions.is_pure and kind is types.FunctionType:
             # A cell that is run again defines its helpers again. What they hold is observed too.
-            builder.observe(source, function_key(value), _text(value))
+            builder.observe(source, function_key(value), safe_text(value))
         elif is_librarys_part or (is_dataclass_instance(value) and kind.__dataclass_params__.eq):
             key = value.__code__ if kind is types.FunctionType else Identity(kind)
             builder.observe(source, key, f"<{kind.__name__}>")
         else:
-            builder.observe(source, Identity(value, may_keep=False), _text(value))
+            builder.observe(source, Identity(value, may_keep=False), safe_text(value))
 
     def _visit_object(self, source: Source, value: Any) -> None:
         """Visits a function, a class, a module or an instance, each in its own way."""
@@ -336,86 +307,8 @@ class _ValueVisitor:
         if isinstance(value, collections.defaultdict):
             builder.add(source.then(".default_factory"), value.default_factory)
 
-    def _visit_container(self, source: Source, value: Any) -> None:
-        if isinstance(value, np.ndarray):
-            self._visit_array(source, value)
-        elif isinstance(value, tuple):
-            self._visit_tuple(source, value)
-        else:
-            guard_container(self._builder, source, value)
-
-    def _visit_array(self, source: Source, array: np.ndarray) -> None:
-        """Guards a NumPy array's elements, unless it is large and its memory cannot change."""
-        builder = self._builder
-        if array.nbytes > _ALWAYS_COMPARED_BYTES and not can_change(array):
-            builder.observe_identity(source, array)
-            builder.found.numpy_arrays.append((source.path, array))
-        elif guard_array(builder, source, array) and array.dtype.hasobject:
-            for index, item in enumerate(array.flat):
-                if not is_literal(item):
-                    builder.add(source.then(f".flat[{index}]"), item)
-
-    def _visit_tuple(self, source: Source, value: tuple[object, ...]) -> None:
-        """Observes a tuple's type and length, and queues its items. A long one is guarded whole."""
-        builder = self._builder
-        size = tuple.__len__(value)
-        if not builder.affords(source, size / 8):
-            return
-        builder.observe(source, (Identity(type(value)), size), _text(value))
-        if size >= BULK_LENGTH and type(value) is tuple:
-            guard_whole(builder, source, Elements(value, source.path))
-        else:
-            for step, item in fixed_children(value, ""):
-                builder.add(source.then(step), item)
-
     def _visit_function(self, source: Source, function: types.FunctionType) -> None:
-        """Guards a user function's code, defaults and attributes, and follows its access paths."""
-        builder = self._builder
         source = source.out_of_library().for_reading()
-        if guard_attribute(builder, source, function, "__code__") is not SKIPPED:
-            builder.observe(source.then(".__code__"), function.__code__, "its code")
-        self._guard_defaults(source, function)
         if instance_attributes(function).keys() - {"__wrapped__"}:
             self._attributes.add(source, function)
-        for around, code in parse(function.__code__):
-            if not any(map(builder.assumptions.runs_only_at_call_time, around)):
-                arguments = self._arguments if function is builder.body and not around else {}
-                visitor = CodeVisitor(builder, source, function, code, arguments)
-                visitor.visit()
-                self._if_assigned += visitor.if_assigned
-                visitor.if_assigned = []  # This cycle would keep the user's objects alive.
-
-    def _guard_defaults(self, source: Source, function: types.FunctionType) -> None:
-        """Guards a function's defaults. Of the body's, only those that the call leaves are read."""
-        builder = self._builder
-        is_body = function is self._function and source.path == function.__name__
-        for name in ("__defaults__", "__kwdefaults__"):
-            if getattr(function, name) is not None:
-                defaults = guard_attribute(builder, source, function, name)
-                if not is_body:
-                    builder.add(source.then(f".{name}"), defaults)
-                elif isinstance(defaults, dict):
-                    builder.watch_whole(source, Items(defaults, f"{source.path}.{name}"))
-        if is_body:
-            for name, default in defaults_of(function).items():
-                if name not in self._passed:
-                    builder.add(source._replace(path=name), default)
-
-
-def _known_arguments(signature: Signature) -> dict[str, object]:
-    """The value of each parameter that holds one Python value or object."""
-    structure = signature.structure
-    return {
-        structure.paths[position]: leaf.value if isinstance(leaf, LiteralType) else leaf.get()
-        for position, leaf in zip(structure.leaf_positions, signature.types, strict=True)
-        if isinstance(leaf, LiteralType | ObjectType) and structure.ancestry[position][0] < 0
-    }
-
-
-def _text(value: object) -> str:
-    """Describes `value` without asking for its `repr`, which may be slow or be the user's code."""
-    if callable(value) and not is_dataclass_instance(value):
-        is_described = isinstance(value, type) or name_of(value) is not None
-    else:
-        is_described = type(value) in (np.ndarray, types.ModuleType)
-    return describe(value) if is_described else f"<{type(value).__name__}>"
+        self._functions.visit(source, function)

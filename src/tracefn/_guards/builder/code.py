@@ -11,13 +11,16 @@ import sys
 import types
 from collections.abc import Callable, Mapping
 
-from ..._objects.attributes import ABSENT
+from ..._objects.attributes import ABSENT, defaults_of
 from ..._objects.classify import Author, author_of_value, is_compiled_function, is_machinery
 from ..._objects.source.lines import SourceLine
-from ..._objects.storage.holders import Namespace
+from ..._objects.storage.holders import Items, Namespace
+from ..._signatures.binding import layers
+from ..._signatures.leaf_types import LiteralType, ObjectType
+from ..._signatures.signature import Signature
 from ..bytecode.escape import EscapeAnalysis
 from ..bytecode.known_calls import CallKind
-from ..bytecode.parser import ParsedCode, imported_name
+from ..bytecode.parser import ParsedCode, imported_name, parse
 from ..bytecode.paths import AccessPath, PathEnd
 from ..bytecode.values import (
     AsArgument,
@@ -36,13 +39,81 @@ from ..sources import AccessMode, Source
 from .access_paths import follow
 from .builder import SKIPPED, GuardBuilder, ImplicitRead
 from .known_values import result_matters
-from .places import guard_cell, guard_item
+from .places import guard_attribute, guard_cell, guard_item
 
 # As in `df.query("a > @limit")`, where a library reads the caller's variable.
 _NAME_IN_TEXT = re.compile(r"@(\w+)")
 
 
-class CodeVisitor:
+class FunctionVisitor:
+    """Visits the user's functions that one build meets. `body` is the one that is being traced."""
+
+    def __init__(self, builder: GuardBuilder, body: object, signature: Signature) -> None:
+        """Finds the Python function behind `body`, and those of its arguments that are known."""
+        self._builder = builder
+        self._passed = signature.structure.names
+        self._arguments = _known_arguments(signature)
+        self._if_assigned: list[tuple[str, Callable[[], None]]] = []
+        wrappers = layers(body)
+        functions = [layer for layer in wrappers if isinstance(layer, types.FunctionType)]
+        self._function = functions[-1] if functions else None
+        # Behind a wrapper such as `jax.jit`, JAX may well have cached it.
+        if self._function and isinstance(body, types.MethodType) and len(wrappers) == 2:
+            builder.body = self._function
+            self._arguments |= dict.fromkeys(body.__code__.co_varnames[:1], body.__self__)
+        elif len(wrappers) == 1:
+            builder.body = self._function
+
+    def visit(self, source: Source, function: types.FunctionType) -> None:
+        """Guards a user function's code and defaults, and follows its access paths."""
+        builder = self._builder
+        if guard_attribute(builder, source, function, "__code__") is not SKIPPED:
+            builder.observe(source.then(".__code__"), function.__code__, "its code")
+        self._guard_defaults(source, function)
+        for around, code in parse(function.__code__):
+            if not any(map(builder.assumptions.runs_only_at_call_time, around)):
+                arguments = self._arguments if function is builder.body and not around else {}
+                visitor = _CodeVisitor(builder, source, function, code, arguments)
+                visitor.visit()
+                self._if_assigned += visitor.if_assigned
+                visitor.if_assigned = []  # This cycle would keep the user's objects alive.
+
+    def _guard_defaults(self, source: Source, function: types.FunctionType) -> None:
+        """Guards a function's defaults. Of the body's, only those that the call leaves are read."""
+        builder = self._builder
+        is_body = function is self._function and source.path == function.__name__
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name) is not None:
+                defaults = guard_attribute(builder, source, function, name)
+                if not is_body:
+                    builder.add(source.then(f".{name}"), defaults)
+                elif isinstance(defaults, dict):
+                    builder.watch_whole(source, Items(defaults, f"{source.path}.{name}"))
+        if is_body:
+            for name, default in defaults_of(function).items():
+                if name not in self._passed:
+                    builder.add(source._replace(path=name), default)
+
+    def widen_assigned_keys(self) -> None:
+        """Guards all of `table` for `table[key]`, once some code is seen to assign `key`."""
+        assigned = self._builder.found.code.assigned
+        due = [guard_all_keys for name, guard_all_keys in self._if_assigned if name in assigned]
+        self._if_assigned = [entry for entry in self._if_assigned if entry[0] not in assigned]
+        for guard_all_keys in due:
+            guard_all_keys()
+
+
+def _known_arguments(signature: Signature) -> dict[str, object]:
+    """The value of each parameter that holds one Python value or object."""
+    structure = signature.structure
+    return {
+        structure.paths[position]: leaf.value if isinstance(leaf, LiteralType) else leaf.get()
+        for position, leaf in zip(structure.leaf_positions, signature.types, strict=True)
+        if isinstance(leaf, LiteralType | ObjectType) and structure.ancestry[position][0] < 0
+    }
+
+
+class _CodeVisitor:
     """Visits one code object: `function`'s own, or one that is defined in it.
 
     `source` is how the function was reached, and `arguments` has its known arguments.

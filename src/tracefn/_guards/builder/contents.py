@@ -6,14 +6,19 @@ strings are observed together. Every other value is queued, to be guarded by its
 
 import collections
 import operator
+import types
 from collections.abc import Hashable
 from typing import Any
 
-from ..._base.describe import count, describe
+import numpy as np
+
+from ..._base.describe import count, describe, name_of
 from ..._objects.attributes import stored_length
+from ..._objects.children import fixed_children
 from ..._objects.containers import label
-from ..._objects.keys import PLAIN_TYPES, is_literal, strict_key
-from ..._objects.storage.holders import Attributes, Contents, Holder, Items, contents_of
+from ..._objects.keys import PLAIN_TYPES, Identity, is_dataclass_instance, is_literal, strict_key
+from ..._objects.storage.hidden import can_change
+from ..._objects.storage.holders import Attributes, Contents, Elements, Holder, Items, contents_of
 from ..._objects.storage.places import Aspect, Place
 from ..._objects.storage.roles import PlaceRole
 from ..conditions import Condition
@@ -21,22 +26,60 @@ from ..observations import Observation, ShallowContents
 from ..sources import AccessMode, Source
 from .builder import GuardBuilder
 from .bulk import BULK_LENGTH, guard_in_bulk
-from .places import guard_item, guard_stored
+from .places import guard_array, guard_item, guard_stored
+
+# Comparing so few bytes is cheap, and lets an equal array take a constant one's place.
+_ALWAYS_COMPARED_BYTES = 1 << 16
 
 
 def guard_container(
     builder: GuardBuilder, source: Source, value: Any, secret: bool = False
 ) -> None:
-    """Guards a list, dict, set or deque. The contents of a `secret` one are never shown."""
+    """Guards a built-in container or a NumPy array. A `secret` one's contents are never shown."""
     holder = contents_of(value, source.path)
-    assert holder is not None
-    if not are_contents_read(builder, source, value):
+    if holder is None:
+        guard = _guard_tuple if isinstance(value, tuple) else _guard_numpy_array
+        guard(builder, source, value)
+    elif not are_contents_read(builder, source, value):
         _watch_log(builder, source, builder.watch(source, holder))
+    else:
+        size = stored_length(value)
+        if builder.affords(source, size / 8):
+            text = count(size, "item") if secret else ""
+            guard_whole(builder, source.for_reading(), holder, text)
+
+
+def _guard_numpy_array(builder: GuardBuilder, source: Source, array: np.ndarray) -> None:
+    """Guards a NumPy array's elements, unless it is large and its memory cannot change."""
+    if array.nbytes > _ALWAYS_COMPARED_BYTES and not can_change(array):
+        builder.observe_identity(source, array)
+        builder.found.numpy_arrays.append((source.path, array))
+    elif guard_array(builder, source, array) and array.dtype.hasobject:
+        for index, item in enumerate(array.flat):
+            if not is_literal(item):
+                builder.add(source.then(f".flat[{index}]"), item)
+
+
+def _guard_tuple(builder: GuardBuilder, source: Source, value: tuple[object, ...]) -> None:
+    """Observes a tuple's type and length, and queues its items. A long one is guarded whole."""
+    size = tuple.__len__(value)
+    if not builder.affords(source, size / 8):
         return
-    source = source if source.is_read else source.for_reading()
-    size = stored_length(value)
-    if builder.affords(source, size / 8):
-        guard_whole(builder, source, holder, count(size, "item") if secret else "")
+    builder.observe(source, (Identity(type(value)), size), safe_text(value))
+    if size >= BULK_LENGTH and type(value) is tuple:
+        guard_whole(builder, source, Elements(value, source.path))
+    else:
+        for step, item in fixed_children(value, ""):
+            builder.add(source.then(step), item)
+
+
+def safe_text(value: object) -> str:
+    """Describes `value` without asking for its `repr`, which may be slow or be the user's code."""
+    if callable(value) and not is_dataclass_instance(value):
+        is_described = isinstance(value, type) or name_of(value) is not None
+    else:
+        is_described = type(value) in (np.ndarray, types.ModuleType)
+    return describe(value) if is_described else f"<{type(value).__name__}>"
 
 
 def are_contents_read(builder: GuardBuilder, source: Source, container: object) -> bool:

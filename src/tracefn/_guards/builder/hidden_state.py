@@ -7,6 +7,7 @@ guard a class instead, add a rule to `_RULES` that reads all of its state.
 import collections
 import contextlib
 import contextvars
+import decimal
 import functools
 import gc
 import io
@@ -70,6 +71,19 @@ def guard_result(
     """
     reading = Condition("{}()", read)
     builder.add(source, guard_computed(builder, source, owner, source.path, read(), reading))
+
+
+def guard_decimal_context(builder: GuardBuilder, source: Source, value: object) -> None:
+    """Guards the settings of decimal arithmetic, if `value` may use them. No global shows them."""
+    if value is decimal.Decimal or value is decimal.getcontext or type(value) is decimal.Decimal:
+        context = Source("decimal.getcontext()", line=source.line)
+        guard_result(builder, context, decimal, _decimal_settings)
+
+
+def _decimal_settings() -> tuple[object, ...]:
+    context = decimal.getcontext()
+    traps = tuple(context.traps.values())
+    return context.prec, context.rounding, context.Emin, context.Emax, context.clamp, traps
 
 
 def guard_buffer(builder: GuardBuilder, source: Source, buffer: Any) -> None:

@@ -4,10 +4,9 @@ from ..bytecode.escape import Escape
 from ..bytecode.known_calls import CallKind, kind_of_call
 from ..bytecode.paths import AccessPath, PathEnd
 from ..hazards import Hazard, acts_outside, is_type_test, may_read_files
-from ..library_settings import decimal_context, uses_decimal_context
 from ..sources import Source
 from .builder import GuardBuilder, ImplicitRead
-from .hidden_state import guard_result
+from .hidden_state import guard_decimal_context
 
 _IMPLICIT_READS = {
     CallKind.FORMATS: ImplicitRead.FORMATTING,
@@ -32,9 +31,7 @@ def handled_as_known(
     impurities = builder.found.impurities
     if value is setattr:  # It may assign what is there already.
         builder.note_implicit(ImplicitRead.ANY_ATTRIBUTE)
-    if uses_decimal_context(value):
-        context = Source("decimal.getcontext()", line=source.line)
-        guard_result(builder, context, decimal_context, decimal_context)
+    guard_decimal_context(builder, source, value)
     if source.in_library:
         return False
     if may_read_files(value):

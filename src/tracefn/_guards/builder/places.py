@@ -21,7 +21,6 @@ from ..._objects.walk import holds_array
 from ..conditions import Condition, fingerprint
 from ..files import OpenedFile, stamp_of, stamp_text
 from ..inputs import LiftedInput, array_key, jax_array_key, number_key
-from ..library_settings import public_name
 from ..sources import AccessMode, Source
 from .builder import SKIPPED, AssignedPlace, GuardBuilder, cached_array_text
 
@@ -202,7 +201,9 @@ def guard_file(builder: GuardBuilder, file: OpenedFile) -> None:
 
 def guard_setting(builder: GuardBuilder, setting: Place) -> None:
     """Guards one of a library's settings. The library's own writes there are not the body's."""
-    source = Source(public_name(setting), function=str(setting))
+    name = f"{setting.holder.label}.{setting.key}"
+    # A private one goes by the name of its package.
+    source = Source(name.partition(".")[0] if "._" in name else name, function=name)
     if not builder.is_constant(source):
         table = setting.holder.owner
         value = setting.get()

@@ -51,7 +51,7 @@ from ..bytecode.parser import is_same_definition
 from ..files import WORKING_FOLDER, OpenedFile, Stamp, can_be_stamped, first_bytes, stamp_of
 from ..hazards import may_read_files
 from ..impurities import RANDOM, SYSTEM, Impurity, ImpurityCandidates
-from ..library_settings import settings_named_by
+from .library_settings import settings_named_by
 from .output import LOGGING, OutputInBranch, Screen, WrittenFiles, target_of
 from .system_calls import argument_values, leaves_the_process, opens_a_file, path_read_by
 

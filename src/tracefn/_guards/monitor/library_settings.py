@@ -7,15 +7,14 @@ it lists the settings that the function names. Those that the run leaves as they
 One that the run changes is the library's own bookkeeping, such as a counter for unique names.
 """
 
-import decimal
 import types
 from collections.abc import Collection, Iterator
 
-from .._objects.attributes import instance_attributes
-from .._objects.classify import Author, author_of_value
-from .._objects.keys import PLAIN_TYPES
-from .._objects.storage.holders import Items
-from .._objects.storage.places import Place
+from ..._objects.attributes import instance_attributes
+from ..._objects.classify import Author, author_of_value
+from ..._objects.keys import PLAIN_TYPES
+from ..._objects.storage.holders import Items
+from ..._objects.storage.places import Place
 
 _DEEPEST = 3
 # A dict of options is read by computed keys, so all of it counts. A longer one is a table of data.
@@ -52,20 +51,3 @@ def _contents(value: object) -> dict[str, object]:
         return value  # type: ignore[return-value]
     is_data = author_of_value(value) is Author.LIBRARY and not callable(value)
     return instance_attributes(value) if is_data or type(value) is types.SimpleNamespace else {}
-
-
-def public_name(setting: Place) -> str:
-    """The dotted name of a setting, or just its package if any part of that name is private."""
-    name = f"{setting.holder.label}.{setting.key}"
-    return name.partition(".")[0] if "._" in name else name
-
-
-def uses_decimal_context(value: object) -> bool:
-    return value is decimal.Decimal or value is decimal.getcontext or type(value) is decimal.Decimal
-
-
-def decimal_context() -> tuple[object, ...]:
-    """The settings of decimal arithmetic, which Python keeps in C where no global shows them."""
-    context = decimal.getcontext()
-    traps = tuple(context.traps.values())
-    return context.prec, context.rounding, context.Emin, context.Emax, context.clamp, traps
