@@ -77,6 +77,8 @@ def test_arithmetic_has_all_of_pythons_bits(test, xla):
     ("expression", "error", "problem"),
     [
         ("x / (1 / (t - 0.5))", tracefn.CheckError, "divides by zero"),
+        ("x * 0.5 ** (-2000 * n)", tracefn.CheckError, "too large"),
+        ("x * (8 >> -n)", tracefn.CheckError, "negative count.*Test the count"),
         ("{'a1': x}.get(f'a{n}', 0)", TypeError, "makes text"),
         ("len(str(t))", TypeError, "makes text"),
         ("len('%s' % n)", TypeError, "makes text"),

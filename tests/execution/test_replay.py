@@ -270,11 +270,16 @@ def test_compare_gives_differences_and_changes_nothing():
     assert (v.numpy(), x.is_deleted(), f.jit_compile, f.tracing_count) == (1, False, True, 1)
 
 
-def test_compare_finds_a_real_difference():
-    results = iter([1.0, 1.0, 4.0, 4.0])
-    scalar = jax.ShapeDtypeStruct((), "float32")
-    f = function(lambda: jax.pure_callback(lambda: np.float32(next(results)), scalar))
-    assert f.compare().differences == {"result": 3}
+@pytest.mark.parametrize("first", [np.float32(1), np.int8(-2), np.int64(2**60)])
+def test_compare_finds_a_real_difference(first):
+    results = iter([first, first, first + 3, first + 3])
+    scalar = jax.ShapeDtypeStruct((), first.dtype)
+    f = function(lambda: jax.pure_callback(lambda: next(results), scalar))
+    jax.config.update("jax_enable_x64", True)  # A callback's thread would not see a local setting.
+    try:
+        assert f.compare().differences == {"result": 3}
+    finally:
+        jax.config.update("jax_enable_x64", False)
 
 
 def test_check_numerics_finds_a_nan_that_only_the_compiled_program_makes(capsys):

@@ -229,6 +229,13 @@ def row_sums(ragged):
     return jax.ops.segment_sum(ragged.values, ragged.row_ids(), ragged.nrows)
 
 
+def test_ragged_rows_may_have_narrow_lengths_but_no_negative_one():
+    ragged = RaggedArray(np.ones(300, "f"), np.full(3, 100, np.uint8))
+    assert row_sums(ragged).tolist() == [100, 100, 100]
+    with pytest.raises(ValueError, match="one is -1"):
+        RaggedArray(np.ones(2), [3, -1])
+
+
 def test_ragged_arrays_key_on_rank_and_row_count_only(xla):
     f = function(lambda r: r.flat_values.sum())
     nested = [RaggedArray.from_rows([[[1.0] * n], [[], [1.0]]], ragged_rank=2) for n in (1, 4)]

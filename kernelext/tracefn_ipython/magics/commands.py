@@ -39,7 +39,7 @@ class Command(NamedTuple):
 
     run: Callable[[Session, str], CellOutput | None]
     words: str
-    """How the help writes the words that it takes. `f` stands for the name of an owner."""
+    """The arguments, as the help shows them. `f` names a Function, a jitted function or a cell."""
     help: str
     options: Sequence[Option] = ()
     takes_any_owner: bool = True
@@ -198,7 +198,7 @@ COMMANDS = {
     "fix": Command(
         fix,
         "f",
-        "apply that fix or else the best, and print the line to keep",
+        "apply those options or else the best fix, and print the line to keep",
         [
             Option("--pad"),
             Option("--dynamic", value=NAMES),

@@ -68,15 +68,11 @@ class _PickedDef:
     ) -> tracefn.Function:
         """Makes the Function. `jit_arguments` are those of the def's `jax.jit`, if it had one."""
         line = self._line
-        if line.is_jit or jit_arguments is not None:
-            on_the_line = {
-                "static_argnames": self._static,
-                "donate_argnames": self._options.donate_argnames,
-            }
-            jit_arguments = (jit_arguments or {}) | {k: v for k, v in on_the_line.items() if v}
+        if line.is_jit and jit_arguments is None:
+            jit_arguments = {}
         checks_numerics = "--check-numerics" in line.flags
         function = define_function(
-            fn, self.node.name, self._options, jit_arguments, checks_numerics
+            fn, self.node.name, self._options, jit_arguments, self._static, checks_numerics
         )
         if line.xla is not None:
             function.jit_compile = line.xla

@@ -164,7 +164,8 @@ class CellFacts:
         """
         if key in self._counts or key.scope != "in this cell":
             return self._counts.get(key)
-        if _CountKey("storm", key.name, "traces") in self._counts:  # A card stood for the note.
+        # The cell showed the warning "f traced N times" in place of the usual note.
+        if _CountKey("storm", key.name, "traces") in self._counts:
             return self._counts.get(key._replace(scope="storm"))
         return None if self._is_partial else 0
 

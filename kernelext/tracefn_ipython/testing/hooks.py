@@ -31,7 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
     """Registers the marker, and turns nbval on for `--tracefn-update`."""
     config.addinivalue_line(
         "markers",
-        "max_traces(n, compiles=None, jit=False): fail the test if it traces more than n times",
+        "max_traces(n, /, *, compiles=None, jit=False): fail if it traces more than n times",
     )
     option = config.option
     if not option.tracefn_update:

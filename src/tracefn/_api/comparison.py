@@ -100,6 +100,10 @@ def _largest_difference(left: jax.Array, right: jax.Array) -> float:
     if jnp.issubdtype(left.dtype, jax.dtypes.prng_key):
         left = jax.random.key_data(left)
         right = jax.random.key_data(right)
+    if jnp.issubdtype(left.dtype, jnp.integer):  # A float cannot hold every 64-bit int.
+        pair = np.atleast_1d(on_host(left), on_host(right))
+        gaps = np.maximum(*pair).astype(np.uint64) - np.minimum(*pair).astype(np.uint64)
+        return float(np.max(gaps, initial=0))
     a = on_host(left).astype(complex)
     b = on_host(right).astype(complex)
     same = (a == b) | (np.isnan(a) & np.isnan(b))

@@ -40,6 +40,11 @@ class Chosen(NamedTuple):
             return source in self.names
         return source in self.numbers or source - positional in self.numbers
 
+    def including(self, names: Collection[str], parameters: Mapping[int, str]) -> "Chosen":
+        """This selection, and the parameters with these `names`."""
+        more = Chosen.of(None, [name for name in names if name not in self.names], parameters)
+        return Chosen(self.numbers + more.numbers, self.names + more.names)
+
     def without(self, names: Collection[str], parameters: Mapping[int, str]) -> "Chosen":
         """This selection, less the parameters with these `names`."""
         numbers = tuple(n for n in self.numbers if parameters.get(n) not in names)
@@ -75,6 +80,15 @@ class JitOptions:
             if value and not name.endswith(("_argnums", "_argnames", "_shardings"))
         )
         return cls(static, donated, for_xla, tuple(parameters.items()))
+
+    def including(self, static: Collection[str], donated: Collection[str]) -> "JitOptions":
+        """Returns a copy in which these parameters are static, or donated, too."""
+        parameters = dict(self.parameters)
+        return dataclasses.replace(
+            self,
+            static=self.static.including(static, parameters),
+            donated=self.donated.including(donated, parameters),
+        )
 
     def with_traced(self, names: Collection[str]) -> "JitOptions":
         """Returns a copy in which the parameters `names` are no longer static."""

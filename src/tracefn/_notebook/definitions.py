@@ -2,7 +2,7 @@
 
 import ast
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from .._api.function import Function
@@ -19,16 +19,18 @@ def define_function(
     name: str,
     options: Options,
     jit_arguments: Mapping[str, Any] | None,
+    static: Collection[str],
     checks_numerics: bool,
 ) -> Function:
     """Makes a cell's Function, which takes over from the last one that was defined as `name`.
 
     With `jit_arguments`, which are those of `jax.jit`, the Function has that one's conventions.
+    The parameters in `static` are then static too.
     """
     if jit_arguments is not None:
         options = dataclasses.replace(
             options,
-            jit=JitOptions.of(fn, jit_arguments),
+            jit=JitOptions.of(fn, jit_arguments).including(static, options.donate_argnames),
             autograph=False,
             donate_argnames=(),
             in_shardings=jit_arguments.get("in_shardings"),

@@ -53,10 +53,12 @@ class RaggedArray:
         total = values.shape[0]
         if not isinstance(lengths, jax.core.Tracer) and isinstance(total, int):
             known = on_host(lengths)
-            if (known < 0).any() or known.sum() != total:
+            if (known < 0).any():
+                raise ValueError(f"Row lengths must not be negative, but one is {known.min()}.")
+            if known.sum() != total:
                 raise ValueError(
-                    f"Row lengths must not be negative and must add up to the {total} "
-                    f"values, but they add up to {known.sum()}."
+                    f"Row lengths must add up to the {total} values, but they add up to "
+                    f"{known.sum()}."
                 )
         self.values = values
         self.row_lengths = lengths
@@ -65,7 +67,7 @@ class RaggedArray:
     def from_rows(
         cls, rows: Sequence[Any], dtype: Any = None, ragged_rank: int = 1
     ) -> "RaggedArray":
-        """Builds a RaggedArray from nested lists, or from a list of arrays."""
+        """Builds a RaggedArray from nested lists, or from a list of arrays that are not traced."""
         if ragged_rank not in (1, 2):
             raise ValueError(f"A RaggedArray has ragged rank 1 or 2, not {ragged_rank}.")
         items = [item for row in rows for item in row]
@@ -99,7 +101,7 @@ class RaggedArray:
 
     def row_ids(self) -> jax.Array:
         """Returns, for each of `values`, the index of its row."""
-        ends = jnp.cumsum(self.row_lengths)
+        ends = jnp.cumsum(self.row_lengths, dtype=int)
         positions = jnp.arange(self.values.shape[0])
         marks = jnp.zeros_like(positions).at[ends].add(1, mode="drop")
         return jnp.cumsum(marks)

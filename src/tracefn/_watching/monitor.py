@@ -1,4 +1,4 @@
-"""`CellMonitor` divides the record among a notebook's cells, and gives the outputs of each.
+"""`CellMonitor` assigns recorded traces and compiles to cells, and makes each cell's outputs.
 
 The extension drives it from IPython's hooks, in effect like this:
 
@@ -8,7 +8,7 @@ The extension drives it from IPython's hooks, in effect like this:
             exec(code, namespace)            # events and warnings go to the running cell
         cell = monitor.end_cell(number=3)
         for output in monitor.outputs(cell, error=None):
-            display(output)                  # notes, then cards, then the account of time
+            display(output)                  # trace counts, warnings ("cards"), where time went
 """
 
 import contextlib

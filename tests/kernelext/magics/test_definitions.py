@@ -90,6 +90,13 @@ def test_donate_applies_to_a_def_under_jax_jit(nb):
     assert nb.value("w = x + 0; f(w); w.is_deleted()")
 
 
+@pytest.mark.parametrize("given", ["static_argnames='a'", "static_argnums=1"])
+def test_static_adds_to_what_a_defs_jax_jit_has(nb, given):
+    nb.run("from functools import partial")
+    nb.run(f"%%tracefn --static b\n@partial(jax.jit, {given})\ndef f(v, a, b): return v[:a][:b]")
+    assert nb.value("f(x, 2, 1), f(x, a=2, b=1)")[0].tolist() == [0]
+
+
 @pytest.mark.parametrize(
     ("option", "counts"), [("--reduce-retracing", (2, 4)), ("--no-xla", (4, 0))]
 )

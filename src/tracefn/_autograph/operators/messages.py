@@ -49,7 +49,7 @@ def mismatch_error(mismatch: CannotMerge, site: Site, place: object, in_loop: bo
             "it with `.at[i].set(value)`."
         )
     if first == second:
-        second = f"a different {second.removeprefix('a ')}"
+        second = f"a different {second.removeprefix('a ').removeprefix('the ')}"
     subject = f"`{mismatch.path}`" if place is not None else f"The result{mismatch.path}"
     if in_loop:
         problem = f"{subject} is {first} before an iteration of {site} and {second} after it"

@@ -139,7 +139,7 @@ class AttributeVisitor:
         if is_read:
             paths.insert(0, (AccessPath.to_attribute(name), [self._builder.reading_line(name)]))
         for path, lines in paths:
-            # Only a call of a clock and its like needs each of its lines.
+            # A call is followed once for each line, since `time.time()` is noted by line.
             for line in list(lines) if path.is_called else lines[:1]:
                 mark = path, line if path.is_called else None
                 if mark not in named.followed:

@@ -1,7 +1,8 @@
 """Finds the access paths in one of the user's functions, and follows each from its variable.
 
-A path that starts from a global, a closure variable or an import is followed at once. One that
-starts from a local variable could start from any object, so the builder keeps it for `attributes`.
+An access path is a variable with its attributes and items, such as `cfg.opt["lr"]`. One that starts
+from a global, a closure variable or an import is followed at once. One that starts from a local
+variable could start from any object, so the builder keeps it for the module `attributes`.
 """
 
 import builtins
@@ -57,7 +58,8 @@ class FunctionVisitor:
         wrappers = layers(body)
         functions = [layer for layer in wrappers if isinstance(layer, types.FunctionType)]
         self._function = functions[-1] if functions else None
-        # Behind a wrapper such as `jax.jit`, JAX may well have cached it.
+        # Behind a wrapper such as `jax.jit`, JAX may reuse a cached trace, so the function counts
+        # as a helper. Only a bare function or method is `builder.body`.
         if self._function and isinstance(body, types.MethodType) and len(wrappers) == 2:
             builder.body = self._function
             self._arguments |= dict.fromkeys(body.__code__.co_varnames[:1], body.__self__)
@@ -70,16 +72,16 @@ class FunctionVisitor:
         if guard_attribute(builder, source, function, "__code__") is not SKIPPED:
             builder.observe(source.then(".__code__"), function.__code__, "its code")
         self._guard_defaults(source, function)
-        for around, code in parse(function.__code__):
-            if not any(map(builder.assumptions.runs_only_at_call_time, around)):
-                arguments = self._arguments if function is builder.body and not around else {}
+        for enclosing, code in parse(function.__code__):
+            if not any(map(builder.assumptions.runs_only_at_call_time, enclosing)):
+                arguments = self._arguments if function is builder.body and not enclosing else {}
                 visitor = _CodeVisitor(builder, source, function, code, arguments)
                 visitor.visit()
                 self._if_assigned += visitor.if_assigned
                 visitor.if_assigned = []  # This cycle would keep the user's objects alive.
 
     def _guard_defaults(self, source: Source, function: types.FunctionType) -> None:
-        """Guards a function's defaults. Of the body's, only those that the call leaves are read."""
+        """Guards a function's defaults. For the body, it skips those of passed parameters."""
         builder = self._builder
         is_body = function is self._function and source.path == function.__name__
         for name in ("__defaults__", "__kwdefaults__"):
@@ -187,7 +189,7 @@ class _CodeVisitor:
         return is_compiled_function(callee) and author_of_value(callee) is Author.LIBRARY
 
     def _visit_store(self, target: Chain, line: int, is_count: bool) -> None:
-        """Notes an assignment. A count reads its place too, and is guarded by that read."""
+        """Notes an assignment. `is_count` means `n += 1`, whose read of `n` guards it."""
         facts = self._builder.found.code
         name: object
         match target:
@@ -285,7 +287,7 @@ class _CodeVisitor:
         if root is None or not root.is_outer:
             builder.note_path(path, line)
             return
-        # Only a call of a clock and its like needs each of its lines.
+        # A path is followed once, but a call once for each line: `time.time()` is noted by line.
         mark = root, path, number if path.is_called else 0
         if mark in self._followed:
             return

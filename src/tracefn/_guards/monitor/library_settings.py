@@ -2,9 +2,9 @@
 
     somelib.set_precision(3)  # This assigns somelib's global `PRECISION`.
 
-The builder never reads a library's bytecode. So when the monitor hears one of its functions start,
-it lists the settings that the function names. Those that the run leaves as they were are guarded.
-One that the run changes is the library's own bookkeeping, such as a counter for unique names.
+The guard builder never reads a library's bytecode. So when a library's function starts during a
+trace, the trace monitor lists the settings that it names. Those that the run leaves as they were
+are guarded. One that it changes is the library's bookkeeping, such as a counter for unique names.
 """
 
 import types

@@ -54,7 +54,8 @@ def branch(
     """Runs one of two sides on a traced `condition`, and returns how the taken side ended.
 
     `blocks` is the user's code in the sides, and `pending` the jump that `condition` comes from, if
-    any. `self_guarded` sides do nothing when they are not taken, so both may run.
+    any. `self_guarded` says that a side tests `condition` itself, as a `while` does, so both may
+    run and a `select` picks the result.
     """
     staged = StagedStatement(site, blocks, pending)
     sides = staged.trace(if_true, lambda: condition), staged.trace(if_false, lambda: ~condition)
@@ -138,6 +139,7 @@ def _merge(
     try:
         merged = unify(first, second, str(place or ""))
         require_same_types(merged)
+        # A branch must not give a Python number a dtype that changes it, such as `uint8`.
         for choice in () if staged.site.is_loop else choices(merged):
             if is_narrowed(choice):
                 raise CannotMerge(str(place or ""), *map(FlattenedTree, choice.sources))
@@ -212,6 +214,7 @@ def _is_harmless(equation: Equation) -> bool:
     """Whether an equation may run on the side that is not taken."""
     failure = failure_of(equation)
     if failure is not None:
+        # A masked check passes wherever its side is not taken.
         return failure.message.partition("\n")[0] in context.masked_checks
     if equation.primitive.name == "jit":  # Such as `//`.
         return all(map(_is_harmless, called_jaxpr(equation).eqns))

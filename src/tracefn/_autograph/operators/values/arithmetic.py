@@ -22,7 +22,7 @@ from ...._state.python_ints import PythonInt, int_behind, limits_of, stand_ins, 
 from ...context import Unroll, context, fail
 from ..conditions import is_result_used
 from .int_bounds import has_not_wrapped, python_operator, result_bounds
-from .introspection import formatted, is_python_bool, summed
+from .introspection import checked_sum, formatted, is_python_bool
 from .texts import text
 
 __tracebackhide__ = True
@@ -32,6 +32,8 @@ OPERATORS = {name: python_operator(name) for name in (*_OPERATIONS, *floats.COMP
 _IN_PLACE = {name: python_operator(f"i{name}") for name in _OPERATIONS}
 _DIVISIONS = ("truediv", "floordiv", "mod")
 _BY_JAX = "Use `jnp.power` to get NaN or infinity"
+_NEGATIVE_POWER = "computes a negative power of an int", "Make the base a float, as in `2.0**n`"
+_NEGATIVE_SHIFT = "computes a shift by a negative count", "Test the count first"
 _WIDER = "Use a float, or turn on `jax_enable_x64`"
 
 
@@ -58,11 +60,11 @@ def _operate(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any])
     elif type(left) is np.ndarray and isinstance(right, jax.Array):
         left = _current_copy(left)
     result = apply(left, right)
-    return summed(result) if name == "add" else result
+    return checked_sum(result) if name == "add" else result
 
 
 def _current_copy(operand: np.ndarray) -> object:
-    """Copies a NumPy operand, since JAX reads it only when the trace ends, after any edits."""
+    """Copies a small NumPy operand, since JAX reads it only as the trace ends, after any edits."""
     if operand.nbytes > config.full_guard_bytes:
         return operand
     key = id(operand), operand.shape, operand.dtype, operand.tobytes()
@@ -95,7 +97,8 @@ def _with_floats(left: Any, name: str, right: Any, apply: Callable[[Any, Any], A
     elif name in _DIVISIONS and not tracked(right):
         _RunTimeChecks(is_static=False).zero_divisor(right)
     result = floats.compute(name, first, second)
-    is_decay = isinstance(left, float) and 0 < left <= 1 and tracked(right) is not None
+    exponent = tracked(right)
+    is_decay = isinstance(left, float) and 0 < left <= 1 and exponent and exponent.least >= 0
     if name == "pow" and not is_decay:
         what = "computes a power that is complex, or too large"
         _RunTimeChecks(is_static=False).require(
@@ -154,10 +157,8 @@ def _with_traced_int(left: Any, name: str, right: Any, apply: Callable[[Any, Any
             checks.require(lambda: (left != 0) | (right == 0), "raises 0 to a negative power")
         return _with_floats(left, name, right, lambda a, b: (a * 1.0) ** (b * 1.0))
     if name in ("pow", "lshift", "rshift") and second.least < 0:
-        what = "a negative power of an int" if name == "pow" else "a shift by a negative count"
-        checks.require(
-            lambda: right >= 0, f"computes {what}", "Make the base a float, as in `2.0**n`"
-        )
+        problem = _NEGATIVE_POWER if name == "pow" else _NEGATIVE_SHIFT
+        checks.require(lambda: right >= 0, *problem)
         second = second._replace(least=0, most=max(second.most, 0))
     for side, operand in ((left, first), (right, second)):
         if isinstance(side, np.integer) and not operand.fits(jnp.result_type(int)):
@@ -219,7 +220,7 @@ class _RunTimeChecks:
             )
 
     def require(self, is_safe: Callable[[], Any], what: str, remedy: str = "Use a float") -> None:
-        """Adds a check that `is_safe()` holds wherever this code counts. `what` is the problem."""
+        """Adds a check of `is_safe()`, which passes on paths not taken. `what` is the problem."""
         self._unroll_if_possible()
         reason = "a run-time branch or loop has made a Python number a JAX scalar"
         if self.is_partial:

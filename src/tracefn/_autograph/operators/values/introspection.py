@@ -96,7 +96,7 @@ def classified(value: object) -> object:
     return value
 
 
-def summed(result: jax.typing.ArrayLike) -> jax.typing.ArrayLike:
+def checked_sum(result: jax.typing.ArrayLike) -> jax.typing.ArrayLike:
     """Checks the result of `+`. Python adds bools as ints, and JAX as `or`."""
     if _python_equivalent(result) is True:
         raise _refuse("adds a bool to", "Write `1 * a + b` to count, or `a | b` for either")

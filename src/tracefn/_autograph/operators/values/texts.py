@@ -31,14 +31,14 @@ class TracerText(str):
         return True
 
     def __radd__(self, other: str) -> "TracerText":
-        return TracerText(str.__add__(other, self))
+        return TracerText(str.__add__(other, self)) if isinstance(other, str) else NotImplemented
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return str, (str.__str__(self),)
 
 
 def _checked(method: Callable[..., object]) -> Callable[..., object]:
-    """Wraps a method of `str`, so that a body can get only such text from it."""
+    """Wraps a `str` method to raise in a body, unless its result still shows a tracer."""
 
     @functools.wraps(method)
     def checked(*args: object, **kwargs: object) -> object:
@@ -61,7 +61,7 @@ def _checked(method: Callable[..., object]) -> Callable[..., object]:
 
 
 for _name in dir(str):
-    if _name.strip("_") in _OPERATORS.split() or not _name.startswith("_"):
+    if _name.strip("_") in _OPERATORS.split() or not _name.startswith(("_", "maketrans")):
         setattr(TracerText, _name, _checked(getattr(str, _name)))
 
 
