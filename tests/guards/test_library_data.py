@@ -340,3 +340,12 @@ def test_assigning_what_a_librarys_object_has_already_is_repeated_after_an_edit(
         twins.edit(edit)
         twins.call(f32(1))
         twins.agree_on(place)
+
+
+def test_a_librarys_numpy_array_is_not_replaced_by_a_tracer():
+    tracefn.config.max_shared_executables = 8
+    twins = Twins(f"{FRAME}\ndef body(x): return x * df.a.values[0]")
+    for edit in ("df.loc[0, 'a'] = 4.0", "df = df * 2", "pass"):
+        twins.call(f32([1]))
+        twins.edit(edit)
+    assert (twins.function.tracing_count, twins.function.compile_count) == (3, 2)

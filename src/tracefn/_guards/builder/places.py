@@ -93,7 +93,9 @@ def _lift(builder: GuardBuilder, source: Source, place: Place, value: object) ->
     if place.id in builder.found.inputs:
         return True
     roles = builder.assumptions.roles
-    key_of = jax_array_key if roles.has(place.id, PlaceRole.KEEPS_NUMPY) else array_key
+    # A library, such as pandas, may not expect a tracer where it keeps a NumPy array.
+    keeps_numpy = source.in_library or roles.has(place.id, PlaceRole.KEEPS_NUMPY)
+    key_of = jax_array_key if keeps_numpy else array_key
     if roles.has(place.id, PlaceRole.LIFTS_NUMBER) and number_key(value):
         key_of = number_key
     lifted = LiftedInput.of(source, place, value, key_of, builder.written)
