@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import dataclasses
 import functools
 import types
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import tracefn
+from autograph.programs import define
 from tracefn.autograph import convert
 
 SIGNS = [(-2.0,), (0.0,), (3.0,)]
@@ -26,6 +28,24 @@ def test_one_trace_serves_if_elif_and_else(agrees):
         return y
 
     agrees(f, *SIGNS)
+
+
+def test_a_value_survives_an_assignment_that_a_with_cuts_short(agrees):
+    def f(x):
+        y = z = x
+        if x > 0:
+            y = x * 2
+        with contextlib.suppress(KeyError):
+            if x < 0:
+                z = x * 3
+            y = z = {}["key"]
+        return y, z
+
+    agrees(f, *SIGNS)
+
+
+def test_an_assertion_that_holds_needs_no_message(agrees):
+    agrees(define("def f(x, problems=()):\n    assert x < 5, problems[0]\n    return x\n"), *SIGNS)
 
 
 def test_early_returns_skip_what_follows(agrees):

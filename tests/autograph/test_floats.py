@@ -66,10 +66,18 @@ def test_a_loop_with_a_limit_has_pythons_gradient(xla):
         "1 - 0.999999999**n > 0",
         "t * 1e300 < 1e300",
         "n < 2**40",
+        "max(t, 0) * 3 > 0.3",
+        "min(n, 0.1) * 3 > 0.3",
+        "min(1e999, n + 2**24) - 2**24 == 3",
+        "round(t + 1e-10, 12) == 0.1000000001",
+        "round(t * 3, 15) == 0.3 != round(t * 3, 17)",
+        "round(t * 1e-60, 22) == 0 and (1 if t * 1e-60 else 0) == 1",
+        "t * np.int64(3) > 0.3",
     ],
 )
 def test_arithmetic_has_all_of_pythons_bits(test, xla):
-    f = define(f"def f(x):\n    t, n = (0.1, 3) if x > 0 else (0.7, 4)\n    return x * ({test})\n")
+    source = f"def f(x):\n    t, n = (0.1, 3) if x > 0 else (0.7, 4)\n    return x * ({test})\n"
+    f = define(source, np=np)
     assert tracefn.function(f)(f32(1)) == f(1.0) == 1
 
 
@@ -77,6 +85,9 @@ def test_arithmetic_has_all_of_pythons_bits(test, xla):
     ("expression", "error", "problem"),
     [
         ("x / (1 / (t - 0.5))", tracefn.CheckError, "divides by zero"),
+        ("t / (n - 1)", tracefn.CheckError, "divides by zero"),
+        ("round(t * 1e10)", tracefn.CheckError, "does not fit in int32"),
+        ("round(n * 10**5) * 10**5", tracefn.CheckError, "does not fit in int32"),
         ("x * 0.5 ** (-2000 * n)", tracefn.CheckError, "too large"),
         ("x * (8 >> -n)", tracefn.CheckError, "negative count.*Test the count"),
         ("{'a1': x}.get(f'a{n}', 0)", TypeError, "makes text"),
@@ -92,6 +103,16 @@ def test_what_would_differ_raises(expression, error, problem):
     f = define(f"def f(x):\n    t, n = (0.5, 1) if x > 0 else (0.7, 2)\n    return {expression}\n")
     with pytest.raises(error, match=problem):
         tracefn.function(f)(f32(1))
+
+
+def test_a_sum_adds_each_item_before_it_takes_the_next():
+    def refilled():
+        buffer = np.zeros(2)
+        for value in range(3):
+            buffer[:] = value
+            yield buffer
+
+    assert_close(tracefn.function(lambda x: x + sum(refilled()))(f32(1)), f32([4, 4]))
 
 
 def test_a_number_may_still_be_printed(capsys):

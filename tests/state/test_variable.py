@@ -67,6 +67,22 @@ def test_assignments_persist_and_return_the_new_value(xla):
     assert f.tracing_count == 2
 
 
+def test_a_list_of_traced_values_can_be_added():
+    v = Variable([1.0, 2.0])
+    assert function(lambda x: v.assign_add([x, -x]))(f32(1)).tolist() == [2, 1]
+
+
+def test_an_initial_int_does_not_wrap_when_its_dtype_is_narrowed():
+    with pytest.raises(OverflowError, match="does not fit in int32"):
+        Variable(np.array([2**40]), dtype=np.int64)
+
+
+def test_a_variable_whose_array_was_deleted_can_be_shown():
+    v = Variable(ones(2))
+    v.read_value().delete()
+    assert repr(v).endswith("= deleted>")
+
+
 def test_reads_and_writes_follow_program_order(xla):
     v = Variable(1.0)
     read = function(lambda: v + 1)

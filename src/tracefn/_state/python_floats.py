@@ -41,8 +41,8 @@ OPERATIONS = COMPARISONS | {
     "abs": "absolute",
 }
 """NumPy's name for each of Python's operations."""
-PLACES = range(12)
-"""The numbers of decimal places whose power of ten has at most 26 significant bits."""
+PLACES = range(23)
+"""The numbers of decimal places whose power of ten is exact as a float."""
 
 stand_ins: dict[int, tuple[Callable[[], object], jax.Array]] = {}
 """By id, the live traced values that stand for Python floats, each with its bits."""
@@ -93,6 +93,11 @@ def compute(name: str, *operands: jax.Array | np.ndarray) -> jax.Array:
     return with_bits(_bind(OPERATIONS[name], BITS.dtype, *operands))
 
 
+def is_nonzero(bits: jax.Array) -> jax.Array:
+    """The float's truth. One that is too small for 32 bits is still true."""
+    return compute("ne", bits, _bits_of(0.0))
+
+
 def rounded(bits: jax.Array | np.ndarray) -> jax.Array:
     """The nearest int, as `round` gives it."""
     dtype = jax.dtypes.canonicalize_dtype(int)
@@ -111,11 +116,17 @@ def _round_to(library: ModuleType, value: Any, scale: Any) -> Any:
     on which side it lies.
     """
     scaled = value * scale
+    (high, low), (scale_high, scale_low) = _halves(value), _halves(scale)
+    error = (high * scale_high - scaled) + high * scale_low + low * scale_high + low * scale_low
+    nudge = library.where(scaled % 1 == 0.5, library.sign(error) / 4, 0)
+    return library.where(abs(scaled) < 2.0**53, library.rint(scaled + nudge) / scale, value)
+
+
+def _halves(value: Any) -> tuple[Any, Any]:
+    """Splits a float into two of at most 26 significant bits, whose products are exact."""
     spread = value * (2.0**27 + 1)
     high = spread - (spread - value)
-    error = (high * scale - scaled) + (value - high) * scale
-    nudge = library.where(scaled % 1 == 0.5, library.sign(error) / 4, 0)
-    return library.where(abs(scaled) < 2.0**51, library.rint(scaled + nudge) / scale, value)
+    return high, value - high
 
 
 def _bind(function: str, dtype: np.dtype, *operands: jax.Array | np.ndarray) -> jax.Array:

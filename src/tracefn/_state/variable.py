@@ -265,7 +265,7 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         return value
 
     def _update(self, combine: Callable[[Any, Any], object], delta: Any) -> jax.Array:
-        shape = () if np.ndim(delta) == 0 else self.shape
+        shape = self.shape if isinstance(delta, list | tuple) or np.ndim(delta) else ()
         try:
             delta = to_array(ArrayType(shape, self.dtype), self.name, delta)
         except TypeError:
@@ -311,6 +311,8 @@ class Variable(ArrayLike, metaclass=_ThroughCreators):
         array = self._value
         if array is None:
             value = "no value yet"
+        elif array.is_deleted():
+            value = "deleted"
         elif array.is_fully_addressable or array.is_fully_replicated:
             with self._lock, jax.core.eval_context(), np.printoptions(threshold=8, precision=4):
                 value = " ".join(str(self._value).split())
@@ -346,14 +348,15 @@ def _initial_array(initial: Any, dtype: Any, name: str) -> jax.Array:
         initial = initial()
     if isinstance(initial, Variable):
         initial = initial.read_value()
-    dtype = None if dtype is None else jax.dtypes.canonicalize_dtype(as_dtype(dtype))
+    requested = None if dtype is None else as_dtype(dtype)
+    dtype = None if requested is None else jax.dtypes.canonicalize_dtype(requested)
     try:
         if holds_tracer(initial):
             initial = jnp.asarray(initial)
             return jnp.asarray(initial, dtype or initial.dtype)
         with jax.core.eval_context():
             if not isinstance(initial, jax.Array):
-                return on_device(np.array(initial, dtype))
+                return on_device(np.array(initial, requested))
             exact = not jax.typeof(initial).weak_type and dtype in (None, initial.dtype)
             return initial if exact else initial.astype(dtype or initial.dtype)
     except (TypeError, ValueError) as error:

@@ -13,6 +13,7 @@ from ..._compat.jax.versions import get_opaque_trace_state
 from ..._objects.containers import is_variable
 from ..._objects.keys import is_array
 from ..._objects.source.lines import calling_line
+from ..._state import python_floats as floats
 from ..context import OpenBlock, context
 from . import messages
 from .merging import FlattenedTree
@@ -35,6 +36,8 @@ def truth(value: Any) -> jax.typing.ArrayLike:
         value = value.read_value()
     if not is_traced(value):
         return bool(value)
+    if floats.is_traced_float(value):
+        return floats.is_nonzero(floats.stand_ins[id(value)][1])
     if value.size != 1:
         raise ValueError(
             f"The condition at {calling_line()} is {messages.value_words(FlattenedTree(value))},"

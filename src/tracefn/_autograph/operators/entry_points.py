@@ -281,9 +281,9 @@ def holds(test: object, message: _Thunk, site: Site) -> bool:
         return condition
     try:
         said = message()
-    except (TypeError, jax.errors.JAXIndexError):
+    except (TypeError, LookupError):
         context.failure = None
-        said = None  # It needs the values, as `f"{x:.2f}"` does.
+        said = None  # It needs the values, as `f"{x:.2f}"` does, or a test that has failed.
     is_usable = said is not None and not shows_a_tracer(str(said))
     shown = f": {said}" if is_usable else ""
     check(condition, f"Assertion failed at {site.line}{shown}")

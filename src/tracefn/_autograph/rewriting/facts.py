@@ -118,8 +118,7 @@ class Analysis:
             if isinstance(node, ast.ExceptHandler) and node.name:
                 facts.writes.add(node.name)
             facts.kills = facts.writes - facts.walruses
-            facts.extend(self.of_all(node.body))
-            facts.ends = False
+            facts.include(self.of_all(node.body))  # A `with` may swallow an error midway.
             facts.must_stay |= isinstance(node, ast.AsyncWith)
         else:
             self._scan([node], facts)

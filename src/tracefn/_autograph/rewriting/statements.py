@@ -298,7 +298,11 @@ class _StatementRewriter(ExpressionRewriter):
             case ast.Try() | ast.TryStar():
                 return self._try(node, around)
             case ast.With() | ast.AsyncWith():
-                inside = around._replace(cleanup=around.cleanup | self._function.captures)
+                # If it swallows an error, the code after it follows from anywhere in the body.
+                inside = around._replace(
+                    always=around.always | around.live,
+                    cleanup=around.cleanup | self._function.captures,
+                )
                 return [self.children(node, body=self.statements(node.body, inside))]
             case ast.Match():
                 cases = [

@@ -49,7 +49,10 @@ def repeat(loop: TracedLoop, site: Site) -> _Result:
 def scan(
     loop: TracedLoop, length: object, arrays: Sequence[object], may_stop: bool, pure: bool
 ) -> _Result:
-    """Emits a loop of `length` iterations over the rows of `arrays`, or fewer if it `may_stop`."""
+    """Emits a loop of `length` iterations over the rows of `arrays`, or fewer if it `may_stop`.
+
+    `pure` says that the body has no effects: no Variables, checks or callbacks.
+    """
     sizes = [size for x in (*loop.consts, *loop.initial) for size in getattr(x, "shape", ())]
     if arrays or not may_stop or not pure or any(map(is_symbolic, sizes)):
         return _scan(loop, length, arrays, may_stop)

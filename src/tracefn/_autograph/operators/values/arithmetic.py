@@ -19,6 +19,7 @@ from ...._objects.source.lines import calling_line
 from ...._state import python_floats as floats
 from ...._state.checks import check
 from ...._state.python_ints import PythonInt, int_behind, limits_of, stand_ins, track, tracked
+from ...._state.python_numbers import any_int
 from ...context import Unroll, context, fail
 from ..conditions import is_result_used
 from .int_bounds import has_not_wrapped, python_operator, result_bounds
@@ -31,7 +32,7 @@ _OPERATIONS = "add sub mul truediv floordiv mod pow lshift rshift and or xor".sp
 OPERATORS = {name: python_operator(name) for name in (*_OPERATIONS, *floats.COMPARISONS)}
 _IN_PLACE = {name: python_operator(f"i{name}") for name in _OPERATIONS}
 _DIVISIONS = ("truediv", "floordiv", "mod")
-_BY_JAX = "Use `jnp.power` to get NaN or infinity"
+_USE_JNP_POWER = "Use `jnp.power` to get NaN or infinity"
 _NEGATIVE_POWER = "computes a negative power of an int", "Make the base a float, as in `2.0**n`"
 _NEGATIVE_SHIFT = "computes a shift by a negative count", "Test the count first"
 _WIDER = "Use a float, or turn on `jax_enable_x64`"
@@ -78,7 +79,15 @@ def _float_operand(value: object) -> jax.Array | np.ndarray | None:
     number = tracked(value)
     if number and not number.is_partial and is_tracer(value):
         return value
-    return floats.bits_behind(value)
+    return floats.bits_behind(int(value) if isinstance(value, np.int64) else value)
+
+
+def float_bits(*values: object) -> list[Any] | None:
+    """Returns the bits that each value has as a float, or None unless all are Python numbers."""
+    if any(_float_operand(value) is None for value in values) or not floats.has_wide_floats():
+        return None
+    as_floats = (x if floats.is_traced_float(x) else binary(x, "mul", 1.0) for x in values)
+    return [floats.bits_behind(number) for number in as_floats]
 
 
 def _with_floats(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any]) -> Any:
@@ -102,7 +111,7 @@ def _with_floats(left: Any, name: str, right: Any, apply: Callable[[Any, Any], A
     if name == "pow" and not is_decay:
         what = "computes a power that is complex, or too large"
         _RunTimeChecks(is_static=False).require(
-            lambda: _is_real_power(left, right, result), what, _BY_JAX
+            lambda: _is_real_power(left, right, result), what, _USE_JNP_POWER
         )
     return result
 
@@ -114,6 +123,18 @@ def _is_real_power(base: Any, exponent: Any, power: Any) -> Any:
         return binary(binary(number, "mul", 0.0), "eq", 0.0)
 
     return is_finite(power) | ~jnp.asarray(is_finite(base) & is_finite(exponent))
+
+
+def nearest_int(value: Any) -> jax.Array:
+    """Computes `round(value)` for a traced Python float, and checks that the int fits."""
+    dtype = jnp.result_type(int)
+    least, most = limits_of(dtype)
+    _RunTimeChecks(is_static=False).require(
+        lambda: binary(value, "ge", least - 0.5) & binary(value, "lt", most + 0.5),
+        f"rounds a float that does not fit in {dtype}",
+        _WIDER,
+    )
+    return any_int(floats.rounded(floats.stand_ins[id(value)][1]))
 
 
 def is_traced_number(value: object) -> bool:
@@ -145,8 +166,8 @@ def _with_traced_int(left: Any, name: str, right: Any, apply: Callable[[Any, Any
     if is_static and any(isinstance(side, np.ndarray | np.floating) for side in (left, right)):
         raise fail(Unroll("NumPy computes with its index"))
     checks = _RunTimeChecks(is_static, any(number.is_partial for number in known))
-    is_python_number = first is not None or isinstance(left, float | complex)
-    if name in _DIVISIONS and is_python_number and second and second.least <= 0 <= second.most:
+    is_left_a_number = first or isinstance(left, float | complex) or floats.is_traced_float(left)
+    if name in _DIVISIONS and is_left_a_number and second and second.least <= 0 <= second.most:
         checks.zero_divisor(right)
     if first is None or second is None or name == "truediv":
         return _with_floats(left, name, right, apply)

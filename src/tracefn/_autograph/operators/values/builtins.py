@@ -5,9 +5,10 @@ rules for a traced Python number. On other values each does what the builtin doe
 """
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, SupportsIndex
 
 import jax.numpy as jnp
@@ -15,9 +16,9 @@ import numpy as np
 
 from ...._state import python_floats as floats
 from ...._state.python_ints import PythonInt, either, int_behind, track, tracked
-from ...._state.python_numbers import any_int, require_one_type
+from ...._state.python_numbers import require_one_type
 from ..conditions import is_traced, truth
-from .arithmetic import OPERATORS, binary, is_traced_number, negative
+from .arithmetic import OPERATORS, binary, float_bits, is_traced_number, nearest_int, negative
 from .introspection import as_python_bool
 
 __tracebackhide__ = True
@@ -39,15 +40,20 @@ def _extreme(function: Callable[..., Any], beats: str) -> Callable[..., Any]:
             if isinstance(is_better, bool):
                 best = item if is_better else best
             else:
-                require_one_type(item, best)
-                number = either(int_behind(item), int_behind(best))
-                bits = [floats.bits_behind(side) for side in (item, best)]
-                best = track(jnp.where(is_better, item, best), number)
-                if number is None and bits[0] is not None and bits[1] is not None:
-                    floats.track_float(best, jnp.where(is_better, bits[0], bits[1]))
+                best = _where(is_better, item, best)
         return best
 
     return extreme
+
+
+def _where(condition: Any, first: Any, second: Any) -> Any:
+    """`jnp.where`, which keeps the bounds or the 64 bits of a choice between Python numbers."""
+    require_one_type(first, second)
+    chosen = jnp.where(condition, first, second)
+    bits = float_bits(first, second) if chosen.dtype.kind == "f" else None
+    if bits:
+        return floats.track_float(chosen, jnp.where(condition, bits[0], bits[1]))
+    return track(chosen, either(int_behind(first), int_behind(second)))
 
 
 def _quantifier(settled_by: bool, combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -80,14 +86,13 @@ def _absolute(value: Any, /) -> Any:
 
 
 def _round(number: Any, ndigits: SupportsIndex | None = None) -> Any:
-    """`round`, which uses all 64 bits of a traced Python float."""
+    """`round`, which uses all 64 bits of a traced Python float, and keeps an int's bounds."""
     if floats.is_traced_float(number):
-        bits = floats.stand_ins[id(number)][1]
         if ndigits is None:
-            return any_int(floats.rounded(bits))
+            return nearest_int(number)
         if isinstance(ndigits, int | np.integer) and ndigits in floats.PLACES:
-            return floats.rounded_to(bits, int(ndigits))
-    return round(number) if ndigits is None else round(number, ndigits)
+            return floats.rounded_to(floats.stand_ins[id(number)][1], int(ndigits))
+    return track(round(number) if ndigits is None else round(number, ndigits), tracked(number))
 
 
 def _power(*args: Any, **kwargs: Any) -> Any:
@@ -102,15 +107,25 @@ def _divmod(left: Any, right: Any, /) -> Any:
     return divmod(left, right)
 
 
-def _folding(function: Callable[..., Any], name: str, empty: int) -> Callable[..., Any]:
+def _folding(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     """Returns a version of `sum` or `math.prod` that applies `name` by Python's rules."""
 
     def fold(items: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
-        items = list(items)
-        start = [*args, *kwargs.values(), empty][0]
-        if not any(map(is_traced_number, [start, *items])):
-            return function(items, *args, **kwargs)
-        return functools.reduce(lambda total, item: binary(total, name, item), items, start)
+        """Gives the builtin the items before the first traced number, one at a time."""
+        total = [*args, *kwargs.values(), None][0]
+        iterator = iter(items)
+        traced: list[Any] = []
+
+        def plain_items() -> Iterator[Any]:
+            for item in iterator:
+                if is_traced_number(item):
+                    traced.append(item)
+                    return
+                yield item
+
+        if not is_traced_number(total):
+            total = function(plain_items(), *args, **kwargs)
+        return functools.reduce(_operation(name), itertools.chain(traced, iterator), total)
 
     return fold
 
@@ -128,8 +143,8 @@ BUILTINS: dict[int, Callable[..., Any]] = {
     id(pow): _power,
     id(round): _round,
     id(divmod): _divmod,
-    id(sum): _folding(sum, "add", 0),
-    id(math.prod): _folding(math.prod, "mul", 1),
+    id(sum): _folding(sum, "add"),
+    id(math.prod): _folding(math.prod, "mul"),
     id(operator.neg): negative,
     **{id(function): _operation(name) for name, function in OPERATORS.items()},
 }
