@@ -185,3 +185,29 @@ def test_an_inner_jit_outlives_the_array_that_it_was_traced_with():
     concrete(ones(3))
     table.delete()
     np.testing.assert_array_equal(concrete(ones(3)), [0, 1, 2])
+
+
+def test_an_equation_that_two_jaxprs_share_does_not_merge_another_programs_constants():
+    def scaling(by):
+        return jax.jit(lambda x: (x * by, x + x))
+
+    def pruning(first, second):  # Each `vjp` prunes the jaxpr anew, and keeps its equations.
+        return lambda x: (
+            jax.vjp(jax.checkpoint(lambda x: first(x)[0]), x)[0],
+            jax.vjp(jax.checkpoint(lambda x: sum(second(x))), x)[0],
+        )
+
+    for pair in ([scaling(0.1)] * 2, [scaling(0.2)] * 2, [scaling(0.3), scaling(0.4)]):
+        body = pruning(*pair)
+        assert_close(function(body)(f32(1)), body(f32(1)))
+
+
+def test_a_deleted_array_is_not_blamed_on_a_donation_of_another():
+    step = function(lambda x, by: (x + by, -by), donate_argnames=("x", "by"), dynamic="by")
+    x = ones(3)
+    for _ in range(50):
+        x, _ = step(x, 1.0)  # A number is donated too.
+    for later in [x + number for number in range(20)]:  # Some take the ids of freed arrays.
+        later.delete()
+        with pytest.raises((RuntimeError, ValueError), match="`x` has been deleted, or donated"):
+            step(later, 1.0)

@@ -328,3 +328,9 @@ def test_check_numerics_sees_an_overflow_beside_a_deliberate_infinity():
         assert weights(f32([-1, 1]))[0] == 0
         with pytest.raises(tracefn.CheckError, match="`exp` made an infinity from finite"):
             weights(f32([-1, 100]))
+
+
+def test_check_numerics_passes_over_a_token():
+    f = function(lambda x: (lax.after_all(lax.create_token()), x + 1)[1])
+    with tracefn.check_numerics():
+        assert f(f32(1)) == 2

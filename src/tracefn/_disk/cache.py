@@ -161,7 +161,7 @@ class DiskCache(JaxEventListener):
         elif event == DISK_HIT:
             self._has_loaded = True
         elif event == DISK_WRITE and current.compile is not None:
-            self.entries.earlier  # noqa: B018  It has to be listed before it grows.
+            self.entries.earlier  # noqa: B018  Caches the listing before this process adds to it.
             current.compile.is_written = True
             with contextlib.suppress(OSError):  # JAX overwrites nothing.
                 self.entries.remove(current.compile.request.entry)
@@ -193,11 +193,11 @@ class DiskCache(JaxEventListener):
         if event != COMPILE or work is None:
             return
         name = work.request.entry
-        is_whole = sys.exception() is work.being_handled
+        has_compiled = sys.exception() is work.being_handled
         work.being_handled = None
         work.cleanup.close()
         try:
-            is_of_use = is_whole and not work.request.has_addresses
+            is_of_use = has_compiled and not work.request.has_addresses
             if work.is_written and is_of_use and work.error is None:
                 note = modes.compiles and modes.compiles.disk_note(fun_name)
                 note = note or EntryNote(jax.__version__)

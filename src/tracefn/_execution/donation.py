@@ -5,7 +5,8 @@ can name the argument, the Function that it was donated to, and the line.
 """
 
 import collections
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 
@@ -13,12 +14,15 @@ from .._compat.jax.messages import is_read_of_deleted_array
 from .._objects.source.lines import SourceLine, calling_line
 from .._objects.trees import flatten
 
-_donations = collections.deque[tuple[str, SourceLine | None, list[int]]](maxlen=256)
-"""The Function's name, the calling line and the ids of the arrays, for each recent donation."""
+_Donation = tuple[str, SourceLine | None, list[Callable[[], object]]]
+"""The Function's name, the calling line, and weak references to the arrays."""
+_donations = collections.deque[_Donation](maxlen=256)
 
 
-def note_donation(name: str, arrays: Sequence[jax.Array]) -> None:
-    _donations.append((name, calling_line(), list(map(id, arrays))))
+def note_donation(name: str, arguments: Sequence[object]) -> None:
+    # An id would not do, since a later array takes that of a freed one.
+    arrays = (x for x in arguments if type(x).__weakrefoffset__)  # A number has no weak reference.
+    _donations.append((name, calling_line(), list(map(weakref.ref, arrays))))
 
 
 def explain_use_after_donation(
@@ -43,8 +47,8 @@ def explain_use_after_donation(
 
 
 def _what_happened_to(array: object) -> str:
-    for name, line, identities in reversed(_donations):
-        if id(array) in identities:
+    for name, line, references in reversed(_donations):
+        if any(reference() is array for reference in references):
             where = f" at {line}" if line else ""
             return (
                 f"was deleted when it was donated to `{name}`{where}. Use that call's result in "

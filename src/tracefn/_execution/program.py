@@ -3,8 +3,8 @@
 Equal programs share one executable, so running a cell again, or an edit that leaves the computation
 alone, costs no compile. `Fingerprint` says which programs are equal.
 
-Programs that differ only in scalar constants form a family. Suppose that `x * 0.1` is edited to `x
-* 0.2`. That compiles once more, to an executable that takes the constant as an input, and so the
+Programs that differ only in scalar constants form a family. Suppose that `x * 0.1` is edited to
+`x * 0.2`. That compiles once more, to an executable that takes the constant as an input, and so the
 edit to `x * 0.3` compiles nothing.
 """
 

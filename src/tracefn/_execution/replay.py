@@ -218,7 +218,9 @@ class _Replay:
 
 def is_finite(value: object) -> bool | None:
     """Whether `value` has no NaN or infinity. None if it is traced, and not known yet."""
-    if not jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact) or isinstance(value, jax.Ref):
+    if is_token(value) or isinstance(value, jax.Ref):
+        return True
+    if not jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact):
         return True
     numbers = _numbers_behind(value)
     return None if numbers is None else bool(np.isfinite(numbers).all())

@@ -49,7 +49,10 @@ class Runner:
     def __init__(
         self, name: str, trace: Trace, options: Options, guards: Any, repeats: RerunReasons
     ) -> None:
-        """Makes the trace's jaxpr pure, and decides which inputs are donated."""
+        """Makes the trace's jaxpr pure, and decides which inputs are donated.
+
+        `repeats` has the reasons, if any, for which the body has to run again on later calls.
+        """
         pure = discharge(trace.jaxpr, trace.captures)
         self.name = name
         self.trace = trace

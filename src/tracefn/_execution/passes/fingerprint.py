@@ -53,6 +53,8 @@ class Fingerprint:
         self.primitives: set[Any] = set()
         self._fixed: list[Hashable] = []
         self._seen: dict[tuple[int, bool], int] = {}
+        self._indices: dict[tuple[int, int], int] = {}
+        """The index in `constants` of each place, by its equation's id and its position."""
         self.shape = self._jaxpr(jaxpr, hoistable=True, outermost=True)
         """Everything but the values of scalar literals."""
         self.fixed = tuple(self._fixed)
@@ -107,14 +109,19 @@ class Fingerprint:
         return *parts, atoms(None, jaxpr.outvars, outermost)
 
     def _literal(self, constant: ScalarLiteral, hoistable: bool) -> object:
+        """Returns a literal's part of `shape`, and keeps a scalar's value apart."""
         aval = constant.literal.aval
         if aval.shape:
             return aval, self._embedded(constant.literal.val)
-        if hoistable and any(jnp.issubdtype(aval.dtype, kind) for kind in _HOISTED):
-            self.constants.append(constant)
-        else:
+        if not hoistable or not any(jnp.issubdtype(aval.dtype, kind) for kind in _HOISTED):
             self._fixed.append(_contents(constant.literal))
-        return aval
+            return aval
+        # Two jaxprs can share an equation, as two prunings of one do. Its literal is one input.
+        equation, position = constant.place
+        index = self._indices.setdefault((id(equation), position), len(self.constants))
+        if index == len(self.constants):
+            self.constants.append(constant)
+        return aval, index
 
     def _embedded(self, array: jax.Array) -> Hashable:
         """The bytes of an array that is built into a jaxpr. A large one is an obstacle instead."""

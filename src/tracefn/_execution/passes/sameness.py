@@ -61,6 +61,7 @@ def _starts_a_variable(equation: Equation) -> bool:
 
 
 def _trace_key(trace: Trace) -> tuple[object, ...]:
+    """Returns a key for a trace's program, result and stores, but not for its captures."""
     program = Fingerprint(trace.jaxpr)
     effects = [
         _effect_key(x) for x in trace.effects if isinstance(x, Store | FlaxWrites | ModuleWrite)
