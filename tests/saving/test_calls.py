@@ -306,3 +306,15 @@ def test_a_flat_result_keeps_the_keys_of_a_flat_dict(reloaded):
     loaded = reloaded({"named": named, "nested": nested})
     assert loaded["named"](value=1.0) == {"twice": 2.0}
     assert loaded["nested"](value=1.0) == {"output_0": 1.0, "output_1": -1.0}
+
+
+@pytest.mark.parametrize(
+    "body", [lambda d: d["id"] + 1, lambda d: d["id"]], ids=["adds", "returns"]
+)
+def test_a_numpy_int_that_would_wrap_is_refused_if_it_is_used(reloaded, body):
+    small, large = np.array([1], np.int64), np.array([2**40], np.int64)
+    batch = {"hash": large, "id": small}
+    loaded = reloaded(traced(body, batch))
+    assert loaded(batch) == body(batch)
+    with pytest.raises(OverflowError, match=rf"`d\['id'\]` holds {2**40}"):
+        loaded(batch | {"id": large})

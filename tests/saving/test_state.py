@@ -1,6 +1,7 @@
 """Captures, Variables and checks in a loaded function, and what can be built on top of one."""
 
 import concurrent.futures
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -279,3 +280,23 @@ def test_functions_share_an_executable_only_around_the_same_loaded_program(reloa
         assert_array_equal(outer(X), X * by * scale)
         compiles.append(outer.compile_count)
     assert compiles == [1, 1, 1, 0]
+
+
+def test_the_variables_of_a_methods_pytree_and_of_a_default_are_listed(reloaded):
+    bias = Variable(1.0, name="bias")
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Model:
+        w: Variable
+
+        @tracefn.function
+        def predict(self, x, b=bias):
+            return (self.w * x + b).sum()
+
+    model = Model(Variable(2.0, name="w"))
+    model.predict(X)
+    loaded = reloaded(model.predict)
+    variables = sorted(loaded.trainable_variables, key=lambda variable: variable.name)
+    assert [variable.name for variable in variables] == ["bias", "w"]
+    assert_array_equal(tracefn.grad(loaded, variables)(X), [3, 6])

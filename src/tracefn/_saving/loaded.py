@@ -1,7 +1,7 @@
 """The callable that `load` returns, which picks a saved trace for each call and runs it."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,16 +11,14 @@ from .._base.modes import modes
 from .._guards.guarded import Guarded
 from .._objects.source.tracebacks import ends_at_users_line
 from .._objects.trees import flatten
+from .._objects.wide_numbers import wrapping_int
 from .._signatures.binding import Binder
 from .._signatures.signature import build_specs
 from .._signatures.specs import ArraySpec, VariableSpec
 from .._state.checks import Failure
 from .._state.variable import Variable
 from .._state.write_back import Updates
-from .._tracing.effects import (
-    apply_effects,
-    checks_and_writes,
-)
+from .._tracing.effects import apply_effects, checks_and_writes
 from .._tracing.recipes import CallValues
 from .matching import CallMatch, DoesNotFit, SizesDoNotFit
 from .sizes import size_value
@@ -35,6 +33,8 @@ class LoadedTrace(NamedTuple):
 
     entry: Mapping[str, Any]
     run: Callable[..., Sequence[Any]]
+    used: Collection[int]
+    """The positions of the operands that the program uses."""
 
 
 class LoadedSignature(NamedTuple):
@@ -117,6 +117,13 @@ class LoadedFunction(Guarded):
             matched.inputs[operand["input"]] if "input" in operand else self._stored(operand)
             for operand in entry["operands"]
         ]
+        for index, operand in enumerate(operands):
+            if index in trace.used and (number := wrapping_int(operand)) is not None:
+                path = matched.paths[entry["operands"][index]["input"]]
+                raise OverflowError(
+                    f"{self.__name__}(): `{path}` holds {number}, which does not fit in 32 bits. "
+                    "Cast it with `.astype`, or trace and save under `jax_enable_x64`."
+                )
         variables = {index: x for index, x in enumerate(operands) if isinstance(x, Variable)}
         updates = Updates(self.__name__, variables, entry["written"])
         failures = [Failure(*failure).inside(self.__name__) for failure in entry["failures"]]

@@ -55,6 +55,7 @@ class CallMatch:
     """One call, matched with one trace. With `any_weakness`, weak and strong arrays are alike.
 
     - `inputs` has the call's arrays and Variables, by their number in the manifest.
+    - `paths` has the place of each in the arguments, by the same number.
     - `sizes` has the value of each size variable.
     - `builders` can rebuild the classes that the call passed in, should the result hold one.
     """
@@ -69,6 +70,7 @@ class CallMatch:
         """Matches the settings, the arguments and the sizes. Raises DoesNotFit at a mismatch."""
         self.trace = trace
         self.inputs: dict[int, Any] = {}
+        self.paths: dict[int, str] = {}
         self.sizes: dict[str, int] = {}
         self.builders: dict[str, Callable[[list[object]], Any]] = {}
         self._stored = stored
@@ -185,6 +187,7 @@ class CallMatch:
         if wanted["accepts"] == "variable":
             self._check_aliasing(wanted, value, path)
         self.inputs[number] = value
+        self.paths[number] = path
 
     def _check_aliasing(self, wanted: Mapping[str, Any], variable: Variable, path: str) -> None:
         """Checks that the same arguments share a Variable now as when the function was traced."""

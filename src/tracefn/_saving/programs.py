@@ -20,7 +20,7 @@ from .._base.jax_types import Aval
 from .._jaxprs.interpreter import equations, function_of, with_type
 from .._objects.keys import is_inexact
 from .._state.python_floats import python_float
-from .floats import carriers, with_python_floats
+from .floats import Formula, carriers, with_python_floats
 from .values import Unsavable
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -146,16 +146,21 @@ def import_program(
     program: Mapping[str, Any],
     weak_outputs: Sequence[bool],
     read: ReadProgram,
-) -> FlatFunction:
-    """Returns a saved program as a jitted function that `jax.grad` and `jax.vmap` can transform."""
-    no_second_derivative = "a file holds only first derivatives"
-    gradients = [
-        (gradient["outputs"], _transformable(name, gradient, read, [], no_second_derivative))
-        if "code" in gradient
-        else (gradient["outputs"], functools.partial(_no_gradient, name, gradient["problem"]))
-        for gradient in program["gradients"]
-    ]
-    call = _transformable(name, program, read, gradients, "it has no such gradient")
+) -> tuple[FlatFunction, Sequence[int]]:
+    """Returns a saved program, and the positions of the inputs that it uses.
+
+    The program is a jitted function that `jax.grad` and `jax.vmap` can transform.
+    """
+
+    def pullback(gradient: Mapping[str, Any]) -> FlatFunction:
+        if "code" not in gradient:
+            return functools.partial(_no_gradient, name, gradient["problem"])
+        why_missing = "a file holds only first derivatives"
+        return _transformable(name, read(gradient["code"]), gradient["floats"], [], why_missing)
+
+    gradients = [(gradient["outputs"], pullback(gradient)) for gradient in program["gradients"]]
+    exported = read(program["code"])
+    call = _transformable(name, exported, program["floats"], gradients, "it has no such gradient")
 
     def run(*inputs: object) -> list[Any]:
         # Older versions of JAX drop weak types from what they export.
@@ -163,7 +168,7 @@ def import_program(
         return [with_type(array, array.dtype, weak) for array, weak in outputs]
 
     run.__name__ = run.__qualname__ = name
-    return jax.jit(run)
+    return jax.jit(run), exported.module_kept_var_idx
 
 
 def _no_gradient(name: str, problem: str, *_: object) -> Any:
@@ -172,8 +177,8 @@ def _no_gradient(name: str, problem: str, *_: object) -> Any:
 
 def _transformable(
     name: str,
-    program: Mapping[str, Any],
-    read: ReadProgram,
+    exported: export.Exported,
+    floats: Sequence[Formula],
     gradients: Sequence[tuple[list[int], FlatFunction]],
     why_missing: str,
 ) -> FlatFunction:
@@ -182,8 +187,6 @@ def _transformable(
     `gradients` pairs each group of outputs with its saved pullback. `why_missing` says why an
     output has none.
     """
-    exported = read(program["code"])
-    floats = program["floats"]
     perturbed = [index for index, aval in enumerate(exported.in_avals) if is_inexact(aval)]
 
     def run(*inputs: Any) -> Any:

@@ -71,6 +71,13 @@ class _StoredValues:
         return self.arrays[reference["array"]]
 
 
+def _variable_numbers(signature: Mapping[str, Any]) -> list[int]:
+    """The Variables that a signature captures, then those in its defaults or a method's object."""
+    arguments = (saved for trace in signature["traces"] for saved in trace["arguments"].values())
+    defaults = (reference for saved in arguments for _, reference in saved.get("default", ()))
+    return [*signature["variables"], *(x["variable"] for x in defaults if "variable" in x)]
+
+
 class _Reader:
     """Builds the functions of one file."""
 
@@ -93,7 +100,7 @@ class _Reader:
             LoadedSignature(
                 signature["text"],
                 signature["specs"],
-                [self._stored.variables[number] for number in signature["variables"]],
+                [self._stored.variables[number] for number in _variable_numbers(signature)],
                 [self._trace(name, trace) for trace in signature["traces"]],
             )
             for signature in saved["signatures"]
@@ -102,10 +109,12 @@ class _Reader:
 
     def _trace(self, name: str, trace: Mapping[str, Any]) -> LoadedTrace:
         try:
-            run = import_program(name, trace["program"], trace["weak_outputs"], self._exported)
+            run, used = import_program(
+                name, trace["program"], trace["weak_outputs"], self._exported
+            )
         except _Unreadable:
-            run = functools.partial(_cannot_run, name, self._saved_with)
-        return LoadedTrace(trace, run)
+            return LoadedTrace(trace, functools.partial(_cannot_run, name, self._saved_with), ())
+        return LoadedTrace(trace, run, frozenset(used))
 
     def _exported(self, span: list[int]) -> export.Exported:
         code = bytearray(part(self._data, span))
