@@ -1,5 +1,7 @@
 """Real Flax NNX models: their variables are written back, and carried through control flow."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -219,3 +221,15 @@ def test_a_modules_control_flow_is_converted():
     helper = Flip()
     assert jax.jit(convert(helper))(np.float32(-2)) == 2
     assert function(lambda x: helper(x))(np.float32(-2)) == 2
+
+
+def test_a_python_number_in_a_flax_variable_is_not_stale():
+    @function
+    def double(variable):
+        variable.value = variable.value * 2
+
+    variable = nnx.Variable(3)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # For `.value`.
+        for _ in range(3):
+            double(variable)
+        assert variable.value == 24

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import tracefn
+from guards.worlds import world
 from support import assert_close, f32, model_library, storms_expected
 from tracefn import ArraySpec, Variable, function
 from tracefn._dispatch.fast_path.source import FastPathSource
@@ -199,3 +200,20 @@ def test_an_argument_that_contains_itself_leaves_the_interpreter_whole():
     with pytest.raises((TypeError, ValueError), match="itself"):
         f(cycle)
     assert f([jnp.ones(2)]).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "d['n'] *= 2; d['x'] = d['x'] * d['n']",
+        "d['x'] = jnp.append(d['x'] * len(d['x']), 1)",
+        "key = max(d); d[key + 'x'] = d.pop(key)",
+    ],
+)
+def test_a_call_that_changes_its_arguments_type_does_not_serve_the_next(edit):
+    body = world(f"import jax.numpy as jnp\ndef body(d):\n {edit}\n return d")["body"]
+    f = tracefn.function(body)
+    ours, pythons = ({"n": 1, "x": jnp.ones(1)} for _ in range(2))
+    for _ in range(3):
+        f(ours)
+        np.testing.assert_equal(jax.device_get(ours), jax.device_get(body(pythons)))

@@ -21,7 +21,7 @@ from .._reports.explanation import storm_warning
 from .._signatures.calls import Call
 from .._state.python_numbers import operand_behind
 from .fast_path.cached_calls import CachedCalls
-from .fast_path.generator import fast_path_for
+from .fast_path.generator import argument_tests, fast_path_for
 from .flat_calls import read_call
 from .plain_calls import call_plainly
 from .prepared_calls import PreparedCall
@@ -59,14 +59,15 @@ def call_function(cache: TraceCache, args: tuple[object, ...], kwargs: dict[str,
     # 3. The trace becomes the program for these sizes: as it is, specialised, or padded.
     prepared = _prepare(cache, call)
     traces = prepared.traces
+    matcher = None if modes.recorders else argument_tests(args, kwargs, prepared)
 
     # 4. The program runs, compiling if it must, and its effects are applied.
     result = prepared.run()
 
     # 5. The next call like this one can skip the stages above.
     guards = traces.guards
-    if guards is not None and traces in cache and not (modes.recorders or guards.invalidated_by):
-        source = fast_path_for(args, kwargs, prepared, guards.others_hold, log.history)
+    if guards is not None and traces in cache and not guards.invalidated_by:
+        source = fast_path_for(matcher, prepared, guards.others_hold, log.history)
         if source is not None:
             cache.cached_calls.add(args, kwargs, prepared.call, source)
 
@@ -93,13 +94,14 @@ def call_concrete(
     if modes.frame is not None:
         return prepared.run()
     traces.definition.log.calls += 1
+    # Without guards, only the full path checks the types of lifted inputs, and gives the warning.
+    needs_full_path = prepared.runner.held_arrays() or prepared.runner.changes_what_it_reads
+    matcher = None if needs_full_path else argument_tests(args, kwargs, prepared)
     result = prepared.run()
     traces.hits += 1
-    # Without guards, only the full path checks the types of lifted inputs, and gives the warning.
-    if not prepared.runner.held_arrays() and not prepared.runner.changes_what_it_reads:
-        source = fast_path_for(args, kwargs, prepared, None, CallHistory())
-        if source is not None:
-            cached_calls.add(args, kwargs, call, source)
+    source = fast_path_for(matcher, prepared, None, CallHistory())
+    if source is not None:
+        cached_calls.add(args, kwargs, call, source)
     return result
 
 

@@ -65,25 +65,38 @@ _MAKERS_OF_KEYS = frozenset({"random_seed", "random_wrap"})
 _MOST_PARTS_IN_AN_EXPRESSION = 8
 
 
+def argument_tests(
+    args: tuple[object, ...], kwargs: Mapping[str, object], prepared: PreparedCall
+) -> Matcher | None:
+    """Begins the fast path for calls like this one. Returns None if they need the full path.
+
+    This must come before the call runs, since the call may change its arguments in place.
+    """
+    if not _can_have_fast_path(prepared):
+        return None
+    try:
+        return _match_arguments(FastPathSource(), args, kwargs, prepared.call)
+    except (Unmatchable, RecursionError):
+        return None
+
+
 def fast_path_for(
-    args: tuple[object, ...],
-    kwargs: Mapping[str, object],
+    matcher: Matcher | None,
     prepared: PreparedCall,
     guards_hold: Callable[[], bool] | None,
     history: CallHistory,
 ) -> FastPathSource | None:
-    """Writes the fast path for calls like this one. Returns None if they need the full path.
+    """Completes the fast path from `argument_tests` once the call has run, or returns None.
 
     `guards_hold` tests all guards but those of the lifted inputs: the arrays that are read from
     objects and globals on each call. It is None for a ConcreteFunction, which has no guards.
     """
-    if not _can_have_fast_path(prepared):
+    if matcher is None:
         return None
-    source = FastPathSource()
+    source = matcher.source
     guards = prepared.traces.guards
     lifted = guards.dependencies.inputs.values() if guards and guards_hold else ()
     try:
-        matcher = _match_arguments(source, args, kwargs, prepared.call)
         operands = {
             lifted_input.place.id: _match_lifted_input(source, lifted_input)
             for lifted_input in lifted

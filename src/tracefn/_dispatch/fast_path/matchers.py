@@ -76,7 +76,7 @@ class Matcher:
         test_leaf: Callable[[int, str, object], None],
         as_found: bool = False,
     ) -> None:
-        self._source = source
+        self.source = source
         self._test_leaf = test_leaf
         self._as_found = as_found
         self._nodes = structure.nodes
@@ -90,7 +90,7 @@ class Matcher:
 
     def skip(self, leaves: Sequence[object]) -> None:
         """Passes over the next tree, a default that cannot change. Its `leaves` are constants."""
-        self.leaves += map(self._source.constant, leaves)
+        self.leaves += map(self.source.constant, leaves)
         remaining = 1
         while remaining:
             node = self._nodes[self._position]
@@ -106,7 +106,7 @@ class Matcher:
             self._test_leaf(len(self.leaves), name, value)
             self.leaves.append(name)
         elif node.kind is Alias:
-            self._source.miss_if(f"{name} is not {self.containers[node.static]}")  # type: ignore[index]
+            self.source.miss_if(f"{name} is not {self.containers[node.static]}")  # type: ignore[index]
         else:
             self.containers[position] = name
             if is_flax_variable(node.kind) or is_flax_node(node.kind):
@@ -115,7 +115,7 @@ class Matcher:
 
     def _match_container(self, name: str, value: object, expected: Node) -> None:
         """Adds the tests of a container's class and order of keys, and then of its children."""
-        source = self._source
+        source = self.source
         parts = split(value, self._as_found)
         if parts is None or (parts[0].kind, len(parts[1])) != (expected.kind, len(expected.keys)):
             raise Unmatchable
@@ -142,7 +142,7 @@ class Matcher:
 
     def _match_arrays(self, iterable: str, arrays: Sequence[object]) -> None:
         """Tests many JAX arrays with two comparisons, of their classes and of their types."""
-        source = self._source
+        source = self.source
         name = source.assign(f"list({iterable})")
         source.miss_if(f"set(map(type, {name})) != {source.constant({array_class()})}")
         avals = source.constant(list(map(_aval, arrays)))
