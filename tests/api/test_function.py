@@ -527,3 +527,36 @@ def test_a_result_that_was_there_before_or_is_kept_stays_that_object():
     earlier, cached = Notes(None), functools.cache(lambda: Notes(None))
     f = function(lambda x: (earlier, cached()))
     assert [f(ones(2)) for _ in range(3)] == [(earlier, cached())] * 3
+
+
+@pytest.mark.parametrize("make", [lambda x: reversed(x.shape), lambda x: (n for n in x.shape)])
+@pytest.mark.filterwarnings("ignore:Python iterable type:DeprecationWarning")
+@storms_expected
+def test_an_iterator_that_the_body_made_is_not_used_up_by_an_earlier_call(make):
+    f = function(make)
+    assert [list(f(ones(2))) for _ in range(3)] == [[2]] * 3
+
+
+@pytest.mark.parametrize("unbinding", [functools.partial, staticmethod])
+def test_a_body_that_python_does_not_bind_gets_just_the_given_arguments(unbinding):
+    def body(first, x=1.0):
+        return abs(x)
+
+    class Holder:
+        f = function(unbinding(body))
+
+    assert Holder.f(Holder(), f32(-3)) == 3
+    assert Holder().f(7) == 1
+
+
+def test_a_second_general_trace_is_kept_even_if_the_limit_is_one(monkeypatch):
+    monkeypatch.setattr(tracefn.config, "max_cached_traces", 1)
+    specs = [ArraySpec((None,))] * 2
+    f = function(lambda a, b: a.sum() + b.sum(), input_signature=specs, max_traces=5)
+    assert [f(ones(2), ones(2)), f(ones(2), ones(3))] == [4, 5]
+
+
+def test_jit_returns_a_number_in_a_field_as_an_array_also_when_run_eagerly():
+    point = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Point", ["x"]))
+    with tracefn.run_eagerly():
+        assert isinstance(tracefn.jit(lambda: point(1.0))().x, jax.Array)

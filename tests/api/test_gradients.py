@@ -1,5 +1,7 @@
 """Gradients with respect to Variables."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -118,3 +120,15 @@ def test_bad_input_is_named():
         grad(lambda: v * 2, wrt=v)()
     with pytest.raises(TypeError, match="must return a pair"):
         grad(lambda: v.sum(), wrt=v, has_aux=True)()
+
+
+def test_a_container_of_variables_may_be_callable():
+    @dataclasses.dataclass
+    class Linear:
+        w: Variable
+
+        def __call__(self, x):
+            return self.w * x
+
+    model = Linear(Variable(2.0))
+    assert grad(model, wrt=model)(f32(3)) == Linear(3)

@@ -1,5 +1,7 @@
 """A default that the caller did not pass stays the Python value that it is."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,3 +40,17 @@ def test_it_is_guarded_and_later_arguments_still_arrive():
     table[0] = 5
     assert_close(f(ones(2), k=2), [10, 2])
     assert_close(f(ones(2), np.zeros(2), 2), [0, 0])
+
+
+@pytest.mark.parametrize("jit", [jax.jit, tracefn.jit, lambda f: functools.partial(jax.jit(f))])
+def test_it_is_not_passed_to_a_jitted_body_which_would_trace_it(jit):
+    body = jit(lambda x, n=2: x[:n])
+    assert_close(tracefn.function(body)(ones(3)), body(ones(3)))
+
+
+def test_an_edit_to_the_keywords_of_a_partial_is_noticed():
+    body = functools.partial(lambda x, k: x * k, k=2)
+    f = tracefn.function(body)
+    for k in (2, 2, 3, 3):
+        body.keywords["k"] = k
+        assert_close(f(ones(2)), body(ones(2)))

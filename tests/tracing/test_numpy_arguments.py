@@ -1,5 +1,6 @@
 """An argument that a call would treat otherwise than Python does reaches the caller, or raises."""
 
+import collections
 import dataclasses
 
 import jax.numpy as jnp
@@ -39,6 +40,8 @@ EDITS = [
     "w *= w",
     "part = w[:1]; part += 1",
     "part = w.reshape(-1, 1).T; part += 1",
+    "part = w.reshape([2, 1]); part += 1",
+    "first, second = w.reshape(2, 1); first += second",
     "helper(w)",
     "tracefn.function(helper)(w)",
     "[helper(p) for p in [w]]",
@@ -63,6 +66,42 @@ def test_an_edit_in_place_raises_for_numpy_alone(edit, autograph):
 def test_an_edit_of_a_copy_is_none(edit):
     body = world(f"def body(w):\n {edit}\n return w.sum()")["body"]
     assert tracefn.function(body)(np.ones(2, "f")) == body(np.ones(2, "f"))
+
+
+@pytest.mark.parametrize("number", [1.0, 1, np.float64(1)])
+def test_a_number_that_is_converted_to_a_spec_may_be_added_to(number):
+    def body(x):
+        x += 1
+        return x
+
+    f = tracefn.function(body, input_signature=[tracefn.ArraySpec(())])
+    assert [f(number), f(number), f.get_concrete_function()(number)] == [2, 2, 2]
+    with pytest.raises(ValueError, match="edits its argument `x` in place"):
+        f(np.array(1.0))
+
+
+def test_a_spec_does_not_drop_a_mask():
+    f = tracefn.function(lambda x: x.sum(), input_signature=[tracefn.ArraySpec((2,))])
+    for _ in range(2):
+        with pytest.raises(TypeError, match="no masked arrays"):
+            f(np.ma.array([1.0, 2.0], mask=[False, True]))
+        assert f(np.array([1.0, 2.0])) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "edit"),
+    [
+        (dict, "d['b'] = d.pop('b') + 1"),
+        (collections.OrderedDict, "d.move_to_end(next(iter(d)))"),
+        (collections.OrderedDict, "d.move_to_end('c', last=False)"),
+    ],
+)
+def test_keys_that_are_moved_are_moved_for_the_caller(kind, edit):
+    body = world(f"def body(d):\n {edit}\n return d")["body"]
+    f = tracefn.function(body)
+    ours, pythons = (kind(b=f32(1), a=f32(2), c=f32(3)) for _ in range(2))
+    for _ in range(5):
+        assert list(f(ours).items()) == list(body(pythons).items()) == list(ours.items())
 
 
 @dataclasses.dataclass

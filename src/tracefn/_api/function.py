@@ -127,7 +127,8 @@ class Function(FastPathCallable, Generic[_Parameters, _Result]):
         is_given_self = owner and args and isinstance(args[0], owner)
         if is_given_self and not passes_object_as_argument(self._definition, args[0]):
             method: Function = self  # Called as `Class.method(obj)`.
-            return method.__get__(args[0])(*args[1:], **kwargs)
+            if (bound := method.__get__(args[0])) is not self:
+                return bound(*args[1:], **kwargs)
         return call_function(self._cache, args, kwargs)
 
     def _name_and_arguments(

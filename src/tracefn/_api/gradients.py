@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from .._base.describe import describe
 from .._base.modes import modes
+from .._base.pythons import signature_of
 from .._guards.epoch import epoch_for
 from .._guards.guards import Guards
 from .._jaxprs.interpreter import evaluate
@@ -50,13 +51,15 @@ def value_and_grad(
     """
     if not callable(fn):
         raise TypeError(f"A gradient needs a callable, not {describe(fn)}.")
-    if not callable(wrt):
+    is_getter = _can_be_called_bare(wrt)  # A model with a `__call__(x)` is a container.
+    if not is_getter:
         _variables_in(wrt)
+    get_wrt: Any = wrt if is_getter else lambda: wrt
 
     @functools.wraps(fn, assigned=("__name__", "__doc__"), updated=())
     @ends_at_users_line
     def differentiated(*args: object, **kwargs: object) -> tuple[Any, Any]:
-        return _differentiate(fn, args, kwargs, wrt, has_aux)
+        return _differentiate(fn, args, kwargs, get_wrt, has_aux)
 
     return differentiated
 
@@ -88,6 +91,15 @@ def grad(fn: Callable[..., object], wrt: object, has_aux: bool = False) -> Calla
     return gradient
 
 
+def _can_be_called_bare(value: Any) -> bool:
+    """Whether `value` is a callable that needs no arguments."""
+    try:
+        signature_of(value, follow_wrapped=False).bind()
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # Some built-in callables have no signature.
+    return True
+
+
 def _variables_in(wrt: Any) -> tuple[list[Variable], Structure]:
     """Flattens `wrt`. Raises unless each leaf is a Variable that can have a gradient."""
     variables, structure = flatten(wrt, "wrt", keeps_order=True)
@@ -106,10 +118,10 @@ def _differentiate(
     fn: Callable[..., Any],
     args: Sequence[object],
     kwargs: dict[str, object],
-    wrt: object,
+    get_wrt: Callable[[], object],
     has_aux: bool,
 ) -> tuple[object, object]:
-    """Returns the value of `fn` and its gradient with respect to the Variables in `wrt`.
+    """Returns the value of `fn` and its gradient with respect to the Variables in `get_wrt()`.
 
     The body is traced once to a jaxpr whose inputs include the Variables. JAX differentiates that
     jaxpr, and the body's checks and writes are applied afterwards.
@@ -153,7 +165,7 @@ def _differentiate(
     pure = discharge(jaxpr, captures)
     uninitialized = {id(entry.variable) for entry in frame.pending}
     inputs = _capture_values(captures, uninitialized)
-    variables, structure = _variables_in(wrt() if callable(wrt) else wrt)
+    variables, structure = _variables_in(get_wrt())
     positions = {id(capture): index for index, capture in enumerate(captures)}
 
     # The scalar is the output that follows the leaves of aux.

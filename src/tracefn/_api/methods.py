@@ -55,9 +55,8 @@ def add_method(
 def binds_to_objects(definition: Definition) -> bool:
     """Whether the body takes `self`. Under `tracefn.jit` any callable does, as under `jax.jit`."""
     fn = definition.fn
-    return definition.options.jit is not None or (
-        hasattr(type(fn), "__get__") and not isinstance(fn, functools.partial | types.MethodType)
-    )
+    never_binds = isinstance(fn, functools.partial | types.MethodType | staticmethod)
+    return definition.options.jit is not None or (hasattr(type(fn), "__get__") and not never_binds)
 
 
 def passes_object_as_argument(definition: Definition, instance: object) -> bool:

@@ -25,7 +25,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         os.replace(temporary, target)
     except OSError as error:
         error.filename = os.fspath(path)
-        error.filename2 = None
+        del error.filename2  # None would be printed, as `-> None`.
         raise
     finally:
         with contextlib.suppress(OSError):

@@ -148,6 +148,7 @@ class Definition:
         """The objects on which the binder and the fixed types depend, to compare by identity."""
         names = ("__code__", "__defaults__", "__kwdefaults__")
         sources = [getattr(layer, name, None) for layer in layers(self.fn) for name in names]
+        sources += [x.keywords for x in layers(self.fn) if isinstance(x, functools.partial)]
         defaults = [v for source in sources if isinstance(source, dict) for v in source.values()]
         return [*sources, *defaults, jax.dtypes.canonicalize_dtype(float)]
 
@@ -263,7 +264,8 @@ class Definition:
         """
         named = {*self.fixed, *map(parameter_of, dynamic), *self.options.donate_argnames}
         arrays_survive = not self.hints.needs_real_defaults
-        parameters = self.binder.signature.parameters
+        binder = self.binder
+        parameters = binder.signature.parameters
         kept = []
         has_gap = False
         for argument in arguments:
@@ -272,9 +274,8 @@ class Definition:
             if not argument.sources and argument.passing != "*":
                 parameter = parameters.get(argument.name)
                 is_positional_only = parameter and parameter.kind is parameter.POSITIONAL_ONLY
-                may_stay = argument.name in named or _survives_tracing(
-                    argument.value, arrays_survive
-                )
+                survives = _survives_tracing(argument.value, arrays_survive)
+                may_stay = argument.name in named or (survives and not binder.has_borrowed_defaults)
                 if not may_stay or (needs_keyword and is_positional_only):
                     has_gap |= not argument.passing
                     continue

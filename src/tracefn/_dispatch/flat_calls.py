@@ -1,7 +1,7 @@
 """Reads the arguments of a ConcreteFunction, which can be called in two ways.
 
-For a trace of `f(pair, n)` with `pair = (a, b)` and `n = 3`, a structured call is `concrete((a,
-b))` or `concrete((a, b), 3)`. A flat call passes just the arrays: `concrete(a, b)` or
+For a trace of `f(pair, n)` with `pair = (a, b)` and `n = 3`, a structured call is
+`concrete((a, b))` or `concrete((a, b), 3)`. A flat call passes just the arrays: `concrete(a, b)` or
 `concrete(pair=a, pair_1=b)`.
 """
 

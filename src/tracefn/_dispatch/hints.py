@@ -21,6 +21,7 @@ class TraceHints:
     counts: set[str] = dataclasses.field(default_factory=set)
     """The paths of the ints in objects and globals that have been stored as arrays."""
     needs_real_counters: bool = False
+    """Whether the body needs the Python values of `counters`, so that they must stay ints."""
     needs_real_defaults: bool = False
     """Whether the body needs the values of JAX arrays that are defaults."""
     needs_real_constants: bool = False

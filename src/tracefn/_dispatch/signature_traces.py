@@ -193,7 +193,7 @@ class SignatureTraces:
             if has_other_inputs or runner.changes_what_it_reads:
                 self.runners.clear()
         self.runners.append(runner.as_of_now() if self.is_frozen else runner)
-        if len(self.runners) > config.max_cached_traces:
+        if len(self.runners) > max(config.max_cached_traces, 2):  # The newest is about to run.
             del self.runners[1]  # The first is the most general, and describes the signature.
 
     @property

@@ -59,6 +59,13 @@ def _has_wrapped(fn: object) -> bool:
     return inspect.getattr_static(fn, "__wrapped__", None) is not None
 
 
+def _borrows_signature(fn: object) -> bool:
+    """Whether `fn` shows the parameters of what it wraps as its own, as a jitted function does."""
+    called = next(x for x in layers(fn) if not isinstance(x, functools.partial | types.MethodType))
+    has_signature = inspect.getattr_static(called, "__signature__", None) is not None
+    return has_signature and _has_wrapped(called)
+
+
 def _parameters_of(fn: Callable[..., object]) -> tuple[inspect.Signature, bool]:
     """The parameters of `fn`, and whether they are really those of something that it wraps."""
     own = None
@@ -84,6 +91,8 @@ class Binder:
     def __init__(self, fn: Callable[..., object], name: str) -> None:
         self.name = name
         self.signature, self.is_opaque = _parameters_of(fn)
+        self.has_borrowed_defaults = _borrows_signature(fn)
+        """Whether the defaults belong to what it wraps. `jax.jit` would trace one if passed it."""
         parameters = self.signature.parameters.values()
         self.parameters = [p for p in parameters if p.kind is not Parameter.VAR_KEYWORD]
         self.positional = [p.name for p in parameters if p.kind in _POSITIONAL]

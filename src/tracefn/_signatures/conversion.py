@@ -102,6 +102,8 @@ def _from_host(expected: ArrayType, path: str, value: object) -> jax.typing.Arra
     """Converts a Python or NumPy value to the expected dtype, or raises if it does not fit."""
     if type(value) is np.ndarray and value.dtype == expected.dtype:
         return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise _mismatch(path, expected, value, " JAX has no masked arrays: use `.filled()`.")
     try:
         traced = holds_tracer(value)
         array = jnp.asarray(value) if traced else on_host(value)
@@ -112,7 +114,8 @@ def _from_host(expected: ArrayType, path: str, value: object) -> jax.typing.Arra
     converted = array.astype(expected.dtype)
     if not traced and jnp.issubdtype(expected.dtype, jnp.integer) and (converted != array).any():
         raise _mismatch(path, expected, value, " It is out of that dtype's range.")
-    return converted
+    # A number stays a scalar: unlike a NumPy array, it cannot be edited in place by `+=`.
+    return converted if traced or isinstance(value, np.ndarray) else converted[()]
 
 
 class Fitter:

@@ -5,15 +5,17 @@ container that the body also returns. Any other change would be lost, so it rais
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import contains
 from typing import Any
 
 from .._base.describe import cut
 from .._compat.flax import flax_contents, is_flax_bookkeeping
-from .._objects.attributes import ABSENT, instance_attributes
+from .._objects.attributes import instance_attributes
 from .._objects.containers import Node, PytreeChildren, is_flax_node, is_flax_variable, label, split
 from .._objects.keys import ArrayInKey, strict_key
-from .._objects.storage.holders import differing_keys, holder_of
+from .._objects.storage.holders import Contents, differing_keys, holder_of
 from .._objects.storage.snapshots import Snapshot
 from .._objects.trees import Flattener, Structure
 from .effects import ContainerWrite, Effect, FlaxWrites, ModuleWrite
@@ -21,8 +23,8 @@ from .recipes import PassedContainer, Recipe
 from .results import field_of
 from .stored_values import StoredValues
 
-_Edits = Mapping[int, Sequence[tuple[Any, object, object]]]
-"""By each changed container's id, its changed keys with their old and new values."""
+_Edits = Mapping[int, tuple[Contents, Contents]]
+"""By each changed container's id, its contents before and after the body ran."""
 
 
 class ArgumentSnapshot:
@@ -84,16 +86,15 @@ class ArgumentSnapshot:
                 written[position] = value
         contents = [stored.recipe(value, shares=True) for value in updates.values()]
         effects: list[Effect] = [FlaxWrites(list(updates), contents)] if updates else []
-        changed_holders = self._as_stored.changed_holders()
         edits = {
-            holder.identity: list(differing_keys(before, holder.read()))
-            for holder, before in changed_holders
+            holder.identity: (before, holder.read())
+            for holder, before in self._as_stored.changed_holders()
         }
         effects += self._write_back(written, edits, stored)
         return effects + [
             ModuleWrite(self._name, position, name, stored.recipe(new, shares=True))
             for position, module in self._before.flax_nodes.items()
-            for name, old, new in edits.get(id(module), ())
+            for name, old, new in differing_keys(*edits.get(id(module), ({}, {})))
             if not (is_flax_bookkeeping(new) or _is_same(old, new))
         ]
 
@@ -129,10 +130,16 @@ class ArgumentSnapshot:
         for position, value in written.items():
             if id(value) not in edits:  # The change lies inside a pytree's own containers.
                 raise self._error(self._structure.paths[position])
-            changed = {key: recipe(new) for key, _, new in edits[id(value)] if new is not ABSENT}
+            before, now = edits[id(value)]
+            # From the first key that is new or out of order, all are removed and added again.
+            unmoved = set(itertools.takewhile(functools.partial(contains, iter(before)), now))
+            changed = {
+                key: recipe(new)
+                for key, new in now.items()
+                if key not in unmoved or new is not before[key]
+            }
             reads = [x.position for x in changed.values() if isinstance(x, PassedContainer)]
-            removed = [key for key, _, new in edits[id(value)] if new is ABSENT]
-            effects.append(ContainerWrite(position, changed, removed, reads))
+            effects.append(ContainerWrite(position, changed, before.keys() - unmoved, reads))
         return effects
 
     def _is_returned(self, position: int, value: object, result: Flattener) -> bool:

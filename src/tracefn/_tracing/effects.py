@@ -8,7 +8,7 @@ effect raise, as a failed check does, and only then makes all the writes.
 import dataclasses
 import itertools
 import operator
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -161,7 +161,7 @@ class ContainerWrite(NamedTuple):
 
     position: int
     changed: Mapping[Hashable, Recipe]
-    removed: Sequence[Hashable]
+    removed: Collection[Hashable]
     reads: Sequence[int]
     """The positions of the caller's other containers that it puts there."""
 

@@ -5,7 +5,7 @@ arguments it edits in place, and each call tests its own.
 """
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from .._objects.wide_numbers import wrapping_int
 from .._state.frames import open_frames
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-_GIVING_VIEWS = "__getitem__ reshape ravel squeeze swapaxes transpose".split()
+_GIVING_VIEWS = "reshape ravel squeeze swapaxes transpose".split()
 
 
 def watch_edits(tracer: object, on_edit: Callable[[], object], watched: dict[int, Any]) -> None:
@@ -56,25 +56,37 @@ def _is_basic(index: object) -> bool:
     return not any(isinstance(x, list | np.ndarray | jax.Array) and np.ndim(x) for x in parts)
 
 
+def _as_view(tracer: object, view: jax.Array) -> jax.Array:
+    """Returns `view`, which is now watched if `tracer` is. NumPy copies a single element."""
+    watch = _watch_of(tracer)
+    if watch is not None and view.ndim > 0 and isinstance(view, jax.core.Tracer):
+        watch_edits(view, *watch)
+    return view
+
+
 def _viewing(method: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """Wraps a method for which NumPy gives a view, so that its result is watched too."""
 
     def view_of(tracer: object, *args: object, **kwargs: object) -> jax.Array:
-        view = method(tracer, *args, **kwargs)
-        watch = _watch_of(tracer)
-        is_view = view.ndim > 0 and all(map(_is_basic, args))
-        if watch is not None and is_view and isinstance(view, jax.core.Tracer):
-            watch_edits(view, *watch)
-        return view
+        return _as_view(tracer, method(tracer, *args, **kwargs))
 
     return view_of
 
 
 @functools.cache
-def _watched_class(base: type) -> type:
+def _watched_class(base: Any) -> type:
+    """The subclass of the tracer class `base` that reports edits, and watches its views."""
+
+    def item(tracer: object, index: object) -> jax.Array:
+        part = base.__getitem__(tracer, index)
+        return _as_view(tracer, part) if _is_basic(index) else part
+
+    def rows(tracer: object) -> Iterator[jax.Array]:
+        return map(functools.partial(_as_view, tracer), base.__iter__(tracer))
+
     members: dict[str, object] = {f"__i{name}__": _editing for name in _OPERATORS}
     members |= {name: _viewing(getattr(base, name)) for name in _GIVING_VIEWS}
-    members["T"] = property(lambda tracer: tracer.transpose())
+    members |= {"__getitem__": item, "__iter__": rows, "T": property(lambda x: x.transpose())}
     return type(base)(base.__name__, (base, _WatchedTracer), {"__slots__": (), **members})
 
 

@@ -30,7 +30,7 @@ class CallValues:
         modules: Mapping[int, Any] = _NOTHING,
         sizes: Mapping[str, object] = _NOTHING,
     ) -> None:
-        """`modules` are the containers among the arguments, by position in the structure."""
+        """`modules` has all the arguments' containers, not only Flax's, by their positions."""
         self.outputs = outputs
         self.leaves = leaves
         self.modules = modules

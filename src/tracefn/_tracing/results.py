@@ -5,7 +5,7 @@ structure and the string, and each call builds a new dict from them.
 """
 
 import collections
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -151,8 +151,10 @@ def _unless_it_fits(array: Any) -> Recipe | None:
 
 
 def _is_changeable_object(value: object) -> bool:
-    is_value = is_literal(value) or is_symbolic(value) or callable(value)
-    return not is_value and (is_users(type(value)) or not isinstance(value, Hashable))
+    """Whether one caller could change `value`, or use it up, so that calls must not share it."""
+    if is_literal(value) or is_symbolic(value) or callable(value):
+        return False
+    return is_users(type(value)) or isinstance(value, Iterator) or not isinstance(value, Hashable)
 
 
 def _can_change(kind: type) -> bool:
@@ -164,7 +166,7 @@ def split_result(
 ) -> tuple[Results, list[object]]:
     """How to rebuild `result`, and the outputs needed. `scope` is this trace's symbolic scope.
 
-    If it `is_jit`, every number becomes an array, also for another trace.
+    With `is_jit`, every number becomes an array, even when the caller is another trace.
     """
     values, structure = flatten(result, "result", keeps_order=not is_jit)
     arguments = {id(leaf.get()): index for index, leaf in signature.objects()}
@@ -208,7 +210,10 @@ def split_result(
 def numbers_as_arrays(
     result: object, signature: Signature, carried: Mapping[int, object], is_jit: bool
 ) -> object:
-    """A plain run's result in the form that a traced run gives it. `carried` goes by id."""
+    """A plain run's result in the form that a traced run gives it.
+
+    `carried` has the caller's 64-bit NumPy arguments, by the ids of the body's JAX copies.
+    """
     values, structure = flatten(result, "result", keeps_order=not is_jit)
     becomes_array = _number_rule(structure, signature)
     for index, value in enumerate(values):
@@ -219,7 +224,7 @@ def numbers_as_arrays(
             values[index] = value.read_value()
         elif would_wrap(value):
             continue
-        elif (number and becomes_array(index, value)) or is_numeric_array(value):
+        elif (number and (is_jit or becomes_array(index, value))) or is_numeric_array(value):
             values[index] = jnp.asarray(value)
     return structure.build(values)[0]
 

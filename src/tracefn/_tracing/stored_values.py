@@ -49,8 +49,8 @@ _AS_TEXT = " as text, which would not show its numbers. Store the array, and for
 class StoredValues:
     """The values that one run of a body has left behind. Their arrays are added to `outputs`.
 
-    `known` has the recipes of the body's substitutes,
-    and `reached` the ids of what was there before.
+    `known` has, by id, a recipe for each tracer or copy that the body got in place of the caller's
+    own value. `reached` has the ids of the objects that were there before the body ran.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class StoredValues:
         return FixedValue(value) if id(value) in self._reached else None
 
     def recipe(self, value: object, shares: bool = False) -> Recipe:
-        """The recipe for `value`. If it `shares`, calls may share what cannot be rebuilt."""
+        """The recipe for `value`. With `shares`, calls share an object that cannot be rebuilt."""
         if id(value) in self._known:
             return self._known[id(value)]
         if id(value) in self.recipes:
