@@ -26,6 +26,7 @@ CELLS = {
     "a time": "for i in range(6):\n    a = since(a, now + i)",
     "large ints": "for i in range(6):\n    a = squared(a, i + 1)",
     "float64": "for i in range(6):\n    a = centred(a, stamps + i)",
+    "a number as text": "def f(x, k): return x * 2 % 7 + {'b4': b}.get(f'b{k}', 1)\ndef g(x, k): return x * 2 + len(str(k) + repr([k + 1]))\nfor i in range(6):\n    history.append(f(a, i % 5))\n    history.append(g(a, i))",
     "a type test": "for i in range(6):\n    a = typed(a, i) + typed(a, host)",
     "a number that is returned": "for i in range(6):\n    a, m = both(a, m)\n    b, d = as_array(b, i)",
     "a count in a pytree": "for i in range(6):\n    state = state.advance(a)",

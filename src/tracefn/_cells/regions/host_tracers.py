@@ -27,10 +27,11 @@ from .errors import NeedsValue
 from .host_values import NUMBERS, SIZES, hosts_among, hosts_by_id, is_host_value, operand_leaves
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
+# Taking a value's text counts too, since a tracer's own text is not that of the number.
 _OPERATORS = {
     f"__{name}__": getattr(operator, f"__{name}__")
     for name in [*_BINARY, *"lt le gt ge eq ne neg pos abs invert getitem".split()]
-} | {"__round__": round, "__divmod__": divmod}
+} | {f"__{function.__name__}__": function for function in (round, divmod, format, repr, str)}
 _REFLECTED = {f"__r{name}__": _OPERATORS[f"__{name}__"] for name in [*_BINARY, "divmod"]}
 # These only move numbers about, so NumPy and JAX agree on them.
 _LAYOUT = frozenset("__getitem__ T mT reshape ravel flatten squeeze transpose swapaxes".split())
