@@ -68,3 +68,8 @@ def test_unloading_turns_it_off_even_within_a_cell(auto):
     auto.run(f"%unload_ext tracefn\n{LOOP}")
     assert auto.shell.ast_transformers == []
     assert auto["i"] == 49
+
+
+def test_an_asynchronous_comprehension_is_left_to_ipython(auto):
+    auto.run("async def numbers():\n    yield 1")
+    assert auto.value("ys = [x * k async for k in numbers()]\nys[0]") == [0, 1, 2]

@@ -116,7 +116,7 @@ def _behind(question: str, statement: ast.stmt) -> ast.stmt:
     is_magic = isinstance(statement, ast.Expr | ast.Assign) and (
         "get_ipython" in _names_in(statement)
     )
-    if is_magic or isinstance(statement, DEFINITIONS) or _contains(statement, *_ASYNCHRONOUS):
+    if is_magic or isinstance(statement, DEFINITIONS) or _awaits(statement):
         return statement
     if not _contains(statement, *_LOOPS, ast.Call):
         return statement
@@ -131,6 +131,11 @@ def _behind(question: str, statement: ast.stmt) -> ast.stmt:
 
 def _contains(tree: ast.AST, *kinds: type) -> bool:
     return any(isinstance(node, kinds) for node in ast.walk(tree))
+
+
+def _awaits(tree: ast.AST) -> bool:
+    loops = (node for node in ast.walk(tree) if isinstance(node, ast.comprehension))
+    return _contains(tree, *_ASYNCHRONOUS) or any(loop.is_async for loop in loops)
 
 
 def _names_in(tree: ast.AST) -> list[str]:
