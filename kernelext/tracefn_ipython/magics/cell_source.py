@@ -3,6 +3,8 @@
 IPython does all this for an ordinary cell. A cell magic is given only the text.
 """
 
+import __future__
+
 import ast
 import copy
 import functools
@@ -70,10 +72,13 @@ class CellSource:
         mode = "exec" if isinstance(tree, ast.Module) else "eval"
         flags = future_flags(self.shell)
         try:
-            return compile(ast.fix_missing_locations(tree), self.filename, mode, flags, True)
+            code = compile(ast.fix_missing_locations(tree), self.filename, mode, flags, True)
         except SyntaxError as error:
             error.text = linecache.getline(self.filename, error.lineno or 0)
             raise _syntax_error("The cell", error) from None
+        # In IPython, a `from __future__` import holds for the later cells too.
+        self.shell.compile.flags |= code.co_flags & __future__.annotations.compiler_flag
+        return code
 
     def run_plainly(self, body: list[ast.stmt], follow: Follow) -> object:
         """Runs statements as IPython would, and returns the value of a last expression."""

@@ -10,6 +10,7 @@ as usual, but each def is first given an outermost decorator that makes it a Fun
 import ast
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -31,8 +32,6 @@ from .cell_source import CellSource, parse, parse_at
 from .usage import names_after
 
 _HOOK = "_tracefn_define"
-# What these names will stand for if the cell itself imports them.
-_MODULES = {"jax": jax, "jit": jax.jit, "functools": functools, "partial": functools.partial}
 
 
 class _PickedDef:
@@ -130,7 +129,8 @@ def define_from_defs(
     for node in defs:
         take_specs(node, namespace)  # A def that was not picked must not evaluate them either.
     for index, each in enumerate(picked):
-        _add_hook(each.node, index, namespace)
+        _add_hook(each.node, index, namespace | _imported_by(source.tree))
+    earlier = {name: namespace[name] for name in names if name in namespace}
     made: list[tracefn.Function] = []
 
     def decorate(index: int, jit_arguments: dict[str, Any] | None, fn: Any) -> tracefn.Function:
@@ -141,21 +141,34 @@ def define_from_defs(
         try:
             made.append(picked[index].make_function(fn, jit_arguments))
         except MagicError as error:
+            for name in names:
+                namespace.pop(name, None)
+            namespace.update(earlier)
             advice = f"To leave `{node.name}` as it is, name the other defs after `%%tracefn`."
             raise MagicError(f"{error} {advice}" if len(picked) > 1 else str(error)) from None
         return made[-1]
 
-    earlier = {name: namespace[name] for name in names if name in namespace}
     shell.user_global_ns[_HOOK] = lambda *arguments: functools.partial(decorate, *arguments)
     try:
         return made, source.run_plainly(source.tree.body, follow)
-    except MagicError:
-        for name in names:
-            namespace.pop(name, None)
-        namespace.update(earlier)
-        raise
     finally:
         shell.user_global_ns.pop(_HOOK, None)
+
+
+def _imported_by(cell: ast.Module) -> dict[str, object]:
+    """Returns what the cell's imports will bind, with None for what has not been loaded yet."""
+    values: dict[str, object] = {}
+    for node in ast.walk(cell):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                path = alias.name if alias.asname else alias.name.partition(".")[0]
+                values[alias.asname or path] = sys.modules.get(path)
+        elif isinstance(node, ast.ImportFrom):
+            members = getattr(sys.modules.get(node.module or ""), "__dict__", {})
+            for alias in node.names:
+                name = alias.asname or alias.name
+                values |= members if name == "*" else {name: members.get(alias.name)}
+    return values
 
 
 def _add_hook(node: ast.FunctionDef, index: int, namespace: dict[str, Any]) -> None:
@@ -174,7 +187,7 @@ def _jit_arguments(decorator: ast.expr, namespace: dict[str, Any]) -> ast.Dict |
     def value_of(node: ast.expr) -> object:
         if isinstance(node, ast.Attribute):
             return getattr(value_of(node.value), node.attr, None)
-        return namespace.get(node.id, _MODULES.get(node.id)) if isinstance(node, ast.Name) else None
+        return namespace.get(node.id) if isinstance(node, ast.Name) else None
 
     call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
     callees = call.args if value_of(call.func) is functools.partial else [call.func, *call.args]

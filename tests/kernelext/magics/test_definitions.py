@@ -192,3 +192,28 @@ def test_a_bad_cell_gives_one_short_message_and_changes_nothing(nb, cell, messag
     assert nb["f"] is earlier
     assert "g" not in nb
     assert nb.value("f(x)") == [0, 2, 4]
+
+
+def test_a_command_that_fails_later_in_the_cell_leaves_its_functions(nb):
+    nb.fails("%%tracefn\ndef f(v): return v * 2\nf(x)\n%tracefn expect f traces=0")
+    assert nb.value("f(x)") == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("line", "decorator", "is_jit"),
+    [
+        ("from jax import jit", "jit", True),
+        ("from jax import jit as fast", "fast", True),
+        ("import functools as ft, jax as j", "ft.partial(j.jit)", True),
+        ("from functools import singledispatch as jit", "jit", False),
+    ],
+)
+def test_a_decorator_is_what_the_cell_imports_under_its_name(nb, line, decorator, is_jit):
+    nb.run(f"%%tracefn\n{line}\n@{decorator}\ndef f(v): return v")
+    body = nb["f"].python_function
+    assert hasattr(body, "__wrapped__") is not is_jit
+
+
+def test_a_future_import_holds_for_later_cells(nb):
+    nb.run("%%tracefn\nfrom __future__ import annotations\ndef f(v): return v")
+    assert nb.value("def g(v: Later): pass\ng.__annotations__") == {"v": "Later"}
