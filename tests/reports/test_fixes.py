@@ -281,3 +281,30 @@ results = [step(state).params["w"][1].item() for state in states]"""
     assert "Applied" in nb.run("%tracefn fix step").text
     nb.run(sweep.format((0.5, 0.75)))
     assert nb["results"] == [0.5, 0.25]
+
+
+def test_a_function_with_no_parameters_gets_advice_when_called_as_an_attribute(nb):
+    nb.run("import types\nbox = types.SimpleNamespace(f=tracefn.function(lambda: x[:n]))")
+    nb.run("for n in range(6):\n    box.f()")
+    assert "pass `n` in as an argument" in nb.run("%tracefn why box.f").text
+
+
+@pytest.mark.parametrize(
+    ("line", "is_exact"),
+    [
+        ("(v > 4)[:n].sum()", True),
+        ("(v if v.ndim else -v)[:n].sum()", True),
+        ("v[:n].sum(axis=0).min()", True),
+        ("v[:n].sum(axis=1).min()", False),
+        ("jnp.mean(v[:n], 1).sum()", False),
+    ],
+)
+def test_a_rewritten_slice_gives_the_same_answer_or_warns_of_its_zeros(nb, line, is_exact):
+    nb.run(
+        f"v = jnp.arange(24.0).reshape(8, 3)\n@tracefn.function\ndef f(v, n):\n    return {line}"
+    )
+    nb.run("for n in range(1, 7):\n    f(v, n)")
+    fix = nb["f"].fixes()[0]
+    assert ("with zeros" not in fix.reason) == is_exact
+    if is_exact:
+        assert nb.value(fix.code.removeprefix("return ")) == nb.value(line)

@@ -40,7 +40,7 @@ def variable_passed(owner: Owner, event: Event, parameter: str) -> str | None:
     if site.enters_a_library and called_name(call) != owner.name:
         return None
     names = signature.structure.names
-    is_bound = isinstance(call.func, ast.Attribute) and names[0] in ("self", "cls")
+    is_bound = isinstance(call.func, ast.Attribute) and not {"self", "cls"}.isdisjoint(names[:1])
     positional = itertools.takewhile(lambda node: not isinstance(node, ast.Starred), call.args)
     given = dict(zip(names[1:] if is_bound else names, positional, strict=False))
     given |= {keyword.arg or "": keyword.value for keyword in call.keywords}

@@ -6,6 +6,7 @@ shape, so `x[:pos].sum()` becomes `jnp.where(index < pos, x, 0).sum()`. A window
 """
 
 import ast
+import re
 from typing import NamedTuple
 
 from .advice import Advice
@@ -45,6 +46,12 @@ class _NumberSlice(NamedTuple):
         ends = ((">=", self.start), ("<", self.stop))
         return " & ".join(f"({index} {sign} {end})" for sign, end in ends if end)
 
+    def is_other_axis(self, node: ast.expr) -> bool:
+        """Whether a reduction's `axis` is known to be another one than that of the slice."""
+        text = ast.unparse(node)
+        counts_from_the_same_end = re.fullmatch(r"-\d+" if self.axis < 0 else r"\d+", text)
+        return bool(counts_from_the_same_end) and int(text) != self.axis
+
     def masked(self, filler: str) -> ast.expr:
         return _parsed(f"jnp.where({self.mask()}, {self.array}, {filler})")
 
@@ -78,12 +85,10 @@ class _SliceRewriter(ast.NodeTransformer):
         ends = part.lower, part.upper
         if any(isinstance(end, ast.UnaryOp) for end in ends):  # It counts from the end.
             return None
-        if isinstance(node.value, ast.BinOp | ast.UnaryOp):
-            array = f"({array})"
         if "..." in texts[:axis]:
             axis -= len(parts)
         start, stop = (ast.unparse(end) if end else "" for end in ends)
-        return _NumberSlice(array, axis, start, stop, self._fixed_size(start, part.upper))
+        return _NumberSlice(f"({array})", axis, start, stop, self._fixed_size(start, part.upper))
 
     def _fixed_size(self, start: str, stop: ast.expr | None) -> str:
         if isinstance(stop, ast.BinOp) and isinstance(stop.op, ast.Add):
@@ -100,6 +105,10 @@ class _SliceRewriter(ast.NodeTransformer):
         receiver = self._slice(node.func.value)
         found = receiver or (self._slice(node.args[0]) if node.args else None)
         if found is None or found.size or name not in (*_NEUTRAL, *_TAKING_A_MASK):
+            return self.generic_visit(node)
+        axes = node.args[:1] if receiver else node.args[1:2]
+        axes += [keyword.value for keyword in node.keywords if keyword.arg == "axis"]
+        if any(map(found.is_other_axis, axes)):  # The masked elements are still in its result.
             return self.generic_visit(node)
         self.reasons["a mask keeps the shape"] = None
         if name in _NEUTRAL:
