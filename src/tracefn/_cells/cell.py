@@ -89,6 +89,7 @@ class Cell:
         self._functions: dict[tuple[int, bool], tuple[CodeType, SplitFunction | None]] = {}
         """By the id of a function's code and `in_loop`: that code, and its split copy."""
         self._top_levels: dict[Hashable, TopLevel | None] = {}
+        """The rewritten form of each group of statements that `run` has been given."""
 
     @property
     def description(self) -> str:

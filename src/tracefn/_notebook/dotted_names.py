@@ -22,6 +22,7 @@ class DottedName:
         self._parent = DottedName(namespace, self._path).value() if self._path else None
         """The object before the last dot."""
         self._stored = inspect.getattr_static(self._parent, self._attribute, ABSENT)
+        """The attribute as it is stored: a `staticmethod`, say, and not the function in it."""
 
     def _class_of_jitted_method(self) -> type | None:
         """Returns the class that defines the attribute, if that is a method under plain `jit`."""

@@ -110,7 +110,7 @@ class BasicBlock(CellPart):
         warm_up = 0 if has_run_a_region else context.warm_up
         is_settled = self.visits >= warm_up + _FIRST_OBSERVED
         self.has_value = False
-        # These two stand if the user's code raises.
+        # These two are set again below, unless the user's code raises first.
         self._next_observed = self.visits + 1
         self.is_active = not is_settled or any(map(self._gains, self._steps))
 

@@ -43,6 +43,7 @@ class BlockDecisions:
         self._break_operands: dict[Operation, Hashable] = {}
         """For each graph break that has run as Python, the types and code of its operands."""
         self._checked_breaks: set[Operation] = set()
+        """The graph breaks whose operands have been compared in this run of the cell."""
         self._instrument = instrument
         self._instrumented: dict[Operation, tuple[ast.expr, dict[str, CellPart]]] = {}
         self._generated: dict[Hashable, Generated] = {}
