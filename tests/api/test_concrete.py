@@ -338,3 +338,16 @@ def test_an_unknown_rank_can_be_passed_to_a_fixed_one(xla):
 def test_bad_specs_are_named(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_a_variable_that_does_not_fit_its_spec_raises():
+    f = tracefn.function(lambda a: a, input_signature=[tracefn.ArraySpec((), "int8")])
+    assert f(tracefn.Variable(3)) == 3
+    with pytest.raises(TypeError, match="out of that dtype's range"):
+        f(tracefn.Variable(300))
+
+
+def test_a_keyword_may_have_the_name_of_a_positional_only_parameter():
+    x = jnp.ones(())
+    concrete = tracefn.function(lambda a, /, **k: a - k["a"]).get_concrete_function(x, a=x)
+    assert concrete(x, a=3 * x) == -2

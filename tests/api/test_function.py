@@ -560,3 +560,13 @@ def test_jit_returns_a_number_in_a_field_as_an_array_also_when_run_eagerly():
     point = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Point", ["x"]))
     with tracefn.run_eagerly():
         assert isinstance(tracefn.jit(lambda: point(1.0))().x, jax.Array)
+
+
+@storms_expected
+def test_a_generator_that_the_body_made_is_new_on_each_call():
+    f = function(lambda: np.random.default_rng(0))
+    assert len({f().random() for _ in range(3)}) == 1
+
+
+def test_a_static_methods_control_flow_is_converted():
+    assert function(staticmethod(lambda x: x if x > 0 else -x))(jnp.float32(-2)) == 2

@@ -234,8 +234,8 @@ def test_changing_a_container_whose_identity_is_decided_at_run_time(changed):
     "use",
     [
         "return flag is True",
-        "return flag + flag",
-        "flag += not x",
+        "return flag + (x > 0)",
+        "flag += x > 0",
         "return isinstance(n, int)",
         "return type(n) is int",
         "match flag:\n    case True: return 1",

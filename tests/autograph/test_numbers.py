@@ -97,7 +97,7 @@ def test_a_count_that_is_summed_past_32_bits_stays_a_python_int():
     assert tracefn.function(f)(N) == f(N)
 
 
-def test_a_sum_of_chosen_bools_is_refused_whatever_holds_them():
+def test_a_sum_of_python_bools_counts_them_whatever_holds_them():
     def added(first, second):
         return first + second
 
@@ -106,8 +106,7 @@ def test_a_sum_of_chosen_bools_is_refused_whatever_holds_them():
         return first
 
     for add in (added, added_in_place):
-        with pytest.raises(TypeError, match="adds a bool"):
-            tracefn.function(lambda n, add: add(not n, not n))(N, add)
+        assert tracefn.function(lambda n, add: add(not n - N, not n - N))(N, add) == 2
 
 
 def halvings(x):

@@ -718,3 +718,9 @@ def test_a_creating_block_that_cannot_happen_whole_raises_and_can_be_tried_again
     with pytest.raises(ValueError, match="in a branch or loop that is decided at run time"):
         function(lambda x: layer(x) if x > 0 else x)(f32(1))
     assert (layer.w, f(f32(1))) == (None, 3)
+
+
+def test_a_name_scope_as_a_decorator_nests_in_the_scope_of_each_call():
+    make = tracefn.name_scope("inner")(lambda: tracefn.Variable(0.0, name="w"))
+    with tracefn.name_scope("outer"):
+        assert make().name == "outer/inner/w"

@@ -125,3 +125,10 @@ def test_containers_that_are_changed_and_returned_are_changed_for_the_caller(xla
     for _ in range(4):
         assert f(ours, f32(0.5)) == update(pythons, f32(0.5)) == ours
     assert ours.weights is weights
+
+
+def test_an_edit_to_the_rows_of_a_converted_loop_raises():
+    body = world("def body(a):\n for row in a:\n  row += 1\n return a")["body"]
+    with pytest.raises(ValueError, match="edits its argument `a`"):
+        tracefn.function(body)(np.ones((5, 2), np.float32))
+    assert tracefn.function(body)(jnp.ones((5, 2))).sum() == 10

@@ -60,6 +60,8 @@ def convert(fn: _Callable) -> _Callable:
         method: Any = fn
         function = convert(method.__func__)
         return fn if function is method.__func__ else MethodType(function, method.__self__)
+    if isinstance(fn, staticmethod):
+        return convert(fn.__func__)
     if isinstance(fn, functools.partial) and kind in (functools.partial, jax.tree_util.Partial):
         function = callee(fn.func)
         return fn if function is fn.func else functools.partial(function, *fn.args, **fn.keywords)

@@ -62,7 +62,12 @@ def _structured_call(
 ) -> Call:
     """Builds a Call from the original arguments. Those that hold no array may be left out."""
     structure = signature.structure
-    given = {a.name: a for a in binder.bind(args, kwargs, partial=True) if a.sources}
+    passed = [a for a in binder.bind(args, kwargs, partial=True) if a.sources]
+    if tuple(a.name for a in passed) == structure.names:  # One in `**kwargs` may repeat a name.
+        return fit_call(signature, passed)
+    given = {a.name: a for a in passed}
+    if len(set(structure.names)) < len(structure.names) or len(given) < len(passed):
+        raise TypeError("two of its arguments share a name, so it needs all, in their order.")
     for name in given.keys() - structure.names:
         raise TypeError(f"it got an unexpected argument `{name}`. {suggest(name, structure.names)}")
     arguments = []

@@ -16,7 +16,7 @@ import numpy as np
 from .._base.describe import cut, describe, with_article
 from .._base.jax_types import DType, is_symbolic
 from .._objects.containers import Node, StateLeaf, in_order, is_sparse, keys_in_order, label, split
-from .._objects.keys import NUMBER_TYPES, is_array, strict_key
+from .._objects.keys import NUMBER_TYPES, is_array, is_tracer, strict_key
 from .._objects.transfers import on_host
 from .._objects.trees import Alias, Structure
 from .._objects.walk import holds_tracer
@@ -63,7 +63,9 @@ def to_array(expected: ArrayType, path: str, value: Any) -> object:
     original = value
     if isinstance(value, StateLeaf):
         value = value.read_value()
-        if widens(value.dtype, expected.dtype):
+        if _may_wrap(value.dtype, expected.dtype):
+            value = value if is_tracer(value) else _from_host(expected, path, value)
+        elif widens(value.dtype, expected.dtype):
             value = value.astype(expected.dtype)
     elif is_symbolic(value):
         value = jnp.asarray(value, expected.dtype)
@@ -96,6 +98,11 @@ def widens(source: DType, target: DType) -> bool:
         for dtype in (source, target)
     ]
     return ranks[0] is not None and ranks[1] is not None and ranks[0] <= ranks[1]
+
+
+def _may_wrap(source: DType, target: DType) -> bool:
+    are_ints = jnp.issubdtype(source, jnp.integer) and jnp.issubdtype(target, jnp.integer)
+    return are_ints and not np.can_cast(source, target)
 
 
 def _from_host(expected: ArrayType, path: str, value: object) -> jax.typing.ArrayLike:

@@ -93,6 +93,11 @@ def compute(name: str, *operands: jax.Array | np.ndarray) -> jax.Array:
     return with_bits(_bind(OPERATIONS[name], BITS.dtype, *operands))
 
 
+def bits_of_int(value: jax.Array) -> jax.Array:
+    """The bits of a traced int as a float."""
+    return _bind("positive", BITS.dtype, value)
+
+
 def is_nonzero(bits: jax.Array) -> jax.Array:
     """The float's truth. One that is too small for 32 bits is still true."""
     return compute("ne", bits, _bits_of(0.0))

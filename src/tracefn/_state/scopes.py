@@ -4,9 +4,10 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 Creator = Callable[..., Any]
+_Value = TypeVar("_Value")
 
 _prefix = contextvars.ContextVar("tracefn name scope", default="")
 _creators: contextvars.ContextVar[tuple[Creator, ...]] = contextvars.ContextVar(
@@ -15,10 +16,11 @@ _creators: contextvars.ContextVar[tuple[Creator, ...]] = contextvars.ContextVar(
 
 
 @contextlib.contextmanager
-def _setting(
-    variable: contextvars.ContextVar[Any], value: tuple[object, ...] | str
+def _changed(
+    variable: contextvars.ContextVar[_Value], change: Callable[[_Value], _Value]
 ) -> Iterator[None]:
-    token = variable.set(value)
+    """Changes `variable` for a block. As a decorator, it starts from the value at each call."""
+    token = variable.set(change(variable.get()))
     try:
         yield
     finally:
@@ -36,7 +38,7 @@ def name_scope(name: str) -> contextlib.AbstractContextManager[None]:
     """
     if not isinstance(name, str):
         raise TypeError(f"A scope's name must be a string, not {type(name).__name__}.")
-    return _setting(_prefix, f"{_prefix.get()}{name}/")
+    return _changed(_prefix, lambda outer: f"{outer}{name}/")
 
 
 def variable_creator_scope(creator: Creator) -> contextlib.AbstractContextManager[None]:
@@ -54,7 +56,7 @@ def variable_creator_scope(creator: Creator) -> contextlib.AbstractContextManage
     """
     if not callable(creator):
         raise TypeError(f"A creator must be callable, not {type(creator).__name__}.")
-    return _setting(_creators, (*_creators.get(), creator))
+    return _changed(_creators, lambda outer: (*outer, creator))
 
 
 def scoped_name(name: str) -> str:
@@ -66,5 +68,5 @@ def create(plain: Creator, **kwargs: Any) -> Any:
     creators = _creators.get()
     if not creators:
         return plain(**kwargs)
-    with _setting(_creators, creators[:-1]):
+    with _changed(_creators, lambda _: creators[:-1]):
         return creators[-1](functools.partial(create, plain), **kwargs)

@@ -6,8 +6,7 @@ container that the body also returns. Any other change would be lost, so it rais
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from operator import contains
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._base.describe import cut
@@ -132,7 +131,7 @@ class ArgumentSnapshot:
                 raise self._error(self._structure.paths[position])
             before, now = edits[id(value)]
             # From the first key that is new or out of order, all are removed and added again.
-            unmoved = set(itertools.takewhile(functools.partial(contains, iter(before)), now))
+            unmoved = set(_in_same_order(now, before))
             changed = {
                 key: recipe(new)
                 for key, new in now.items()
@@ -163,6 +162,12 @@ class ArgumentSnapshot:
             "never see that. Change a copy and return it, or keep the state in a "
             "`tracefn.Variable`."
         )
+
+
+def _in_same_order(keys: Iterable[object], earlier: Iterable[object]) -> Iterator[object]:
+    """The first of `keys`, for as long as they come in that order among the `earlier` ones."""
+    remaining = iter(earlier)
+    return itertools.takewhile(lambda key: key in remaining, keys)
 
 
 def _drop_cached_properties(node: Node, value: object) -> None:

@@ -5,7 +5,7 @@ structure and the string, and each call builds a new dict from them.
 """
 
 import collections
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 
 from .._base.jax_types import is_symbolic
 from .._compat.jax.messages import shows_a_tracer
-from .._objects.classify import is_users, package_of
+from .._objects.classify import author_of_value, is_users, package_of
 from .._objects.containers import Node, is_variable, leaves_in
 from .._objects.keys import NUMBER_TYPES, is_frozen, is_literal, is_numeric_array, is_token
 from .._objects.trees import Alias, Flattener, Structure, flatten
@@ -154,7 +154,9 @@ def _is_changeable_object(value: object) -> bool:
     """Whether one caller could change `value`, or use it up, so that calls must not share it."""
     if is_literal(value) or is_symbolic(value) or callable(value):
         return False
-    return is_users(type(value)) or isinstance(value, Iterator) or not isinstance(value, Hashable)
+    kind = type(value)
+    has_a_value = kind.__hash__ not in (None, object.__hash__)  # As a date or a sharding has.
+    return is_users(kind) or not (has_a_value or author_of_value(kind).is_ours)
 
 
 def _can_change(kind: type) -> bool:

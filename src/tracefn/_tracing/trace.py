@@ -35,11 +35,11 @@ from .._signatures.leaf_types import (
 from .._signatures.signature import Signature
 from .._state.captures import CallTime, CallTimeValue, Passed
 from .._state.frames import Frame, open_frames, owner_of
+from .._state.numpy_edits import watch_edits
 from .._state.variable import Variable
 from .argument_changes import ArgumentSnapshot
 from .effects import Effect, FlaxWrites
 from .errors import explain_error
-from .numpy_arguments import watch_edits
 from .outer_state import OuterState
 from .recipes import PassedLeaf, Recipe
 from .results import Results, split_result

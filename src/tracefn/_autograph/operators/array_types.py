@@ -17,8 +17,8 @@ from ..._objects.attributes import ABSENT
 from ..._objects.keys import NUMBER_TYPES, is_numeric_array, is_tracer
 from ..._objects.wide_numbers import wrapping_int
 from ..._signatures.conversion import widens
-from ..._state.python_floats import BITS, bits_behind, has_wide_floats
-from ..._state.python_ints import PythonInt, either
+from ..._state.python_floats import BITS, bits_behind, bits_of_int, has_wide_floats
+from ..._state.python_ints import PythonInt, either, tracked
 
 _ROUNDING = 1e-6
 
@@ -70,7 +70,9 @@ class Choice:
 def _bits_of(value: object) -> object:
     if isinstance(value, Choice):
         return None if value.bits is None else value.bits.sources[0]
-    return value if value is ABSENT else bits_behind(value)
+    number = tracked(value)
+    is_int = number is not None and not number.is_partial  # `cast` makes bits of it.
+    return value if value is ABSENT or is_int else bits_behind(value)
 
 
 def type_of(value: object) -> ValueType | None:
@@ -106,6 +108,8 @@ def _with_dtype(value: Any, target: ValueType) -> object:
         if target.weak and target.dtype == jax.dtypes.canonicalize_dtype(_python_type(target)):
             return jax.lax.full(target.shape, _python_type(target)(0), sharding=target.sharding)
         return jax.lax.full(target.shape, 0, target.dtype, sharding=target.sharding)
+    if target.shape == BITS.shape and not jnp.shape(value):
+        return bits_of_int(value)
     if not target.weak:
         return jax.lax.convert_element_type(value, target.dtype)
     if type(value) in NUMBER_TYPES:

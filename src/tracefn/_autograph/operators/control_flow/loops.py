@@ -7,12 +7,13 @@ end it. Its remaining iterations then become a scan, or else one branch each.
 
 import functools
 import itertools
-from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, ValuesView
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from ...._state.numpy_edits import as_view
 from ...context import Site, context, fail
 from ..conditions import is_traced, truth
 from ..values.introspection import iterated
@@ -136,12 +137,16 @@ class _For:
     def _iteration(self, item: object) -> Jump | None:
         return _end_iteration(self._body(item), self._site)
 
+    def _iteration_at(self, steps: Steps, position: Any, rows: Iterable[Any]) -> Jump | None:
+        """Runs the body for a traced `position`, given that row of each of the arrays."""
+        return self._iteration(steps.item(position, map(as_view, steps.arrays, rows)))
+
     def _repeat(self, steps: Steps) -> Jump | None:
         """Emits a `while` over `steps`, whose length is traced or endless."""
 
         def iteration(position: Any) -> Jump | None:
             rows = (jax.lax.dynamic_index_in_dim(a, position, keepdims=False) for a in steps.arrays)
-            jump = self._iteration(steps.item(position, rows))
+            jump = self._iteration_at(steps, position, rows)
             if steps.length is None:
                 return jump
             more = position + 1 < steps.length
@@ -171,7 +176,7 @@ class _For:
         steps = steps.skip(done) if done else steps
         loop = RunTimeLoop(
             staged,
-            lambda position, *rows: self._iteration(steps.item(position, iter(rows))),
+            lambda position, *rows: self._iteration_at(steps, position, rows),
             iterations,
             may_unroll,
         )

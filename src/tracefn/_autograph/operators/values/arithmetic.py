@@ -18,12 +18,12 @@ from ...._objects.keys import is_tracer
 from ...._objects.source.lines import calling_line
 from ...._state import python_floats as floats
 from ...._state.checks import check
-from ...._state.python_ints import PythonInt, int_behind, limits_of, stand_ins, track, tracked
+from ...._state.python_ints import PythonInt, int_behind, limits_of, track, tracked
 from ...._state.python_numbers import any_int
 from ...context import Unroll, context, fail
 from ..conditions import is_result_used
 from .int_bounds import has_not_wrapped, python_operator, result_bounds
-from .introspection import checked_sum, formatted, is_python_bool
+from .introspection import as_python_bool, checked_sum, formatted, is_python_bool
 from .texts import text
 
 __tracebackhide__ = True
@@ -31,6 +31,7 @@ __tracebackhide__ = True
 _OPERATIONS = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 OPERATORS = {name: python_operator(name) for name in (*_OPERATIONS, *floats.COMPARISONS)}
 _IN_PLACE = {name: python_operator(f"i{name}") for name in _OPERATIONS}
+_BITWISE = ("and", "or", "xor")
 _DIVISIONS = ("truediv", "floordiv", "mod")
 _USE_JNP_POWER = "Use `jnp.power` to get NaN or infinity"
 _NEGATIVE_POWER = "computes a negative power of an int", "Make the base a float, as in `2.0**n`"
@@ -52,16 +53,33 @@ def _operate(left: Any, name: str, right: Any, apply: Callable[[Any, Any], Any])
     """Applies the binary operator `name`, keeping Python's rules for traced Python numbers."""
     if name == "mod" and isinstance(left, str | bytes):
         return text(apply(left, formatted(right)))
-    if stand_ins and (tracked(left) or tracked(right)):
-        return _with_traced_int(left, name, right, apply)
-    if floats.stand_ins and (floats.is_traced_float(left) or floats.is_traced_float(right)):
-        return _with_floats(left, name, right, apply)
+    if any(map(is_python_bool, (left, right))) and _are_python_numbers(left, right):
+        if name in _BITWISE and all(type(x) is bool or is_python_bool(x) for x in (left, right)):
+            return as_python_bool(apply(left, right))
+        left = _as_int(left)
+        right = _as_int(right)
+    if is_traced_number(left) or is_traced_number(right):
+        compute = _with_traced_int if tracked(left) or tracked(right) else _with_floats
+        result = compute(left, name, right, apply)
+        is_bool = name in floats.COMPARISONS and _are_python_numbers(left, right)
+        return as_python_bool(result) if is_bool else result
     if type(right) is np.ndarray and isinstance(left, jax.Array):
         right = _current_copy(right)
     elif type(left) is np.ndarray and isinstance(right, jax.Array):
         left = _current_copy(left)
     result = apply(left, right)
     return checked_sum(result) if name == "add" else result
+
+
+def _are_python_numbers(*values: object) -> bool:
+    """Whether plain Python would have a bool, an int or a float for each value, on every path."""
+    others = (x for x in values if not is_python_bool(x))
+    return all(not isinstance(x, np.generic) and _float_operand(x) is not None for x in others)
+
+
+def _as_int(value: Any) -> Any:
+    """Returns a traced Python bool as the int that arithmetic takes it for."""
+    return track(value * 1, PythonInt(0, 1)) if is_python_bool(value) else value
 
 
 def _current_copy(operand: np.ndarray) -> object:
@@ -144,12 +162,11 @@ def is_traced_number(value: object) -> bool:
 def negative(value: Any) -> Any:
     if floats.is_traced_float(value):
         return binary(-1.0, "mul", value)
-    return binary(0, "sub", value) if tracked(value) else -value
+    return binary(0, "sub", value) if tracked(value) or is_python_bool(value) else -value
 
 
 def inverted(value: Any) -> Any:
-    if is_python_bool(value):
-        value = track(value * 1, PythonInt(0, 1))
+    value = _as_int(value)
     return binary(-1, "sub", value) if tracked(value) else ~value
 
 

@@ -14,9 +14,11 @@ from typing import Any, SupportsIndex
 import jax.numpy as jnp
 import numpy as np
 
+from ...._objects.source.lines import calling_line
 from ...._state import python_floats as floats
 from ...._state.python_ints import PythonInt, either, int_behind, track, tracked
 from ...._state.python_numbers import require_one_type
+from ...context import fail
 from ..conditions import is_traced, truth
 from .arithmetic import OPERATORS, binary, float_bits, is_traced_number, nearest_int, negative
 from .introspection import as_python_bool
@@ -92,6 +94,12 @@ def _round(number: Any, ndigits: SupportsIndex | None = None) -> Any:
             return nearest_int(number)
         if isinstance(ndigits, int | np.integer) and ndigits in floats.PLACES:
             return floats.rounded_to(floats.stand_ins[id(number)][1], int(ndigits))
+        raise fail(
+            TypeError(
+                f"The code at {calling_line()} rounds a Python float that is known only at run "
+                "time, which takes 0 to 22 places. Scale it first, as in `round(t / 10) * 10`."
+            )
+        )
     return track(round(number) if ndigits is None else round(number, ndigits), tracked(number))
 
 
