@@ -43,7 +43,7 @@ KINDS = [
     (jnp.asarray(0.0), f32(0), ("weak_type", "arg", "weak f32[]", "f32[]"), "arg = jnp.asarray(arg, jnp.float32)"),
     (0.1, 0.2, ("python_value", "arg", "0.1", "0.2"), '@tracefn.function(dynamic=("arg",))'),
     ("a", "b", ("python_value", "arg", "'a'", "'b'"), None),
-    (1, 1.0, ("python_type", "arg", "1", "1.0"), "arg = int(arg)"),
+    (1, 1.0, ("python_type", "arg", "1", "1.0"), "# always pass `arg` as one type"),
     (1.0, f32(1), ("python_type", "arg", "1.0", "f32[]"), "arg = jnp.asarray(arg, jnp.float32)"),
     (batch(), batch(y=ones(1)), ("structure", "arg['y']", "absent", "f32[1]"), "# keep `arg['y']` the same"),
     ([1], [1, 2], ("structure", "arg", "a list of 1", "a list of 2"), "# keep `arg` the same"),

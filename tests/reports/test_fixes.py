@@ -206,7 +206,7 @@ ARGUMENTS = {
     "a field of a tuple": lambda: (Pair(f32(1), i32(0)), Pair(i32(1), i32(0))),
     "a weak type": lambda: (Pair(jnp.asarray(1.0), i32(0)), Pair(f32(1), i32(0))),
     "a number": lambda: (1.0, f32(1)),
-    "an int": lambda: (1, 1.0),
+    "an int": lambda: (1.0, 1),
     "a list": lambda: ([f32(1)], (f32(1),)),
     "a key": lambda: (jax.random.PRNGKey(0), jax.random.key(0)),
     "a device": lambda: (many("float32"), on(1, many("float32"))),
@@ -290,21 +290,54 @@ def test_a_function_with_no_parameters_gets_advice_when_called_as_an_attribute(n
 
 
 @pytest.mark.parametrize(
-    ("line", "is_exact"),
+    ("line", "condition"),
     [
-        ("(v > 4)[:n].sum()", True),
-        ("(v if v.ndim else -v)[:n].sum()", True),
-        ("v[:n].sum(axis=0).min()", True),
-        ("v[:n].sum(axis=1).min()", False),
-        ("jnp.mean(v[:n], 1).sum()", False),
+        ("(v > 4)[:n].sum()", "no end of the slice is negative"),
+        ("(v if v.ndim else -v)[:n].sum()", "no end of the slice is negative"),
+        ("v[:n].sum(axis=0).min()", "no end of the slice is negative"),
+        ("v[n - 3 : n].sum()", "no end of the slice is negative"),
+        ("v[: n or 2].sum()", "no end of the slice is negative"),
+        ("v[:n].max()", "the array holds floats"),
+        ("v[n : n + 4].sum()", "the slice lies within the array"),
+        ("v[:n].sum(axis=1).min()", None),
+        ("v[:n].sum(axis=-1)", None),
+        ("jnp.mean(v[:n], 1).sum()", None),
+        ("v[:n].mean(where=True)", None),
+        ("len(v[:n])", None),
+        ("(v[:n] + 1).sum()", None),
+        ("v[:n].sum() + v[:n:2].sum()", None),
+        ("np.prod(v.shape[:n])", None),
     ],
 )
-def test_a_rewritten_slice_gives_the_same_answer_or_warns_of_its_zeros(nb, line, is_exact):
-    nb.run(
-        f"v = jnp.arange(24.0).reshape(8, 3)\n@tracefn.function\ndef f(v, n):\n    return {line}"
-    )
-    nb.run("for n in range(1, 7):\n    f(v, n)")
-    fix = nb["f"].fixes()[0]
-    assert ("with zeros" not in fix.reason) == is_exact
-    if is_exact:
+def test_a_rewritten_slice_gives_the_same_answer_under_its_condition(nb, line, condition):
+    nb.run("import numpy as np\nv = jnp.arange(24.0).reshape(8, 3)")
+    nb.run(f"@tracefn.function\ndef f(v, n):\n    return {line}")
+    nb.run("for n in range(1, 5):\n    f(v, n)")
+    rewrites = [fix for fix in nb["f"].fixes() if fix.code.startswith("return ")]
+    assert len(rewrites) == bool(condition)
+    for fix in rewrites:
+        assert fix.reason.endswith(condition)
         assert nb.value(fix.code.removeprefix("return ")) == nb.value(line)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        lambda: (1, 1.0, 0.5),
+        lambda: (i32(1), f32(0.5)),
+        lambda: (0.5, i32(1)),
+        lambda: (jnp.uint8(1), i32(300)),
+    ],
+)
+def test_no_line_for_the_caller_changes_a_value(values):
+    f = function(lambda a: a * 2)
+    for value in values():
+        f(value)
+    assert {fix.code[0] for fix in f.fixes() if not fix.can_apply} == {"#"}
+
+
+def test_no_line_for_the_caller_assigns_to_an_item_that_may_be_read_only():
+    f = function(lambda a: a * 2)
+    for batch in ((f32(1),), (i32(1),)):
+        f(batch[0])
+    assert f.fixes()[0].code.startswith("# convert what is passed as `a`")

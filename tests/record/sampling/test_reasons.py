@@ -63,6 +63,11 @@ def test_useful_work_is_in_the_report_and_shows_nothing(nb, statement):
     assert main_reason() == "Python"
 
 
+def test_a_dict_of_arrays_is_not_to_be_converted_as_a_whole(nb):
+    nb.run("data = {'a': x}\nfloat(x[0])")
+    assert "read the array with `np.asarray`" in nb.run(repeated("float(data['a'][0])")).text
+
+
 def test_batches_that_are_taken_by_index_are_not_elements(nb):
     nb.run("arrays, rows = (x, x), jnp.array([0, 2])\nx[rows]")
     account = nb.run(repeated("batch = tuple(array[rows] for array in arrays)")).text

@@ -10,11 +10,12 @@ import itertools
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 
 from ..._base.events import ArrayForm, Cause, Event, Listing, Placed, PythonValue, value_of
 from ..._base.options import parameter_of
 from ..._record.owners import Owner
-from ..._record.syntax import called_name, constant_path
+from ..._record.syntax import called_name
 from ..._signatures.leaf_types import ArrayType
 from ..._signatures.signature import Signature
 from ..._signatures.specs import DTYPE_NAMES
@@ -30,7 +31,7 @@ _CAST_REASONS = {
 
 
 def variable_passed(owner: Owner, event: Event, parameter: str) -> str | None:
-    """The source of what an event's call gave a parameter, if that can be assigned to."""
+    """The variable that an event's call gave a parameter. An item or a field may be read-only."""
     site = owner.call_site_of(event)
     signature = owner.signature_of(event)
     call = site.node if site else None
@@ -45,7 +46,7 @@ def variable_passed(owner: Owner, event: Event, parameter: str) -> str | None:
     given = dict(zip(names[1:] if is_bound else names, positional, strict=False))
     given |= {keyword.arg or "": keyword.value for keyword in call.keywords}
     node = given.get(parameter)
-    return ast.unparse(node) if node and constant_path(node) else None
+    return node.id if isinstance(node, ast.Name) else None
 
 
 def conversion_line(
@@ -76,17 +77,18 @@ def _conversion(cause: Cause) -> Advice | None:
     """A template, with `{0}` for the value, that gives both of a cause's values one type."""
     match cause.kind, value_of(cause.before), value_of(cause.after):
         case (
-            ("dtype" | "weak_type", ArrayForm(dtype, _, False), _)
-            | ("python_type", PythonValue(_, int() | float()), ArrayForm(dtype, (), False))
-            | ("python_type", ArrayForm(dtype, (), False), PythonValue(_, int() | float()))
-        ) if dtype in DTYPE_NAMES:
+            ("dtype" | "weak_type", ArrayForm(dtype, _, False), other)
+            | ("python_type", PythonValue() as other, ArrayForm(dtype, (), False))
+            | ("python_type", ArrayForm(dtype, (), False), PythonValue() as other)
+        ) if _can_hold(dtype, other):
             cast = f"jnp.asarray({{0}}, jnp.{DTYPE_NAMES[dtype]})"
             return Advice(cast, _CAST_REASONS[cause.kind])
         case "key_style", _, _:
             typed_key = "jax.random.wrap_key_data(jax.random.key_data({0}))"
             return Advice(typed_key, "use one style of key")
-        case "python_type", PythonValue(name, int() | float() as old), PythonValue(_, new):
-            return Advice(f"{name}({{0}})", "always pass one type") if old == new else None
+        # A conversion to an int would cut the fraction off a later call's value.
+        case "python_type", PythonValue("float", old), PythonValue(_, new) if old == new:
+            return Advice("float({0})", "always pass one type")
         case "structure", Listing(name, length), Listing(_, later) if length == later:
             return Advice(f"{name}({{0}})", "a list and a tuple have different signatures")
         case ("placement", Placed([device]), _) | ("placement", _, Placed([device])):
@@ -102,6 +104,20 @@ def _conversion(cause: Cause) -> Advice | None:
                 )
                 return Advice(put, "shard it one way for every call")
     return None
+
+
+def _can_hold(dtype: str, value: object) -> bool:
+    """Whether JAX promotes a cause's `value` to `dtype`. Any other cast could change it."""
+    match value:
+        case ArrayForm(name) if name in DTYPE_NAMES:
+            other: str | type = DTYPE_NAMES[name]
+        case PythonValue(_, int() | float() as number):
+            other = type(number)
+        case _:
+            return False
+    target = DTYPE_NAMES.get(dtype)
+    with jax.numpy_dtype_promotion("standard"):
+        return target is not None and jnp.promote_types(target, other) == target
 
 
 def _applied_at(

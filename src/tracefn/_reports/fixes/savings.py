@@ -8,13 +8,14 @@ would spare a good part of the cell.
 import ast
 from types import FunctionType
 
+from ..._objects.keys import is_array
 from ..._objects.source.call_nodes import nodes_in
 from ..._record.jitted import Jitted
 from ..._record.option_changes import OptionChange
 from ..._record.owners import Durations, Owner, Stage
 from ..._record.samples import SampledStack, SampledTime
 from ..._record.sampling.arguments import copied_argument
-from ..._record.sampling.callees import calls_jax, nodes_on
+from ..._record.sampling.callees import calls_jax, global_value, nodes_on
 from ..._record.seen_arguments import calls_seen, objection_to_jit
 from ..._record.syntax import LOOP_STATEMENTS, bound_variables, is_in_a_loop, statements_in
 from ..._record.views import CellView, Saving
@@ -152,7 +153,8 @@ def _for_elements(stack: SampledStack) -> Advice:
     indexed = [x.value for x in nodes if isinstance(x, ast.Subscript) and type(x.ctx) is ast.Load]
     iterated = [x.iter for x in nodes if isinstance(x, ast.comprehension)]
     bound = bound_variables(nodes)
-    names = [x.id for x in indexed or iterated if isinstance(x, ast.Name) and x.id not in bound]
+    arrays = [x for x in indexed or iterated if is_array(global_value(x, stack.innermost))]
+    names = [x.id for x in arrays if isinstance(x, ast.Name) and x.id not in bound]
     reason = "each read of a JAX array's element is an operation and a transfer"
     if not names:
         return Advice(f"# read the array with `np.asarray` before {line.place()}", reason)

@@ -2,31 +2,47 @@
 
 The shape of `x[:pos]` depends on `pos`, which therefore cannot be dynamic. A mask keeps the whole
 shape, so `x[:pos].sum()` becomes `jnp.where(index < pos, x, 0).sum()`. A window of a fixed size,
-`x[pos : pos + 2]`, becomes a dynamic slice.
+`x[pos : pos + 2]`, becomes a dynamic slice. A rewrite comes with the condition under which it gives
+the same answer. A line with any other use of such a slice, as in `len(x[:pos])`, gets none.
 """
 
 import ast
-import re
 from typing import NamedTuple
 
+from ..._record.syntax import root_variable
 from .advice import Advice
 
 _NEUTRAL = {"sum": "0", "prod": "1", "max": "-jnp.inf", "min": "jnp.inf", "logsumexp": "-jnp.inf"}
 """For each reduction, the value that leaves its result as it is."""
 _TAKING_A_MASK = ("mean", "var", "std")
+_OPTIONS_KEPT = ("axis", "keepdims", "dtype", "ddof")
+"""The keywords of a reduction that mean the same with a mask."""
 
 
 def without_slices(line: str, number: str) -> Advice | None:
-    """Rewrites each slice by the path `number` in `line`. Returns None if there is none."""
+    """Rewrites each slice by the path `number` in `line`. Returns None unless it can do all."""
     try:
         tree = ast.parse(line)
     except SyntaxError:  # It is a part of a longer statement.
         return None
-    rewriter = _SliceRewriter(number)
-    code = ast.unparse(rewriter.visit(tree))
-    if not rewriter.reasons:
+    rewriter = _SliceRewriter(number, tree)
+    rewriter.visit(tree)
+    slices_left = (node for node in ast.walk(tree) if isinstance(node, ast.Slice))
+    if not rewriter.reasons or any(map(rewriter.uses_number, slices_left)):
         return None
-    return Advice(code, f"{'; '.join(rewriter.reasons)}, so `{number}` can then be dynamic")
+    reason = f"{'; '.join(rewriter.reasons)}, so `{number}` can then be dynamic"
+    condition = f", if {' and '.join(rewriter.conditions)}" if rewriter.conditions else ""
+    return Advice(ast.unparse(tree), reason + condition)
+
+
+def _factors(node: ast.AST) -> list[ast.AST]:
+    """The factors of a statement's value, whose zeros stay zeros: `a` and `b` in `y = a * b`."""
+    match node:
+        case ast.Return(ast.expr() as value) | ast.Assign(_, value) | ast.Expr(value):
+            return _factors(value)
+        case ast.BinOp(left, ast.Mult(), right):
+            return [*_factors(left), *_factors(right)]
+    return [node]
 
 
 class _NumberSlice(NamedTuple):
@@ -44,26 +60,22 @@ class _NumberSlice(NamedTuple):
         dimension = self.axis if self.axis >= 0 else f"{self.array}.ndim - {-self.axis}"
         index = f"jax.lax.broadcasted_iota('int32', {self.array}.shape, {dimension})"
         ends = ((">=", self.start), ("<", self.stop))
-        return " & ".join(f"({index} {sign} {end})" for sign, end in ends if end)
-
-    def is_other_axis(self, node: ast.expr) -> bool:
-        """Whether a reduction's `axis` is known to be another one than that of the slice."""
-        text = ast.unparse(node)
-        counts_from_the_same_end = re.fullmatch(r"-\d+" if self.axis < 0 else r"\d+", text)
-        return bool(counts_from_the_same_end) and int(text) != self.axis
+        return " & ".join(f"({index} {sign} ({end}))" for sign, end in ends if end)
 
     def masked(self, filler: str) -> ast.expr:
         return _parsed(f"jnp.where({self.mask()}, {self.array}, {filler})")
 
 
 class _SliceRewriter(ast.NodeTransformer):
-    """Replaces the slices by one number, and notes the `reasons` why the results work."""
+    """Replaces the slices by one number, and notes why and when the results work."""
 
-    def __init__(self, number: str) -> None:
+    def __init__(self, number: str, tree: ast.Module) -> None:
         self._number = number
+        self._factors = [factor for statement in tree.body for factor in _factors(statement)]
         self.reasons: dict[str, None] = {}
+        self.conditions: dict[str, None] = {}
 
-    def _uses_number(self, node: ast.AST) -> bool:
+    def uses_number(self, node: ast.AST) -> bool:
         return any(
             isinstance(x, ast.expr) and ast.unparse(x) == self._number for x in ast.walk(node)
         )
@@ -80,7 +92,7 @@ class _SliceRewriter(ast.NodeTransformer):
             return None
         (axis,) = axes
         part = parts[axis]
-        if not isinstance(part, ast.Slice) or part.step or not self._uses_number(part):
+        if not isinstance(part, ast.Slice) or part.step or not self.uses_number(part):
             return None
         ends = part.lower, part.upper
         if any(isinstance(end, ast.UnaryOp) for end in ends):  # It counts from the end.
@@ -93,7 +105,7 @@ class _SliceRewriter(ast.NodeTransformer):
     def _fixed_size(self, start: str, stop: ast.expr | None) -> str:
         if isinstance(stop, ast.BinOp) and isinstance(stop.op, ast.Add):
             for same, size in ((stop.left, stop.right), (stop.right, stop.left)):
-                if ast.unparse(same) == start and not self._uses_number(size):
+                if ast.unparse(same) == start and not self.uses_number(size):
                     return ast.unparse(size)
         return ""
 
@@ -103,14 +115,20 @@ class _SliceRewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         name = node.func.attr
         receiver = self._slice(node.func.value)
-        found = receiver or (self._slice(node.args[0]) if node.args else None)
+        is_jaxs = node.args and root_variable(node.func) in ("jax", "jnp")
+        found = receiver or (self._slice(node.args[0]) if is_jaxs else None)
         if found is None or found.size or name not in (*_NEUTRAL, *_TAKING_A_MASK):
             return self.generic_visit(node)
-        axes = node.args[:1] if receiver else node.args[1:2]
+        axes = node.args[0 if receiver else 1 :]
         axes += [keyword.value for keyword in node.keywords if keyword.arg == "axis"]
-        if any(map(found.is_other_axis, axes)):  # The masked elements are still in its result.
+        # Along another axis, the masked elements would still be in the result.
+        is_along_slice = all(ast.unparse(axis) == str(found.axis) for axis in axes)
+        if not is_along_slice or any(x.arg not in _OPTIONS_KEPT for x in node.keywords):
             return self.generic_visit(node)
         self.reasons["a mask keeps the shape"] = None
+        self.conditions["no end of the slice is negative"] = None
+        if name in ("max", "min"):  # An infinity would make ints into floats.
+            self.conditions["the array holds floats"] = None
         if name in _NEUTRAL:
             operand = found.masked(_NEUTRAL[name])
         else:
@@ -123,16 +141,19 @@ class _SliceRewriter(ast.NodeTransformer):
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        """Rewrites a slice that no reduction has taken."""
+        """Rewrites a window, or a leading part `x[:pos]` that is a factor of the line's value."""
         found = self._slice(node)
-        if found is None:
-            return self.generic_visit(node)
-        if found.size:
+        if found and found.size:
             self.reasons["a dynamic slice has a fixed size"] = None
+            self.conditions["the slice lies within the array"] = None
             arguments = f"{found.array}, {found.start}, {found.size}, {found.axis}"
             return _parsed(f"jax.lax.dynamic_slice_in_dim({arguments})")
-        self.reasons["a mask keeps the shape, with zeros that later lines must allow for"] = None
-        return found.masked("0")
+        if found and not found.start and found.stop == self._number and node in self._factors:
+            self.reasons["a mask keeps the shape, with zeros that later lines must allow for"] = (
+                None
+            )
+            return found.masked("0")
+        return self.generic_visit(node)
 
 
 def _parsed(source: str) -> ast.expr:
