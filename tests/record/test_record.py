@@ -7,6 +7,7 @@ import gc
 import json
 import sys
 import threading
+import types
 import weakref
 
 import jax
@@ -16,6 +17,7 @@ import pytest
 
 import tracefn
 from support import model_library, ones
+from tracefn._startup.imports import after_import
 
 PREFIX = "/jax/core/compile/"
 STAGES = {
@@ -211,3 +213,21 @@ def test_no_static_field_is_kept_alive_for_longer_than_jax_keeps_it():
     del params
     jax.clear_caches(), gc.collect()
     assert reference() is None
+
+
+def test_the_key_of_a_dict_that_a_plain_function_was_given_is_not_kept_alive(nb):
+    nb.run("import weakref\nclass Key: pass\ndef plain(table): return jnp.ones(1)")
+    nb.run("table = {Key(): 1}\nreference = weakref.ref(*table)")
+    nb.run("y = plain(table)\ndel table")
+    gc.collect()
+    assert nb["reference"]() is None
+
+
+def test_a_finder_without_find_spec_does_not_break_an_awaited_import(monkeypatch, tmp_path):
+    (tmp_path / "awaited.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    legacy = types.SimpleNamespace(find_module=lambda *_: None)
+    monkeypatch.setattr(sys, "meta_path", [legacy, *sys.meta_path])
+    heard = []
+    after_import("awaited", lambda: heard.append(sys.modules["awaited"]))
+    assert [__import__("awaited")] == heard

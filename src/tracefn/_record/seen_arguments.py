@@ -91,9 +91,12 @@ def _abstracted(value: Any, budget: Iterator[int]) -> object:
 
 
 def _is_container(value: object) -> bool:
-    """Whether `value` is a list, a tuple, a dict or a named tuple."""
+    """Whether `value` is a list, a tuple, a named tuple or a small dict with plain keys."""
     kind = type(value)
-    return kind in (list, tuple, dict) or (kind.__bases__ == (tuple,) and "_make" in vars(kind))
+    if type(value) is dict:  # A copy would hash any other key, and keep it alive.
+        parts = (x for key in value for x in (key if type(key) is tuple else [key]))
+        return len(value) <= _PARTS_KEPT and all(type(part) in PLAIN_TYPES for part in parts)
+    return kind in (list, tuple) or (kind.__bases__ == (tuple,) and "_make" in vars(kind))
 
 
 def _map_items(convert: Callable[[object], object], value: Any) -> Any:

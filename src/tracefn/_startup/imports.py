@@ -58,7 +58,8 @@ class _ImportWatcher:
         if not (_waiting.get(name) or is_our_package):
             return None
         later = sys.meta_path[sys.meta_path.index(cls) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in later)
+        # A finder from before Python 3.4 has only `find_module`.
+        specs = (x.find_spec(name, path, target) for x in later if hasattr(x, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec
