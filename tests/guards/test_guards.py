@@ -94,6 +94,18 @@ EDITS = [
     ("k = 2\nclass N(typing.NamedTuple):\n a: int\n def f(self): return k\nn = N(1)", "x * n.f()", "k = 5", "k"),
     ("lib = types.ModuleType('lib'); lib.k = 2", "x * lib.k", "lib.k = 5", "lib.k"),
     ("", "x * abs(-2)", "abs = lambda v: v", "abs"),
+    ("k = 2\nf = np.frompyfunc(lambda v: v * k, 1, 1)", "x * f(1.0)", "k = 5", "k"),
+    ("pick = max", "x * pick(2, 3)", "pick = min", "pick"),
+    ("cfg = Box(cast=int)", "x * cfg.cast(2.5)", "cfg.cast = float", "cfg.cast"),
+    ("import operator\nget = operator.attrgetter('a'); c = Box(a=2, b=3)", "x * get(c)", "get = operator.attrgetter('b')", "get"),
+    ("op = np.ndarray.sum; a = np.arange(4.0)", "x * op(a)", "op = np.ndarray.max", "op"),
+    ("Mode = typing.Literal[1, 2]", "x * len(typing.get_args(Mode))", "Mode = typing.Literal[1, 2, 3]", "Mode"),
+    ("spec = tracefn.ArraySpec([3])", "x * spec.shape[0]", "spec = tracefn.ArraySpec([4])", "spec"),
+    ("class M:\n spec = tracefn.ArraySpec([3])\nm = M()", "x * (lambda m: m.spec.shape[0])(m)", "M.spec = tracefn.ArraySpec([4])", "m.spec"),
+    ("from collections import deque\nq = deque([1], 3)", "x * q.maxlen", "q = deque([1], 4)", "q.maxlen"),
+    ("from datetime import *\nt = datetime(2020, 1, 1, 5, tzinfo=UTC)", "x * t.timetuple()[3]", "t = t.astimezone(timezone(timedelta(hours=2)))", "t"),
+    ("@dataclasses.dataclass(order=True)\nclass C:\n rank: int\n w: int\na, b = C(1, 2), C(2, 3)", "x * max(a, b).w", "a.rank = 5", "a.rank"),
+    ("names = np.array(['a' * 30], 'T')", "x * names[0].count('a')", "names[0] = 'b' * 30", "names"),
     ("os.environ['TRACEFN_TEST'] = '2'", "x * int(os.environ['TRACEFN_TEST'])", "os.environ['TRACEFN_TEST'] = '5'", "os.environ['TRACEFN_TEST']"),
 ]  # fmt: skip
 

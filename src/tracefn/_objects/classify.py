@@ -268,6 +268,16 @@ def is_machinery(value: object) -> bool:
     return _is_machinery_type(type(value)) or is_standard_output(value)
 
 
+def is_replaceable_machinery(value: object) -> bool:
+    """Whether `value` is machinery whose replacement by another cannot change a result.
+
+    A lock is. A method such as `str.upper` is not, nor is what has a value, as an `ArraySpec` has.
+    """
+    kind: typing.Any = type(value)
+    is_method = kind is types.MethodDescriptorType or kind is types.WrapperDescriptorType
+    return is_machinery(value) and not is_method and kind.__hash__ in (None, object.__hash__)
+
+
 def is_standard_output(value: object) -> bool:
     return (
         value is sys.stdout

@@ -51,7 +51,7 @@ def is_array(value: object) -> bool:
 
 def is_numeric_array(value: object) -> bool:
     """Whether `value` is an array that JAX can take: not one of objects, text or dates."""
-    return is_array(value) and not (isinstance(value, np.ndarray) and value.dtype.kind in "OSUMm")
+    return is_array(value) and not (isinstance(value, np.ndarray) and value.dtype.kind in "OSUTMm")
 
 
 def is_token(value: Any) -> bool:

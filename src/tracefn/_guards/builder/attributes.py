@@ -19,8 +19,14 @@ from typing import Any
 
 from ..._base.describe import describe
 from ..._compat.jax.versions import is_tree_node
-from ..._objects.attributes import has_dict, instance_attributes, is_cached_attribute, is_descriptor
-from ..._objects.classify import extends_a_library, is_machinery, is_users
+from ..._objects.attributes import (
+    has_dict,
+    instance_attributes,
+    is_cached_attribute,
+    is_descriptor,
+    stored_on_class,
+)
+from ..._objects.classify import extends_a_library, is_replaceable_machinery, is_users
 from ..._objects.containers import is_namespace
 from ..._objects.keys import is_dataclass_instance, is_frozen, is_literal
 from ..._objects.source.lines import SourceLine
@@ -197,7 +203,9 @@ class AttributeVisitor:
             read.update(name for name, item in attributes.items() if not self._is_log(name, item))
         if _is_definition(value):
             read = {name for name in read if not _is_special(name)}
-        if is_dataclass_instance(value) and (is_frozen(kind) or reads_fields):
+        # `sorted` and `max` compare the fields of an ordered dataclass with no `<` in the code.
+        is_ordered = stored_on_class(kind, "__lt__") is not stored_on_class(object, "__lt__")
+        if is_dataclass_instance(value) and (is_frozen(kind) or is_ordered or reads_fields):
             read.update(field.name for field in dataclasses.fields(value))
         if "value" in builder.paths:
             read.add("_value_")  # An enum's.
@@ -229,8 +237,8 @@ class AttributeVisitor:
         bases = list(filter(is_users, kind.__mro__))
         for name, stored in [item for base in bases for item in vars(base).items()]:
             callables = _callables_behind(stored)
-            is_inert = (_is_special(name) and not is_literal(stored)) or is_machinery(stored)
-            if is_inert and not callables:
+            is_pythons = _is_special(name) and not is_literal(stored)
+            if (is_pythons or is_replaceable_machinery(stored)) and not callables:
                 continue
             code = (part.__code__ for part in callables if hasattr(part, "__code__"))
             definitions = {(part.co_name, part.co_firstlineno) for part in code}

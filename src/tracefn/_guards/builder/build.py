@@ -8,7 +8,8 @@
 | A function of the user's | Its code, its defaults, and the paths in its code |
 | An object, class or module of the user's | The attributes that the code names |
 | An object of a library's | All that it holds |
-| Machinery, such as a logger or a lock | Nothing |
+| A method such as `str.upper`, an annotation, an `ArraySpec` | Which one it is |
+| Other machinery, such as a logger or a lock | Nothing |
 """
 
 import collections
@@ -32,6 +33,7 @@ from ..._objects.classify import (
     is_constant_type,
     is_machinery,
     is_published,
+    is_replaceable_machinery,
     is_users,
     is_weak_registry,
     library_globals,
@@ -217,6 +219,9 @@ class _ValueVisitor:
             self._visit_guarded(source, value, is_observed)
         elif is_machinery(value) or (source.in_library and self._is_librarys_own(value)):
             handled_as_known(builder, source, value)
+            if is_observed and not (source.in_library or is_replaceable_machinery(value)):
+                key: Any = (kind, value) if author_of_value(kind).is_ours else Identity(value)
+                builder.observe(source, key, describe(value))
         elif isinstance(value, _SEQUENCES_AND_TABLES):
             guard_container(builder, source, value)
             if kind.__dictoffset__ or kind.__module__ != "builtins":
@@ -243,7 +248,8 @@ class _ValueVisitor:
         is_users_code = callable(value) and is_users(value)
         is_librarys_part = source.in_library and not (is_users_code or isinstance(value, type))
         if is_constant_type(kind) and not callable(value):
-            builder.observe(source, (kind, value), describe(value))
+            text = describe(value)  # Equal values can differ, as one instant in two zones does.
+            builder.observe(source, (kind, value, text), text)
         elif builder.assumptions.is_pure and kind is types.FunctionType:
             # A cell that is run again defines its helpers again. What they hold is observed too.
             builder.observe(source, function_key(value), safe_text(value))

@@ -44,6 +44,8 @@ def guard_container(
         _watch_log(builder, source, builder.watch(source, holder))
     else:
         size = stored_length(value)
+        if isinstance(value, collections.deque):
+            builder.add(source.then(".maxlen"), value.maxlen)
         if builder.affords(source, size / 8):
             text = count(size, "item") if secret else ""
             guard_whole(builder, source.for_reading(), holder, text)

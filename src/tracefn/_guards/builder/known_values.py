@@ -6,6 +6,7 @@ from ..bytecode.paths import AccessPath, PathEnd
 from ..hazards import Hazard, acts_outside, is_type_test, may_read_files
 from ..sources import Source
 from .builder import GuardBuilder, ImplicitRead
+from .contents import safe_text
 from .hidden_state import guard_decimal_context
 
 _IMPLICIT_READS = {
@@ -37,8 +38,13 @@ def handled_as_known(
     if may_read_files(value):
         impurities.note_system_reader(source)
     kind = kind_of_call(value)
-    if kind is None or (path is not None and path.end is PathEnd.CALLED_HARMLESSLY):
-        return kind is not None
+    if kind is None:
+        return False
+    if path is not None and source.is_read and callable(value):
+        # It will not be queued, yet another may take its place: `pick = max`, then `pick = min`.
+        builder.observe(source, (value,), safe_text(value))
+    if path is not None and path.end is PathEnd.CALLED_HARMLESSLY:
+        return True
     if kind in _IMPLICIT_READS:
         builder.note_implicit(_IMPLICIT_READS[kind])
     if path is not None and is_called and source.line:

@@ -6,6 +6,7 @@ Python therefore needs nothing special. One written in C may also need a rule in
 """
 
 import functools
+import gc
 import os
 import types
 from typing import Any
@@ -60,6 +61,9 @@ def guard_library_object(builder: GuardBuilder, source: Source, value: Any) -> N
         if not isinstance(owner, types.ModuleType | None):
             builder.add(receiver(source, value), owner)
         builder.add(source.into_library(), getattr(value, "__wrapped__", SKIPPED))
+        for part in gc.get_referents(value):
+            if type(part) is types.FunctionType and is_users(part):  # As in `np.frompyfunc(f)`.
+                builder.add(source, part)
     elif value is os.environ:
         guard_container(builder, source, environment(), secret=True)
     elif author_of_value(kind) is Author.JAX and not is_tree_node(kind):

@@ -37,7 +37,7 @@ class _ArrayCopy:
 
     def __init__(self, array: np.ndarray) -> None:
         self.layout = (array.shape, array.dtype)
-        self.data = array.tobytes()
+        self.data = _bytes_of(array)
 
     def equals(self, array: np.ndarray) -> bool:
         if (array.shape, array.dtype) != self.layout:
@@ -45,7 +45,12 @@ class _ArrayCopy:
         if array.nbytes > 4096 and array.flags.c_contiguous and not array.dtype.hasobject:
             # The lengths are equal, and unlike `==` this copies nothing.
             return self.data.startswith(array.reshape(-1).view("u1").data)
-        return array.tobytes() == self.data
+        return _bytes_of(array) == self.data
+
+
+def _bytes_of(array: np.ndarray) -> bytes:
+    # A `StringDType` array keeps its longer strings outside its own memory.
+    return repr(array.tolist()).encode() if array.dtype.kind == "T" else array.tobytes()
 
 
 _copies: weakref.WeakValueDictionary[int, _ArrayCopy] = weakref.WeakValueDictionary()
