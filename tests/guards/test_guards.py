@@ -37,6 +37,14 @@ def module(source):
 EDITS = [
     ("lr = 2.0", "x * lr", "lr = 5.0", "lr"),
     ("lr = 2", "x * lr", "lr = 2.5", "lr"),
+    ("def h(): pass", "x * getattr(h, 'k', 2)", "h.k = 3", "h.k"),
+    ("e = ValueError(2)", "x * int(str(e))", "e.args = (33,)", "e.args"),
+    (
+        "@dataclasses.dataclass\nclass C: s: int\nc = C(1); items = [C(1)]",
+        "x * items.count(c)",
+        "c.s = 5",
+        "c.s",
+    ),
     ("z = 0.0", "x / z", "z = -0.0", "z"),
     ("w = jnp.ones(2)", "x * w", "w = 3 * w", "w"),
     ("w = np.ones(2)", "x * w", "w[1] = 5", "w"),

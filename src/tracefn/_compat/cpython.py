@@ -90,6 +90,11 @@ def is_generated(function: types.FunctionType) -> bool:
     return is_by_dataclasses or "_tuple_new" in function.__globals__
 
 
+def is_generated_equality(code: types.CodeType) -> bool:
+    """Whether `code` is the `==` that `dataclasses` wrote for a class."""
+    return code.co_qualname == "__create_fn__.<locals>.__eq__"
+
+
 def position_of(iterator: object, held: dict[int, object]) -> object:
     """Returns a value that changes whenever a file, or an iterator written in C, advances.
 

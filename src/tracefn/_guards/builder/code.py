@@ -262,7 +262,13 @@ class _CodeVisitor:
         first = call.arguments[0] if call.arguments else SymbolicValue()
         if kind is CallKind.GETS_ATTRIBUTE:
             if name := _attribute_name(call):
+                chain = first.chain or Chain(None)
+                is_constant = all(step.is_attribute for step in chain.steps)
+                steps = (*chain.steps, ChainStep(StepKind.ATTRIBUTE, name))
                 builder.note_path(AccessPath.to_attribute(name), line)
+                if is_constant and isinstance(self._analysis.object_of(first), types.FunctionType):
+                    # A function is not otherwise guarded against getting its first attribute.
+                    self._follow(chain.root, AccessPath(steps), line.number)
                 return True
             # The path of the first argument ends as INSPECTED, if it can be followed to its end.
             is_outer = first.root is not None and first.root.is_outer

@@ -145,6 +145,10 @@ def _guard_nothing(builder: GuardBuilder, source: Source, value: object) -> None
     """The rule for an object whose state is all in its attributes."""
 
 
+def _guard_exception(builder: GuardBuilder, source: Source, error: BaseException) -> None:
+    guard_result(builder, source.then(".args"), error, functools.partial(getattr, error, "args"))
+
+
 def _guard_proxy(builder: GuardBuilder, source: Source, proxy: Any) -> None:
     with contextlib.suppress(ReferenceError):
         # Any method that is looked up through a proxy is bound to the real object.
@@ -164,10 +168,11 @@ _NAMEDTUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _Rule = Callable[[GuardBuilder, Source, Any], None]
 _RULES: list[tuple[tuple[type, ...], _Rule]] = [
     (PROXIES, _guard_proxy),
+    ((BaseException,), _guard_exception),
     ((weakref.ref,), _guard_weak_reference),
     ((contextvars.ContextVar,), _guard_context_variable),
     ((types.MappingProxyType, MappingView, types.CellType, operator.itemgetter), _guard_referents),
     ((property, staticmethod, classmethod, _NAMEDTUPLE_FIELD), _guard_referents),
-    ((types.SimpleNamespace, threading.local, BaseException, functools.partial), _guard_nothing),
+    ((types.SimpleNamespace, threading.local, functools.partial), _guard_nothing),
 ]
 """How to guard the instances of some classes, and of their subclasses. The first match is used."""

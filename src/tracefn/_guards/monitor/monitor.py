@@ -25,6 +25,7 @@ import jax
 from ..._base.errors import Stop
 from ..._base.modes import modes
 from ..._compat.code_events import CodeListener, listening
+from ..._compat.cpython import is_generated_equality
 from ..._compat.frames import is_importing, stack
 from ..._objects.classify import (
     Author,
@@ -151,6 +152,8 @@ class TraceMonitor(CodeListener):
             self.ran.add(code)
         elif author is Author.LIBRARY and id(code) not in self._library_code:
             self._note_settings(frame)
+        if is_generated_equality(code):  # It reads fields that no code names, as for `list.count`.
+            self._note_given(frame)
         if author is Author.PYTHON and (code in _DRAWS_ENTROPY or _is_unseeded(frame)):
             self._note_entropy(frame)
         elif code in _START_FROM_THE_FOLDER:
@@ -195,6 +198,10 @@ class TraceMonitor(CodeListener):
             self._latest_entry = line or _users_line(frame)
         if author is Author.LIBRARY and line and may_keep_global_state(module_of(frame)):
             self._note_paths(frame.f_locals.values(), line)
+        self._note_given(frame)
+
+    def _note_given(self, frame: FrameType) -> None:
+        """Notes the user's objects among the arguments of code that the builder does not read."""
         if self._objects:
             given = reachable(
                 frame.f_locals.values(), _is_opaque_to_libraries, _OBJECTS_SEARCHED_IN_A_CALL
