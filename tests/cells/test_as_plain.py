@@ -36,10 +36,13 @@ CELLS = {
     "NumPy arrays in globals": "def f(x): return x + (times - times[0]), times * 2\ndef g(x): return x + (batch['t'] - batch['t'][0])\nfor i in range(14):\n    times, batch = stamps * (i + 1), {'t': stamps * i}\n    history.append(f(a))\n    history.append(g(a))",
     "an edit after a trace was given up": "def f(x):\n    y = x + jnp.asarray(host) * 2 % 3\n    if y.ndim: print('here')\ndef g(x): return (x * jnp.asarray(stamps)).tolist()\nf(a), g(a)\nhost += 1\nstamps *= 2\nd = jnp.array(host).tolist(), jnp.array(stamps).tolist()",
     "a buffer that is filled again": "for i in range(6):\n    buffer[:] = i\n    history.append(a * buffer + 1)",
+    "two copies of a NumPy array": "def f(x, h): return x * 2 + 1, h.copy(), h.copy()\nfor i in range(6):\n    c, d, e = f(a, host * i)\n    d += 1\n    history.append(e)",
+    "a NumPy constant that changes later": "def f(x, h):\n    w = np.ones(3)\n    u = h * w\n    w += 5\n    return x * u + 1\nfor i in range(6):\n    history.append(f(a, host + i))",
     "singledispatch": "size = functools.singledispatch(lambda k: 10)\nsize.register(int, lambda k: 1)\ndef f(x, k): return x % 7 * 2 + size(k)\nfor i in range(6):\n    a = f(a, i)\nfor j, item in enumerate(many):\n    b = f(b, j)\ndel size",
     "a float in a library's filter": "import equinox as eqx\ndef f(x, k): return x + len(jax.tree.leaves(eqx.filter([x, k], eqx.is_array)))\nfor i in range(6):\n    a = f(a, i / 2)",
     # Conversions from 64 bits.
     "an array under two names": "def f(x, t):\n    u = jnp.asarray(t)\n    return x + (t - t[0]), u - u[0], t * 2, jnp.atleast_1d(t) * 2\nfor i in range(6):\n    history.append(f(a, stamps + i))\n    history.append(jnp.asarray(i) * a + jnp.asarray(i / 2))",
+    "a conversion that changes nothing": "def f(x, t): return x * 2 + 1, jnp.ravel(t) - 1.7e9\ndef g(x, k): return x * 2 + 1, jnp.floor(k)\nfor i in range(6):\n    history.append(f(a, stamps + i))\n    history.append(g(a, i))",
     "ints to floats": "for i in range(6):\n    ids = np.arange(3) + 10 ** (i + 6)\n    history.append(jnp.asarray(ids, jnp.float32) * a + jnp.float32(ids))",
     "floats to ints": "for i in range(6):\n    t = 2.0 ** (i + 20) + 1\n    history.append(jnp.asarray(np.full(3, t), dtype=int) % 2 + jnp.int32(t) % 2 + ints)",
     "floats to truths": "for i in range(6):\n    history.append(jnp.asarray(np.full(3, 0.1 ** (i * 11)), dtype=bool) * a)",

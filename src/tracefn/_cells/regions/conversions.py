@@ -15,6 +15,7 @@ import numpy as np
 
 from ..._compat.frames import arguments_of
 from ..._compat.jax.tracers import power_code
+from ..._compat.jax.versions import ClosedJaxpr
 
 
 def dtypes_asked_for(frames: Sequence[FrameType], real: Any) -> Iterator[np.dtype]:
@@ -51,6 +52,17 @@ def require_same_conversion(real: Any, dtype: np.dtype) -> None:
         narrow = wide.astype(jax.dtypes.canonicalize_dtype(wide.dtype))
         if not (narrow.astype(dtype) == wide.astype(dtype)).all():
             raise OverflowError
+
+
+def may_return_an_argument(frames: Sequence[FrameType]) -> bool:
+    """Whether JAX's `frames` call a program that returns one of its inputs.
+
+    `jnp.ravel` of a vector is one. It converts a NumPy array, but returns a tracer as it is.
+    """
+    arguments = (value for frame in reversed(frames) for value in arguments_of(frame))
+    programs = (value.get("jaxpr") for value in arguments if type(value) is dict)
+    called = next((each.jaxpr for each in programs if isinstance(each, ClosedJaxpr)), None)
+    return called is not None and any(x is y for x in called.outvars for y in called.invars)
 
 
 def is_exponent_of_ints(frames: Sequence[FrameType], tracer: object) -> bool:

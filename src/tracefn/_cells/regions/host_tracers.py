@@ -22,7 +22,7 @@ from ..._compat.frames import frame_at_depth, stack
 from ..._compat.jax.tracers import converters, entries_giving_new_arrays
 from ..._objects.classify import Author, author_of
 from ..._objects.keys import is_literal
-from .conversions import dtypes_asked_for, is_exponent_of_ints
+from .conversions import dtypes_asked_for, is_exponent_of_ints, may_return_an_argument
 from .errors import NeedsValue
 from .host_values import NUMBERS, SIZES, hosts_among, hosts_by_id, is_host_value, operand_leaves
 
@@ -55,7 +55,7 @@ def _note_use(tracer: object, frame: FrameType) -> FrameType:
     outward = (outer for outer in stack(frame) if outer.f_globals is not globals())
     frames = list(itertools.takewhile(lambda outer: author_of(outer) is Author.JAX, outward))
     entry = frames[-1]
-    if entry.f_code not in entries_giving_new_arrays():
+    if entry.f_code not in entries_giving_new_arrays() or may_return_an_argument(frames):
         host.calls.setdefault(entry, True)
     if host.real is None:
         return entry

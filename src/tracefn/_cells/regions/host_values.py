@@ -11,6 +11,7 @@ abandoned and made again. From then on, each call runs the steps first and passe
 keyword.
 """
 
+import collections
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import FrameType
@@ -123,6 +124,7 @@ class HostTrace:
         self._given = given
         self._subclass_of = subclass_of
         self._tested: set[Hashable] = set()
+        self._arrays_made = collections.Counter[Hashable]()
 
     def add(self, tracer: object, host: HostValue) -> None:
         """Makes `tracer` stand for a host value, until `close`."""
@@ -148,13 +150,19 @@ class HostTrace:
         hosts = hosts_among(operand_leaves(operands))
         real = function(*_with_hosts_replaced(operands, lambda host: _read_only(host.real)))
         template = _with_hosts_replaced(operands, lambda host: _StepResult(host.position()))
+        # The traced code may go on to change a constant array in place.
+        template = _mapped(template, lambda x: np.copy(x) if type(x) is np.ndarray else x)
+        key: Hashable = name, strict_key(template, arrays=True)
+        if type(real) is np.ndarray:  # Equal steps must not share an array, which can be changed.
+            self._arrays_made[key] += 1
+            key = key, self._arrays_made[key]
 
         def step(values: list[object]) -> object:
             return function(
                 *_mapped(template, lambda x: values[x] if type(x) is _StepResult else x)
             )
 
-        host = HostValue(self, real, (name, strict_key(template, arrays=True)), step, hosts)
+        host = HostValue(self, real, key, step, hosts)
         keyword = _keyword_of(host.position())
         if type(real) is bool or name in SIZES:
             # The trace goes on with the value itself, so it has to be part of the signature.
