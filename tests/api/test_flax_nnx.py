@@ -86,6 +86,22 @@ def test_updating_a_flax_variable_that_is_also_captured_is_refused():
         f(captured)
 
 
+@pytest.mark.parametrize("wrap", [function, tracefn.jit])
+def test_reading_a_passed_flax_variable_after_updating_it_as_a_capture_is_refused(wrap):
+    captured, other = nnx.Variable(jnp.zeros(())), nnx.Variable(jnp.ones(()))
+
+    @wrap
+    def f(passed):
+        captured[...] += 1
+        return passed[...] * 2
+
+    assert [f(other) for _ in range(4)] == [2] * 4
+    with pytest.raises(ValueError, match="passed that container in `passed`"):
+        f(captured)
+    assert captured[...] == 4
+    assert wrap(lambda _, passed: f(passed))(captured, other) == 2  # It is passed, but not read.
+
+
 class Plain(nnx.Module):
     def __init__(self):
         self.n, self.rate = nnx.Variable(jnp.zeros(2)), 2

@@ -359,3 +359,19 @@ def test_replacing_a_list_that_contains_itself_leaves_the_interpreter_whole():
     before = room()
     assert (function(names["body"])(f32(1)), names["s"].h) == (1, 0)
     assert room() >= before
+
+
+@pytest.mark.parametrize("wrap", [function, tracefn.jit])
+def test_an_argument_that_the_body_uses_up_may_be_replaced_in_the_result(wrap):
+    eqx = model_library("equinox")
+    index, state = eqx.nn.make_with_state(eqx.nn.StateIndex)(jnp.zeros(()))
+
+    def add(state, x):
+        return state.set(index, state.get(index) + x)
+
+    f = wrap(add)
+    for n in range(4):
+        state = f(state, f32(n))
+    assert (state.get(index), f.tracing_count) == (6, 1)
+    with pytest.raises(ValueError, match="changes its argument `state` in place"):
+        function(lambda state: add(state, 1).get(index))(state)

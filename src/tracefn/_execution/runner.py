@@ -68,8 +68,8 @@ class Runner:
         self.changes_what_it_reads = bool(repeats.candidates)
         self.stores: list[Effect] = trace.effects
         """The effects on the user's objects, less those that were for the first call alone."""
-        self.changes_outside: Sequence[Place] = ()
-        """The containers outside the arguments that the body changes, so none may be passed too."""
+        self.changes_outside: Sequence[tuple[Place, set[int]]] = ()
+        """Each changed place outside the arguments, and the positions where it can't be passed."""
         devices = devices_of_outputs(pure.jaxpr)
         self.output_devices = devices if any(devices) else ()
         self.set_captures(trace.captures)

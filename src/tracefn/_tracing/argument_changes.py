@@ -72,15 +72,21 @@ class ArgumentSnapshot:
         structure = self._structure
         variables = self._before.flax_variables
         returned = functools.cache(lambda: Flattener.of(result, "result"))
+
+        def lose(path: str) -> None:
+            if on_lost_change is None:
+                raise self._error(path)
+            on_lost_change(self._error(path))
+
         for position, value, changed in self._changed_containers():
             owners = [at for at in (position, *structure.ancestors(position)) if at in variables]
-            if owners and changed:
+            if changed is None:  # It is used up, which loses nothing if it has a successor.
+                if type(value) not in (node.kind for node, _ in returned().containers):
+                    lose(structure.paths[position])
+            elif owners and changed:
                 updates[owners[0]] = flax_contents(variables[owners[0]])
             elif owners or not self._is_returned(position, value, returned()):
-                error = self._error(structure.paths[position] + "".join(map(label, changed[:1])))
-                if on_lost_change is None:
-                    raise error
-                on_lost_change(error)
+                lose(structure.paths[position] + "".join(map(label, changed[:1])))
             elif on_lost_change is None:
                 written[position] = value
         contents = [stored.recipe(value, shares=True) for value in updates.values()]
@@ -97,16 +103,23 @@ class ArgumentSnapshot:
             if not (is_flax_bookkeeping(new) or _is_same(old, new))
         ]
 
-    def _changed_containers(self) -> Iterator[tuple[int, object, list[object]]]:
+    def _changed_containers(self) -> Iterator[tuple[int, object, list[object] | None]]:
         """Yields the position of each changed container, the container, and its changed keys.
 
-        There are no keys if its structure has changed, as when it has gained an item.
+        There are no keys if its structure has changed, as when it has gained an item. They are
+        None if it is used up: its class refuses to flatten it, as with an old Equinox `State`.
         """
         positions = {}
         for position, node, value in self._containers():
             positions[id(value)] = position
             _drop_cached_properties(node, value)
-        for holder, before in self._as_pytrees.changed_holders():
+        for holder, before in self._as_pytrees.held:
+            try:
+                if not holder.differs(before):
+                    continue
+            except ValueError:
+                yield positions[holder.identity], holder.owner, None
+                continue
             now = holder.read()
             paths = differing_keys(before, now) if list(now) == list(before) else ()
             yield positions[holder.identity], holder.owner, [path[0] for path, _, _ in paths]

@@ -106,6 +106,7 @@ def fast_path_for(
     for index in prepared.runner.narrowed:
         if is_wide(prepared.call.leaves[index]):
             source.miss_if(source.call(would_wrap, matcher.leaves[index]))
+    _require_unshared(matcher, prepared)
     _require_same_state(source, prepared)
     if guards_hold is not None:
         source.miss_if(f"not {source.call(guards_hold)}")
@@ -124,7 +125,7 @@ def _can_have_fast_path(prepared: PreparedCall) -> bool:
     runner = prepared.runner
     guards = prepared.traces.guards
     can_repeat_conversions = prepared.call.converters is not None
-    if not prepared.uses_executable or not can_repeat_conversions or runner.changes_outside:
+    if not prepared.uses_executable or not can_repeat_conversions:
         return False
     if runner.trace.flax_written and guards and guards.dependencies.flax_variables:
         return False  # Each call is checked for passing a Flax variable that the body captures too.
@@ -167,6 +168,16 @@ def _match_arguments(
     if len(flax) > 1:  # Those that were distinct objects must still be.
         source.miss_if(f"len(set(map(id, {listed(flax.values())}))) != {len(flax)}")
     return matcher
+
+
+def _require_unshared(matcher: Matcher, prepared: PreparedCall) -> None:
+    """Adds the test that no argument has a container that the body changes from outside."""
+    source = matcher.source
+    changes = prepared.runner.changes_outside
+    if changed := {place.holder.identity for place, _ in changes}:
+        read = set().union(*(positions for _, positions in changes))
+        ids = f"map(id, {listed(x for at, x in matcher.containers.items() if at in read)})"
+        source.miss_if(f"not {source.constant(changed)}.isdisjoint({ids})")
 
 
 def _has_fixed_type(default: object) -> bool:

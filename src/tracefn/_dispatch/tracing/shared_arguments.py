@@ -7,8 +7,10 @@ from collections.abc import Iterable
 
 from jax.extend.core import Literal
 
+from ..._compat.jax.versions import is_tree_node
 from ..._execution.runner import Runner
 from ..._guards.guards import Guards
+from ..._objects.storage.holders import Attributes
 from ..._objects.storage.places import Place
 from ..._objects.storage.snapshots import Change
 from ..._objects.trees import Flattener
@@ -19,8 +21,10 @@ from ..._tracing.stored_values import recipes_in
 from ..._tracing.trace import Trace
 
 
-def changes_an_argument_might_miss(trace: Trace, left: Iterable[Change]) -> list[Place]:
-    """The changes to containers that look like one of the arguments, which is read later."""
+def changes_an_argument_might_miss(
+    trace: Trace, left: Iterable[Change]
+) -> list[tuple[Place, set[int]]]:
+    """The changed places, each with the positions of the like containers that are read later."""
     changes = [(change.place, -1) for change in left]
     if stores := [effect for effect in trace.effects if isinstance(effect, Store)]:
         made_at = {v: at for at, eqn in enumerate(trace.jaxpr.eqns) for v in eqn.outvars}
@@ -29,29 +33,32 @@ def changes_an_argument_might_miss(trace: Trace, left: Iterable[Change]) -> list
             atoms = (trace.jaxpr.outvars[output] for output in outputs)
             times = [made_at.get(atom, -1) for atom in atoms if not isinstance(atom, Literal)]
             changes.append((store.place, max(times, default=-1)))
-    return [place for place, time in changes if _may_be_read_after(trace, place, time)]
+    found = ((place, _read_after(trace, place, time)) for place, time in changes)
+    return [(place, positions) for place, positions in found if positions]
 
 
-def _may_be_read_after(trace: Trace, place: Place, time: int) -> bool:
-    """Whether an argument that might be the changed container is read after equation `time`."""
+def _read_after(trace: Trace, place: Place, time: int) -> set[int]:
+    """The positions of the arguments' containers whose `place` is read after equation `time`."""
     structure = trace.signature.structure
     kind = type(place.holder.owner)
     alike = {at for at, node in enumerate(structure.nodes) if node and node.kind is kind}
     if not alike or place.is_whole:
-        return bool(alike)
-    positions = {
-        at for at, (up, key) in enumerate(structure.ancestry) if up in alike and key == place.key
-    }
-    leaves = [
-        index
-        for index, at in enumerate(structure.leaf_positions if positions else ())
-        if not positions.isdisjoint([at, *structure.ancestors(at)])
-    ]
+        return alike
+    children = [(at, up, key) for at, (up, key) in enumerate(structure.ancestry) if up in alike]
+    parents = {at: up for at, up, key in children if key == place.key}
+    if not parents and is_tree_node(kind) and isinstance(place.holder, Attributes):
+        # A pytree's class may give a child another name than that of its attribute.
+        parents = {at: up for at, up, _ in children}
     variables = dict(zip(trace.inputs, trace.jaxpr.invars[len(trace.captures) :], strict=True))
-    if any(index not in variables for index in leaves):
-        return True  # Reading a Python value leaves no mark.
     later = [*trace.jaxpr.outvars, *(x for eqn in trace.jaxpr.eqns[time + 1 :] for x in eqn.invars)]
-    return not set(map(id, later)).isdisjoint(id(variables[index]) for index in leaves)
+    used = set(map(id, later))
+    return {
+        parents[child]
+        for index, at in enumerate(structure.leaf_positions if parents else ())
+        # Reading a Python value leaves no mark.
+        if index not in variables or id(variables[index]) in used
+        for child in parents.keys() & [at, *structure.ancestors(at)]
+    }
 
 
 def require_unshared(name: str, call: Call, runner: Runner, guards: Guards | None) -> None:
@@ -64,7 +71,15 @@ def require_unshared(name: str, call: Call, runner: Runner, guards: Guards | Non
                 "through a global or a closure, which would miss the update. Use the argument "
                 "throughout."
             )
-    places = runner.changes_outside
+    places = [
+        place
+        for place, positions in runner.changes_outside
+        # A container that an input signature has converted is not listed, so it may be the one.
+        if any(
+            at not in call.containers or id(call.containers[at]) == place.holder.identity
+            for at in positions
+        )
+    ]
     for argument in call.arguments if places else ():
         flat = Flattener.of(argument.value, argument.name)
         passed = {id(container) for _, container in flat.containers}
