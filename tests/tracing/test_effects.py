@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import sys
 import threading
 
@@ -304,6 +305,9 @@ def test_an_interrupt_anywhere_leaves_all_changes_or_none(is_warm):
             sys.setprofile(None)
         assert float(s.a) == float(s.b) == len(names["log"]), moment
     assert interrupted > 3
+    if sys.version_info >= (3, 12):
+        gc.collect()
+        assert "tracefn" not in map(sys.monitoring.get_tool, range(6))
 
 
 def test_running_out_of_memory_changes_nothing():
@@ -375,3 +379,16 @@ def test_an_argument_that_the_body_uses_up_may_be_replaced_in_the_result(wrap):
     assert (state.get(index), f.tracing_count) == (6, 1)
     with pytest.raises(ValueError, match="changes its argument `state` in place"):
         function(lambda state: add(state, 1).get(index))(state)
+
+
+@pytest.mark.parametrize("shared", ["f(d, d)", "f(G, e)"])
+def test_a_changed_container_with_a_second_name_raises_also_on_a_cached_call(shared):
+    names = world(
+        "G, d, e = ({'v': jnp.ones(())} for _ in range(3))\n"
+        "@tracefn.function\n"
+        "def f(a, b):\n a['v'] = a['v'] + 1\n return a, b['v'] + G['v']"
+    )
+    assert [eval("f(d, e)[1]", names) for _ in range(3)] == [2] * 3
+    with pytest.raises(ValueError, match=r"changes `a`.*Use one name"):
+        eval(shared, names)
+    assert (names["d"]["v"], names["G"]["v"]) == (4, 1)

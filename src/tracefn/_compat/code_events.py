@@ -75,6 +75,7 @@ class Subscription:
         self.codes = None if codes is None else {id(code): code for code in codes}
         self.is_complete = False
         """False if the listener may have missed something, as it does at a debugger's prompt."""
+        self.is_over = False
         self.events: dict[int, tuple[CodeType, int]] = {}
         """The `sys.monitoring` events that are on for this block, by the id of their code."""
 
@@ -95,6 +96,7 @@ class _ThreadSubscriptions(threading.local):
 
 
 _thread = _ThreadSubscriptions()
+_NO_LISTENER = CodeListener()
 _REPORTING = reporting_errors("following your code")
 
 
@@ -211,7 +213,9 @@ if sys.version_info >= (3, 12):
             return None
         for subscription in _tool.subscriptions:
             is_on_this_thread = subscription in _thread.subscriptions
-            if subscription.codes is None and is_on_this_thread:
+            if subscription.is_over:  # An interrupt may have kept it from being removed.
+                _tool.remove(subscription)
+            elif subscription.codes is None and is_on_this_thread:
                 listener = subscription.listener
                 if not listener.wants_code(code):
                     return _monitoring.DISABLE
@@ -367,6 +371,10 @@ def listening(
             subscription.is_complete = is_hooked and _events_arrive()
             yield subscription
         finally:
-            subscription.is_complete &= _events_arrive()
+            # These come before any call, at which an interrupt could end the clean-up.
             _thread.subscriptions = outer
-            subscription.listener = CodeListener()  # Another thread may still hold `subscription`.
+            subscription.listener = _NO_LISTENER  # Another thread may still hold `subscription`.
+            try:
+                subscription.is_complete &= _events_arrive()
+            finally:
+                subscription.is_over = True

@@ -38,7 +38,7 @@ from .._state.frames import Frame, open_frames, owner_of
 from .._state.numpy_edits import watch_edits
 from .._state.variable import Variable
 from .argument_changes import ArgumentSnapshot
-from .effects import Effect, FlaxWrites
+from .effects import ContainerWrite, Effect, FlaxWrites
 from .errors import explain_error
 from .outer_state import OuterState
 from .recipes import PassedLeaf, Recipe
@@ -72,6 +72,10 @@ class Trace:
     def flax_written(self) -> list[int]:
         """The positions of the Flax variables that it updates."""
         return [at for x in self.effects if isinstance(x, FlaxWrites) for at in x.positions]
+
+    @property
+    def container_writes(self) -> list[ContainerWrite]:
+        return [effect for effect in self.effects if isinstance(effect, ContainerWrite)]
 
     @property
     def ranges(self) -> Mapping[str, Range]:

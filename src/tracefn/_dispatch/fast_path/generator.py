@@ -52,7 +52,7 @@ from ..._state.frames import TOP_LEVEL
 from ..._state.python_numbers import as_operand, operand_type
 from ..._state.variable import Variable
 from ..._state.write_back import Updates, acquire, consume, release
-from ..._tracing.effects import ContainerWrite, ModuleWrite, as_assignments
+from ..._tracing.effects import ModuleWrite, as_assignments
 from ..._tracing.recipes import PassedLeaf
 from ..._tracing.results import Results
 from ..prepared_calls import PreparedCall
@@ -171,8 +171,17 @@ def _match_arguments(
 
 
 def _require_unshared(matcher: Matcher, prepared: PreparedCall) -> None:
-    """Adds the test that no argument has a container that the body changes from outside."""
+    """Adds the tests that the body has no second name for a container that it changes."""
     source = matcher.source
+    guards = prepared.traces.guards
+    nodes = prepared.call.exact.structure.nodes
+    if written := [write.position for write in prepared.runner.trace.container_writes]:
+        kinds = {node.kind for node in map(nodes.__getitem__, written) if node}
+        alike = [matcher.containers[at] for at, x in enumerate(nodes) if x and x.kind in kinds]
+        source.miss_if(f"len(set(map(id, {listed(alike)}))) != {len(alike)}")
+        reached = source.constant(guards.dependencies.reached if guards else set())
+        ids = f"map(id, {listed(matcher.containers[at] for at in written)})"
+        source.miss_if(f"not {reached}.isdisjoint({ids})")
     changes = prepared.runner.changes_outside
     if changed := {place.holder.identity for place, _ in changes}:
         read = set().union(*(positions for _, positions in changes))
@@ -300,7 +309,7 @@ def _write_run(
     result = _result_expression(source, runner.trace.results, prepared.call)
     is_written_out = assignments is not None and result is not None
 
-    writes = [effect for effect in runner.stores if isinstance(effect, ContainerWrite)]
+    writes = runner.trace.container_writes
     needed = {*matcher.flax_objects, *(at for x in writes for at in (x.position, *x.reads))}
     containers = f"{{{', '.join(f'{at}: {matcher.containers[at]}' for at in sorted(needed))}}}"
     leaves = listed(source.starred(matcher.leaves))

@@ -1,6 +1,7 @@
-"""Refuses a call that passes a container which the body also changes through a global.
+"""Refuses a call in which the body changes a container that it knows by two names.
 
-The body gets a copy of the argument, so what it read there afterwards would be the old value.
+The body gets a copy of each argument. So a change made through one argument, or through a global,
+would not show through the other name.
 """
 
 from collections.abc import Iterable
@@ -11,11 +12,11 @@ from ..._compat.jax.versions import is_tree_node
 from ..._execution.runner import Runner
 from ..._guards.guards import Guards
 from ..._objects.storage.holders import Attributes
-from ..._objects.storage.places import Place
+from ..._objects.storage.places import Aspect, Place
 from ..._objects.storage.snapshots import Change
 from ..._objects.trees import Flattener
 from ..._signatures.calls import Call
-from ..._tracing.effects import Store
+from ..._tracing.effects import ContainerWrite, Store
 from ..._tracing.recipes import ProgramOutput
 from ..._tracing.stored_values import recipes_in
 from ..._tracing.trace import Trace
@@ -61,6 +62,18 @@ def _read_after(trace: Trace, place: Place, time: int) -> set[int]:
     }
 
 
+def _has_another_name(write: ContainerWrite, call: Call, guards: Guards | None) -> bool:
+    """Whether a changed container is passed twice, or the change is read through a global."""
+    identity = id(call.containers.get(write.position))
+    if list(map(id, call.containers.values())).count(identity) > 1:
+        return write.position in call.containers
+    if guards is None:
+        return False
+    read = guards.dependencies
+    places = ((identity, key) for key in (*write.changed, *write.removed, Aspect.LENGTH))
+    return identity in read.read_whole or any(place in read.fingerprints for place in places)
+
+
 def require_unshared(name: str, call: Call, runner: Runner, guards: Guards | None) -> None:
     """Raises ValueError if an argument is an object that the body also changes from outside."""
     reached = guards.dependencies.flax_variables if guards else ()
@@ -70,6 +83,13 @@ def require_unshared(name: str, call: Call, runner: Runner, guards: Guards | Non
                 f"`{name}` updates `{call.exact.structure.paths[position]}`, and also reaches it "
                 "through a global or a closure, which would miss the update. Use the argument "
                 "throughout."
+            )
+    for write in runner.trace.container_writes:
+        if _has_another_name(write, call, guards):
+            raise ValueError(
+                f"`{name}` changes `{call.exact.structure.paths[write.position]}`, and also has "
+                "that container in another argument or a global, which would miss the change. Use "
+                "one name throughout."
             )
     places = [
         place
