@@ -97,6 +97,7 @@ def _restoring_state(prepared: PreparedCall, written: list[Variable]) -> Iterato
 
 
 def _largest_difference(left: jax.Array, right: jax.Array) -> float:
+    """The largest absolute difference between elements. Two NaNs count as equal."""
     if jnp.issubdtype(left.dtype, jax.dtypes.prng_key):
         left = jax.random.key_data(left)
         right = jax.random.key_data(right)

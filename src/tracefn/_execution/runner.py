@@ -69,7 +69,7 @@ class Runner:
         self.stores: list[Effect] = trace.effects
         """The effects on the user's objects, less those that were for the first call alone."""
         self.changes_outside: Sequence[tuple[Place, set[int]]] = ()
-        """Each changed place outside the arguments, and the positions where it can't be passed."""
+        """The changed places outside the arguments, with the positions where none may be passed."""
         devices = devices_of_outputs(pure.jaxpr)
         self.output_devices = devices if any(devices) else ()
         self.set_captures(trace.captures)

@@ -89,6 +89,7 @@ class Binder:
     """
 
     def __init__(self, fn: Callable[..., object], name: str) -> None:
+        """Reads the parameters of `fn`. `name` is what errors call it."""
         self.name = name
         self.signature, self.is_opaque = _parameters_of(fn)
         self.has_borrowed_defaults = _borrows_signature(fn)

@@ -121,7 +121,8 @@ def _round_to(library: ModuleType, value: Any, scale: Any) -> Any:
     on which side it lies.
     """
     scaled = value * scale
-    (high, low), (scale_high, scale_low) = _halves(value), _halves(scale)
+    high, low = _halves(value)
+    scale_high, scale_low = _halves(scale)
     error = (high * scale_high - scaled) + high * scale_low + low * scale_high + low * scale_low
     nudge = library.where(scaled % 1 == 0.5, library.sign(error) / 4, 0)
     return library.where(abs(scaled) < 2.0**53, library.rint(scaled + nudge) / scale, value)
