@@ -204,15 +204,23 @@ def test_no_static_field_is_kept_alive_for_longer_than_jax_keeps_it():
         value: object
         tag: object = dataclasses.field(metadata={"static": True})
 
+    def is_kept(use, context):
+        params = Tagged(ones(3), Tag())
+        reference = weakref.ref(params.tag)
+        with context():
+            use(params)
+        del params
+        jax.clear_caches(), gc.collect()
+        return reference() is not None
+
     adam = model_library("optax").scale_by_adam()
-    params = Tagged(ones(3), Tag())
-    reference = weakref.ref(params.tag)
-    with tracefn.watch():
+
+    def update(params):
         adam.update(params, adam.init(params))
-        jax.jit(lambda tagged: tagged.value + 1)(params)
-    del params
-    jax.clear_caches(), gc.collect()
-    assert reference() is None
+
+    assert not is_kept(lambda params: jax.jit(lambda p: p.value + 1)(params), tracefn.watch)
+    # Colab's JAX itself keeps the fields of what a library's jitted function was given.
+    assert is_kept(update, contextlib.nullcontext) == is_kept(update, tracefn.watch)
 
 
 def test_the_key_of_a_dict_that_a_plain_function_was_given_is_not_kept_alive(nb):

@@ -136,9 +136,9 @@ mix = jnp.ones((300, 300)) / 300
 @jax.jit
 def forecast(field, hours): return jax.lax.fori_loop(0, hours, lambda _, f: f @ mix, field)
 forecast(mix, 1).block_until_ready()
-began = time.perf_counter()
-forecast(mix, 200).block_until_ready()
-hours = int(200 * 4 / (time.perf_counter() - began))""")
+import timeit
+quickest = min(timeit.repeat(lambda: forecast(mix, 200).block_until_ready(), number=1))
+hours = int(200 * 4 / quickest)""")
     nb.run("result = forecast(mix, hours)")
     assert re.search("forecast.*an earlier cell's", nb.run("image = np.asarray(result)").text)
 
