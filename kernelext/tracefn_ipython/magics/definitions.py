@@ -128,8 +128,9 @@ def define_from_defs(
     picked = _pick([node for node in defs if node.name in (line.names or names)], line, namespace)
     for node in defs:
         take_specs(node, namespace)  # A def that was not picked must not evaluate them either.
+    visible = namespace | _imported_by(source.tree)
     for index, each in enumerate(picked):
-        _add_hook(each.node, index, namespace | _imported_by(source.tree))
+        _add_hook(each.node, index, visible)
     earlier = {name: namespace[name] for name in names if name in namespace}
     made: list[tracefn.Function] = []
 
